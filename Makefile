@@ -1,0 +1,45 @@
+PYTHON ?= python3
+ASSIGNMENT ?= perceptron
+SUBMISSIONS ?= solutions/$(value ASSIGNMENT)/sample_class
+OUT ?= build/$(ASSIGNMENT)
+BIN := .venv/bin
+
+.PHONY: grade setup dev test lint serve bench clean
+
+# Paths reach the shell through the environment, so no character in them is special.
+grade: export GRADE_ASSIGNMENT := $(value ASSIGNMENT)
+grade: export GRADE_PATH := $(if $(filter file,$(origin SUBMISSIONS)),$(SUBMISSIONS),$(value SUBMISSIONS))
+grade: export GRADE_OUT := $(if $(filter file,$(origin OUT)),$(OUT),$(value OUT))
+grade: setup
+	@$(BIN)/grader grade "$$GRADE_ASSIGNMENT" "$$GRADE_PATH" --out "$$GRADE_OUT" $(OPTIONS)
+
+serve: setup
+	@$(BIN)/grader serve $(OPTIONS)
+
+test: dev
+	$(BIN)/pytest -n 2
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: dev
+	$(BIN)/python -m benchmarks $(OPTIONS)
+
+setup: .venv/.installed
+dev: .venv/.installed-dev
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Grader needs Python 3.11 or later: make PYTHON=python3.11")'
+	@echo "Setting up .venv (once)..."
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet -c constraints.txt -e '.[service,cluster]'
+	@touch $@
+
+.venv/.installed-dev: .venv/.installed
+	@$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	@touch $@
+
+clean:
+	rm -rf build dist

@@ -1,0 +1,1 @@
+"""A fast, sandboxed autograder for Python courses. docs/contributing.md has the map."""

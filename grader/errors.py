@@ -1,0 +1,17 @@
+"""The two ways in which a command fails. Neither is ever a student's fault."""
+
+
+class InputError(Exception):
+    """A wrong call or input. The message is one line with the cause and the cure."""
+
+    exit_status = 2
+
+
+class GraderFault(Exception):
+    """The grader, or the machine under it, could not do its job."""
+
+    exit_status = 1
+
+
+class SandboxUnavailable(GraderFault):
+    """The sandbox cannot keep its promises here, so no student code may run."""

@@ -1,0 +1,161 @@
+"""What grading one submission finds out.
+
+A Result holds everything, for staff. `for_student` and `public_only` are the only ways
+by which any of it reaches a student.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+from grader.exhibits import Exhibit, Grid
+from grader.messages import Text
+
+Status: TypeAlias = Literal["graded", "unreadable", "not_submitted", "grader_error"]
+Outcome: TypeAlias = Literal["passed", "missing", "crashed", "timeout", "failed"]
+
+PRECEDENCE: tuple[Outcome, ...] = ("missing", "crashed", "timeout", "failed")
+
+
+@dataclass
+class Place:
+    """A line of the student's code."""
+
+    cell: int
+    """Counted from 1 over all cells, as `Cell.number` is."""
+    line: int
+    """Counted from 1 in the cell, or in the file for a script."""
+
+
+@dataclass
+class Failure:
+    """Why a test did not pass. It may quote the test's inputs and the student's code."""
+
+    reason: Text
+    grid: Grid | None = None
+    place: Place | None = None
+    printed: str = ""
+
+
+@dataclass
+class Check:
+    """One test's verdict."""
+
+    name: str
+    """The pytest node id, for staff."""
+    title: Text
+    hidden: bool
+    points: float
+    outcome: Outcome
+    failure: Failure | None = None
+    note: Text | None = None
+    """Why a test passed at the second try."""
+
+
+@dataclass
+class Hint:
+    """A recognised mistake. Students who made the same one have the same key."""
+
+    key: str
+    text: Text
+    public: bool = True
+    """False where it is shown only because a hidden test failed."""
+
+
+@dataclass
+class ExerciseResult:
+    score: float
+    max_score: float
+    outcome: Outcome
+    checks: list[Check] = field(default_factory=list)
+    hints: list[Hint] = field(default_factory=list)
+    exhibits: list[Exhibit] = field(default_factory=list)
+    """May give answers away, so they are for final feedback only."""
+    written: str | None = None
+    """The student's answer, in an exercise that staff mark by hand."""
+
+
+@dataclass
+class Output:
+    kind: Literal["stdout", "stderr", "value", "png", "jpeg"]
+    content: str
+    """Text, or an image as checked base64."""
+
+
+@dataclass
+class Incident:
+    """A statement that raised, hung, crashed or was left out."""
+
+    kind: Literal["error", "syntax", "timeout", "crashed", "limit", "skipped"]
+    line: int
+    advice: Text
+    error: str = ""
+    """Python's own words, such as "NameError: name 'w' is not defined"."""
+
+
+@dataclass
+class Cell:
+    number: int
+    kind: Literal["code", "markdown"]
+    source: str
+    first_line: int = 1
+    """A script's cells keep the file's line numbers."""
+    outputs: list[Output] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)
+
+
+@dataclass
+class Result:
+    id: str
+    status: Status
+    exercises: dict[str, ExerciseResult] = field(default_factory=dict)
+    """Every exercise when graded; otherwise empty."""
+    main_file: str = ""
+    is_script: bool = False
+    cells: list[Cell] = field(default_factory=list)
+    notes: list[Text] = field(default_factory=list)
+    """For the student: why a file is unreadable, which file was graded, and so on."""
+    attention: list[Text] = field(default_factory=list)
+    """For staff: why a person should look at this submission."""
+
+    @property
+    def score(self) -> float | None:
+        """What the tests gave. None, never zero, when the grader itself failed."""
+        if self.status == "grader_error":
+            return None
+        return round(sum(exercise.score for exercise in self.exercises.values()), 2)
+
+    def for_student(self) -> "Result":
+        """Final feedback: of hidden tests, only the verdicts and what staff wrote."""
+        exercises = {
+            name: replace(
+                exercise,
+                checks=[
+                    replace(check, name="", failure=None if check.hidden else check.failure)
+                    for check in exercise.checks
+                    if check.points or check.outcome == "passed"
+                ],
+            )
+            for name, exercise in self.exercises.items()
+        }
+        return replace(self, exercises=exercises, attention=[])
+
+    def public_only(self) -> "Result":
+        """Before grades are released: nothing that depends on a hidden test.
+
+        Even a public test's points can, so every score here is zero and none is to be shown.
+        """
+        exercises = {}
+        for name, exercise in self.exercises.items():
+            checks = [
+                replace(check, name="", points=0) for check in exercise.checks if not check.hidden
+            ]
+            hints = [hint for hint in exercise.hints if hint.public]
+            exercises[name] = ExerciseResult(
+                0, exercise.max_score, worst_outcome(checks), checks, hints, [], exercise.written
+            )
+        return replace(self, exercises=exercises, attention=[])
+
+
+def worst_outcome(checks: list[Check]) -> Outcome:
+    outcomes = {check.outcome for check in checks}
+    return next((outcome for outcome in PRECEDENCE if outcome in outcomes), "passed")
