@@ -47,7 +47,7 @@ class Commands(click.Group):
         except OSError as error:
             message, status = str(error), GraderFault.exit_status
         click.echo(f"Error: {message}", err=True)
-        ctx.exit(status)
+        raise SystemExit(status)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
