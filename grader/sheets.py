@@ -1,0 +1,216 @@
+"""Spreadsheets: reading them as people save them, filling one in, and writing our own."""
+
+import codecs
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from grader.errors import InputError
+from grader.text import NotText, decode_with_encoding
+
+MAX_BYTES = 32_000_000
+MAX_UNPACKED_BYTES = 100_000_000
+MAX_ROWS = 1_048_576  # Excel's own limit.
+MAX_CELLS = 2_500_000
+
+# A tie goes to the earliest: commas also turn up inside names and numbers.
+SEPARATORS = "\t;|,"
+SAVE_AGAIN = "Save it as CSV or xlsx."
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    rows: list[list[str]]
+    """Every row, empty ones too, so `rows[0]` is a spreadsheet's row 1. Lengths may differ."""
+    source: "Delimited | None" = None
+    """None for a workbook."""
+
+    @property
+    def separator(self) -> str:
+        return self.source.separator if self.source else ","
+
+    def filled(self, changes: dict[tuple[int, int], str]) -> bytes:
+        """The original file with only these cells replaced. Rows and columns count from 0."""
+        if self.source is None:
+            raise InputError(f"{self.path} is an Excel workbook. Download the sheet as CSV.")
+        try:
+            return self.source.filled(changes)
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"{self.path} is in {self.source.encoding}, which cannot hold "
+                f"{error.object[error.start : error.end]!r}. Save it as CSV UTF-8."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Delimited:
+    """A CSV or TSV file, with all that it takes to write the same bytes again."""
+
+    preamble: bytes
+    """The byte order mark and Excel's `sep=` line, where there are any."""
+    text: str
+    encoding: str
+    separator: str
+
+    def filled(self, changes: dict[tuple[int, int], str]) -> bytes:
+        records = [written for _, written in _records(self.text, self.separator)]
+        for (row, column), value in changes.items():
+            records[row] = self._replaced(records[row], column, value)
+        return self.preamble + "".join(records).encode(self.encoding)
+
+    def _replaced(self, record: str, column: int, value: str) -> str:
+        body = record.rstrip("\r\n")
+        mark = re.escape(self.separator)
+        # The csv module does not tell how a cell was quoted, and the others must not change.
+        cells = re.findall(f'( *"(?:[^"]|"")*"|[^{mark}]*){mark}', body + self.separator)
+        cells += [""] * (column + 1 - len(cells))
+        if cells[column].lstrip(" ").startswith('"') or re.search(f'[{mark}"\r\n]', value):
+            value = '"' + value.replace('"', '""') + '"'
+        cells[column] = value
+        return self.separator.join(cells) + record[len(body) :]
+
+
+def read_sheet(path: Path) -> Sheet:
+    """Read a CSV, TSV or xlsx file. Its content tells which it is, not its name."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. Name a CSV or xlsx file."
+        ) from None
+    if len(data) > MAX_BYTES:
+        raise _too_large(path, f"{MAX_BYTES // 10**6} MB")
+    if data.startswith(b"PK\3\4"):
+        return Sheet(path, _workbook_rows(path, data))
+    source = _delimited(path, data)
+    return Sheet(path, _bounded(path, _delimited_rows(path, source)), source)
+
+
+def write_csv(rows: Iterable[Iterable[object]]) -> bytes:
+    """A new sheet, in which None is an empty cell and no text can act as a formula."""
+    output = io.StringIO()
+    csv.writer(output).writerows(map(_inert, row) for row in rows)
+    # Without the byte order mark, Korean Excel reads the file as CP949.
+    return output.getvalue().encode("utf-8-sig", errors="replace")
+
+
+def _inert(cell: object) -> object:
+    if isinstance(cell, str) and re.match(r"(?!-\d+(\.\d+)?\Z)(\s*[-=+@－＝＋＠]|[\t\r\n])", cell):
+        return "'" + cell
+    return cell
+
+
+def _too_large(path: Path, limit: str) -> InputError:
+    return InputError(f"{path} is over the limit of {limit}. Remove what is not needed from it.")
+
+
+def _bounded(path: Path, rows: Iterable[list[str]]) -> list[list[str]]:
+    kept, cells = [], 0
+    for row in rows:
+        kept.append(row)
+        cells += len(row)
+        if cells > MAX_CELLS or len(kept) > MAX_ROWS:
+            raise _too_large(path, f"{MAX_ROWS:,} rows or {MAX_CELLS:,} cells")
+    return kept
+
+
+def _delimited(path: Path, data: bytes) -> Delimited:
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path} is an old Excel file, or has a password. {SAVE_AGAIN}")
+    try:
+        text, encoding = decode_with_encoding(data)
+    except NotText as error:
+        raise InputError(f"{path} is {error}, nor a workbook. {SAVE_AGAIN}") from None
+    if re.match(r"\s*<(!doctype|html|table|meta|\?xml)", text, re.IGNORECASE):
+        raise InputError(f"{path} is a web page or XML. Open it in Excel. {SAVE_AGAIN}")
+    if encoding == "utf_16":  # That codec would write this machine's byte order, not the file's.
+        encoding += "_be" if data.startswith(codecs.BOM_UTF16_BE) else "_le"
+    declared = re.match(r'"?sep=([^"\r\n])"?[,;\t]*(\r\n?|\n)', text, re.IGNORECASE)
+    text = text[declared.end() :] if declared else text
+    separator = declared[1] if declared else max(SEPARATORS, key=lambda s: _even_rows(text, s))
+    preamble = data[: len(data) - len(text.encode(encoding))]
+    return Delimited(preamble, text, encoding, separator if separator in text else ",")
+
+
+def _even_rows(text: str, separator: str) -> int:
+    """How many of the first rows this separator cuts into the same number of cells."""
+    widths: Counter[int] = Counter()
+    with suppress(csv.Error):
+        for cells, _ in islice(_records(text[:1_000_000], separator, strict=False), 1000):
+            widths[len(cells)] += len(cells) > 1
+    return max(widths.values(), default=0)
+
+
+def _records(text: str, separator: str, strict: bool = True) -> Iterator[tuple[list[str], str]]:
+    """Each row's cells, and the row as it was written."""
+    stream = io.StringIO(text, newline="")
+    start = 0
+    for cells in csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=strict):
+        yield cells, text[start : stream.tell()]
+        start = stream.tell()
+
+
+def _delimited_rows(path: Path, source: Delimited) -> Iterator[list[str]]:
+    number = 1
+    try:
+        for cells, _ in _records(source.text, source.separator):
+            yield cells
+            number += 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, row {number}: a quotation mark is out of place or a cell is too long "
+            f"({error}). Correct that row."
+        ) from None
+
+
+def _workbook_rows(path: Path, data: bytes) -> list[list[str]]:
+    """The worksheet that Excel opens on, or if that is empty, the first that is not."""
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise _too_large(path, f"{MAX_UNPACKED_BYTES // 10**6} MB unpacked")
+        with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            for sheet in sorted(book.worksheets, key=lambda each: each is not book.active):
+                sheet.reset_dimensions()  # Some programs state a wrong size.
+                rows = _bounded(path, ([_shown(cell) for cell in row] for row in sheet.rows))
+                if sheet.sheet_state == "visible" and any(map(any, rows)):
+                    return rows
+    except InputError:
+        raise
+    except Exception:  # openpyxl has no error of its own for a damaged file.
+        raise InputError(f"{path} is damaged, or is not an xlsx workbook. {SAVE_AGAIN}") from None
+    return []
+
+
+def _shown(cell: Any) -> str:
+    """A cell as Excel shows it, except that a format never rounds or decorates a number."""
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if not isinstance(value, int | float):
+        return str(value).removesuffix(" 00:00:00") if cell.is_date else str(value)
+    if value != int(value) or abs(value) >= 1e21:
+        return f"{value:.15g}"
+    # Formats such as 00000 and 0000-000 are how a registrar keeps an id's leading zeros.
+    pattern = re.sub(r'[\\"]|_.|;.*', "", cell.number_format).strip()
+    digits = str(int(value)).zfill(pattern.count("0"))
+    if value < 0 or not re.fullmatch(r"0[-0 ]*", pattern):
+        return str(int(value))
+    extra = len(digits) - pattern.count("0")
+    return digits[:extra] + pattern.replace("0", "{}").format(*digits[extra:])

@@ -1,0 +1,22 @@
+"""Bytes to text, for every file that people bring."""
+
+from charset_normalizer import from_bytes
+
+# Left to choose among all encodings, the library misreads short files.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp949", "cp1252"]
+
+
+class NotText(ValueError):
+    """The bytes are not text in any of the encodings that we read."""
+
+
+def decode(data: bytes) -> str:
+    """The text, without any byte order mark. Line ends stay as they are."""
+    return decode_with_encoding(data)[0]
+
+
+def decode_with_encoding(data: bytes) -> tuple[str, str]:
+    match = from_bytes(data, cp_isolation=ENCODINGS).best()
+    if match is None or "\0" in str(match):
+        raise NotText("not text in UTF-8, UTF-16, CP949 or CP1252")
+    return str(match), match.encoding
