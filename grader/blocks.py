@@ -1,0 +1,63 @@
+"""Cut Python source into its top-level blocks, whether or not it parses."""
+
+import re
+from itertools import accumulate
+
+_LONG_STRING = r"""'''(?:[^'\\]|\\.|'(?!''))*+'''|\"\"\"(?:[^"\\]|\\.|"(?!""))*+\"\"\"|"""
+_OTHER_TOKENS = r"""
+    '(?:[^'\\\n]|\\.)*+'? | "(?:[^"\\\n]|\\.)*+"? | \#[^\n]* | \\.
+    | [][(){}\n] | ^(?:def|class|import)\b
+"""
+_FLAGS = re.VERBOSE | re.DOTALL | re.MULTILINE
+_TOKEN = re.compile(_LONG_STRING + _OTHER_TOKENS, _FLAGS)
+_TOKEN_ON_ONE_LINE = re.compile(_OTHER_TOKENS, _FLAGS)
+_CONTINUES = re.compile(r"\s|$|#|[])}]|\.\.\. |(?:else|elif|except|finally)\b")
+
+
+def split_blocks(source: str, *, long_strings: bool = True) -> list[tuple[int, str]]:
+    """Each block's first line number and text. Comments go with the block below them.
+
+    Without `long_strings`, triple quotes end with their line: one that a student left open
+    would otherwise swallow the blocks after it.
+    """
+    lines = source.split("\n")
+    enclosed = _enclosed_lines(source, _TOKEN if long_strings else _TOKEN_ON_ONE_LINE)
+    starts = []
+    decorated = False
+    for index, line in enumerate(lines):
+        if enclosed[index] or _CONTINUES.match(line):
+            continue
+        if not decorated:
+            start = index
+            while start and lines[start - 1].startswith("#") and not enclosed[start - 1]:
+                start -= 1
+            starts.append(start)
+        decorated = line.startswith("@")
+    if not starts or starts[0]:
+        starts.insert(0, 0)
+    ends = [*starts[1:], len(lines)]
+    blocks = (
+        (start + 1, "\n".join(lines[start:end])) for start, end in zip(starts, ends, strict=True)
+    )
+    return [(first_line, text) for first_line, text in blocks if text.strip()]
+
+
+def _enclosed_lines(source: str, tokens: re.Pattern[str]) -> list[int]:
+    """Non-zero for each line that begins inside a string or a bracket that is later closed."""
+    steps = [0] * (source.count("\n") + 2)
+    opened: list[int] = []
+    line = 0
+    for token in tokens.findall(source):
+        since = line
+        line += token.count("\n")
+        if token == "\n":
+            continue
+        if token in ("(", "[", "{"):
+            opened.append(line)
+        elif token in ("def", "class", "import"):
+            opened.clear()  # No bracket can hold these, so any that is open was never closed.
+        elif token in (")", "]", "}") and opened:
+            since = opened.pop()
+        steps[since + 1] += 1
+        steps[line + 1] -= 1
+    return list(accumulate(steps))
