@@ -6,6 +6,7 @@ from typing import TypeAlias
 from grader.messages import Text
 
 Point: TypeAlias = tuple[float, float]
+Segment: TypeAlias = tuple[Point, Point]
 
 
 @dataclass
@@ -19,10 +20,38 @@ class Grid:
 
 
 @dataclass
-class Plane:
-    """A table's points in the plane."""
+class Dot:
+    """One row of a table."""
 
-    points: list[Point] = field(default_factory=list)
+    at: Point
+    fires: bool
+    """Whether it has the larger label."""
+    wrong: bool = False
+
+
+@dataclass
+class Tick:
+    at: float
+    text: str
+
+
+@dataclass
+class Plane:
+    """A table's rows in the plane. Positions run from (0, 0), at the lower left, to (1, 1)."""
+
+    labels: tuple[str, str]
+    """The smaller, then the larger."""
+    dots: list[Dot]
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+    regions: list[list[Point]] = field(default_factory=list)
+    """Convex polygons in which the output is the larger label."""
+    own_lines: list[Segment] = field(default_factory=list)
+    """Where the student's function changes its output."""
+    widest_line: Segment | None = None
+    hulls: list[list[Point]] = field(default_factory=list)
+    """Where no line exists: for each label, some rows that have `meeting` between them."""
+    meeting: Point | None = None
 
 
 @dataclass
