@@ -1,0 +1,31 @@
+"""What the commands that work on the gradebook have in common."""
+
+import getpass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from grader.assignment import load_assignment
+from grader.errors import InputError
+from grader.gradebook import Database, Gradebook
+from grader.gradebook.database import FILE_NAME
+
+
+@contextmanager
+def open_gradebook(assignment: str, *, create: bool = False) -> Iterator[Gradebook]:
+    loaded = load_assignment(Path.cwd(), assignment)
+    if not create and not (loaded.course / FILE_NAME).exists():
+        raise InputError(
+            "This course has no gradebook yet. Grade a real class first: "
+            "the sample class does not enter it."
+        )
+    with Database(loaded.course) as database:
+        yield Gradebook(database, loaded)
+
+
+def author() -> str:
+    """Who is running the command, for the history."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "staff"

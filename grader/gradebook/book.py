@@ -1,0 +1,203 @@
+"""One assignment's gradebook: the tables put together into grades."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from grader.assignment import Assignment, Deadline, Exercise
+from grader.errors import InputError
+from grader.gradebook.attempts import Attempt, Attempts, contenders
+from grader.gradebook.database import Database
+from grader.gradebook.decisions import Decisions, MarkConflict
+from grader.gradebook.fingerprint import Fingerprint
+from grader.gradebook.lateness import days_late, due, instant, zoned
+from grader.gradebook.memos import Memos
+from grader.gradebook.results import Results, Stored
+from grader.gradebook.students import Students
+from grader.messages import Text, say
+from grader.results import Result
+from grader.standing import Mark, Standing
+
+
+@dataclass
+class Entry:
+    """All that decides a student's grade, short of decoding the result."""
+
+    student: str
+    name: str
+    attempt: Attempt | None
+    stored: Stored | None
+    marks: dict[str, Mark] = field(default_factory=dict)
+    submitted_at: datetime | None = None
+    late: bool = False
+    penalty_percent: float = 0
+    attention: list[Text] = field(default_factory=list)
+
+    def standing(self, result: Result) -> Standing:
+        return Standing(
+            replace(result, id=self.student),
+            self.name,
+            self.marks,
+            self.submitted_at,
+            self.late,
+            self.penalty_percent,
+            self.attention,
+        )
+
+
+class Gradebook:
+    """Cheap to make, and safe to share between threads."""
+
+    def __init__(self, database: Database, assignment: Assignment) -> None:
+        self.database = database
+        self.assignment = assignment
+        self.students = Students(database, assignment.name)
+        self.attempts = Attempts(database, assignment.name)
+        self.results = Results(database, assignment.name)
+        self.decisions = Decisions(database, assignment.name)
+        self.memos = Memos(database, assignment.name)
+        self._exercises = {exercise.id: exercise for exercise in assignment.spec.exercises}
+        self._deadline = assignment.spec.deadline
+
+    def counted(self, student: str) -> Attempt | None:
+        """The attempt that the student's grade comes from."""
+        return next(iter(contenders(self.attempts.of(student), self._deadline)), None)
+
+    def ungraded(self, fingerprint: Fingerprint, *, every_attempt: bool = False) -> list[Attempt]:
+        """The attempts that count, or all of them, that lack a current result. Oldest first.
+
+        A current grader_error is left out, so that a queue does not go round in circles.
+        """
+        attempts = (
+            attempt
+            for student in self.students.ids()
+            for attempt in (self.attempts.of(student) if every_attempt else [self.counted(student)])
+        )
+        lacking = (
+            attempt
+            for attempt in attempts
+            if attempt
+            and not ((stored := self.results.label(attempt)) and stored.is_current(fingerprint))
+        )
+        return sorted(lacking, key=lambda attempt: attempt.number)
+
+    def entry(self, student: str, attempt: Attempt | None = None) -> Entry:
+        """How a student stands with one attempt: by default, the one that counts."""
+        attempts = self.attempts.of(student)
+        rivals = [attempt] if attempt else contenders(attempts, self._deadline)
+        attempt = next(iter(rivals), None)
+        stored = self.results.label(attempt) if attempt else None
+        entry = Entry(student, self.students.name(student), attempt, stored)
+        if len({rival.checksum for rival in rivals}) > 1:
+            entry.attention.append(
+                say("gradebook.order_unknown", counted=rivals[0].source, other=rivals[1].source)
+            )
+        if stored and stored.status == "unreadable" and len(attempts) > 1:
+            entry.attention.append(say("gradebook.unreadable_resubmission"))
+        self._add_marks(entry)
+        if attempt:
+            self._add_lateness(entry, attempt)
+        return entry
+
+    def standing(self, entry: Entry, *, outline: bool = False) -> Standing | None:
+        """None until the attempt is graded. `entry.stored` tells whether the result is current."""
+        if entry.attempt is None:
+            return entry.standing(Result(entry.student, "not_submitted"))
+        result = self.results.read(entry.attempt, outline=outline)
+        return entry.standing(result) if result else None
+
+    def outlines(self) -> Iterator[tuple[Entry, Standing | None]]:
+        """The whole class, in just enough detail for a list of grades."""
+        for entry in map(self.entry, self.students.ids()):
+            yield entry, self.standing(entry, outline=True)
+
+    def exercise(self, typed: str) -> Exercise:
+        alike = [each for each in self._exercises if each.casefold() == typed.casefold()]
+        if exercise := self._exercises.get(alike[0] if len(alike) == 1 else typed):
+            return exercise
+        raise InputError(f"No exercise {typed!r}. Name one of: {', '.join(self._exercises)}.")
+
+    def mark(
+        self,
+        student: str,
+        exercise: Exercise,
+        score: float | None,
+        reason: str,
+        author: str,
+        *,
+        seen: int | None = None,
+        attempt: Attempt | None = None,
+    ) -> None:
+        """Set a mark by hand, or with a score of None give the exercise back to the tests.
+
+        `seen` is the number of the last Marking that the author saw for this exercise, or 0
+        for none; if there is a later one, MarkConflict is raised and nothing changes.
+        `attempt` is the one that the author read, by default the one that counts.
+        """
+        if score is not None and not (math.isfinite(score) and 0 <= score <= exercise.points):
+            raise InputError(f"Give {exercise.id} a score from 0 to {exercise.points:g}.")
+        with self.database.transaction():
+            current = self.decisions.latest_markings(student).get(exercise.id)
+            if current and seen not in (None, current.number):
+                raise MarkConflict(current)
+            attempt = attempt or self.counted(student)
+            self.decisions.add_marking(
+                self._account(student, attempt),
+                *(exercise.id, score, reason, author),
+                attempt.checksum if attempt else None,
+            )
+
+    def extend(self, student: str, until: datetime | None, author: str) -> None:
+        """Give a student a later deadline, or with None take it back."""
+        deadline = self.deadline()
+        if until and instant(until, deadline) <= due(deadline, None):
+            raise InputError(
+                f"{zoned(until, deadline):%Y-%m-%d %H:%M} is not after the deadline, "
+                f"{deadline.at:%Y-%m-%d %H:%M} ({deadline.timezone}). Give a later time."
+            )
+        with self.database.transaction():
+            account = self._account(student, self.counted(student))
+            self.decisions.add_extension(account, until and zoned(until, deadline), author)
+
+    def deadline(self) -> Deadline:
+        if self._deadline is None:
+            raise InputError(
+                f"{self.assignment.name} has no deadline. Add [deadline] to its assignment.toml."
+            )
+        return self._deadline
+
+    def _account(self, student: str, attempt: Attempt | None) -> int:
+        """A decision stays with the work that it was about, whatever id that comes to have."""
+        return attempt.account if attempt else self.students.enrol(student).number
+
+    def _add_marks(self, entry: Entry) -> None:
+        checksum = entry.attempt.checksum if entry.attempt else None
+        for name, marking in self.decisions.latest_markings(entry.student).items():
+            if marking.score is None:
+                continue
+            if (exercise := self._exercises.get(name)) is None:
+                entry.attention.append(say("gradebook.mark_without_exercise", exercise=name))
+                continue
+            if marking.score > exercise.points:
+                entry.attention.append(
+                    say("gradebook.mark_above_maximum", exercise=name, score=marking.score)
+                )
+            score = min(marking.score, exercise.points)
+            entry.marks[name] = Mark(score, marking.reason, stale=marking.checksum != checksum)
+
+    def _add_lateness(self, entry: Entry, attempt: Attempt) -> None:
+        deadline = self._deadline
+        extension = self.decisions.extension(entry.student) if deadline else None
+        entry.submitted_at = time = attempt.submitted_at
+        if time and deadline:
+            days = days_late(time, deadline, extension)
+            entry.submitted_at = zoned(time, deadline)
+            entry.late = days > 0
+            entry.penalty_percent = min(100, days * deadline.penalty_percent_per_day)
+        elif attempt.late and extension:
+            entry.attention.append(say("gradebook.late_with_extension"))
+        elif attempt.late:
+            entry.late = True
+            if deadline and deadline.penalty_percent_per_day:
+                entry.attention.append(say("gradebook.late_without_time"))

@@ -1,0 +1,139 @@
+"""One SQLite file that threads and processes share."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from grader.errors import GraderFault, InputError
+from grader.gradebook.schema import MIGRATIONS
+
+FILE_NAME = "gradebook.db"
+PATIENCE_SECONDS = 60
+
+
+class Database:
+    """A course's gradebook file or, with no course, one that vanishes when it is closed."""
+
+    def __init__(self, course: Path | None) -> None:
+        self.path = course / FILE_NAME if course else None
+        self._lock = threading.RLock()
+        if self.path:
+            # SQLite gives its side files the same mode. An existing file must not be opened
+            # here: closing it would drop the locks that this process holds on it.
+            with suppress(FileExistsError):
+                self.path.touch(0o600, exist_ok=False)
+        with self._explained():
+            self._connection = sqlite3.connect(
+                self.path or "", PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        try:
+            self._prepare()
+        except BaseException:
+            self._connection.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def run(self, statement: str, *values: object) -> list[Any]:
+        """The rows that one statement gives."""
+        with self._lock, self._explained():
+            return self._connection.execute(statement, values).fetchall()
+
+    @contextmanager
+    def transaction(self, *, durable: bool = True) -> Iterator[None]:
+        """All or nothing, with no other writer in between. A nested one joins the outer.
+
+        Every commit survives `kill -9`. A durable one also waits for the disk, so that it
+        and all before it survive a power cut; what can be worked out again need not wait.
+        """
+        with self._lock:
+            if self._connection.in_transaction:
+                yield
+                return
+            self.run(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            try:
+                self.run("BEGIN IMMEDIATE")
+                yield
+                self.run("COMMIT")
+            finally:
+                self._connection.rollback()
+
+    def _prepare(self) -> None:
+        up_to_date = self._version() == len(MIGRATIONS)
+        self._use_write_ahead_log()
+        self.run("PRAGMA foreign_keys = ON")
+        if up_to_date:
+            return
+        with self.transaction():
+            for migration in MIGRATIONS[self._version() :]:
+                # executescript() would commit first, and so let another process in halfway.
+                for statement in migration.split(";"):
+                    self.run(statement)
+            self.run(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+    def _version(self) -> int:
+        [(version, tables)] = self.run(
+            "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
+        )
+        if version > len(MIGRATIONS):
+            raise InputError(
+                f"{self.path} was written by a newer grader (version {version} of the format; "
+                f"this one knows {len(MIGRATIONS)}). Upgrade the grader."
+            )
+        if tables and not version:
+            raise InputError(f"{self.path} belongs to another program. Move it elsewhere.")
+        return int(version)
+
+    def _use_write_ahead_log(self) -> None:
+        # The one statement for which SQLite does not itself wait for another process.
+        give_up = time.monotonic() + PATIENCE_SECONDS
+        with self._explained():
+            while True:
+                try:
+                    self._connection.execute("PRAGMA journal_mode = WAL")
+                    return
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
+                        raise
+                    time.sleep(0.01)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            where = self.path or "The temporary gradebook"
+            match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+                case sqlite3.SQLITE_NOTADB | sqlite3.SQLITE_CORRUPT:
+                    raise InputError(
+                        f"{where} is damaged ({error}). Restore it from a backup, or move it away."
+                    ) from None
+                case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
+                    cure = "Free some disk space and run again: what was saved is kept"
+                case sqlite3.SQLITE_BUSY:
+                    cure = "Close the program that is writing to it and run again"
+                case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY:
+                    cure = "Run as the user who owns it and its folder"
+                case _:
+                    raise
+            raise GraderFault(f"{where}: {error}. {cure}.") from None
+
+
+class Section:
+    """One assignment's share of some tables."""
+
+    def __init__(self, database: Database, assignment: str) -> None:
+        self.database = database
+        self.assignment = assignment

@@ -1,0 +1,86 @@
+"""What a result depends on, beside the submission's own bytes."""
+
+import hashlib
+import os
+import platform
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TypeAlias
+
+import msgspec
+
+import grader
+from grader.assignment import Assignment
+from grader.assignment.loading import SPEC_FILE
+
+Stamp: TypeAlias = tuple[int, int, int, int] | None
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(parts)).hexdigest()
+
+
+def stamp(path: Path) -> Stamp:
+    """Differs once the file has been written, replaced or removed, without reading it."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class Fingerprint:
+    """An assignment and the software that grades it, as they are at this moment."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        files = assignment.files()
+        self._files = _stamps(files)
+        self._folders = _stamps({file.parent for file in files})
+        # The spec counts as it was understood, less the rules that apply after grading.
+        spec = msgspec.structs.replace(assignment.spec, deadline=None, max_attempts=1)
+        others = (file for file in files if file != assignment.folder / SPEC_FILE)
+        self.tests = digest(spec, _contents(others, assignment.course))
+        self.software = _software()
+
+    def edited(self) -> bool:
+        """Whether the assignment has been written to since. Cheap enough for every result."""
+        if _stamps(self._files) != self._files:
+            return True
+        # A folder also changes when an editor leaves a swap file in it.
+        if (folders := _stamps(self._folders)) != self._folders:
+            if self._assignment.files() != list(self._files):
+                return True
+            self._folders = folders
+        return False
+
+
+@cache
+def _software() -> str:
+    """The grader's source, Python, and the name and version of every installed package."""
+    root = Path(grader.__file__).parent
+    source: list[Path] = []
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        source += (Path(folder, name) for name in names if not name.startswith("."))
+    packages: set[str] = set()
+    for entry in sys.path:
+        with suppress(OSError):
+            packages.update(each.name for each in os.scandir(entry) if each.name.endswith("-info"))
+    return digest(_contents(source, root), sys.version, platform.machine(), sorted(packages))
+
+
+def _stamps(paths: Iterable[Path]) -> dict[Path, Stamp]:
+    return {path: stamp(path) for path in paths}
+
+
+def _contents(files: Iterable[Path], root: Path) -> list[tuple[bytes, bytes]]:
+    contents = []
+    for path in files:
+        with path.open("rb") as file:
+            name = os.fsencode(path.relative_to(root).as_posix())
+            contents.append((name, hashlib.file_digest(file, "sha256").digest()))
+    return sorted(contents)
