@@ -40,12 +40,14 @@ class Cloud:
     def has_both_labels(self) -> bool:
         return bool(self.labels.any() and not self.labels.all())
 
-    def only(self, indices: Indices) -> "Cloud":
-        return Cloud(self.rows[indices], self.unit, self.labels[indices])
+    def augmented(self) -> Numbers:
+        """The rows, each with a 1 appended to its point."""
+        return np.column_stack([self.rows, np.full(len(self.rows), self.unit, dtype=object)])
 
     def centred(self) -> Numbers:
-        """The rows about their median. Moving them all alike changes no direction or distance."""
-        rows: Numbers = self.rows - np.sort(self.rows[:99], axis=0)[len(self.rows[:99]) // 2]
+        """The rows about a typical point. Moving them all alike changes no distance."""
+        sample = np.sort(self.rows[:99], axis=0)
+        rows: Numbers = self.rows - sample[len(sample) // 2]
         return rows
 
     def signed(self, rows: Numbers) -> Numbers:

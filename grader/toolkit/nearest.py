@@ -22,11 +22,13 @@ def shortest_sum(vectors: Numbers, groups: Indices) -> tuple[list[int], Fraction
     The search runs in decimals. Its answer is checked exactly, and if it is not within the
     tolerance of the best, the search runs again with twice the digits.
     """
+    decimals = np.vectorize(Decimal, otypes=[object])(vectors)
     members = [groups == group for group in range(groups.max() + 1)]
+    shortlist = Shortlist(np.arange(1), len(vectors))
     for digits in (57 << doubling for doubling in count()):
         with localcontext(Context(prec=digits)), suppress(ArithmeticError):
-            chosen, weights = _search(vectors, groups, digits)
-            whole = np.array([int(weight.scaleb(digits)) for weight in weights], dtype=object)
+            chosen, weights = _search(Corral(decimals, groups), shortlist, digits)
+            whole = np.array([max(0, int(each.scaleb(digits))) for each in weights], dtype=object)
             totals = np.array([whole[each[chosen]].sum() for each in members], dtype=object)
             direction = (whole * (totals.prod() // totals[groups[chosen]])) @ vectors[chosen]
             # No sum is shorter than the least that any reaches along this direction.
@@ -38,18 +40,15 @@ def shortest_sum(vectors: Numbers, groups: Indices) -> tuple[list[int], Fraction
     return list(direction), squared
 
 
-def _search(whole: Numbers, groups: Indices, digits: int) -> tuple[list[int], Numbers]:
-    vectors = np.frompyfunc(Decimal, 1, 1)(whole)
-    corral = Corral(vectors, groups)
-    shortlist = Shortlist(np.array(corral.chosen), len(vectors))
+def _search(corral: "Corral", shortlist: Shortlist, digits: int) -> tuple[list[int], Numbers]:
+    vectors, groups = corral.vectors, corral.groups
     previous = Decimal("Infinity")
     while True:
         total = corral.weights @ vectors[corral.chosen]
         squared = total @ total
         levels = np.empty(corral.sums, dtype=object)
-        levels[groups[corral.chosen]] = vectors[corral.chosen] @ total - squared.scaleb(
-            -digits // 2 + 6
-        )
+        noise = squared.scaleb(6 - digits // 2)
+        levels[groups[corral.chosen]] = vectors[corral.chosen] @ total - noise
         entering = shortlist.worst(lambda among: vectors[among] @ total - levels[groups[among]])  # noqa: B023
         # Each exact step shortens the sum, so a step that does not has run out of digits.
         if entering is None or entering in corral.chosen or squared >= previous:
@@ -76,14 +75,14 @@ class Corral:
     def add(self, index: int) -> None:
         vector = self.vectors[index]
         membership = [Decimal(int(group == self.groups[index])) for group in range(self.sums)]
-        border = np.append(membership, self.vectors[self.chosen] @ vector)
+        border = np.array([*membership, *self.vectors[self.chosen] @ vector])
         solved = self.inverse @ border
-        edge = np.append(solved, Decimal(-1))
+        edge = np.array([*solved, Decimal(-1)])
         grown = np.outer(edge, edge / (vector @ vector - border @ solved))
         grown[:-1, :-1] += self.inverse
         self.inverse = grown
         self.chosen.append(index)
-        self.weights = np.append(self.weights, Decimal(0))
+        self.weights = np.array([*self.weights, Decimal(0)])
 
     def settle(self) -> None:
         """Move to the best weights, dropping each vector whose weight reaches zero on the way."""

@@ -89,7 +89,7 @@ def mistake_bound(points: Points, labels: Sequence[bool]) -> float:
         return inf
     if not len(points):
         return 0.0
-    rows = np.column_stack([cloud.rows, np.full(len(points), cloud.unit, dtype=object)])
+    rows = cloud.augmented()
     _, squared = shortest_sum(cloud.signed(rows), np.zeros(len(points), dtype=np.intp))
     bound = (rows * rows).sum(axis=1).max() / squared
     return float(Decimal(bound.numerator) / bound.denominator)

@@ -8,7 +8,7 @@ The simplex method in whole numbers starts from that answer, and is always right
 import threading
 from fractions import Fraction
 from functools import cache
-from math import gcd
+from math import gcd, lcm
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ def estimate(cloud: Cloud) -> tuple[list[int], Indices]:
     # One variable for each row's weight, then two for each coordinate in which the means differ.
     # The least total difference is sought.
     matrix = np.zeros((count + 2 * width, width + 2))
-    matrix[:count] = _equations(cloud, scaled)
+    matrix[:count] = np.column_stack([cloud.signed(scaled), cloud.labels, ~cloud.labels])
     matrix[count:, :width] = np.vstack([np.eye(width), -np.eye(width)])
     costs = np.repeat([0.0, 1.0], [count, 2 * width])
     values, duals = _minimise(costs, matrix, np.repeat([0.0, 1.0], [width, 2]))
@@ -39,36 +39,38 @@ def estimate(cloud: Cloud) -> tuple[list[int], Indices]:
 
 def decide(cloud: Cloud, likely: Indices) -> list[int] | dict[int, Fraction]:
     """A direction along which the classes lie apart, or else the weights of a shared mean."""
-    rows = cloud.centred()
-    divisors = np.array([gcd(*column) or 1 for column in rows.T], dtype=object)
-    columns = _equations(cloud, rows // divisors)
+    # With a 1 appended and the False rows negated, the weighted rows must sum to zero. Scaling a
+    # row or a coordinate changes nothing in that, so common factors go, to keep numbers short.
+    rows = cloud.signed(cloud.augmented())
+    row_factors = np.gcd.reduce(rows, axis=1)
+    rows //= row_factors[:, None]
+    factors = np.array([gcd(*coordinate) or 1 for coordinate in rows.T], dtype=object)
+    columns = np.column_stack([rows // factors, np.ones(len(rows), dtype=object)])
     size = columns.shape[1]
     # Phase one of the revised simplex method. The tableau is the right-hand side beside the
     # basis's inverse, both times its determinant, which keeps every entry whole (Bareiss).
     tableau = np.eye(size, size + 1, 1, dtype=int).astype(object)
-    tableau[-2:, 0] = determinant = 1
+    tableau[-1, 0] = determinant = 1
     basis = np.full(size, -1)  # -1 stands for an artificial variable.
+    lengths = np.abs(columns).max(axis=1)  # Without these, long rows would always enter first.
     shortlist = Shortlist(likely, len(columns))
     while any(tableau[basis < 0, 0]):
         prices = -tableau[basis < 0, 1:].sum(axis=0)
-        entering = shortlist.worst(lambda among: columns[among] @ prices)  # noqa: B023
+        entering = shortlist.worst(lambda among: columns[among] @ prices // lengths[among])  # noqa: B023
         if entering is None:
-            return list(prices[:-2] * (np.lcm.reduce(divisors) // divisors))
+            return list(prices[:-2] * (lcm(*factors) // factors[:-1]))
         column = tableau[:, 1:] @ columns[entering]
         leaving = _leaving(tableau, column)
         kept = tableau[leaving]
         tableau = (tableau * column[leaving] - np.outer(column, kept)) // determinant
         tableau[leaving], determinant, basis[leaving] = kept, column[leaving], entering
-    return {
-        int(row): Fraction(value, determinant)
+    weights = {
+        int(row): Fraction(value, row_factors[row])
         for row, value in zip(basis, tableau[:, 0], strict=True)
         if value
     }
-
-
-def _equations(cloud: Cloud, rows: Numbers) -> Numbers:
-    """What each row adds to the difference of the means, and to each class's total weight."""
-    return np.column_stack([cloud.signed(rows), 1 * cloud.labels, 1 * ~cloud.labels])
+    each_class = sum(weights.values(), Fraction(0)) / 2
+    return {row: weight / each_class for row, weight in weights.items()}
 
 
 def _leaving(tableau: Numbers, column: Numbers) -> int:
