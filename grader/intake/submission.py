@@ -20,6 +20,8 @@ class Submission:
     """The LMS said so."""
     refusal: Text | None = None
     """Why the files could not even be fetched, which makes the submission unreadable."""
+    links: list[str] = field(default_factory=list)
+    """Paths of links and special files, which are never opened."""
 
 
 @dataclass

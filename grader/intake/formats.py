@@ -1,0 +1,103 @@
+"""What a file appears to be, by its content, and the text in it."""
+
+import codecs
+import re
+from contextlib import suppress
+
+from grader.intake.names import CODE_NAME, listed
+from grader.messages import Text, say
+from grader.text import NotText, decode
+
+HEAD = 20_000
+CODING = re.compile(r"\A((?:[ \t]*(?:#.*)?\r?\n)?[ \t]*#.*?coding[:=][ \t]*)([-\w.]+)", re.ASCII)
+PYTHON = re.compile(
+    r"^(def +\w+ *\(|class +\w+ *[:(]|import +[\w.]+ *(,|as |$)|from +[\w.]+ +import )",
+    re.MULTILINE,
+)
+NOT_CODE_NAME = re.compile(
+    r"\.(md|rst|tex|csv|tsv|dat|log|json|ya?ml|toml|ini|cfg|env|xml|svg|sh|bat|r|m|js|c|cpp|java)\Z",
+    re.IGNORECASE,
+)
+BINARY = {
+    "pdf": rb"\s*%PDF-",
+    "hwp": rb"HWP Document File|PK\x03\x04.{,200}application/hwp|\xd0\xcf\x11\xe0.*H\0w\0p\0S\0",
+    "word": rb"PK\x03\x04.*(word/|opendocument\.text)|\{\\rtf",
+    "office": rb"\xd0\xcf\x11\xe0|PK\x03\x04.*(\[Content_Types]|mimetype)",
+    "image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|....ftyp(hei|mif|avif)|II\*\0|MM\0\*",
+    "archive": rb"Rar!\x1a|7z\xbc\xaf|ALZ\x01|EGGA\0|\x1f\x8b|BZh\d1AY|\xfd7zXZ|.{257}ustar *\0",
+    "shortcut": rb"L\0\0\0\x01\x14\x02|book\0\0\0\0mark",
+    "compiled": rb".[\x0c-\x0f]\r\n[\0-\3]\0\0\0",
+}
+TEXTUAL = {
+    "web_page": r"\s*(<(!doctype html|!--|html|head|body|meta|div|p\b)|From: <Saved by)",
+    "lfs": r"version https://git-lfs",
+    "shortcut": r'\s*(\[InternetShortcut]|https?://\S+\s*\Z|\{.*"doc_id"|<\?xml.*<key>URL<)',
+    "empty": r"\s*\Z",
+}
+NOTEBOOK = re.compile(r'\s*\{\s*"(cells|metadata|nbformat|nbformat_minor|worksheets)"\s*:')
+
+
+def kind_of(path: str, data: bytes) -> str:
+    """`notebook`, `script`, or the name of something that cannot be graded."""
+    head = data[:HEAD]
+    for kind, signature in BINARY.items():
+        if re.match(signature, head, re.DOTALL):
+            return "hwp" if kind == "office" and path.lower().endswith(".hwp") else kind
+    # Enough to see ASCII marks in any encoding, with no need to decode a large data file.
+    text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").decode("latin-1")
+    if NOTEBOOK.match(text) or (text.lstrip().startswith("{") and b'"cell_type"' in data):
+        return "notebook"
+    for kind, signature in TEXTUAL.items():
+        if re.match(signature, text, re.DOTALL | re.IGNORECASE):
+            return kind
+    if PYTHON.search(text.replace("\r", "\n")) and (
+        CODE_NAME.search(path) or not NOT_CODE_NAME.search(path)
+    ):
+        return "script"
+    if len(re.findall(r"[\x01-\x08\x0e-\x1a]", text)) > len(text) / 20 + 1:
+        return "binary"
+    return "script" if re.search(r"\.pyw?(\.txt)?\Z", path, re.IGNORECASE) else "text"
+
+
+def refusal(path: str, kind: str) -> Text:
+    """What the file appears to be, in words."""
+    things = {
+        "pdf": say("intake.pdf"),
+        "hwp": say("intake.hwp"),
+        "word": say("intake.word"),
+        "office": say("intake.office"),
+        "image": say("intake.image"),
+        "compiled": say("intake.compiled"),
+        "binary": say("intake.binary"),
+        "text": say("intake.text"),
+    }
+    name = listed([path])
+    return {
+        "web_page": say("intake.web_page", name=name),
+        "archive": say("intake.archive", name=name),
+        "shortcut": say("intake.shortcut", name=name),
+        "lfs": say("intake.lfs", name=name),
+        "empty": say("intake.empty", name=name),
+    }.get(kind) or say("intake.not_code", name=name, thing=things[kind])
+
+
+def source_text(data: bytes) -> str:
+    """Code in the encoding that it declares, as Python would read it, or else as it was saved."""
+    if not (data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or 0 in data[:2]):
+        data = data.replace(b"\0", b"")
+        declared = CODING.match(data[:500].decode("latin-1"))
+        with suppress(LookupError, ValueError):
+            return data.decode(declared[2] if declared and not data.isascii() else "utf-8-sig")
+    try:
+        return decode(data)
+    except NotText:  # A stray byte in a comment must not cost the whole file.
+        return data.decode("utf-8-sig", errors="replace")
+
+
+def tidy(source: str) -> str:
+    """Text that Python can compile and JSON can hold, with Unix line ends."""
+    return re.sub(r"[\0\ud800-\udfff]|\A\ufeff", "", re.sub(r"\r\n?", "\n", source))
+
+
+def as_utf8(source: str) -> bytes:
+    return (CODING.sub(r"\1utf-8", source[:500]) + source[500:]).encode()
