@@ -5,24 +5,20 @@ is left out is told in a note.
 """
 
 import re
-import unicodedata
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import zip_longest
 from math import lcm
-from typing import NamedTuple
 
 from grader.errors import InputError
 from grader.sheets import Sheet
-from grader.toolkit.numerals import MAX_EXPONENT, MAX_LENGTH, plain, readings
+from grader.toolkit.csv_layout import MISSING, Row, is_remark, label_value, start_of_data
+from grader.toolkit.numerals import MAX_EXPONENT, MAX_LENGTH, plain, readings, under
 
 MAX_COLUMNS = 2_000
 MAX_CELLS = 1_000_000
 MAX_DIGITS = 200_000_000
 """In the whole table, once all its numbers are written over one denominator."""
-
-MISSING = re.compile(r"|-+|\?|\.|n/?a|[-+]?(nan|inf|infinity)|null|none|#\S+[!?]|#n/a", re.I)
-SIGNS = {"-": "-1", "+": "1"}
 
 
 @dataclass(frozen=True)
@@ -38,12 +34,6 @@ class LabelledPoints:
     @property
     def has_both_labels(self) -> bool:
         return len(self.label_names) == 2
-
-
-class Row(NamedTuple):
-    number: int
-    cells: list[str]
-    """Up to the last that is not empty."""
 
 
 def read_points(sheet: Sheet, decimal_mark: str | None = None) -> LabelledPoints:
@@ -62,7 +52,7 @@ class _Reader:
         names = {at: _cell(header, at) or f"x{order}" for order, at in enumerate(columns, 1)}
         values = [[self._readings(row, at, names[at]) for at in columns] for row in rows]
         mark = decimal_mark or self._decimal_mark(rows, columns, values)
-        points = [tuple(_under(mark, each) for each in point) for point in values]
+        points = [tuple(under(mark, each) for each in point) for point in values]
         self._check_digits(points)
         labels, label_names = self._labels(rows, last, mark)
         numbers = [row.number for row in rows]
@@ -84,9 +74,9 @@ class _Reader:
                 "there is no table. Give a header, then rows of numbers that end in a label, "
                 "with commas, semicolons or tabs between the cells."
             )
-        while _is_remark(rows[-1]):
+        while is_remark(rows[-1]):
             self.notes.append(f"Row {rows.pop().number} is taken as a remark, and left out.")
-        start = _start_of_data(rows)
+        start = start_of_data(rows)
         if start == len(rows):
             raise self._error("there is a header but no data. Add rows under it.")
         above = [row for row in rows[:start] if len(row.cells) > 1]
@@ -186,9 +176,9 @@ class _Reader:
         keys = []
         for row in rows:
             cell = _cell(row, column)
-            keys.append(_label(cell, mark))
+            keys.append(label_value(cell, mark))
             if isinstance(keys[-1], str) and MISSING.fullmatch(cell):
-                raise self._error("the label is missing. Fill it in or delete the row.", row)
+                raise self._error("the label is missing from the last column. Fill it in.", row)
             first_rows.setdefault(keys[-1], row)
             if len(first_rows) > 2 or type(keys[-1]) is not type(keys[0]):
                 found = ", ".join(_quoted(each.cells[column]) for each in first_rows.values())
@@ -203,61 +193,6 @@ class _Reader:
         larger = max(first_rows)
         names = {key == larger: row.cells[column] for key, row in first_rows.items()}
         return [key == larger for key in keys], names
-
-
-def _start_of_data(rows: list[Row]) -> int:
-    """The first row that is data, or was meant to be. The header and titles stand above it."""
-    width = len(rows[-1].cells)
-    wide = [at for at, row in enumerate(rows) if len(row.cells) > 1]
-    numeric = (at for at in wide if _looks_like_data(rows[at], width))
-    start = next(numeric, wide[0] + 1)
-    if start == wide[0] and _is_numbered_header(rows[start:]):
-        return start + 1
-    # A row of words between the header and the numbers may be data gone wrong.
-    labels = {_label(row.cells[-1]) for row in rows[start:]}
-    full = [at for at in wide if at < start and len(rows[at].cells) == width]
-    for at in full[1:]:
-        if len(labels) < 2 or _label(rows[at].cells[-1]) in labels:
-            start = at
-            break
-    # So may a lone cell there.
-    headers = [at for at in full if at < start]
-    return headers[-1] + 1 if headers else start
-
-
-def _looks_like_data(row: Row, width: int) -> bool:
-    *features, label = row.cells
-    given = [cell for cell in features if not MISSING.fullmatch(cell)]
-    numbers = sum(bool(readings(cell)) for cell in given)
-    if len(row.cells) != width:  # A title such as "Homework, 3" is not.
-        return 0 < numbers == len(given)
-    return bool(numbers or readings(label)) or not given
-
-
-def _is_numbered_header(rows: list[Row]) -> bool:
-    """Columns named 0, 1, 2, as pandas names them, above rows with other labels than that."""
-    *names, label = [cell for cell in rows[0].cells if cell]
-    labels = {_label(row.cells[-1]) for row in rows[1:]}
-    if len(labels) != 2 or _label(label) in labels:
-        return False
-    numbered = [*names, label] if readings(label) else names
-    return any(numbered == [str(first + at) for at in range(len(numbered))] for first in (0, 1))
-
-
-def _is_remark(row: Row) -> bool:
-    """A lone cell of prose, such as a source."""
-    text = row.cells[0]
-    prose = re.match(r"[#*※]|[^\W\d].*[\s:]", text) and not MISSING.fullmatch(text)
-    return len(row.cells) == 1 and bool(prose)
-
-
-def _label(cell: str, mark: str = ".") -> Fraction | str:
-    values = readings(SIGNS.get(cell, cell))
-    return _under(mark, values) if values else unicodedata.normalize("NFC", cell).casefold()
-
-
-def _under(mark: str, values: dict[str, Fraction]) -> Fraction:
-    return values[mark] if mark in values else next(iter(values.values()))
 
 
 def _cell(row: Row, column: int) -> str:

@@ -51,3 +51,8 @@ def readings(cell: str) -> dict[str, Fraction]:
             value = Fraction(Decimal(f"{sign}{whole}.{parts[2] or ''}e{exponent or 0}"))
             values[mark] = value / (100 if percent else int(divisor or 1))
     return values
+
+
+def under(mark: str, values: dict[str, Fraction]) -> Fraction:
+    """The reading under this mark, or else the only one."""
+    return values[mark] if mark in values else next(iter(values.values()))
