@@ -159,6 +159,12 @@ def test_what_is_assumed_or_left_out_is_told(separable):
         assert words in notes
 
 
+def test_names_that_the_terminal_cannot_show_do_not_stop_the_answer(tmp_path):
+    (tmp_path / "table.csv").write_text("키,y\n0,0\n1,1\n", "utf-8")
+    run = CliRunner(charset="cp1252").invoke(main, ["separable", str(tmp_path / "table.csv")])
+    assert "widest margin is 0.5" in run.stdout
+
+
 def test_labels_stay_text_in_the_picture(separable):
     separable("a,b,y\n0,0,<script>\n1,1,&\n", "--picture", "mine.svg")
     assert "y = <script>" in ElementTree.parse("mine.svg").getroot().itertext()
