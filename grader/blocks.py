@@ -61,3 +61,7 @@ def _enclosed_lines(source: str, tokens: re.Pattern[str]) -> list[int]:
         steps[since + 1] += 1
         steps[line + 1] -= 1
     return list(accumulate(steps))
+
+
+def without_strings_and_comments(source: str) -> str:
+    return _TOKEN.sub(lambda token: "" if token[0][0] in "'\"#" else token[0], source)

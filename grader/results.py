@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from grader.exhibits import Exhibit, Grid
-from grader.messages import Text
+from grader.messages import Text, say
 
 Status: TypeAlias = Literal["graded", "unreadable", "not_submitted", "grader_error"]
 Outcome: TypeAlias = Literal["passed", "missing", "crashed", "timeout", "failed"]
@@ -116,6 +116,10 @@ class Result:
     """For the student: why a file is unreadable, which file was graded, and so on."""
     attention: list[Text] = field(default_factory=list)
     """For staff: why a person should look at this submission."""
+
+    @classmethod
+    def grader_error(cls, student: str, error: str) -> "Result":
+        return cls(student, "grader_error", attention=[say("checks.grader_error", error=error)])
 
     @property
     def score(self) -> float | None:

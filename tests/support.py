@@ -4,6 +4,11 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import dedent
+
+from grader.assignment import load_assignment
+from grader.grading.pool import Pool
+from grader.intake.submission import Submission
 
 REPOSITORY = Path(__file__).parent.parent
 GRADER = str(Path(sys.executable).with_name("grader"))
@@ -34,3 +39,26 @@ def notebook(*sources):
     ]
     document = {"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": cells}
     return json.dumps(document, ensure_ascii=False).encode()
+
+
+def grade_all(course, name, files, jobs=1):
+    """Grade {id: bytes} in real workers. A dict in the place of bytes is a folder of files."""
+    with Pool(load_assignment(course, name), jobs) as pool:
+        return dict(pool.grade_all((each, submission(each, files[each])) for each in files))
+
+
+def submission(student, content):
+    if isinstance(content, str):
+        content = dedent(content).encode()
+    if isinstance(content, bytes):
+        content = {"hw.ipynb" if content.lstrip().startswith(b"{") else "hw.py": content}
+    return Submission(student, content)
+
+
+def make_course(course, files, name="demo"):
+    """Write one assignment from {file name: text}. `solution.py` goes where it belongs."""
+    for file, text in files.items():
+        path = course / ("solutions" if file == "solution.py" else "assignments") / name / file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(dedent(text), "utf-8")
+    return course

@@ -26,7 +26,7 @@ class Limits(Section):
     submission_seconds: Positive = 60
     memory_mb: Count = 1024
     disk_mb: Count = 100
-    output_kb: Count = 1000
+    output_kb: Annotated[int, Meta(gt=0, le=2000)] = 1000
 
 
 class Deadline(Section):

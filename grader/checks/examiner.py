@@ -1,0 +1,149 @@
+"""Give one test its tries, and say how it went."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from grader.checks.conversation import Conversation
+from grader.checks.failures import Failed, Missing, StudentError, printable
+from grader.checks.link import Link
+from grader.checks.plan import Test
+from grader.checks.suite import Suite, where_in
+from grader.errors import GraderFault
+from grader.exhibits import Exhibit
+from grader.messages import Text, say, verbatim
+from grader.results import Check, Failure, Outcome
+from grader.sandbox.stopped import Stopped
+
+# What a sound test can raise when an answer is not of the form that it expects.
+_FROM_ODD_ANSWERS = (
+    TypeError, ValueError, LookupError, AttributeError, ArithmeticError, StopIteration,
+    RecursionError, MemoryError, TimeoutError,
+)  # fmt: skip
+_MAX_REASON = 600
+_MAX_PRINTED = 1000
+
+
+@dataclass
+class Try:
+    outcome: Outcome
+    failure: Failure | None = None
+    test_error: str | None = None
+    """The test's own code raised this."""
+    may_be_the_answers_fault: bool = True
+    globals_have_changed: bool = False
+    note: Text | None = None
+    exhibits: list[Exhibit] = field(default_factory=list)
+
+
+class Examiner:
+    def __init__(self, suite: Suite, folder: Path, link: Link) -> None:
+        self._suite, self._folder, self._link = suite, folder, link
+
+    def examine(self, test: Test, seconds: float) -> Try:
+        """The first try that passes, or else the first try."""
+        first = self.try_once(test, seconds)
+        if first.outcome != "passed" and first.may_be_the_answers_fault:
+            for note, manner in _second_tries(test, first):
+                again = self.try_once(test, seconds, **manner)
+                if again.outcome == "passed":
+                    again.note = note
+                    return again
+        return first
+
+    def try_once(self, test: Test, seconds: float, **manner: Any) -> Try:
+        conversation = Conversation(self._link, seconds, **manner)
+        printed = io.StringIO()
+        exhibits: list[Exhibit] = []
+        try:
+            with redirect_stdout(printed):
+                self._suite.run(test.item, conversation, exhibits)
+            if conversation.stopped:
+                raise conversation.stopped
+            attempt = Try("passed")
+        except BaseException as error:
+            if isinstance(error, GraderFault | KeyboardInterrupt) and not isinstance(
+                error, StudentError
+            ):
+                raise
+            attempt = self._understand(conversation.stopped or error)
+        finally:
+            conversation.end()
+        if attempt.failure:
+            attempt.failure.printed = printed.getvalue()[:_MAX_PRINTED]
+        attempt.globals_have_changed = conversation.globals_have_changed
+        attempt.exhibits = exhibits
+        return attempt
+
+    def _understand(self, error: BaseException) -> Try:
+        if isinstance(error, RuntimeError) and isinstance(error.__cause__, StudentError):
+            error = error.__cause__  # A student's StopIteration, met inside a generator.
+        match error:
+            case Missing():
+                return Try("missing", Failure(say("checks.missing", name=error.name)))
+            case Stopped():
+                outcome: Outcome = "timeout" if error.timed_out else "crashed"
+                return Try(outcome, Failure(self._link.explain(error)))
+            case StudentError():
+                return Try(
+                    "failed", Failure(say("checks.raised", error=error.summary), place=error.place)
+                )
+            case Failed():
+                return Try("failed", Failure(error.reason, error.grid))
+            case AssertionError() | pytest.fail.Exception() | pytest.skip.Exception():
+                return Try("failed", Failure(_explain_assertion(str(error))))
+        summary = printable(f"{type(error).__name__}: {error}")[:_MAX_REASON]
+        return Try(
+            "failed",
+            Failure(say("checks.odd_answer", error=summary)),
+            test_error=f"{where_in(self._folder, error) or self._folder.name}: {summary}",
+            may_be_the_answers_fault=isinstance(error, _FROM_ODD_ANSWERS),
+        )
+
+
+def as_check(test: Test, attempt: Try) -> Check:
+    return Check(
+        name=test.item.nodeid,
+        title=test.title,
+        hidden=test.role == "hidden",
+        points=test.points or 0,
+        outcome=attempt.outcome,
+        failure=attempt.failure,
+        note=attempt.note,
+    )
+
+
+def _second_tries(test: Test, first: Try) -> Iterator[tuple[Text, dict[str, Any]]]:
+    if first.globals_have_changed:
+        yield say("checks.globals_reused"), {"rewinding": True}
+    if test.stand_ins and first.outcome != "missing":
+        carried = say("checks.carried")
+        yield carried, {"stand_ins": test.stand_ins}
+        if first.globals_have_changed:
+            yield carried, {"stand_ins": test.stand_ins, "rewinding": True}
+
+
+def _explain_assertion(message: str) -> Text:
+    """Keep the author's words, the comparison and the calls; drop pytest's other workings."""
+    words, found, workings = printable(message).partition("assert ")
+    if not found:
+        return verbatim(words.strip()[:_MAX_REASON]) if words.strip() else say("checks.wrong")
+    comparison, *details = workings.replace("`", "'").split("\n")
+    calls = [
+        say("checks.gave", call=step[2][:_MAX_REASON], value=step[1][:_MAX_REASON])
+        for line in details
+        if (step := re.fullmatch(r" \+  (?:where|and) +(.*?) = (.*\))", line))
+        and "approx" not in line
+    ]
+    parts = [
+        verbatim(words.strip()[:_MAX_REASON]),
+        *calls[:2],
+        say("checks.untrue", comparison=comparison[:_MAX_REASON]),
+    ]
+    return {language: " ".join(part[language] for part in parts).strip() for language in parts[-1]}

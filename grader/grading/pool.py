@@ -1,0 +1,198 @@
+"""Workers on this machine. One that dies is replaced, and its submission is graded again."""
+
+import math
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from itertools import islice
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from grader.assignment import Assignment
+from grader.errors import GraderFault, InputError, SandboxUnavailable
+from grader.grading.worker import Tables
+from grader.intake.submission import Submission
+from grader.reports.verdicts import TableVerdict
+from grader.results import Result
+from grader.sandbox import scratch
+from grader.sandbox.process import ONE_THREAD
+from grader.sandbox.protocol import Settings
+
+Tag = TypeVar("Tag")
+
+_TRIES = 4
+_SECONDS_TO_LEAVE = 0.5
+# Far beyond anything that the limits let a submission take, even on a busy machine.
+_STUCK_AFTER_SUBMISSIONS = 60
+
+
+class Worker:
+    def __init__(self, assignment: Assignment, private: Sequence[Path]) -> None:
+        self._scratch = Path(tempfile.mkdtemp(prefix="grader-")).resolve()
+        settings = sandbox_settings(assignment, self._scratch, private)
+        self._patience = _STUCK_AFTER_SUBMISSIONS * max(
+            assignment.spec.limits.submission_seconds, 60
+        )
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "grader.grading.worker", str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                cwd=assignment.folder,
+                env=_environment(),
+                start_new_session=True,  # Ctrl-C is for the coordinator, which then tidies up.
+            )
+        with suppress(ConnectionError):
+            self._connection.send((assignment, settings))
+
+    def ask(self, request: Submission | Tables) -> Any:
+        try:
+            with suppress(ConnectionError):  # It may have left its last words.
+                self._connection.send(request)
+            if not self._connection.poll(min(self._patience, 1e6)):
+                raise GraderFault("a worker stopped answering")
+            answer = self._connection.recv()
+        except (EOFError, OSError):
+            raise GraderFault("a worker died") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def dismiss(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+
+    def close(self) -> None:
+        """Returns once its processes and its folder are gone."""
+        self.dismiss()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_SECONDS_TO_LEAVE)
+        if self._process.returncode != 0:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        scratch.remove(self._scratch)
+
+
+class Pool:
+    """Workers start at first use. Any number of threads may grade at once."""
+
+    def __init__(self, assignment: Assignment, jobs: int, private: Sequence[Path] = ()) -> None:
+        self._assignment, self._jobs, self._private = assignment, jobs, private
+        self._workers: set[Worker] = set()
+        self._idle: queue.SimpleQueue[Worker | None] = queue.SimpleQueue()
+        for _ in range(jobs):
+            self._idle.put(None)
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def grade(self, submission: Submission) -> Result:
+        try:
+            result: Result = self._ask(submission)
+        except GraderFault as fault:
+            if isinstance(fault, SandboxUnavailable) or self._is_closed:
+                raise
+            return Result.grader_error(submission.id, str(fault))
+        return result
+
+    def grade_all(
+        self, submissions: Iterable[tuple[Tag, Submission]]
+    ) -> Iterator[tuple[Tag, Result]]:
+        """Results as they come. Only a few submissions are in memory at once."""
+        waiting = iter(submissions)
+        running: dict[Future[Result], Tag] = {}
+        threads = ThreadPoolExecutor(self._jobs)
+        try:
+            while True:
+                for tag, submission in islice(waiting, 3 * self._jobs - len(running)):
+                    running[threads.submit(self.grade, submission)] = tag
+                if not running:
+                    return
+                for done in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(done), done.result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def tables(self) -> list[TableVerdict]:
+        verdicts: list[TableVerdict] = self._ask(Tables())
+        return verdicts
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            for worker in self._workers:
+                worker.dismiss()
+            while self._workers:
+                self._workers.pop().close()
+
+    def _ask(self, request: Submission | Tables) -> Any:
+        worker = self._idle.get()
+        try:
+            for tries_left in reversed(range(_TRIES)):
+                worker = worker or self._hire()
+                try:
+                    return worker.ask(request)
+                except (GraderFault, InputError) as error:
+                    self._let_go(worker)
+                    worker = None
+                    if isinstance(error, InputError | SandboxUnavailable) or not tries_left:
+                        raise
+        finally:
+            self._idle.put(worker)
+
+    def _hire(self) -> Worker:
+        if sys.platform != "linux":
+            raise SandboxUnavailable(
+                "Student code runs only in the sandbox, which needs Linux. "
+                "Use the Dockerfile or WSL2: see docs/sandbox.md."
+            )
+        with self._lock:
+            if self._is_closed:
+                raise GraderFault("grading was stopped")
+            worker = Worker(self._assignment, self._private)
+            self._workers.add(worker)
+        return worker
+
+    def _let_go(self, worker: Worker) -> None:
+        with self._lock:
+            if worker in self._workers:
+                self._workers.remove(worker)
+                worker.close()
+
+
+def sandbox_settings(assignment: Assignment, folder: Path, private: Sequence[Path]) -> Settings:
+    limits = assignment.spec.limits
+    return Settings(
+        scratch=str(folder),
+        packages=assignment.spec.packages,
+        private=[str(path.resolve()) for path in (assignment.course, *private)],
+        memory_bytes=limits.memory_mb * 2**20,
+        disk_bytes=limits.disk_mb * 10**6,
+        output_bytes=limits.output_kb * 1000,
+        cpu_seconds=math.ceil(
+            _STUCK_AFTER_SUBMISSIONS * max(limits.submission_seconds, limits.test_seconds)
+        ),
+    )
+
+
+def _environment() -> dict[str, str]:
+    """Tests run alike for everyone: one order in sets, and none of the user's pytest options."""
+    own = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    own.pop("PYTHONOPTIMIZE", None)  # It would remove every `assert` from the toolkit.
+    return own | ONE_THREAD | {"PYTHONHASHSEED": "0"}

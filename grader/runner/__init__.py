@@ -1,0 +1,1 @@
+"""Run a submission's cells in a sandbox, so that an accident costs only its own statement."""

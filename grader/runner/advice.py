@@ -1,0 +1,96 @@
+"""Say what happened to a statement, in words that a beginner can act on."""
+
+import re
+
+from grader.assignment import Limits
+from grader.messages import Text, say
+from grader.results import Cell, Incident, Place
+from grader.sandbox.protocol import Problem
+from grader.sandbox.stopped import Stopped
+
+# The first pattern that matches Python's own words gives the advice.
+_ERRORS = [
+    (r"ModuleNotFoundError: No module named 'google", "runner.colab"),
+    (r"ModuleNotFoundError", "runner.no_module"),
+    (r"EOFError|StdinNotImplementedError", "runner.input"),
+    (r"SystemExit", "runner.exit"),
+    (r"FileNotFoundError|OSError: .* not found", "runner.no_file"),
+    (r"PermissionError|URLError|ConnectionError|gaierror", "runner.forbidden"),
+    (r"UsageError", "runner.magic"),
+    (r"NameError", "runner.no_name"),
+    (r"RecursionError", "runner.recursion"),
+    (r"AssertionError", "runner.assertion"),
+    (r"TypeError: .*NoneType", "runner.none"),
+    (r"", "runner.error"),
+]
+_SYNTAX_ERRORS = [
+    (r"IndentationError|TabError|.*'return' outside", "runner.indentation"),
+    (r".*invalid (non-printable )?character", "runner.character"),
+    (r".*expected ':'", "runner.colon"),
+    (r".*(never closed|unterminated|unmatched|does not match)", "runner.unclosed"),
+    (r".*unicodeescape", "runner.backslash"),
+    (r"", "runner.syntax"),
+]
+_BINDS = re.compile(r"(?:def|class)\s+(\w+)|(?:from\s+\S+\s+)?import\s+(.*)|([\w, ]+)=(?!=)")
+_UNDEFINED = re.compile(r"name '(\w+)' is not defined")
+_MAX_LINE_READ = 300
+
+
+class Adviser:
+    """Remembers what failed, to tell a mistake from the echo of an earlier one."""
+
+    def __init__(self, is_script: bool) -> None:
+        self._is_script = is_script
+        self._lost: dict[str, Place] = {}
+
+    def advise(self, problem: Problem, cell: Cell, line: int, source: Place | None) -> Incident:
+        if problem.kind == "shell":
+            return Incident("skipped", line, say("runner.shell"))
+        if problem.kind == "flood":
+            return Incident("limit", line, say("runner.flood"))
+        error = ": ".join(filter(None, (problem.error_type, problem.message)))
+        undefined = _UNDEFINED.match(problem.message)
+        if undefined and (cause := self._lost.get(undefined[1])):
+            advice = say("runner.echo", name=undefined[1], place=spell(cause, self._is_script))
+        else:
+            patterns = _SYNTAX_ERRORS if problem.kind == "syntax" else _ERRORS
+            advice = say(next(key for pattern, key in patterns if re.match(pattern, error)))
+        if source and source != Place(cell.number, line):
+            advice = say("runner.raised_at", place=spell(source, self._is_script), advice=advice)
+        self.note_failure(cell, line)
+        return Incident(problem.kind, line, advice, error)
+
+    def note_failure(self, cell: Cell, line: int) -> None:
+        for name in names_bound_at(cell, line):
+            self._lost.setdefault(name, Place(cell.number, line))
+
+
+def names_bound_at(cell: Cell, line: int) -> list[str]:
+    """What the top-level statement around this line would have defined, by the look of it."""
+    lines = cell.source.split("\n")[: line - cell.first_line + 1]
+    start = next((each for each in reversed(lines) if each[:1].strip()), "")
+    binds = _BINDS.match(start[:_MAX_LINE_READ])
+    return re.findall(r"\w+", binds[binds.lastindex or 0]) if binds else []
+
+
+def spell(place: Place, is_script: bool) -> Text:
+    if is_script:
+        return say("runner.line", line=place.line)
+    return say("runner.cell_and_line", cell=place.cell, line=place.line)
+
+
+def explain_stop(stop: Stopped, line: int, seconds: float, limits: Limits) -> Incident:
+    advice = say("runner.left_out", why=why_stopped(stop, seconds, limits))
+    kind = "timeout" if stop.timed_out else "crashed" if stop.cause == "crash" else "limit"
+    return Incident(kind, line, advice)  # type: ignore[arg-type]
+
+
+def why_stopped(stop: Stopped, seconds: float, limits: Limits) -> Text:
+    return {
+        "time": say("runner.time", seconds=f"{seconds:.3g}"),
+        "waiting": say("runner.waiting"),
+        "crash": say("runner.crash"),
+        "memory": say("runner.memory", megabytes=limits.memory_mb),
+        "disk": say("runner.disk", megabytes=limits.disk_mb),
+        "threads": say("runner.threads"),
+    }[stop.cause]

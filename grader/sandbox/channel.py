@@ -1,0 +1,95 @@
+"""Bounded messages over a socket.
+
+A frame is two lengths, a MessagePack message, and then the raw bytes of its arrays. The message has
+the tighter bound because one byte of it can become sixty in memory.
+"""
+
+import socket
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from grader.sandbox.protocol import Answer, AnyMessage, Ask, Message
+from grader.sandbox.stopped import Stopped
+from grader.sandbox.tree import MAX_BLOB_BYTES, MAX_TREE_BYTES, Blob, TooLarge
+
+_HEADER = struct.Struct("<II")
+_LENGTH = struct.Struct("<I")
+
+
+class Channel:
+    def __init__(
+        self, connection: socket.socket, watch: Callable[[bool], None] = lambda _: None
+    ) -> None:
+        """`watch` is told after each transfer whether the socket timed out, and may raise."""
+        self._socket = connection
+        self._watch = watch
+        self._outgoing: list[memoryview] = []
+        self._incoming = memoryview(b"")
+        self._encoder = msgspec.msgpack.Encoder(enc_hook=self._set_blob_aside)
+        self._decoder = msgspec.msgpack.Decoder(AnyMessage, ext_hook=self._take_blob)
+
+    def send(self, message: Message) -> None:
+        self._outgoing = []
+        tree = self._encoder.encode(message)
+        blobs, self._outgoing = self._outgoing, []
+        blob_bytes = sum(map(len, blobs))
+        if len(tree) > MAX_TREE_BYTES or blob_bytes > MAX_BLOB_BYTES:
+            raise TooLarge
+        for data in (memoryview(_HEADER.pack(len(tree), blob_bytes) + tree), *blobs):
+            while data:
+                data = data[self._move(self._socket.send, data) :]
+
+    def receive(self) -> AnyMessage:
+        tree_bytes, blob_bytes = _HEADER.unpack(self._read(_HEADER.size))
+        if tree_bytes > MAX_TREE_BYTES or blob_bytes > MAX_BLOB_BYTES:
+            raise Stopped("crash")
+        frame = self._read(tree_bytes + blob_bytes)
+        self._incoming = frame[tree_bytes:]
+        try:
+            message: AnyMessage = self._decoder.decode(frame[:tree_bytes])
+        except Exception:
+            raise Stopped("crash") from None
+        finally:
+            self._incoming = memoryview(b"")
+        return message
+
+    def ask(self, body: list[Any], serve: Callable[[list[Any]], list[Any]]) -> AnyMessage:
+        """Send a request, and `serve` the other side's requests until something else comes."""
+        self.send(Ask(body))
+        while isinstance(message := self.receive(), Ask):
+            self.send(Answer(serve(message.body)))
+        return message
+
+    def _read(self, size: int) -> memoryview:
+        whole = rest = memoryview(bytearray(size))
+        while rest:
+            rest = rest[self._move(self._socket.recv_into, rest) :]
+        return whole
+
+    def _move(self, transfer: Callable[[memoryview], int], data: memoryview) -> int:
+        try:
+            moved = transfer(data)
+        except BlockingIOError:
+            self._watch(True)
+            return 0
+        except ConnectionError:
+            moved = 0
+        if not moved:
+            raise Stopped("crash")
+        self._watch(False)
+        return moved
+
+    def _set_blob_aside(self, blob: Blob) -> msgspec.msgpack.Ext:
+        if len(blob.data) > MAX_BLOB_BYTES:
+            raise TooLarge
+        self._outgoing.append(blob.data)
+        return msgspec.msgpack.Ext(1, _LENGTH.pack(len(blob.data)))
+
+    def _take_blob(self, _code: int, length: memoryview) -> Blob:
+        # Each byte is handed out once, so a small message cannot repeat a large array.
+        (size,) = _LENGTH.unpack(length)
+        blob, self._incoming = self._incoming[:size], self._incoming[size:]
+        return Blob(blob)

@@ -1,0 +1,111 @@
+"""A sandbox's life: run the cells, then answer the tests."""
+
+import gc
+import importlib
+import os
+import sys
+from pathlib import Path
+
+from grader.errors import SandboxUnavailable
+from grader.sandbox import readable
+from grader.sandbox.channel import Channel
+from grader.sandbox.guest import plots, pools, seeding
+from grader.sandbox.guest.agent import Agent
+from grader.sandbox.guest.console import Console
+from grader.sandbox.guest.shell import Shell, exhausted_by
+from grader.sandbox.protocol import (
+    Answer,
+    Ask,
+    Begin,
+    Exhausted,
+    Finished,
+    Leave,
+    Ready,
+    RunCell,
+    Settings,
+    Starting,
+)
+from grader.sandbox.tree import TooLarge, Tree
+
+# Students' scripts run below this module's frames, and get as many as they would at home.
+_OUR_FRAMES = 30
+
+
+class Guest:
+    """Made in the warm process, so that every sandbox inherits it ready."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._scratch = Path(settings.scratch)
+        self._console = Console(settings.output_bytes)
+        self._shell = Shell.create(self._console, self._scratch)
+        pools.use_threads()
+        plots.install(self._console)
+        seeding.install()
+        for package in settings.packages:
+            try:
+                importlib.import_module(package)
+            except Exception as error:
+                raise SandboxUnavailable(f"Cannot import {package}: {error}") from error
+        plots.rehearse()
+        self._shell.rehearse()
+        _look_only_where_allowed()
+
+    def serve(self, channel: Channel) -> None:
+        self._channel = channel
+        channel.send(Ready())
+        begin = channel.receive()
+        assert isinstance(begin, Begin)
+        self._agent = self._begin(begin)
+        try:
+            while True:
+                match channel.receive():
+                    case RunCell() as cell:
+                        problems, names = self._shell.run(cell, self._ask_leave)
+                        self._agent.definitions.record(names)
+                        channel.send(Finished(self._console.take(), problems))
+                    case Ask(body):
+                        self._answer(body)
+        except (MemoryError, OSError) as error:
+            channel.send(Exhausted(exhausted_by(error) or "memory"))
+
+    def _begin(self, begin: Begin) -> Agent:
+        folder = self._scratch / begin.folder
+        os.chdir(folder)
+        os.environ["MPLCONFIGDIR"] = str(self._scratch / ".matplotlib")
+        sys.argv = [Path(begin.main_file).name]
+        sys.dont_write_bytecode = True
+        sys.setrecursionlimit(sys.getrecursionlimit() + _OUR_FRAMES)
+        sys.setswitchinterval(0.0005)  # A stray busy thread must not slow each call by 5 ms.
+        seeding.seed()
+        self._console.attach(begin.typed)
+        self._shell.begin(folder / sys.argv[0] if begin.is_script else None)
+        gc.enable()
+        return Agent(self._shell.user_ns, self._scratch, self._call_back, exhausted_by)
+
+    def _ask_leave(self, line: int) -> str:
+        self._channel.send(Starting(line))
+        leave = self._channel.receive()
+        assert isinstance(leave, Leave)
+        return leave.answer
+
+    def _answer(self, body: list[Tree]) -> None:
+        try:
+            self._channel.send(Answer(self._agent.answer(body)))
+        except TooLarge:
+            self._channel.send(Answer(self._agent.too_large()))
+
+    def _call_back(self, body: list[Tree]) -> list[Tree]:
+        answer = self._channel.ask(body, self._agent.answer)
+        assert isinstance(answer, Answer)
+        return answer.body
+
+
+def _look_only_where_allowed() -> None:
+    allowed = readable.library_folders()
+    packages = readable.package_folders()
+    standard = [each for each in sys.path if any(map(Path(each).resolve().is_relative_to, allowed))]
+    standard = [each for each in standard if not each.endswith("-packages")]
+    # As in Jupyter, a student's own random.py does not replace Python's.
+    sys.path[:] = [*standard, "", *map(str, packages)]
+    for name in ("PYTHONPATH", "PYTHONUSERBASE"):
+        os.environ.pop(name, None)

@@ -1,0 +1,78 @@
+"""The warm process: import once, then fork one sandbox after another."""
+
+import gc
+import os
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from grader.errors import SandboxUnavailable
+from grader.sandbox import scratch
+from grader.sandbox.channel import Channel
+from grader.sandbox.confinement import Confinement
+from grader.sandbox.guest.main import Guest
+from grader.sandbox.protocol import Ready, Settings
+
+
+def main(control: socket.socket, settings: Settings) -> None:
+    folder = Path(settings.scratch)
+    try:
+        confinement = Confinement(settings)
+        guest = Guest(settings)
+    except SandboxUnavailable as refusal:
+        control.send(str(refusal).encode())
+        return
+    # The collector would otherwise write to, and so copy, every page in every sandbox.
+    gc.freeze()
+    while True:
+        scratch.empty(folder)
+        ours, theirs = socket.socketpair()
+        if not (pid := os.fork()):
+            control.close()
+            theirs.close()
+            _be_a_sandbox(ours, confinement, guest)
+        try:
+            ours.close()
+            with theirs:
+                socket.send_fds(control, [b"%d" % pid], [theirs.fileno()])
+            worker_is_there = control.recv(1)
+        finally:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+        if not worker_is_there:
+            return
+
+
+def _be_a_sandbox(connection: socket.socket, confinement: Confinement, guest: Guest) -> NoReturn:
+    try:
+        channel = Channel(connection)
+        os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # Both now lead nowhere.
+        try:
+            confinement.lock_in()
+        except SandboxUnavailable as refusal:
+            channel.send(Ready(str(refusal)))
+        except OSError as error:
+            channel.send(Ready(f"The kernel refused the sandbox ({error}). See docs/sandbox.md."))
+        else:
+            guest.serve(channel)
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    gc.disable()
+    given = msgspec.json.decode(sys.argv.pop(), type=Settings)
+    try:
+        with suppress(ConnectionError):
+            main(socket.socket(fileno=int(sys.argv.pop())), given)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        scratch.remove(Path(given.scratch))
+        os._exit(0)
