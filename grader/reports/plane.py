@@ -21,7 +21,7 @@ HATCHES = 20
 """Across one side."""
 CROWD = 40
 """With more rows than this, the marks are small."""
-LONG_TICK = 6
+LONG_TICK = 5
 """A tick with more characters than this would not fit beside the plot."""
 
 
@@ -70,7 +70,7 @@ def _readable(ticks: list[Tick]) -> list[Tick]:
     longest = max((len(tick.text) for tick in ticks), default=0)
     if longest <= LONG_TICK:
         return ticks
-    return ticks[::2] if longest <= 2 * LONG_TICK else [ticks[len(ticks) // 2]]
+    return ticks[::2] if longest <= 3 * LONG_TICK else [ticks[len(ticks) // 2]]
 
 
 def _hatching(regions: list[list[Point]]) -> list[Segment]:

@@ -49,9 +49,11 @@ class Table:
         from grader.toolkit.separability import Separable, widest_separator
 
         found = widest_separator(self.points, self.fires)
-        if isinstance(found, Separable):
-            return Separable(found.w, found.b + self.threshold)
-        return found
+        if not isinstance(found, Separable):
+            return found
+        # 1.9 and -0.2 are easier to check by hand than 190 and -20.
+        scale = 10 ** Decimal(int(max(map(abs, found.w)))).adjusted()
+        return Separable(tuple(each / scale for each in found.w), found.b / scale + self.threshold)
 
     @property
     def separable(self) -> bool:

@@ -1,0 +1,172 @@
+"""The tests that students do not see: 40% of each exercise, and both claims."""
+
+from fractions import Fraction
+from functools import cache
+from random import Random
+
+import pytest
+from exercises import GATES, TABLE_OF, TABLES, each, with_right_gates, worth
+
+from grader.toolkit.assertions import assert_matches, assert_outputs, read_claim, read_weights
+from grader.toolkit.learning import learn, separable_data
+from grader.toolkit.perceptrons import assert_perceptron, fire
+from grader.toolkit.separability import mistake_bound
+from grader.toolkit.training import Data, assert_agrees, assert_separates, train
+
+TABLE3, TABLE4 = TABLES["table3"], TABLES["table4"]
+LECTURES_NAND = [Fraction("-0.5"), Fraction("-0.5"), Fraction("-0.7")]
+# Far more passes than the data needs, and few enough that a wrong algorithm ends soon.
+ENOUGH = 30
+
+
+@each("AND", "NAND", "OR", "table1", "table2", share=0.4)
+def test_is_perceptron(student, name):
+    """`{name}` gives its table, and one straight line divides its zeros from its ones.
+
+    ko: `{name}` 함수가 표를 만족하고, 직선 하나가 출력 0과 1을 나눕니다.
+    """
+    assert_perceptron(student[name], TABLE_OF[name])
+
+
+@each("nand_weights", "or_weights", share=0.15)
+def test_weights_give_the_gate(student, name):
+    """`{name}` gives its gate's truth table.
+
+    ko: `{name}`의 값으로 계산하면 그 게이트의 진리표가 나옵니다.
+    """
+    table = TABLE_OF[name]
+    assert_outputs(fire(read_weights(student[name], table), table), table)
+
+
+@worth("weights", 0.1)
+def test_nand_weights_are_new(student):
+    """`nand_weights` is a NAND other than the lecture's (-0.5, -0.5, -0.7).
+
+    ko: `nand_weights`가 강의의 (-0.5, -0.5, -0.7)과 다른 값으로 NAND를 만듭니다.
+    """
+    weights = read_weights(student.nand_weights, TABLES["NAND"])
+    assert_outputs(fire(weights, TABLES["NAND"]), TABLES["NAND"])
+    assert weights != LECTURES_NAND
+
+
+@each("NAND_np", "OR_np", share=0.1)
+def test_numpy_gate_is_perceptron(student, name):
+    """`{name}` gives its table, and one straight line divides its zeros from its ones.
+
+    ko: `{name}` 함수가 표를 만족하고, 직선 하나가 출력 0과 1을 나눕니다.
+    """
+    assert_perceptron(student[name], TABLE_OF[name])
+
+
+@each("NAND_np", "OR_np", share=0.1)
+def test_uses_numpy(student, submission, name):
+    """`{name}` computes with numpy, itself or through a helper.
+
+    ko: `{name}` 함수가 직접 또는 보조 함수를 통해 넘파이로 계산합니다.
+    """
+    gate = student[name]
+    assert any("numpy" in submission.trace(gate, *row).packages for row in TABLE_OF[name].inputs)
+
+
+@worth("xor", 0.4)
+@with_right_gates
+def test_xor_calls_gates(student, submission):
+    """`XOR` gets its table by calling gates that you defined.
+
+    ko: `XOR` 함수가 직접 정의한 게이트를 호출해서 표를 만족합니다.
+    """
+    xor = student.XOR
+    assert_matches(xor, TABLE4)
+    traces = (submission.trace(xor, *row).calls for row in TABLE4.inputs)
+    # One call under another name may be no more than a wrapper round `^`.
+    assert any(len(calls) >= 2 or set(calls) & set(GATES) for calls in traces)
+
+
+@worth("table3", 0.2 if TABLE3.separable else 1)
+def test_table3_claim(student):
+    """`table3_separable` says rightly whether one perceptron can produce table 3.
+
+    ko: 퍼셉트론 하나로 표 3을 만들 수 있는지 `table3_separable`에 바르게 답했습니다.
+    """
+    assert read_claim(student.table3_separable) == TABLE3.separable
+
+
+@worth("table3", 0.2)
+@pytest.mark.skipif(not TABLE3.separable, reason="no perceptron can produce table 3")
+def test_table3_is_perceptron(student):
+    """`table3` gives its table, and one straight line divides its two outputs.
+
+    ko: `table3` 함수가 표를 만족하고, 직선 하나가 두 출력을 나눕니다.
+    """
+    assert_perceptron(student.table3, TABLE3)
+
+
+@pytest.mark.exercise("table4")
+def test_table4_claim(student):
+    """`table4_separable` says rightly whether one perceptron can produce table 4.
+
+    ko: 퍼셉트론 하나로 표 4를 만들 수 있는지 `table4_separable`에 바르게 답했습니다.
+    """
+    assert read_claim(student.table4_separable) == TABLE4.separable
+
+
+@cache
+def problems(seed):
+    """Data of several sizes and dimensions, each with its result and the theorem's bound."""
+    random = Random(seed)
+    shapes = [(5, 1, 1), (16, 2, -1), (10, 3, 1), (7, 9, -1)]
+    datasets = [separable_data(random, *shape) for shape in shapes]
+    return [
+        (data, learn(data), mistake_bound(data.X, [y > 0 for y in data.y])) for data in datasets
+    ]
+
+
+@worth("learning", 0.1)
+def test_separates_new_data(student, seed):
+    """The result separates new data of several sizes and dimensions.
+
+    ko: 크기와 차원이 다양한 새 데이터를 학습해서 분리합니다.
+    """
+    learner = student.train_perceptron
+    for data, _, _ in problems(seed):
+        assert_separates(train(learner, data, ENOUGH), data)
+
+
+@worth("learning", 0.1)
+def test_is_the_algorithm(student, seed):
+    """On new data, `w`, `b` and `updates` are those of the handout's algorithm.
+
+    ko: 새 데이터에서도 `w`, `b`, `updates`가 과제에 적힌 알고리즘의 결과와 같습니다.
+    """
+    learner = student.train_perceptron
+    for data, expected, _ in problems(seed):
+        assert_agrees(train(learner, data, ENOUGH), expected)
+
+
+@worth("learning", 0.1)
+def test_keeps_to_the_bound(student, seed):
+    """It separates new data within the convergence theorem's (R/γ)² updates.
+
+    ko: 수렴 정리의 상한인 (R/γ)²번 이내의 갱신으로 새 데이터를 분리합니다.
+    """
+    learner = student.train_perceptron
+    for data, _, bound in problems(seed):
+        trained = train(learner, data, ENOUGH)
+        assert_separates(trained, data)
+        assert 1 <= trained.updates <= bound
+
+
+@worth("learning", 0.1)
+def test_stops_after_max_epochs(student):
+    """On XOR, which it can never learn, it stops after exactly `max_epochs` passes.
+
+    ko: 학습이 끝나지 않는 XOR에서는 정확히 `max_epochs`번 반복한 뒤 멈춥니다.
+    """
+    learner = student.train_perceptron
+    # AND comes first, so that a loop with no cap fails there instead of running for ever.
+    for table, max_epochs in [(TABLES["AND"], 2), (TABLE4, 1), (TABLE4, 13)]:
+        data = Data.of(table)
+        assert_agrees(train(learner, data, max_epochs), learn(data, max_epochs))
+    # A thousand passes take longer than all other tests together, so the usual default is spared.
+    if getattr(learner, "__defaults__", None) != (1000,):
+        assert_agrees(train(learner, Data.of(TABLE4)), learn(Data.of(TABLE4)))

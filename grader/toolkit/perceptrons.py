@@ -1,0 +1,56 @@
+"""Whether a function, or a list of weights, is a perceptron for a table."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cache
+from operator import mul
+from typing import Any
+
+from grader.checks import fail
+from grader.messages import say
+from grader.toolkit.answers import Inputs, answers_at, as_number, outputs_at, scattered
+from grader.toolkit.assertions import assert_among, assert_outputs, finished
+from grader.toolkit.separability import Separable, separate
+from grader.toolkit.table import Table
+
+
+def assert_perceptron(function: Any, table: Table) -> None:
+    """The function gives the table, and on real inputs one line divides its two outputs."""
+    points = probes(table)
+    answers = answers_at(function, points)
+    answered = finished(points, answers)
+    assert_outputs(answers[: len(table.rows)], table)
+    assert_among(answered, set(table.labels), table)
+    if not _divided(list(answered), list(map(as_number, answered.values()))):
+        fail(say("toolkit.no_line"))
+
+
+def is_one_line(function: Any, table: Table) -> bool:
+    """Whether it is a perceptron at all, with this table's labels, be its rows right or wrong."""
+    outputs = outputs_at(function, probes(table))
+    return set(outputs) == set(table.labels) and _divided(probes(table), outputs)
+
+
+def fire(weights: Sequence[Fraction], table: Table) -> list[float]:
+    """Each row's output under "the larger label if w·x > beta", in exact arithmetic."""
+    *w, beta = weights
+    return [table.labels[sum(map(mul, w, point)) > beta] for point in table.points]
+
+
+@cache
+def probes(table: Table) -> list[Inputs]:
+    """The rows, some points that closely surround each, and more points spread widely."""
+    spread = scattered(table, [*[1] * 24, *[2.5] * 12, *[40] * 6])
+    some = spread[: len(table.inputs[0]) + 1]
+    middle = [sum(column) / len(some) for column in zip(*some, strict=True)]
+    # These steps sum to zero, so no line can cut a row off from all its neighbours.
+    around = [
+        tuple(x + (to - start) / 50 for x, to, start in zip(row, point, middle, strict=True))
+        for row in table.inputs
+        for point in some
+    ]
+    return [*table.inputs, *around, *spread]
+
+
+def _divided(points: list[Inputs], outputs: list[Any]) -> bool:
+    return isinstance(separate(points, [each == outputs[0] for each in outputs]), Separable)
