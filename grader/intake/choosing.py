@@ -35,6 +35,10 @@ class Candidate:
     cells: list[Cell] | None = None
     """None for a script, which is split only if it is chosen."""
 
+    @property
+    def is_script(self) -> bool:
+        return self.cells is None
+
     @cached_property
     def module(self) -> str:
         stem = without_extensions(basename(self.path))
@@ -48,7 +52,7 @@ class Candidate:
     @cached_property
     def definitions(self) -> dict[str, str]:
         """By name, less spaces and comments. The handout's placeholders define nothing."""
-        found = {}
+        found: dict[str, str] = {}
         for statement in self.statements:
             if match := DEFINITION.match(statement):
                 body = "".join(statement[match.end() :].split())
@@ -100,22 +104,28 @@ def choose_main(
             borrowed = {name: text for name, text in own[module].items() if taken & {name, "*"}}
             answers[each] = borrowed | answers[each]
 
-    # A script that only tries out the answers does not make them its helper.
+    def leads(each: Candidate) -> bool:
+        """It answers, or gathers its modules' answers. One that only tries them out does not."""
+        most = max((len(own[module]) for module in uses[each]), default=0)
+        gathered = len(answers[each])
+        return bool(own[each]) or gathered > most or (gathered == most > 0 and not each.is_script)
+
+    leaders = set(filter(leads, candidates))
     helpers = {
         module
         for each in candidates
         for module in uses[each]
-        if own[each] or not own[module] or (each.cells is not None and answers[each])
+        if each in leaders or module not in leaders
     }
     rivals = [each for each in candidates if each not in helpers] or candidates
     rivals = (
-        [each for each in rivals if own[each] or (each.cells is not None and answers[each])]
+        [each for each in rivals if each in leaders]
         or [each for each in rivals if each.definitions and CODE_NAME.search(each.path)]
         or rivals
     )
     main = min(
         rivals,
-        key=lambda each: (-len(answers[each]), each.cells is None, len(each.path), each.path),
+        key=lambda each: (-len(answers[each]), each.is_script, len(each.path), each.path),
     )
     others = [
         each for each in rivals if not _adds_nothing(each, main, answers[each], answers[main])
@@ -124,7 +134,8 @@ def choose_main(
     if unsettled:
         paths = listed(each.path for each in [main, *unsettled])
         raise Unreadable(say("intake.ambiguous", names=paths))
-    return main, _reached(main, uses), others
+    reached = _reached(main, uses)
+    return main, reached, others + [m for m in reached if own[m].keys() - answers[main].keys()]
 
 
 def _answers(candidate: Candidate, names: Sequence[str]) -> dict[str, str]:

@@ -47,8 +47,8 @@ def kind_of(path: str, data: bytes) -> str:
     text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").decode("latin-1")
     if NOTEBOOK.match(text) or (text.lstrip().startswith("{") and b'"cell_type"' in data):
         return "notebook"
-    for kind, signature in TEXTUAL.items():
-        if re.match(signature, text, re.DOTALL | re.IGNORECASE):
+    for kind, opening in TEXTUAL.items():
+        if re.match(opening, text, re.DOTALL | re.IGNORECASE):
             return kind
     if PYTHON.search(text.replace("\r", "\n")) and (
         CODE_NAME.search(path) or not NOT_CODE_NAME.search(path)

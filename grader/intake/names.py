@@ -7,6 +7,7 @@ from unicodedata import normalize
 
 MAX_NAME_BYTES = 180  # Of the usual 255. The rest is for extensions and temporary names.
 MAX_PATH_BYTES = 1000
+MAX_STEPS = 30
 SHOWN = 8
 
 LITTER = re.compile(
@@ -19,7 +20,7 @@ EXTENSIONS = (
     "ipynb|pyw?|pyc|zip|json|txt|md|html?|mht(?:ml)?|pdf|docx?|hwpx?|pptx?|xlsx?|rtf|odt|csv"
     "|png|jpe?g|gif|heic|rar|7z|alz|egg|tar|t?gz|bz2|xz|url|lnk|webloc|crdownload"
 )
-CODE_NAME = re.compile(r"\.(ipynb|pyw?)\b", re.IGNORECASE)
+CODE_NAME = re.compile(r"\.(ipynb|pyw?)( ?\(\d+\))?(\.txt|\.json)?\Z", re.IGNORECASE)
 COPY_MARK = r"(?: ?\(\d+\)|-\d+)"
 """What browsers and Canvas add to the name of a second copy."""
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -42,7 +43,7 @@ def printable(name: str) -> str:
 
 
 def safe_path(path: str) -> str:
-    steps = split_path(path)[-MAX_PATH_BYTES // 2 :]
+    steps = split_path(path)[-MAX_STEPS:]
     safe = "/".join(_shortened(printable(step)) for step in steps) or "_"
     return safe if len(safe.encode()) <= MAX_PATH_BYTES else safe.rpartition("/")[2]
 

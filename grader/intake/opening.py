@@ -33,7 +33,7 @@ def open_submission(submission: Submission, names: Sequence[str]) -> Work:
         raise Unreadable(_joined(faults or [*refused.values()] or [say("intake.nothing"), *litter]))
 
     main, helpers, rivals = choose_main(candidates, names, submission.id)
-    work = Work(main.path, main.cells is None, _cells(main), files, dirname(main.path))
+    work = Work(main.path, main.is_script, _cells(main), files, dirname(main.path))
     del files[main.path]
     _prepare_modules(work, candidates, helpers, submission.id)
     if files:
@@ -65,7 +65,7 @@ def _recognise(files: dict[str, bytes]) -> tuple[list[Candidate], dict[str, Text
         room -= len(candidate.code)
         if room < 0 or len(candidates) > limits.MAX_CODE_FILES:
             raise _too_much_code()
-    return candidates, refused
+    return candidates, {path: why for path, why in refused.items() if "__init__" not in path}
 
 
 def _candidate(path: str, data: bytes) -> Candidate:
@@ -97,10 +97,10 @@ def _prepare_modules(
 ) -> None:
     """Make scripts importable: in UTF-8, and under the name by which they are imported."""
     for each in candidates:
-        if each.cells is None and each.path in work.files and CODE_NAME.search(each.path):
+        if each.is_script and each.path in work.files and CODE_NAME.search(each.path):
             work.files[each.path] = as_utf8(each.code)
     for each in helpers:
-        if each.cells is None and not each.path.endswith("__init__.py"):
+        if each.is_script and not each.path.endswith("__init__.py"):
             path = join(dirname(each.path), import_name(each, student) + ".py")
             if not any(f"{other}/".startswith(f"{path}/") for other in work.files):
                 work.files[path] = as_utf8(each.code)
