@@ -25,9 +25,9 @@ def script_cells(source: str) -> list[Cell]:
     ]
 
 
-def notebook_cells(path: str, data: bytes) -> list[Cell]:
+def notebook_cells(path: str, data: bytes, max_values: int) -> list[Cell]:
     text = source_text(data)
-    if _has_too_many_values(text):
+    if _has_too_many_values(text, max_values):
         raise Unreadable(say("intake.too_much_output", name=listed([path])))
     try:
         cells = _read(reader.parse_json(text, strict=False))
@@ -68,13 +68,13 @@ def _bare(cell: Any) -> dict[str, Any]:
     return {"cell_type": kind, "source": lines, "input": lines, "metadata": {}, "outputs": []}
 
 
-def _has_too_many_values(text: str) -> bool:
+def _has_too_many_values(text: str, limit: int) -> bool:
     """Parsed, `[[],[],…]` takes twenty times its size."""
 
     def too_many(json: str) -> bool:
-        return sum(map(json.count, ",[{")) > limits.MAX_JSON_VALUES
+        return sum(map(json.count, ",[{")) > limit
 
-    return too_many(text) and too_many(JSON_STRING.sub("", text, limits.MAX_JSON_VALUES))
+    return too_many(text) and too_many(JSON_STRING.sub("", text, limit))
 
 
 def _diagnosis(path: str, text: str) -> Text:

@@ -1,6 +1,6 @@
 """What a file appears to be, by its content, and the text in it."""
 
-import codecs
+import json
 import re
 from contextlib import suppress
 
@@ -83,11 +83,13 @@ def refusal(path: str, kind: str) -> Text:
 
 def source_text(data: bytes) -> str:
     """Code in the encoding that it declares, as Python would read it, or else as it was saved."""
-    if not (data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or 0 in data[:2]):
+    encoding: str = json.detect_encoding(data)  # Tells UTF-8 from UTF-16, by the first bytes.
+    if encoding.startswith("utf-8"):
         data = data.replace(b"\0", b"")
         declared = CODING.match(data[:500].decode("latin-1"))
-        with suppress(LookupError, ValueError):
-            return data.decode(declared[2] if declared and not data.isascii() else "utf-8-sig")
+        encoding = declared[2] if declared and not data.isascii() else encoding
+    with suppress(LookupError, ValueError):
+        return data.decode(encoding)
     try:
         return decode(data)
     except NotText:  # A stray byte in a comment must not cost the whole file.
@@ -96,7 +98,9 @@ def source_text(data: bytes) -> str:
 
 def tidy(source: str) -> str:
     """Text that Python can compile and JSON can hold, with Unix line ends."""
-    return re.sub(r"[\0\ud800-\udfff]|\A\ufeff", "", re.sub(r"\r\n?", "\n", source))
+    return re.sub(
+        r"[\0\ud800-\udfff]|\A\ufeff", "", source.replace("\r\n", "\n").replace("\r", "\n")
+    )
 
 
 def as_utf8(source: str) -> bytes:

@@ -135,10 +135,14 @@ def _is_canvas(users: list[list[re.Match[str]]], rest: list[Entry]) -> bool:
     names = [{match["name"] or "anon" for match in matches} for matches in users]
     if any(len(each) > 1 for each in names) or all(min(each).isdigit() for each in names):
         return False
-    if len(users) == 1:
-        files = [match["file"] or "" for match in users[0]]
-        if len({_unmarked(file) for file in files if file.endswith(".ipynb")}) > 1:
-            return False
+    if len(set().union(*names)) == 1:  # Perhaps the assignment's name, then, and no student's.
+        for matches in users:
+            files = {_unmarked(match["file"] or "") for match in matches}
+            is_short = len(matches[0]["id"] or "anon") < 3
+            code = [file for file in files if file.endswith((".ipynb", ".py", ".zip"))]
+            notebooks = [file for file in code if file.endswith(".ipynb")]
+            if (is_short and len(code) > 1) or len(notebooks) > 2:
+                return False
     others = {entry.steps[0] for entry in rest if CODE_NAME.search(entry.path)}
     return len(users) >= len(others)
 

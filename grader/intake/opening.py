@@ -55,9 +55,11 @@ def _recognise(files: dict[str, bytes]) -> tuple[list[Candidate], dict[str, Text
     candidates: list[Candidate] = []
     refused = {}
     room = limits.MAX_CODE
+    kinds = {path: kind_of(path, data) for path, data in files.items()}
+    max_values = limits.MAX_JSON_VALUES // max(1, [*kinds.values()].count("notebook"))
     for path, data in files.items():
         try:
-            candidate = _candidate(path, data)
+            candidate = _candidate(path, data, kinds[path], max_values)
         except Unreadable as error:
             refused[path] = error.why
             continue
@@ -68,10 +70,9 @@ def _recognise(files: dict[str, bytes]) -> tuple[list[Candidate], dict[str, Text
     return candidates, {path: why for path, why in refused.items() if "__init__" not in path}
 
 
-def _candidate(path: str, data: bytes) -> Candidate:
-    kind = kind_of(path, data)
+def _candidate(path: str, data: bytes, kind: str, max_values: int) -> Candidate:
     if kind == "notebook":
-        cells = notebook_cells(path, data)
+        cells = notebook_cells(path, data, max_values)
         code = "\n".join(cell.source for cell in cells if cell.kind == "code")
         return Candidate(path, code, cells)
     if kind != "script":

@@ -39,7 +39,7 @@ def parse_pattern(pattern: str) -> Pattern:
 def _translate(pattern: str) -> list[str]:
     """Ids that are numbers are tried first, so that kim_min_su_20260001 has the id it means."""
     pieces = FIELD.split(pattern)
-    literals = "".join(pieces[::2])
+    literals = "".join(FIELD.split(without_extensions(pattern))[::2])
     joiners = "|".join(re.escape(mark) for mark in ".-" if mark not in literals) or "(?!)"
     # After a wildcard, an id may not begin in the middle of a word.
     start = r"(?<![a-z\d])" if re.search(r"[*}]\{id}", pattern) else ""
