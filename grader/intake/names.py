@@ -11,10 +11,10 @@ MAX_STEPS = 30
 SHOWN = 8
 
 LITTER = re.compile(
-    r"__MACOSX|__pycache__|\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|Icon\r|~\$.*|\.~.*|.*~"
+    r"__MACOSX|__pycache__|\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|Icon\r|~\$.*|\.~lock\..*|.*~"
     r"|\..*\.sw[op]|.*Zone\.Identifier|\.git(ignore|keep|attributes|hub)?|\.idea|\.vscode"
     r"|\.ipynb_checkpoints|\.virtual_documents|\.\w+_cache|\.?venv|site-packages|node_modules",
-    re.IGNORECASE,
+    re.IGNORECASE | re.DOTALL,
 )
 EXTENSIONS = (
     "ipynb|pyw?|pyc|zip|json|txt|md|html?|mht(?:ml)?|pdf|docx?|hwpx?|pptx?|xlsx?|rtf|odt|csv"

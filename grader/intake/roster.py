@@ -117,12 +117,12 @@ def _is_student(person: Person, row: list[str]) -> bool:
     """Not an empty row, a total, or a remark such as "Printed: 2 March"."""
     label = person.id or person.name
     is_alone = sum(map(bool, row)) == 1
-    is_remark = is_alone and (re.search("^[#*※]|:", label) or " " in person.id)
-    return bool(label) and not is_remark and not NO_STUDENT.fullmatch(label)
+    is_remark = is_alone and (re.search("^[#*※]|:", label) or re.search(r"\D | \D", person.id))
+    return bool(name_key(label)) and not is_remark and not NO_STUDENT.fullmatch(label)
 
 
 def _is_canvas(header: list[str]) -> bool:
-    return [name_key(cell) for cell in header if cell][:2] == ["student", "id"]
+    return {"student", "id", "section"} <= set(map(name_key, header))
 
 
 def _person(cells: dict[str, str], is_canvas: bool) -> Person:
