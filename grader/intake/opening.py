@@ -34,10 +34,13 @@ def open_submission(submission: Submission, names: Sequence[str]) -> Work:
 
     main, helpers, rivals = choose_main(candidates, names, submission.id)
     work = Work(main.path, main.is_script, _cells(main), files, dirname(main.path))
-    del files[main.path]
-    _prepare_modules(work, candidates, helpers, submission.id)
-    if files:
+    if len(files) > 1:
         work.notes.append(say("intake.graded", name=listed([main.path])))
+    del files[main.path]
+    if work.folder and not any(path.startswith(f"{work.folder}/") for path in files):
+        # The code starts in this folder, so it must exist.
+        files[join(work.folder, ".keep")] = b""
+    _prepare_modules(work, candidates, helpers, submission.id)
     if helpers:
         work.notes.append(say("intake.helpers", names=listed(each.path for each in helpers)))
     if rest := {*refused, *(each.path for each in {*candidates} - {main, *helpers})}:
