@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import zipfile
 
 from tests.support import run_grader
@@ -77,9 +78,10 @@ def edit(path, old, new):
     path.write_text(text.replace(old, new), "utf-8")
 
 
-def succeed(course, command, *arguments, **options):
-    """What a command that must succeed printed."""
-    run = run_grader(command, "sums", *arguments, cwd=course, **options)
+def succeed(course, command, *arguments, **variables):
+    """What a command that must succeed prints at a TA's desk, even when the tests run in CI."""
+    desk = {"CI": "", "GITHUB_ACTIONS": "", "GITHUB_STEP_SUMMARY": ""}
+    run = run_grader(command, "sums", *arguments, cwd=course, env=os.environ | desk | variables)
     assert run.returncode == 0, run.stderr
     return run.stdout
 

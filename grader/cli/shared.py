@@ -1,14 +1,31 @@
 """What the commands that work on the gradebook have in common."""
 
 import getpass
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import click
 
 from grader.assignment import load_assignment
 from grader.errors import InputError
 from grader.gradebook import Database, Gradebook
 from grader.gradebook.database import FILE_NAME
+from grader.messages import LANGUAGES
+
+language_option = click.option(
+    "--lang",
+    "language",
+    type=click.Choice(LANGUAGES),
+    help="The pages' language. By default, the assignment's.",
+)
+
+
+def say_line(line: str) -> None:
+    """A console that lacks a character, as Windows' often does, shows an escape instead."""
+    encoding = sys.stdout.encoding
+    click.echo(line.encode(encoding, "backslashreplace").decode(encoding))
 
 
 @contextmanager

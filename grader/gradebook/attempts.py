@@ -1,8 +1,8 @@
 """Everything that was ever handed in, and which of it counts."""
 
 import hashlib
-import json
 import secrets
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import msgspec
@@ -30,28 +30,36 @@ class Attempt(msgspec.Struct, frozen=True, array_like=True):
     late: bool
     """The LMS said so."""
     recorded_at: datetime
+    revision: int
+    """Where a source has no times but numbers its uploads, as Canvas does. Otherwise 0."""
 
 
 class Attempts(Section):
-    def record(self, account: Account, submission: Submission, *, anew: bool = True) -> Attempt:
+    def record(
+        self, account: Account, submission: Submission, *, revision: int = 0, anew: bool = True
+    ) -> Attempt:
         """Keep a submission durably. Seeing the same one again adds nothing.
 
         Work that goes back to an earlier state is a new attempt, unless `anew` is false.
         """
         hashes = {path: hashlib.sha256(data).hexdigest() for path, data in submission.files.items()}
-        checksum = digest(sorted(hashes.items()), submission.refusal)
+        details = msgspec.msgpack.encode(
+            replace(submission, id="", files={}, submitted_at=None, late=False)
+        )
+        checksum = digest(sorted(hashes.items()), details)
         time = submission.submitted_at.isoformat() if submission.submitted_at else None
+        same = (account.number, checksum, submission.late)
         with self.database.transaction():
             rivals = self._where("student = ? AND submitted_at IS ?", account.student, time)
-            for known in rivals[-1:] if anew else rivals:
-                if (known.account, known.checksum) == (account.number, checksum) and (
-                    known.late == submission.late
-                ):
+            if anew:
+                rivals = [each for each in rivals if each.revision == revision][-1:]
+            for known in rivals:
+                if (known.account, known.checksum, known.late) == same:
                     return known
             [(number,)] = self.database.run(
-                "INSERT INTO attempts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
+                "INSERT INTO attempts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
                 *(secrets.token_hex(16), account.number, checksum, time, submission.late),
-                *(datetime.now(UTC).isoformat(), json.dumps(submission.refusal)),
+                *(datetime.now(UTC).isoformat(), revision, details),
             )
             for position, (path, data) in enumerate(submission.files.items()):
                 self.database.run(
@@ -80,17 +88,21 @@ class Attempts(Section):
             "WHERE attempt = ? ORDER BY position",
             attempt.number,
         )
-        [(refusal,)] = self.database.run(
-            "SELECT refusal FROM attempts WHERE number = ?", attempt.number
+        [(details,)] = self.database.run(
+            "SELECT details FROM attempts WHERE number = ?", attempt.number
         )
-        return Submission(
-            attempt.student, dict(files), attempt.submitted_at, attempt.late, json.loads(refusal)
+        return replace(
+            msgspec.msgpack.decode(details, type=Submission),
+            id=attempt.student,
+            files=dict(files),
+            submitted_at=attempt.submitted_at,
+            late=attempt.late,
         )
 
     def _where(self, condition: str, *values: object) -> list[Attempt]:
         rows = self.database.run(
             "SELECT attempts.number, public_id, account, student, source, checksum, "
-            "submitted_at, late, recorded_at "
+            "submitted_at, late, recorded_at, revision "
             "FROM attempts JOIN accounts ON account = accounts.number "
             f"WHERE assignment = ? AND {condition}",
             *(self.assignment, *values),
@@ -108,6 +120,8 @@ def contenders(attempts: list[Attempt], deadline: Deadline | None) -> list[Attem
         for each in attempts
         if each.submitted_at
     }
-    latest = [each for each in attempts if not each.submitted_at][-1:]
+    untimed = [each for each in attempts if not each.submitted_at]
+    untimed = [each for each in untimed if each.account == untimed[-1].account]
+    latest = sorted(untimed, key=lambda each: each.revision)[-1:]
     latest += [timed[max(timed)]] if timed else []
     return sorted(latest, key=lambda each: -each.number)

@@ -28,6 +28,7 @@ class Entry:
     name: str
     attempt: Attempt | None
     stored: Stored | None
+    resubmitted: bool
     marks: dict[str, Mark] = field(default_factory=dict)
     submitted_at: datetime | None = None
     late: bool = False
@@ -35,6 +36,7 @@ class Entry:
     attention: list[Text] = field(default_factory=list)
 
     def standing(self, result: Result) -> Standing:
+        lost = self.resubmitted and result.status == "unreadable"
         return Standing(
             replace(result, id=self.student),
             self.name,
@@ -42,7 +44,7 @@ class Entry:
             self.submitted_at,
             self.late,
             self.penalty_percent,
-            self.attention,
+            [*self.attention, say("gradebook.unreadable_again")] if lost else self.attention,
         )
 
 
@@ -88,13 +90,11 @@ class Gradebook:
         rivals = [attempt] if attempt else contenders(attempts, self._deadline)
         attempt = next(iter(rivals), None)
         stored = self.results.label(attempt) if attempt else None
-        entry = Entry(student, self.students.name(student), attempt, stored)
+        entry = Entry(student, self.students.name(student), attempt, stored, len(attempts) > 1)
         if len({rival.checksum for rival in rivals}) > 1:
             entry.attention.append(
                 say("gradebook.order_unknown", counted=rivals[0].source, other=rivals[1].source)
             )
-        if stored and stored.status == "unreadable" and len(attempts) > 1:
-            entry.attention.append(say("gradebook.unreadable_resubmission"))
         self._add_marks(entry)
         if attempt:
             self._add_lateness(entry, attempt)
@@ -185,6 +185,8 @@ class Gradebook:
                 )
             score = min(marking.score, exercise.points)
             entry.marks[name] = Mark(score, marking.reason, stale=marking.checksum != checksum)
+            if entry.marks[name].stale:
+                entry.attention.append(say("gradebook.stale_mark", exercise=name))
 
     def _add_lateness(self, entry: Entry, attempt: Attempt) -> None:
         deadline = self._deadline

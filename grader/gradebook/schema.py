@@ -25,7 +25,8 @@ MIGRATIONS = [
         submitted_at TEXT,
         late INTEGER NOT NULL,
         recorded_at TEXT NOT NULL,
-        refusal TEXT
+        revision INTEGER NOT NULL,
+        details BLOB NOT NULL
     );
     CREATE INDEX attempts_by_account ON attempts (account);
 

@@ -7,7 +7,9 @@ from grader.errors import InputError
 from grader.gradebook.database import Section
 
 BY_ID = "id"
-"""The source of the account that a student has by being on a roster, or named by staff."""
+"""The source of an account that is only a name for someone: an id on a roster, or a login."""
+ROSTER_LMS = "lms"
+"""The source of an LMS's own number for someone, where it is known only from a roster."""
 
 
 @dataclass(frozen=True)
@@ -26,21 +28,22 @@ class Students(Section):
         """The account in a source that calls students by their own ids."""
         return self.link(source, student, student, name)
 
-    def link(self, source: str, handle: str, student: str | None, name: str = "") -> Account:
-        """Say whose an account is. With None it stays whose it was, or is a new student."""
+    def link(self, source: str, handle: str, student: str, name: str = "") -> Account:
+        """Say whose an account is. Its work, marks and extensions go with it."""
+        known = self.account(source, handle)
+        if known and known.student == student and name in ("", known.name):
+            return known
         with self.database.transaction(durable=False):
-            known = self._where("handle = ? AND source = ?", handle, source)
-            if known and student in (None, known[0].student):
-                if name in ("", known[0].name) or (student is None and known[0].name):
-                    return known[0]
-                student = known[0].student
             [(number,)] = self.database.run(
                 "INSERT INTO accounts (assignment, source, handle, student, name) "
                 "VALUES (?1, ?2, ?3, ?4, ?5) "
                 "ON CONFLICT DO UPDATE SET student = ?4, name = ?5 RETURNING number",
-                *(self.assignment, source, handle, student or handle, name),
+                *(self.assignment, source, handle, student, name),
             )
-        return Account(number, source, handle, student or handle, name)
+        return Account(number, source, handle, student, name)
+
+    def account(self, source: str, handle: str) -> Account | None:
+        return next(iter(self._where("handle = ? AND source = ?", handle, source)), None)
 
     def accounts(self, student: str | None = None) -> list[Account]:
         """One student's, or everyone's."""
@@ -58,12 +61,9 @@ class Students(Section):
     def find(self, typed: str) -> str | None:
         """The student whom staff mean by an id, or by what an LMS or a file calls them."""
         typed = unicodedata.normalize("NFC", typed.strip())
-        students = sorted({each.student for each in self._where("? IN (student, handle)", typed)})
-        if len(students) > 1:
-            raise InputError(
-                f"{typed!r} could mean {' or '.join(students)}. "
-                "Name the student by another id, such as the one in the LMS."
-            )
+        accounts = self.accounts(typed) or self._where("handle = ?", typed)
+        if len(students := sorted({account.student for account in accounts})) > 1:
+            raise InputError(f"{typed!r} could mean {' or '.join(students)}. Give that id instead.")
         return students[0] if students else None
 
     def _where(self, condition: str, *values: object) -> list[Account]:

@@ -1,0 +1,103 @@
+"""Bring the people and the work in a download into the gradebook."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from grader.gradebook import Account, Attempt, Gradebook
+from grader.gradebook.students import BY_ID, ROSTER_LMS
+from grader.intake.lms import CANVAS
+from grader.intake.names import without_extensions
+from grader.intake.students import Found, Student
+
+MOODLE_FOLDERS = "moodle folders"
+
+
+@dataclass
+class Member:
+    """Someone in this run's class."""
+
+    found: Student
+    student: str
+    """The gradebook's id. Without a roster, the download's may differ from it."""
+    account: Account | None = None
+    """Where the work in the download belongs."""
+
+
+def enrol(book: Gradebook, found: Found, *, renames: bool) -> list[Member]:
+    """`renames` says that a roster or a pattern gave the ids, so they replace earlier ones."""
+    members = [Member(each, each.id) for each in found.students + found.missing]
+    taken = {member.student for member in members}
+    stems = Counter(stem for each in found.students for stem in _stems(each))
+    logins = Counter(login for member in members for login in _logins(member.found))
+    with book.database.transaction(durable=False):
+        # A roster also speaks for those whose work came in an earlier download.
+        for member in members:
+            own = {login for login in _logins(member.found) if logins[login] == 1}
+            _link_names(book, member, own - taken)
+        for member in members[: len(found.students)]:
+            each = member.found
+            own = {stem for stem in _stems(each) if stems[stem] == 1} or {each.id}
+            source, handles = (each.lms, [each.lms_id]) if each.lms else ("file", sorted(own))
+            known = book.students.account(source, handles[0])
+            if known and not renames and known.student not in taken:
+                member.student = known.student
+                taken.add(known.student)
+            for handle in reversed(handles):
+                member.account = book.students.link(source, handle, member.student, each.name)
+            _part_from_strangers(book, member)
+        folders = {each.lms_id: each.moodle_folder for each in found.students if each.moodle_folder}
+        book.memos.put(MOODLE_FOLDERS, folders)
+    return members
+
+
+def hand_in(book: Gradebook, member: Member) -> Attempt | None:
+    """Record the member's attempts in the download, and return the last."""
+    attempts, recorded = member.found.attempts, None
+    for attempt in attempts:
+        assert member.account
+        submission = attempt.read()
+        # The download is still on disk, so the end of the run is soon enough to wait for it.
+        with book.database.transaction(durable=False):
+            recorded = book.attempts.record(
+                member.account,
+                submission,
+                revision=_revision(member.found),
+                anew=attempt is attempts[-1],
+            )
+    return recorded
+
+
+def _stems(student: Student) -> list[str]:
+    return [] if student.lms else list(map(without_extensions, student.sources))
+
+
+def _logins(student: Student) -> set[str]:
+    return {*student.aliases, *([student.lms_id] if student.lms == "blackboard" else [])}
+
+
+def _link_names(book: Gradebook, member: Member, logins: set[str]) -> None:
+    """Record what else the roster calls a student, and give them the accounts of those names."""
+    each, students = member.found, book.students
+    if not each.aliases:
+        return
+    students.enrol(each.id, each.name)
+    names = [(BY_ID, login, ["blackboard", "file"]) for login in logins]
+    if each.lms_id and not each.lms:
+        names.append((ROSTER_LMS, each.lms_id, ["canvas", "moodle"]))
+    for kind, handle, systems in names:
+        for source in (kind, *(system for system in systems if students.account(system, handle))):
+            students.link(source, handle, each.id)
+
+
+def _part_from_strangers(book: Gradebook, member: Member) -> None:
+    """Nobody has two accounts in one LMS. The other was tied to this id by an earlier roster."""
+    if member.found.lms:
+        for other in book.students.accounts(member.student):
+            if other.source == member.found.lms and other.handle != member.found.lms_id:
+                book.students.link(other.source, other.handle, other.handle)
+
+
+def _revision(student: Student) -> int:
+    """Canvas numbers its uploads, which tells an older download from a resubmission."""
+    uploads = map(CANVAS.fullmatch, student.sources if student.lms == "canvas" else [])
+    return max((int((each["attachment"] or "0")[:18]) for each in uploads if each), default=0)

@@ -1,0 +1,111 @@
+"""Kills, a full disk and two runs at once lose nothing, and leave no half of a file."""
+
+import json
+import random
+import re
+import resource
+import signal
+import sqlite3
+import subprocess
+import time
+from contextlib import closing
+
+import pytest
+
+from tests.classes import FOUR, SIX, TEN, make_course, scores, succeed, write
+from tests.support import GRADER, run_grader
+
+WORK = {f"s{n:02}": [(TEN, 10), (SIX, 6), (FOUR, 4)][n % 3] for n in range(24)}
+EXPECTED = {student: score for student, (_, score) in WORK.items()}
+
+
+@pytest.fixture
+def course(tmp_path):
+    files = {f"work/{student}.py": f"{code}# {student}\n" for student, (code, _) in WORK.items()}
+    return write(make_course(tmp_path), files)
+
+
+def start(course, out="out"):
+    return subprocess.Popen(
+        [GRADER, "grade", "sums", "work", "--out", out, "--jobs", "1"],
+        cwd=course,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def pages(course):
+    return list(course.glob("out/feedback/*.html"))
+
+
+def stop_after_more_pages(course, number, chance):
+    enough = len(pages(course)) + chance.randint(1, 3)
+    run = start(course)
+    while len(pages(course)) < enough and run.poll() is None:
+        time.sleep(0.002)
+    time.sleep(chance.uniform(0, 0.01))
+    run.send_signal(number)
+    _, errors = run.communicate(timeout=60)
+    return run.returncode, errors
+
+
+def check_nothing_is_torn(course):
+    for page in course.glob("out/**/*.html"):
+        assert page.read_text("utf-8").rstrip().endswith("</html>")
+    for results in course.glob("out/results.json"):
+        json.loads(results.read_bytes())
+    with closing(sqlite3.connect(course / "gradebook.db")) as database:
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def count(course, table):
+    with closing(sqlite3.connect(course / "gradebook.db")) as database:
+        return database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+def check_next_run_carries_on(course):
+    done = len(pages(course))
+    said = succeed(course, "grade", "work", "--out", "out", "--jobs", 1)
+    assert int(re.search(r"(\d+) unchanged", said)[1]) >= done > 0
+    assert scores(course / "out") == EXPECTED
+    assert count(course, "attempts") == len(WORK)
+    assert not list(course.glob("out/**/.*"))
+
+
+def test_a_run_that_is_killed_or_stopped_is_carried_on(course):
+    chance = random.Random(9)
+    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
+        status, errors = stop_after_more_pages(course, number, chance)
+        if number != signal.SIGKILL:
+            assert (status, errors.splitlines()[-1][:8]) == (128 + number, "Stopped.")
+            assert "Traceback" not in errors
+        check_nothing_is_torn(course)
+    write(course, {"out/feedback/.0123456789abcdef.draft": "<html"})
+    check_next_run_carries_on(course)
+
+
+def test_a_full_disk_stops_the_run_with_one_line(course):
+    def run_with_room_for(size):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+        options = ("--out", "out", "--jobs", 1)
+        run = run_grader("grade", "sums", "work", *options, cwd=course, preexec_fn=limit)
+        assert (run.returncode, run.stderr.count("Error:")) == (1, 1)
+        assert "Traceback" not in run.stderr
+        check_nothing_is_torn(course)
+
+    run_with_room_for(10_000)
+    run_with_room_for(700_000)
+    check_next_run_carries_on(course)
+
+
+def test_runs_at_once_agree(course):
+    runs = [start(course, out) for out in ("out", "out", "other")]
+    for run in runs:
+        _, errors = run.communicate(timeout=120)
+        assert run.returncode == 0, errors
+    check_nothing_is_torn(course)
+    assert scores(course / "out") == scores(course / "other") == EXPECTED
+    assert count(course, "attempts") == count(course, "results") == len(WORK)

@@ -1,0 +1,158 @@
+"""`grader grade` through a week: reruns, resubmissions, edits, marks, and CI."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.classes import FOUR, SIX, TEN, edit, make_course, scores, succeed, write
+from tests.support import REPOSITORY, run_grader
+
+CLASS = {"ann.py": TEN, "bob.py": SIX, "cy.py": FOUR}
+
+
+@pytest.fixture(scope="module")
+def graded_course(tmp_path_factory):
+    course = make_course(tmp_path_factory.mktemp("graded"))
+    assert "3 graded now" in grade(write(course / "work", CLASS).parent)
+    return course
+
+
+@pytest.fixture
+def course(graded_course, tmp_path):
+    return shutil.copytree(graded_course, tmp_path / "course")
+
+
+def grade(course, *options, **more):
+    return succeed(course, "grade", "work", "--out", "out", "--jobs", 1, *options, **more)
+
+
+def rewritten_by(course, *options):
+    """Which files a run writes."""
+    files = [path for path in (course / "out").rglob("*") if path.is_file()]
+    before = {path: path.stat().st_mtime_ns for path in files}
+    assert "0 graded now" in grade(course, *options)
+    return {path.name for path in files if path.stat().st_mtime_ns != before[path]}
+
+
+def test_a_rerun_writes_only_what_has_changed(course):
+    grade(course)
+    assert rewritten_by(course) == set()
+    succeed(course, "override", "bob", "half", "2", "--reason", "Right on paper.")
+    pages = {"index.html", "grades.csv", "junit.xml", "results.json"}
+    assert rewritten_by(course) == {"bob.html"} | pages
+    assert "Right on paper." in (course / "out/feedback/bob.html").read_text("utf-8")
+
+    page = (course / "out/feedback/ann.html").read_bytes()
+    write(course, {"out/feedback/ann.html": "From another run."})
+    (course / "out/feedback/cy.html").unlink()
+    assert rewritten_by(course) == {"ann.html", "cy.html"} | pages
+    assert (course / "out/feedback/ann.html").read_bytes() == page
+    assert rewritten_by(course, "--lang", "ko") == {"ann.html", "bob.html", "cy.html"} | pages
+
+
+def test_a_resubmission_counts_and_an_older_mark_is_flagged(course):
+    succeed(course, "override", "bob", "double", "5", "--reason", "Copied from the board.")
+    write(course, {"work/bob.py": TEN})
+    said = grade(course)
+    assert "1 graded now, 2 unchanged" in said
+    assert "a new submission and a mark by hand (1): bob 6 -> 9" in said
+    assert "predates a resubmission (1): bob" in said
+    assert "predates" in (course / "out/index.html").read_text("utf-8")
+
+    write(course, {"work/bob.py": SIX})
+    said = grade(course)
+    assert "if this is an old download, grade the newest (1): bob" in said
+    assert "predates" not in said
+    assert scores(course / "out")["bob"] == 5
+
+    succeed(course, "override", "bob", "double", "--clear")
+    grade(course)
+    assert scores(course / "out")["bob"] == 6
+    first, second = succeed(course, "override", "--history").splitlines()
+    assert "Copied from the board." in first
+    assert "cleared" in second
+
+
+def test_an_edited_test_regrades_and_says_whose_score_changed(course):
+    succeed(course, "override", "ann", "half", "4", "--reason", "Stands.")
+    edit(course / "assignments/sums/test_public.py", "== 2", "== 3")
+    said = grade(course)
+    assert "3 graded now" in said
+    assert "Score changed, the assignment was edited (1): cy 4 -> 0" in said
+    assert scores(course / "out") == {"ann": 10, "bob": 6, "cy": 0}
+
+
+def test_a_new_package_or_an_edit_to_the_grader_regrades(course, tmp_path):
+    shutil.copytree(REPOSITORY / "grader", tmp_path / "site/grader")
+    site = str(tmp_path / "site")
+    assert "0 graded now" in grade(course, PYTHONPATH=site)
+    edit(tmp_path / "site/grader/errors.py", "two ways", "2 ways")
+    assert "3 graded now" in grade(course, PYTHONPATH=site)
+    write(tmp_path, {"site/extra-1.0.dist-info/METADATA": "Name: extra\nVersion: 1.0\n"})
+    assert "3 graded now" in grade(course, PYTHONPATH=site)
+
+
+def test_an_edit_during_a_run_stops_it_and_stores_nothing(course):
+    editing = "import pathlib\npathlib.Path(__file__).with_name('notes.txt').write_text('new')\n"
+    write(course, {"assignments/sums/conftest.py": editing})
+    run = run_grader("grade", "sums", "work", "--out", "out", "--jobs", 1, cwd=course)
+    assert run.returncode == 2
+    assert "edited while it was being graded" in run.stderr
+    for name in ("conftest.py", "notes.txt"):
+        (course / "assignments/sums" / name).unlink()
+    assert "0 graded now" in grade(course)
+
+
+def test_ci_gets_counts_and_a_gate(course):
+    succeed(course, "override", "bob", "half", "1", "--reason", "Nearly.")
+    write(course, {"roster.csv": "id\nann\nbob\ncy\ndi\n"})
+    ci = os.environ | {"CI": "true", "GITHUB_STEP_SUMMARY": str(course / "summary.md")}
+    options = ("--out", "out", "--roster", "roster.csv", "--min-score", 7)
+    run = run_grader("grade", "sums", "work", *options, cwd=course, env=ci)
+    assert run.returncode == 1
+    for text in (run.stdout + run.stderr, (course / "summary.md").read_text("utf-8")):
+        assert "Below 7: 2" in text
+        assert "Did not submit: 1" in text
+        assert "Score changed, a mark by hand: 1" in text
+        assert not {"ann", "bob", "cy", "di"} & set(text.replace(",", " ").split())
+    assert "Below" not in grade(course, "--min-score", 4)
+
+
+def test_output_among_the_submissions_is_no_student(course):
+    for _ in range(2):
+        succeed(course, "grade", "work", "--out", "work/graded/today")
+    assert set(scores(course / "work/graded/today")) == {"ann", "bob", "cy"}
+
+
+def test_the_sample_class_never_enters_the_gradebook(tmp_path):
+    course = make_course(tmp_path)
+    write(course / "solutions/sums/sample_class", CLASS)
+    (course / "work").symlink_to("solutions/sums/sample_class")
+    grade(course)
+    assert scores(course / "out") == {"ann": 10, "bob": 6, "cy": 4}
+    assert not list(course.glob("gradebook*"))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "sums nowhere --out out",
+        "sums empty --out out",
+        "sums . --out out",
+        "sums --out out",
+        "products work --out out",
+        "sums work --out work",
+        "sums work --out work/di",
+        "sums work --out assignments/sums/out",
+        "sums work --out out --min-score nan",
+    ],
+)
+def test_a_wrong_call_gets_one_line_and_leaves_nothing(tmp_path, arguments):
+    course = make_course(tmp_path)
+    write(course / "work", CLASS | {"di/hw.py": TEN})
+    (course / "empty").mkdir()
+    before = set(course.rglob("*"))
+    run = run_grader("grade", *arguments.split(), cwd=course)
+    assert (run.returncode, run.stderr.count("\n")) == (2, 1)
+    assert set(course.rglob("*")) == before

@@ -1,0 +1,125 @@
+"""From each LMS's download to the sheet that goes back."""
+
+import zipfile
+
+from tests.classes import (
+    DEADLINE,
+    FOUR,
+    SIX,
+    TEN,
+    column,
+    edit,
+    make_course,
+    scores,
+    succeed,
+    write,
+    write_zip,
+)
+from tests.support import run_grader
+
+CANVAS_SHEET = (
+    "Student,ID,SIS User ID,SIS Login ID,Section,Sums quiz (11),HW 2: Sums (12),Current Score\r\n"
+    "    Points Possible,,,,,5.00,20.00,(read only)\r\n"
+    '"Sample, Ann",4821,20260001,ann,A,4.00,{},80\r\n'
+    '"Sample, Bob",4822,020260002,bob,A,,{},\r\n'
+    '"Sample, Cy",4823,20260003,cy,A,,EX,\r\n'
+    '"Sample, Di",4824,4821,di,A,,,\r\n'
+)
+MOODLE_SHEET = (
+    "\ufeff식별자,전체 이름,이메일 주소,상태,성적,최대 성적,마지막 수정됨(성적)\n"
+    '참가자5176644,가 나다,a@example.org,제출됨,{},10.00,"2027년 3월 16일, 오전 9:00"\n'
+    "참가자5176645,가 나다,b@example.org,제출됨,{},10.00,-\n"
+    "참가자5176646,라 마바,c@example.org,제출물 없음,,10.00,-\n"
+)
+BLACKBOARD_SHEET = (
+    '"Last Name"\t"Username"\t"Student ID"\t"덧셈 [Total Pts: 10 Score] |664617"\n'
+    '"Sample"\t"ann"\t"20260001"\t"{}"\n'
+    '"Sample"\t"bob"\t"20260002"\t"{}"\n'
+)
+
+
+def exported(course, sheet, *options):
+    (course / "sheet.csv").write_bytes(sheet)
+    said = succeed(course, "export", "sheet.csv", "--out", "upload.csv", *options)
+    return (course / "upload.csv").read_bytes(), said
+
+
+def test_canvas(tmp_path):
+    course, out = make_course(tmp_path), tmp_path / "out"
+    monday = {
+        "sampleann_4821_993012_hw.py": FOUR,
+        "samplebob_LATE_4822_993013_과제 1.py": SIX,
+        "samplecy_4823_993014_hw.py": TEN,
+        "samplegone_4899_993015_hw.py": TEN,
+    }
+    tuesday = {"sampleann_4821_993020_hw-1.py": TEN, "samplecy_4823_993014_hw.py": TEN}
+    succeed(course, "grade", write_zip(tmp_path / "tue.zip", tuesday), "--out", out, "--jobs", 1)
+    said = succeed(course, "grade", write_zip(tmp_path / "mon.zip", monday), "--out", out)
+    assert scores(out) == {"4821": 10, "4822": 6, "4823": 10, "4899": 10}
+    assert "not in these files (1): 4821" in said
+    assert "Late (1): 4822" in said
+
+    blank = CANVAS_SHEET.format("", "3.00").encode()
+    sheet, said = exported(course, blank)
+    assert sheet == CANVAS_SHEET.format(20, 12).encode()
+    assert "excused in the LMS (1): 4823" in said
+    assert "in no row of the sheet (1): 4899" in said
+    assert "Replaced a different grade in the sheet (1): 4822" in said
+
+    # With a roster the same people have other ids, and keep their results and marks.
+    succeed(course, "override", "4822", "half", "1.5", "--reason", "Nearly.")
+    said = succeed(course, "grade", "mon.zip", "--out", out, "--roster", "sheet.csv")
+    assert "0 graded now" in said
+    assert scores(out) == {"20260001": 10, "020260002": 7.5, "20260003": 10, "4821": 0, "4899": 10}
+    assert not (out / "feedback/4822.html").exists()
+    assert exported(course, blank)[0] == CANVAS_SHEET.format(20, 15).encode()
+
+    edit(course / "assignments/sums/test_public.py", "== 2", "== 3")
+    refused = run_grader("export", "sums", "sheet.csv", "--out", "new.csv", cwd=course)
+    assert (refused.returncode, (course / "new.csv").exists()) == (2, False)
+    assert "grader grade sums --out" in refused.stderr
+    succeed(course, "grade", "--out", out, "--jobs", 1)
+    assert exported(course, blank)[0] == CANVAS_SHEET.format(12, 15).encode()
+
+
+def test_moodle(tmp_path):
+    course = make_course(tmp_path)
+    folders = [f"가 나다_{number}_assignsubmission_file" for number in (5176644, 5176645)]
+    download = write_zip(
+        tmp_path / "in.zip", {f"{folders[0]}/hw.py": SIX, f"{folders[1]}/hw.py": TEN}
+    )
+    succeed(course, "grade", download, "--out", "out", "--jobs", 1)
+    succeed(course, "override", "5176644", "half", "1", "--reason", "A fair start.")
+    sheet, _ = exported(course, MOODLE_SHEET.format("", "").encode(), "--feedback", "back.zip")
+    assert sheet == MOODLE_SHEET.format(7, 10).encode()
+    with zipfile.ZipFile(course / "back.zip") as archive:
+        assert archive.namelist() == [f"{folder}/feedback.html" for folder in folders]
+        pages = [archive.read(name).decode() for name in archive.namelist()]
+    assert ["A fair start." in page for page in pages] == [True, False]
+
+
+def test_blackboard(tmp_path):
+    course, out = make_course(tmp_path, DEADLINE), tmp_path / "out"
+    first = {
+        "Week 2_ann_attempt_2027-03-14-10-00-00_hw.py": FOUR,
+        "Week 2_bob_attempt_2027-03-17-09-00-00_hw.py": TEN,
+    }
+    both = first | {"Week 2_ann_attempt_2027-03-15-23-59-00_hw.py": SIX}
+    succeed(course, "grade", write_zip(tmp_path / "new.zip", both), "--out", out, "--jobs", 1)
+    assert scores(out) == {"ann": 6, "bob": 8}
+
+    blank = BLACKBOARD_SHEET.format("Needs Grading", "").encode("utf-16")
+    assert exported(course, blank)[0] == BLACKBOARD_SHEET.format(6, 8).encode("utf-16")
+    assert "2027-03-16 23:59:59" in succeed(course, "extend", "bob", "16 March 2027")
+    assert exported(course, blank)[0] == BLACKBOARD_SHEET.format(6, 9).encode("utf-16")
+
+    # An older download changes nothing, and someone who is absent from it keeps their grade.
+    older = write_zip(tmp_path / "old.zip", dict([min(first.items())]))
+    write(course, {"roster.csv": "학번,이름,Username\n01,=1+1,ann\n02,나,bob\n03,다,cy\n"})
+    said = succeed(course, "grade", older, "--out", out, "--roster", "roster.csv")
+    assert "0 graded now" in said
+    assert "Did not submit (1): 03" in said
+    assert scores(out) == {"01": 6, "02": 9, "03": 0}
+    assert "'=1+1" in column(out / "grades.csv", "name")
+    succeed(course, "extend", "02", "--clear")
+    assert exported(course, blank)[0] == BLACKBOARD_SHEET.format(6, 8).encode("utf-16")
