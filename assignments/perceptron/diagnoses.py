@@ -8,6 +8,7 @@ import pytest
 from exercises import GATES, PERCEPTRONS, TABLE_OF, TABLES, each
 
 from grader.checks import StudentError
+from grader.messages import fill
 from grader.toolkit.answers import answers_at, matches, outputs_at, real_inputs
 from grader.toolkit.assertions import read_weights
 from grader.toolkit.learning import learn, learning_exhibits
@@ -23,6 +24,13 @@ AND_DATA = Data.of(TABLES["AND"])
 EASY = Data([(1, 2), (-3, -1), (2, 2), (-1, -4)], [1, -1, 1, -1])
 EASY_RESULT = learn(EASY)
 VERDICTS = {name: table_exhibit(TABLES[name]) for name in ("table3", "table4")}
+# XOR can earn full marks with wrong rows in its picture, which needs a word.
+WITH_OWN_GATES = {
+    "ko": "{caption} 이 그림에는 직접 만든 게이트를 그대로 썼습니다. "
+    "게이트 때문에만 틀린 행은 이 문제에서 감점하지 않습니다.",
+    "en": "{caption} This is drawn with your own gates. "
+    "A row that is wrong only because of them costs nothing here.",
+}
 
 
 def was_right_before(submission, name):
@@ -348,9 +356,18 @@ def show_table4_verdict(show):
     show(VERDICTS["table4"])
 
 
-@each(*FUNCTIONS)
+@each(*PERCEPTRONS, "table3")
 def show_regions(student, show, name):
     if exhibit := function_exhibit(name, student[name], TABLE_OF[name]):
+        show(exhibit)
+
+
+@pytest.mark.exercise("xor")
+def show_xor(student, submission, show):
+    if exhibit := function_exhibit("XOR", student.XOR, TABLE_OF["XOR"]):
+        is_wrong = any(dot.wrong for dot in exhibit.plane.dots)
+        if is_wrong and set(submission.trace(student.XOR, 0, 0).calls) & set(GATES):
+            exhibit.caption = fill(WITH_OWN_GATES, caption=exhibit.caption)
         show(exhibit)
 
 

@@ -26,8 +26,21 @@ TABLE_OF = {name: TABLES[table] for name, (_, table) in ANSWERS.items()}
 GATES = ["AND", "NAND", "OR", "NAND_np", "OR_np"]
 PERCEPTRONS = [*GATES, "table1", "table2"]
 
+
+class RightGate:
+    """Stands in for a student's gate. It counts its calls, which a trace would not see."""
+
+    def __init__(self, table):
+        self.table, self.calls = table, 0
+
+    def __call__(self, x1, x2):
+        self.calls += 1
+        return self.table.lookup(x1, x2)
+
+
+RIGHT_GATES = {name: RightGate(TABLE_OF[name]) for name in GATES}
 # A wrong gate has cost points already, so XOR is tried again with right ones.
-with_right_gates = pytest.mark.stand_ins(**{name: TABLE_OF[name].lookup for name in GATES})
+with_right_gates = pytest.mark.stand_ins(**RIGHT_GATES)
 
 
 def worth(exercise, share):

@@ -1,11 +1,12 @@
 """The tests that students do not see: 40% of each exercise, and both claims."""
 
+from contextlib import suppress
 from fractions import Fraction
 from functools import cache
 from random import Random
 
 import pytest
-from exercises import GATES, TABLE_OF, TABLES, each, with_right_gates, worth
+from exercises import GATES, RIGHT_GATES, TABLE_OF, TABLES, each, with_right_gates, worth
 
 from grader.toolkit.assertions import assert_matches, assert_outputs, read_claim, read_weights
 from grader.toolkit.learning import learn, separable_data
@@ -76,10 +77,14 @@ def test_xor_calls_gates(student, submission):
     ko: `XOR` 함수가 직접 정의한 게이트를 호출해서 표를 만족합니다.
     """
     xor = student.XOR
+    before = {name: gate.calls for name, gate in RIGHT_GATES.items()}
     assert_matches(xor, TABLE4)
+    stood_in = [name for name, gate in RIGHT_GATES.items() if gate.calls > before[name]]
     traces = (submission.trace(xor, *row).calls for row in TABLE4.inputs)
     # One call under another name may be no more than a wrapper round `^`.
-    assert any(len(calls) >= 2 or set(calls) & set(GATES) for calls in traces)
+    assert any(map(submission.definitions, stood_in)) or any(
+        len(calls) >= 2 or set(calls) & set(GATES) for calls in traces
+    )
 
 
 @worth("table3", 0.2 if TABLE3.separable else 1)
@@ -157,7 +162,7 @@ def test_keeps_to_the_bound(student, seed):
 
 
 @worth("learning", 0.1)
-def test_stops_after_max_epochs(student):
+def test_stops_after_max_epochs(student, submission):
     """On XOR, which it can never learn, it stops after exactly `max_epochs` passes.
 
     ko: 학습이 끝나지 않는 XOR에서는 정확히 `max_epochs`번 반복한 뒤 멈춥니다.
@@ -168,5 +173,7 @@ def test_stops_after_max_epochs(student):
         data = Data.of(table)
         assert_agrees(train(learner, data, max_epochs), learn(data, max_epochs))
     # A thousand passes take longer than all other tests together, so the usual default is spared.
-    if getattr(learner, "__defaults__", None) != (1000,):
-        assert_agrees(train(learner, Data.of(TABLE4)), learn(Data.of(TABLE4)))
+    with suppress(AttributeError):
+        if submission.method(learner, "__defaults__") == (1000,):
+            return
+    assert_agrees(train(learner, Data.of(TABLE4)), learn(Data.of(TABLE4)))

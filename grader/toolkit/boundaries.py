@@ -43,7 +43,7 @@ def _ring(inset: float) -> list[Point]:
 
 
 # Two lines that meet inside the outer ring cross it only twice, so a tighter ring is tried next.
-RINGS = [_ring(0), _ring(0.22)]
+RINGS = [_ring(0), _ring(0.24)]
 
 
 @dataclass

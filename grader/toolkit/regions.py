@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 from functools import cache
-from math import hypot
+from math import dist, hypot
 from typing import Any
 
+from grader.checks import describe
 from grader.exhibits import Dot, Exhibit, Plane, Point
 from grader.messages import Text, say
-from grader.toolkit.answers import outputs_at
+from grader.toolkit.answers import outputs_at, real_inputs
 from grader.toolkit.boundaries import RINGS, Boundary, sampled_regions, straight_boundary
-from grader.toolkit.geometry import SQUARE, Line, Window, chord, height
+from grader.toolkit.geometry import SQUARE, Line, Window, centre, chord, height
 from grader.toolkit.pictures import rows_plane, table_exhibit
 from grader.toolkit.separability import widest_margin
 from grader.toolkit.table import Table
@@ -18,7 +19,8 @@ from grader.toolkit.table import Table
 def function_exhibit(name: str, function: Any, table: Table) -> Exhibit | None:
     """Its regions, with wrong rows marked. None if it gives no label on any row."""
     canvas = _canvas(table)
-    outputs = outputs_at(function, table.inputs)
+    answers = outputs_at(function, [*table.inputs, *real_inputs(table)])
+    outputs, beyond = answers[: len(table.rows)], answers[len(table.rows) :]
     if set(outputs).isdisjoint(table.labels):
         return None
     # A wrong label on the rows, such as 0 for -1, need not hide a good line.
@@ -39,9 +41,25 @@ def function_exhibit(name: str, function: Any, table: Table) -> Exhibit | None:
     plane.regions = boundary.regions
     plane.own_lines = [each for line in boundary.lines if (each := chord(SQUARE, line))]
     if outputs == table.outputs and table.separable and len(boundary.lines) == 1:
+        for point, output in zip(real_inputs(table), beyond, strict=True):
+            if output is not None and _contradicts(
+                boundary, canvas.position(point), firing.get(output)
+            ):
+                caption = say("toolkit.bends", name=name, point=point, value=describe(output))
+                return Exhibit(caption, plane=plane)
         plane.widest_line = canvas.widest_line
         return Exhibit(canvas.compare_margins(name, boundary.lines[0]), plane=plane)
     return Exhibit(_caption(name, boundary), plane=plane)
+
+
+def _contradicts(boundary: Boundary, position: Point, fires: bool | None) -> bool:
+    """Whether an answer is no label, or lies well on the wrong side of the one line."""
+    (line,) = boundary.lines
+    above = height(line, position)
+    # The further out, the less exactly the line is known.
+    is_clear = abs(above) > 0.02 * (1 + dist(position, (0.5, 0.5)))
+    shaded = any(height(line, centre(region)) * above > 0 for region in boundary.regions)
+    return fires is None or (is_clear and fires != shaded)
 
 
 def _caption(name: str, boundary: Boundary) -> Text:
@@ -68,6 +86,9 @@ class _Canvas:
 
     def inputs(self, position: Point) -> Point:
         return self.left + self.width * position[0], self.bottom + self.height * position[1]
+
+    def position(self, inputs: tuple[float, ...]) -> Point:
+        return (inputs[0] - self.left) / self.width, (inputs[1] - self.bottom) / self.height
 
     def compare_margins(self, name: str, line: Line) -> Text:
         nearest = min(abs(height(line, dot.at)) for dot in self.plane.dots)

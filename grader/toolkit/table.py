@@ -39,7 +39,7 @@ class Table:
         """The points as a person would pass them: 1 and 0.3."""
         return [tuple(map(plain, point)) for point in self.points]
 
-    def lookup(self, *inputs: object) -> float | None:
+    def lookup(self, *inputs: float) -> float | None:
         """The label of the row with these inputs: a right answer that gives no weights away."""
         return self.outputs[self.inputs.index(inputs)] if inputs in self.inputs else None
 

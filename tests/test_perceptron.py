@@ -1,0 +1,333 @@
+"""Answers to the perceptron assignment, right and wrong, graded in the real sandbox."""
+
+import re
+import shutil
+import subprocess
+import sys
+from textwrap import dedent
+
+import pytest
+
+from grader.assignment import load_assignment
+from tests.support import REPOSITORY, grade_all, notebook
+
+ASSIGNMENT = load_assignment(REPOSITORY, "perceptron")
+EXERCISES = [exercise.id for exercise in ASSIGNMENT.spec.exercises]
+SOLUTION = (ASSIGNMENT.solution_folder / "solution.py").read_text("utf-8").split("\n\n\n")
+LEARNER = SOLUTION[-1]
+
+
+def answer(*cells):
+    """The solution, with these cells in the place of those that define the same names."""
+    cells = list(map(dedent, cells))
+    new = set().union(*map(defined, cells))
+    return notebook(*(cell for cell in SOLUTION if not defined(cell) & new), *cells)
+
+
+def defined(cell):
+    return {a or b for a, b in re.findall(r"^(?:def (\w+)|(\w+) =)", cell, re.MULTILINE)}
+
+
+def gate(name, expression):
+    return f"def {name}(x1, x2):\n    return {expression}"
+
+
+def learner(*changes):
+    source = LEARNER
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        assert old in source
+        source = source.replace(old, new)
+    return source
+
+
+def weights(nand, or_="(1, 1, 0.5)"):
+    return f"nand_weights = {nand}\nor_weights = {or_}"
+
+
+def lost(result):
+    assert (result.status, result.attention) == ("graded", [])
+    return {name for name, each in result.exercises.items() if each.score < each.max_score}
+
+
+def hints(result):
+    return {
+        hint.key.removeprefix("diagnose_")
+        for exercise in result.exercises.values()
+        for hint in exercise.hints
+    }
+
+
+WRONG_NAND = gate("NAND", "int(x1 + x2 > 1.5)")
+GLOBAL_DATA = "X = np.array([[0.0, 0], [1, 0], [0, 1], [1, 1]])\ny = np.array([-1, -1, -1, 1])\n"
+
+RIGHT = {
+    "rows on the line": answer(
+        gate("AND", "int(0.5 * x1 + 0.5 * x2 > 0.5)"), gate("table2", "int(x1 + x2 >= 0)")
+    ),
+    "return types": answer(
+        "AND = lambda a, b: a + b > 1.5",
+        gate("OR", "np.heaviside(x1 + x2 - 0.5, 0)"),
+        gate("NAND", "np.array([x1 + x2]) < 1.5"),
+        gate("table1", "float(x2 - x1 > 0.5)"),
+        gate("table3", "np.sign(np.array([[x1 - 0.4]]))"),
+        "table4_separable = np.False_",
+    ),
+    "extreme weights": answer(
+        gate("AND", "int(1e300 * x1 + 1e300 * x2 > 1.5e300)"),
+        gate("OR", "int(1e-300 * x1 + 1e-300 * x2 > 5e-301)"),
+        gate("table1", "int(-1e9 * x1 + x2 > 0.5)"),
+        gate("table2", "int(x1 + x2 > -1.9999999)"),
+    ),
+    "sigmoids": answer(
+        "import math",
+        gate("AND", "round(1 / (1 + math.exp(-400 * (x1 + x2) + 600)))"),
+        gate("OR", "np.round(1 / (1 + np.exp(-20 * (x1 + x2) + 10)))"),
+    ),
+    "objects and partials": answer(
+        """
+        from functools import partial
+        class Neuron:
+            def __init__(self, w, b):
+                self.w, self.b = np.array(w), b
+            def __call__(self, *x):
+                print("called with", x)
+                return int(self.w @ x + self.b > 0)
+        AND = Neuron([1, 1], -1.5)
+        OR_np = Neuron([1, 1], -0.5)
+        NAND = lambda a, b: 1 - AND(a, b)
+        """,
+        f"{LEARNER.replace('train_perceptron', 'fit')}\ntrain_perceptron = partial(fit)",
+    ),
+    "helpers under other names": answer(
+        "def fire(w, b, *x):\n    return int(np.dot(w, x) + b > 0)",
+        gate("OR_np", "fire([1, 1], -0.5, x1, x2)"),
+        gate("XOR", "fire([1, -1], -0.5, fire([1, 1], 0, x1, x2), fire([1, 1], -1, x1, x2))"),
+    ),
+    "xor from one named gate": answer(gate("XOR", "x1 + x2 - 2 * AND(x1, x2)")),
+    "decimal weights": answer(weights("(-0.1, -0.7, -0.8)", "[0.3, 0.3, 0]")),
+    "float32 weights": answer(weights("np.array([-0.1, -0.2, -0.3], dtype='float32')")),
+    "thirds as weights": answer(weights("(-1 / 3, -2 / 3, -1)")),
+    "reused globals": answer(
+        "w, b = 1, -1.5\n" + gate("AND", "int(w * x1 + w * x2 + b > 0)"),
+        "w, b = -1, 1.5\n" + gate("NAND", "int(w * x1 + w * x2 + b > 0)"),
+        gate("XOR", "AND(NAND(x1, x2), OR(x1, x2))"),
+    ),
+    "learner that changes its data": answer(
+        learner("return w,", "X *= 0\n    y *= 0\n    return w.tolist(),")
+    ),
+}
+
+# A submission, the exercises that it loses, and its hints: these and no others.
+WRONG = {
+    "blank": (notebook("import numpy as np"), " ".join(EXERCISES), ""),
+    "lecture's weights": (answer(weights("[-0.5, -0.5, -0.70]")), "weights", ""),
+    "odd weights": (answer(weights("(-1, -1, float('nan'))", "'abc'")), "weights", ""),
+    "bias for threshold": (answer(weights("(-1, -1, 1.5)")), "weights", "bias_for_threshold"),
+    "logic": (answer(gate("NAND", "int(not (x1 and x2))")), "nand", ""),
+    "dictionary": (answer(gate("OR", "{0: 0, 1: 1, 2: 1}[x1 + x2]")), "or", ""),
+    "no numpy": (answer(gate("NAND_np", "int(x1 + x2 < 1.5)")), "numpy_gates", ""),
+    "no function": (answer("table1 = 1"), "table1", ""),
+    "wrong threshold": (answer(gate("AND", "int(x1 + x2 > 0.5)")), "and", ""),
+    "always equal": (
+        answer(
+            "class Yes:\n    __eq__ = lambda *_: True\nclass One(int):\n    __eq__ = Yes.__eq__",
+            gate("table1", "Yes()"),
+            gate("table2", "One(7 + (x1 > 0))"),
+        ),
+        "table1 table2",
+        "",
+    ),
+    "wrong claims": (
+        answer("table3_separable = False", "table4_separable = True"),
+        "table3 table4",
+        "",
+    ),
+    "claims that are no bools": (
+        answer("table3_separable = 1", "table4_separable = None"),
+        "table3 table4",
+        "",
+    ),
+    "xor operator": (answer(gate("XOR", "int(x1) ^ int(x2)")), "xor", ""),
+    "wrapped operator": (answer(gate("hat", "x1 ^ x2"), gate("XOR", "hat(x1, x2)")), "xor", ""),
+    "wrong gate in xor": (answer(gate("XOR", "AND(AND(x1, x2), OR(x1, x2))")), "xor", ""),
+    "gates in the wrong order": (answer(gate("XOR", "NAND(OR(x1, x2), AND(x1, x2))")), "xor", ""),
+    "xor with no gates defined": (
+        notebook(gate("XOR", "AND(NAND(x1, x2), OR(x1, x2))")),
+        " ".join(EXERCISES),
+        "",
+    ),
+    "carried": (answer(WRONG_NAND), "nand", "returns_swapped"),
+    "carried and miswired": (
+        answer(WRONG_NAND, gate("XOR", "AND(x1, OR(x1, x2))")),
+        "nand xor",
+        "returns_swapped",
+    ),
+    "prints": (
+        answer(gate("OR", "print(int(x1 + x2 > 0.5))")),
+        "or",
+        "prints_instead_of_returning",
+    ),
+    "sign of b": (answer(gate("AND", "int(x1 + x2 + 1.5 > 0)")), "and", "sign_of_bias"),
+    "sign of beta": (answer(gate("table2", "int(x1 + x2 > 1)")), "table2", "sign_of_bias"),
+    "ignores arguments": (
+        answer(gate("OR_np", "int(np.dot([0, 1], [1, 1]) > 0.5)")),
+        "numpy_gates",
+        "arguments_ignored",
+    ),
+    "one array": (answer("AND = lambda x: int(sum(x) > 1.5)"), "and", "takes_one_array"),
+    "no brackets": (
+        answer(gate("OR", "int(np.array(x1, x2).sum() > 0.5)")),
+        "or",
+        "array_without_brackets",
+    ),
+    "overwritten": (notebook(*SOLUTION, gate("OR", "int(x1 + x2 < 0.2)")), "or", "overwritten"),
+    "rounding": (
+        answer(gate("NAND", "int(-0.1 * x1 - 0.7 * x2 > -0.8)")),
+        "nand",
+        "row_on_the_line",
+    ),
+    "raw inputs": (
+        answer("def XOR(a, b):\n    s, t = NAND(a, b), OR(a, b)\n    return AND(a, b)"),
+        "xor",
+        "last_gate_fed_raw_inputs",
+    ),
+    "one layer": (answer(gate("XOR", "int(x1 + x2 > 0.5)")), "xor", "xor_as_one_perceptron"),
+    "zero": (answer(gate("table3", "int(x1 + 0.6 > 1)")), "table3", "zero_for_minus_one"),
+    **{
+        name: (answer(source), "learning", hint)
+        for name, source, hint in [
+            ("strict", learner("<= 0", "< 0"), "never_leaves_zero"),
+            ("one pass", learner("range(max_epochs)", "range(1)"), "one_pass_only"),
+            ("no bias", learner("b += label", "pass"), "bias_never_updated"),
+            ("reversed", learner("w +=", "w -=", "b +=", "b -="), "update_reversed"),
+            ("bias reversed", learner("b +=", "b -="), "update_reversed"),
+            ("globals", GLOBAL_DATA + learner("(X, y, m", "(A, t, m"), "globals_read"),
+            ("global labels", GLOBAL_DATA + learner("(X, y, m", "(X, t, m"), "globals_read"),
+            ("no cap", learner("for _ in range(max_epochs)", "while True"), "max_epochs_ignored"),
+            ("two columns", learner("X.shape[1]", "2"), "two_inputs_only"),
+            ("printed", learner("return w, b, updates", "print(w, b, updates)"), "result_printed"),
+            ("miscounts", learner("return w, b, updates", "return w, b, _"), "updates_miscounted"),
+            ("one pass too many", learner("(max_epochs)", "(max_epochs + 1)"), ""),
+            ("another default", learner("=1000", "=100"), ""),
+            ("whole weights", learner("w += label * x", "w += (label * x).astype(int)"), ""),
+            ("rows backwards", learner("zip(X, y,", "zip(X[::-1], y[::-1],"), ""),
+            ("results out of order", learner("return w, b,", "return b, w,"), ""),
+        ]
+    },
+}
+
+SAMPLES = {path.stem: {path.name: path.read_bytes()} for path in ASSIGNMENT.sample_class.iterdir()}
+SOLUTIONS = {path.name: path.read_bytes() for path in ASSIGNMENT.solutions}
+STUBS = [
+    f"def {each}:\n    ..." if "(" in each else f"{each} = None"
+    for exercise in ASSIGNMENT.spec.exercises
+    for each in exercise.defines
+]
+
+
+@pytest.fixture(scope="module")
+def results():
+    wrong = {name: case[0] for name, case in WRONG.items()}
+    files = RIGHT | wrong | SOLUTIONS | SAMPLES | {"stubs": notebook(*STUBS)}
+    return grade_all(REPOSITORY, "perceptron", files)
+
+
+def captions(result, exercise):
+    return " ".join(each.caption["en"] for each in result.exercises[exercise].exhibits)
+
+
+@pytest.mark.parametrize("name", [*RIGHT, "solution.py", "solution.ipynb"])
+def test_any_right_answer_is_right(results, name):
+    assert (lost(results[name]), hints(results[name]), results[name].score) == (set(), set(), 100)
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_a_mistake_costs_its_own_exercise_and_gets_its_own_hint(results, name):
+    _, exercises, expected_hints = WRONG[name]
+    assert lost(results[name]) == set(exercises.split())
+    assert hints(results[name]) == set(expected_hints.split())
+
+
+def test_every_diagnosis_has_a_case():
+    source = (ASSIGNMENT.folder / "diagnoses.py").read_text("utf-8")
+    assert set(re.findall(r"def diagnose_(\w+)", source)) == {c[2] for c in WRONG.values()} - {""}
+
+
+def test_untouched_stubs_earn_nothing_and_get_no_hint(results):
+    assert (results["stubs"].score, hints(results["stubs"])) == (0, set())
+
+
+def test_a_carried_mistake_is_said_to_be_charged_once(results):
+    assert all(check.note for check in results["carried"].exercises["xor"].checks)
+
+
+def test_public_tests_earn_three_fifths_and_check_no_claim(results):
+    for name, exercise in results["solution.py"].exercises.items():
+        public = sum(check.points for check in exercise.checks if not check.hidden)
+        assert public == pytest.approx(0 if name == "table4" else 0.6 * exercise.max_score)
+    before_release = [results[name].public_only() for name in ("wrong claims", "solution.py")]
+    assert before_release[0].exercises == before_release[1].exercises
+
+
+def test_every_title_and_hint_is_in_both_languages(results):
+    for result in results.values():
+        for exercise in result.exercises.values():
+            texts = [each.title for each in exercise.checks] + [h.text for h in exercise.hints]
+            for text in texts:
+                assert re.search("[가-힣]", text["ko"])
+                assert not re.search("[가-힣]", text["en"])
+
+
+def test_pictures_show_margins_verdicts_and_where_learning_parts(results):
+    assert "about 0.35: the widest possible" in captions(results["solution.py"], "and")
+    assert "margin is about 0;" in captions(results["rows on the line"], "and")
+    assert "Two straight lines" in captions(results["solution.py"], "xor")
+    assert "w·x + b > 1" in captions(results["blank"], "table3")
+    assert "(0.5, 0.5)" in captions(results["blank"], "table4")
+    assert re.search(r"updates: 18\..* = 51\.$", captions(results["solution.py"], "learning"))
+    assert "first part at pass 2" in captions(results["one pass"], "learning")
+
+
+def test_pictures_mark_the_rows_that_cost_points(results):
+    def wrong_rows(name, exercise):
+        return [dot.wrong for dot in results[name].exercises[exercise].exhibits[-1].plane.dots]
+
+    assert wrong_rows("wrong threshold", "and") == [False, True, True, False]
+    assert wrong_rows("zero", "table3") == [True, False, False, False]
+    assert not any(wrong_rows("reused globals", "and"))
+    assert "with your own gates" in captions(results["carried"], "xor")
+
+
+def test_the_sample_class_has_perfect_middling_and_unreadable_work(results):
+    assert {name for name in SAMPLES if results[name].status != "graded"} == {"sample20"}
+    perfect = {name for name in SAMPLES if results[name].score == 100}
+    assert perfect == {"sample01", "sample02", "sample03", "sample18"}
+    assert len(set().union(*(hints(results[name]) for name in SAMPLES))) >= 17
+
+
+def test_editing_a_row_of_table3_flips_the_claim_and_drops_the_function(tmp_path, results):
+    folder = shutil.copytree(ASSIGNMENT.folder, tmp_path / "assignments" / "perceptron")
+    spec = folder / "assignment.toml"
+    spec.write_text(spec.read_text("utf-8").replace("[0.3, 0.6, -1]", "[0.8, 0.6, -1]"), "utf-8")
+    files = {"no": notebook("table3_separable = False"), "yes": notebook(*SOLUTION)}
+    edited = grade_all(tmp_path, "perceptron", files)
+    no, yes = (edited[name].exercises["table3"] for name in files)
+    assert (no.score, no.outcome, yes.score) == (10, "passed", 0)
+    assert "No single perceptron" in captions(edited["no"], "table3")
+    as_before = results["blank"].public_only().exercises["table3"]
+    assert edited["no"].public_only().exercises["table3"] == as_before
+
+
+def test_public_tests_import_nothing_heavy_or_secret():
+    code = "import sys, test_public; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-Bc", code], cwd=ASSIGNMENT.folder)
+    secret = {f"grader.toolkit.{name}" for name in ("learning", "perceptrons", "separability")}
+    assert not {"msgspec", "jinja2", "highspy", *secret} & set(modules.decode().split())
+
+
+@pytest.mark.parametrize("language", ["ko", "en"])
+def test_the_handout_has_every_table_and_a_cell_for_every_exercise(language):
+    handout = (ASSIGNMENT.folder / f"handout.{language}.md").read_text("utf-8")
+    assert re.findall(r"{{ answer (\w+) }}", handout) == EXERCISES
+    assert set(re.findall(r"{{ table (\w+) }}", handout)) == set(ASSIGNMENT.spec.tables)
+    assert all(f"`{name}" in handout for name in ASSIGNMENT.spec.names)
