@@ -1,6 +1,7 @@
 """Hints for known mistakes, and the pictures in final feedback.
 
 A hint can be read before grades are released, so none says whether table 3 or 4 is separable.
+Most asserts here fail and nobody reads why, so pytest need not explain them: PYTEST_DONT_REWRITE
 """
 
 import numpy as np
@@ -34,15 +35,15 @@ WITH_OWN_GATES = {
 
 
 def was_right_before(submission, name):
+    """If so, the mistake is the overwriting, whatever is wrong with the last definition."""
     earlier = submission.definitions(name)[:-1]
     return any(matches(function, TABLE_OF[name]) for function in earlier)
 
 
-def wrong_outputs(student, submission, name):
-    """A function's outputs on its rows. They must be wrong, and not by being overwritten."""
+def wrong_outputs(student, name):
+    """A function's outputs on its rows, which must not be the right ones."""
     outputs = outputs_at(student[name], TABLE_OF[name].inputs)
     assert outputs != TABLE_OF[name].outputs
-    assert not was_right_before(submission, name)
     return outputs
 
 
@@ -53,7 +54,8 @@ def opposite(table):
 def nudged(function, points):
     """The outputs a hair's breadth from these points, for each of four directions."""
     steps = [(1e-9, 0), (-1e-9, 0), (0, 1e-9), (0, -1e-9)]
-    return [outputs_at(function, [(x + dx, y + dy) for x, y in points]) for dx, dy in steps]
+    outputs = outputs_at(function, [(x + dx, y + dy) for dx, dy in steps for x, y in points])
+    return [outputs[start : start + len(points)] for start in range(0, len(outputs), len(points))]
 
 
 # Gates and tables
@@ -102,8 +104,9 @@ def diagnose_takes_one_array(student, submission, name):
 
     ko: 함수가 숫자 두 개 대신 배열 하나를 받습니다. 채점할 때는 `{name}(x1, x2)` 꼴로 호출합니다.
     """
-    assert set(wrong_outputs(student, submission, name)) == {None}
+    assert set(wrong_outputs(student, name)) == {None}
     assert None not in outputs_at(student[name], [[np.array(row)] for row in TABLE_OF[name].inputs])
+    assert not was_right_before(submission, name)
 
 
 @each(*PERCEPTRONS, "table3")
@@ -114,11 +117,12 @@ def diagnose_arguments_ignored(student, submission, name):
     ko: 입력이 무엇이든 출력이 같습니다. `{name}` 함수가 고정된 숫자나 함수 밖의 변수가 아니라
     자신의 두 인자로 계산하는지 확인하세요.
     """
-    outputs = set(wrong_outputs(student, submission, name))
+    outputs = set(wrong_outputs(student, name))
     assert len(outputs) == 1
     assert None not in outputs
     far = [(1e12 * x1, 1e12 * x2) for x1, x2 in real_inputs(TABLE_OF[name])]
     assert set(outputs_at(student[name], [*real_inputs(TABLE_OF[name]), *far])) == outputs
+    assert not was_right_before(submission, name)
 
 
 @each("table3")
@@ -129,9 +133,10 @@ def diagnose_zero_for_minus_one(student, submission, name):
     ko: 표의 값이 -1인 곳에서 0을 반환합니다. 표 3의 규칙은 게이트의 규칙과 다르니 다시 읽어 보세요.
     """
     table = TABLE_OF[name]
-    outputs = wrong_outputs(student, submission, name)
+    outputs = wrong_outputs(student, name)
     assert (0, -1) in zip(outputs, table.outputs, strict=True)
     assert {*outputs, *outputs_at(student[name], real_inputs(table))} == {0, 1}
+    assert not was_right_before(submission, name)
 
 
 @each(*PERCEPTRONS, "table3")
@@ -142,7 +147,8 @@ def diagnose_returns_swapped(student, submission, name):
     ko: 모든 출력이 표와 정반대입니다. `{name}`에서 비교 결과에 따라 어느 값을 반환하는지, 가중치의
     부호는 맞는지 확인하세요.
     """
-    assert wrong_outputs(student, submission, name) == opposite(TABLE_OF[name])
+    assert wrong_outputs(student, name) == opposite(TABLE_OF[name])
+    assert not was_right_before(submission, name)
 
 
 @each(*PERCEPTRONS, "table3")
@@ -156,9 +162,10 @@ def diagnose_row_on_the_line(student, submission, name):
     조금 떨어지게 해 보세요.
     """
     table = TABLE_OF[name]
-    assert None not in wrong_outputs(student, submission, name)
     assert table.outputs in nudged(student[name], table.inputs)
+    assert None not in wrong_outputs(student, name)
     assert is_one_line(student[name], table)
+    assert not was_right_before(submission, name)
 
 
 @each(*PERCEPTRONS)
@@ -170,11 +177,12 @@ def diagnose_sign_of_bias(student, submission, name):
     어떻게 바뀌는지 `{name}`에서 확인해 보세요.
     """
     table = TABLE_OF[name]
-    assert None not in wrong_outputs(student, submission, name)
     # w·(-x) - b is -(w·x + b), so the mirrored rows show what the other sign would give.
     assert opposite(table) in nudged(student[name], [(-x1, -x2) for x1, x2 in table.inputs])
+    assert None not in wrong_outputs(student, name)
     assert table.outputs not in nudged(student[name], table.inputs)
     assert is_one_line(student[name], table)
+    assert not was_right_before(submission, name)
 
 
 @each("nand_weights", "or_weights")
@@ -202,7 +210,7 @@ def diagnose_last_gate_fed_raw_inputs(student, submission, name):
     않습니다. 1층의 값이 2층으로 어떻게 전달되는지 따라가 보세요.
     """
     rows = TABLE_OF[name].inputs
-    outputs = wrong_outputs(student, submission, name)
+    outputs = wrong_outputs(student, name)
     called = [gate for gate in submission.trace(student.XOR, *rows[0]).calls if gate in GATES]
     assert len(called) == 3
     first, second, last = (student[gate] for gate in called)
@@ -211,6 +219,7 @@ def diagnose_last_gate_fed_raw_inputs(student, submission, name):
     # Some wrong choices of gate give the same outputs when they are wired rightly.
     layer = zip(outputs_at(first, rows), outputs_at(second, rows), strict=True)
     assert outputs != outputs_at(last, layer)
+    assert not was_right_before(submission, name)
 
 
 @each("XOR")
@@ -222,9 +231,10 @@ def diagnose_xor_as_one_perceptron(student, submission, name):
     넣어 층을 쌓아야 합니다.
     """
     table = TABLE_OF[name]
-    wrong_outputs(student, submission, name)
+    wrong_outputs(student, name)
     assert all(len(submission.trace(student.XOR, *row).calls) < 2 for row in table.inputs)
     assert is_one_line(student.XOR, table)
+    assert not was_right_before(submission, name)
 
 
 # The learning algorithm

@@ -70,7 +70,7 @@ def test_learns_and(student):
 
     ko: `train_perceptron`이 AND 표를 분리하는 직선을 찾습니다.
     """
-    assert_separates(train(student.train_perceptron, AND_DATA), AND_DATA)
+    assert_separates(train(student.train_perceptron, AND_DATA, 50), AND_DATA)
 
 
 @pytest.mark.exercise("learning")

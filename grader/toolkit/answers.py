@@ -20,7 +20,7 @@ def answers_at(function: Any, points: Iterable[Sequence[object]]) -> list[Any]:
     """What it returns for each point, or the exception that it raises there. One trip."""
     if not callable(function):
         fail(say("toolkit.not_a_function", value=describe(function)))
-    return list(call_each(function, [tuple(point) for point in points]))
+    return call_each(function, points)
 
 
 def outputs_at(function: Any, points: Iterable[Sequence[object]]) -> list[float | None]:
@@ -34,6 +34,8 @@ def matches(function: Any, table: Table) -> bool:
 
 def as_number(value: object) -> Any:
     """The finite real number that a value is, or is an array of. Otherwise None."""
+    if type(value) is int:  # Nearly always, and this is called a thousand times a student.
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.item() if value.size == 1 else None
     if isinstance(value, Decimal):

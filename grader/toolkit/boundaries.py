@@ -109,19 +109,27 @@ def _suggested(crossings: list[Point]) -> Iterator[list[Line]]:
 
 
 def _confirmed(ask: Ask, lines: list[Line], seen: dict[Point, bool | None]) -> Boundary | None:
-    def side(point: Point) -> tuple[bool, ...]:
-        return tuple(height(line, point) > 0 for line in lines)
-
     pieces = [SQUARE]
     for line in lines:
         pieces = [part for piece in pieces for part in cut(piece, line) if part]
     points = [point for piece in pieces for point in _just_inside(piece)]
-    answers: dict[tuple[bool, ...], bool | None] = {}
+    answers: dict[int | None, bool | None] = {}
     for point, fires in (seen | dict(zip(points, ask(points), strict=True))).items():
-        is_clear = all(abs(height(line, point)) > BLUR for line in lines)
-        if fires is None or (is_clear and answers.setdefault(side(point), fires) != fires):
+        side = _side(lines, point)
+        if fires is None or (side is not None and answers.setdefault(side, fires) != fires):
             return None
-    return Boundary(lines, [piece for piece in pieces if answers.get(side(centre(piece)))])
+    return Boundary(lines, [piece for piece in pieces if answers.get(_side(lines, centre(piece)))])
+
+
+def _side(lines: list[Line], point: Point) -> int | None:
+    """A number for the piece that the point is in, or None if it is too near a line to tell."""
+    side = 0
+    for line in lines:
+        above = height(line, point)
+        if abs(above) <= BLUR:
+            return None
+        side = 2 * side + (above > 0)
+    return side
 
 
 def _just_inside(piece: Polygon) -> list[Point]:

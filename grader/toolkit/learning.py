@@ -48,9 +48,12 @@ def separable_data(random: Random, rows: int, width: int, first_label: int) -> D
 def learning_exhibits(function: Any, table: Table) -> Iterator[Exhibit]:
     """The student's result on a separable table beside the expected one, then where they part."""
     data, history, bound = _expected(table)
-    calls = [data.arguments(epochs) for epochs in range(1, len(history) + 1)]
-    runs = list(map(as_trained, answers_at(function, calls)))
-    if (last := runs[-1]) is None:
+
+    def run_for(*caps: int) -> list[Trained | None]:
+        return list(map(as_trained, answers_at(function, map(data.arguments, caps))))
+
+    first, last = run_for(1, len(history))
+    if last is None:
         return
     caption = say(
         "toolkit.learned",
@@ -60,6 +63,9 @@ def learning_exhibits(function: Any, table: Table) -> Iterator[Exhibit]:
         bound=f"{bound:.5g}",
     )
     yield Exhibit(caption, side_by_side(last, history[-1]))
+    if first and first.agrees(history[0]) and last.agrees(history[-1]):
+        return
+    runs = run_for(*range(1, len(history) + 1))
     for index, (run, expected) in enumerate(zip(runs, history, strict=True)):
         if run is None or not run.agrees(expected):
             grid = _pass_by_pass(runs[: index + 1], history)

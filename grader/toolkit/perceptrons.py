@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 from operator import mul
 from typing import Any
 
@@ -21,14 +21,14 @@ def assert_perceptron(function: Any, table: Table) -> None:
     answered = finished(points, answers)
     assert_outputs(answers[: len(table.rows)], table)
     assert_among(answered, set(table.labels), table)
-    if not _divided(list(answered), list(map(as_number, answered.values()))):
+    if not _divided(tuple(answered), tuple(map(as_number, answered.values()))):
         fail(say("toolkit.no_line"))
 
 
 def is_one_line(function: Any, table: Table) -> bool:
     """Whether it is a perceptron at all, with this table's labels, be its rows right or wrong."""
     outputs = outputs_at(function, probes(table))
-    return set(outputs) == set(table.labels) and _divided(probes(table), outputs)
+    return set(outputs) == set(table.labels) and _divided(tuple(probes(table)), tuple(outputs))
 
 
 def fire(weights: Sequence[Fraction], table: Table) -> list[float]:
@@ -52,5 +52,6 @@ def probes(table: Table) -> list[Inputs]:
     return [*table.inputs, *around, *spread]
 
 
-def _divided(points: list[Inputs], outputs: list[Any]) -> bool:
+@lru_cache(maxsize=1024)  # Many students choose much the same line.
+def _divided(points: tuple[Inputs, ...], outputs: tuple[Any, ...]) -> bool:
     return isinstance(separate(points, [each == outputs[0] for each in outputs]), Separable)
