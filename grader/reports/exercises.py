@@ -1,0 +1,68 @@
+"""Each exercise as one reader is to see it: its tests together with what people decided."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from grader.assignment import Exercise, Spec
+from grader.results import Check, ExerciseResult, Failure
+from grader.standing import Mark, Standing
+
+State = Literal["full", "partial", "none", "waiting"]
+
+
+@dataclass
+class Entry:
+    exercise: Exercise
+    tested: ExerciseResult
+    score: float
+    mark: Mark | None
+    state: State
+
+    @property
+    def failed(self) -> list[Check]:
+        return [check for check in self.tested.checks if check.outcome != "passed"]
+
+    @property
+    def passed(self) -> list[Check]:
+        return [check for check in self.tested.checks if check.outcome == "passed"]
+
+    @property
+    def failures(self) -> list[tuple[Check, Failure | None]]:
+        """The failed checks. One that fails just as the one before it does not say so again."""
+        told = [check.failure for check in self.failed]
+        return [
+            (check, None if check.failure == before else check.failure)
+            for check, before in zip(self.failed, [None, *told], strict=False)
+        ]
+
+
+def scored_entries(spec: Spec, standing: Standing) -> list[Entry]:
+    entries = []
+    for exercise in spec.exercises:
+        tested, mark = standing.result.exercises.get(exercise.id), standing.marks.get(exercise.id)
+        if tested or mark:
+            score = standing.score_of(exercise.id)
+            waiting = awaits_mark(exercise, standing)
+            state = "waiting" if waiting else _state(score, exercise.points)
+            tested = tested or ExerciseResult(0, exercise.points, "missing")
+            entries.append(Entry(exercise, tested, score, mark, state))
+    return entries
+
+
+def public_entries(spec: Spec, standing: Standing) -> list[Entry]:
+    """With no scores to go by, an exercise is as good as its public checks."""
+    entries = scored_entries(spec, standing)
+    for entry in entries:
+        checks = entry.tested.checks
+        entry.state = _state(len(entry.passed), len(checks)) if checks else "waiting"
+    return entries
+
+
+def awaits_mark(exercise: Exercise, standing: Standing) -> bool:
+    tested = standing.result.exercises.get(exercise.id)
+    answered = bool(tested and tested.written and tested.written.strip())
+    return answered and exercise.id not in standing.marks
+
+
+def _state(earned: float, possible: float) -> State:
+    return "full" if earned >= possible else "partial" if earned > 0 else "none"

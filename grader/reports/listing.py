@@ -1,0 +1,153 @@
+"""The student's code, with its errors in place and its output, in no more than a given room.
+
+Where not everything fits, room goes first to errors, then to code, output and prose. Each
+leaves a part for those after it. Lines are the hot path, so they are built without a template.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from markupsafe import Markup, escape
+
+from grader.messages import pick, say
+from grader.reports.highlight import highlight
+from grader.reports.rendering import render
+from grader.reports.text import clip, printable, rich, size
+from grader.results import Cell, Incident, Output, Result
+
+LONGEST_LINE = 400
+LONGEST_PROSE = 4000
+OUTPUT_LINES = 40
+FRAME = 300
+"""Bytes for what goes around a cell, or for a note on what was left out."""
+
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[A-Za-z]")
+
+
+@dataclass
+class _Room:
+    left: float
+    reserved: float = 0
+    refused: bool = False
+
+    def allow(self, share: float) -> None:
+        self.reserved = self.left * (1 - share)
+
+    @property
+    def free(self) -> int:
+        return max(0, int(self.left - self.reserved))
+
+    def take(self, cost: int) -> bool:
+        """Once something does not fit, nothing more of its kind is even tried."""
+        if cost > self.free:
+            self.reserved, self.refused = self.left, True
+            return False
+        self.left -= cost
+        return True
+
+
+def listing(result: Result, language: str, room_in_bytes: int) -> Markup:
+    room = _Room(room_in_bytes - 3 * FRAME)
+    code = [cell for cell in result.cells if cell.kind == "code" and cell.source.strip()]
+    room.allow(0.25)
+    incidents = {cell.number: _incidents(cell, language, room) for cell in code}
+    room.allow(0.8)
+    sources = {cell.number: _source(cell, incidents[cell.number], language, room) for cell in code}
+    room.allow(0.7)
+    outputs = {cell.number: _outputs(cell, language, room) for cell in code if sources[cell.number]}
+    room.allow(1)
+    blocks = [
+        (cell, Markup(html), Markup(outputs.get(cell.number, "")))
+        for cell in result.cells
+        if (html := sources.get(cell.number) if cell.kind == "code" else _prose(cell, room))
+    ]
+    return render("listing.html", language, result=result, blocks=blocks, cut=room.refused)
+
+
+def _incidents(cell: Cell, language: str, room: _Room) -> dict[int, str]:
+    """What to show under each line, by its index. The line itself is paid for here too."""
+    under: dict[int, str] = defaultdict(str)
+    if not cell.incidents:
+        return under
+    lines = cell.source.rstrip().split("\n")
+    for incident in cell.incidents:
+        index = min(max(incident.line - cell.first_line, 0), len(lines) - 1)
+        html = _incident(incident, language)
+        if not room.take(size(html + _plain(lines[index])) + 2 * FRAME):
+            break
+        under[index] += html
+    return under
+
+
+def _incident(incident: Incident, language: str) -> str:
+    kind = "skipped" if incident.kind == "skipped" else "error"
+    error = f"<samp>{escape(clip(incident.error, 500))}</samp>" if incident.error else ""
+    return f'<div class="incident {kind}">{error}{rich(pick(incident.advice, language))}</div>'
+
+
+def _source(cell: Cell, incidents: dict[int, str], language: str, room: _Room) -> str:
+    if not room.take(2 * FRAME) and not incidents:
+        return ""
+    lines = cell.source.rstrip().split("\n")
+    # Cut after colouring would split a tag, and a cut string would colour the lines below it.
+    coloured = highlight(printable("\n".join(lines)[: room.free]))
+    items: dict[int, str] = {}
+    for index, (line, html) in enumerate(zip(lines, coloured, strict=False)):
+        html = html if len(line) <= LONGEST_LINE else _plain(line)
+        if not room.take(size(html) + 45):
+            break
+        items[index] = html
+    for index in sorted(incidents):
+        items[index] = (items.get(index) or _plain(lines[index])) + incidents[index]
+    listed = "".join(
+        f'<li id="c{cell.number}-{index + cell.first_line}" value="{index + cell.first_line}">'
+        f"{html}</li>"
+        for index, html in items.items()
+    )
+    left_out = len(lines) - len(items)
+    note = f'<p class="cut">{_lines_left_out(left_out, language)}</p>' if left_out else ""
+    return f'<ol class="source">{listed}</ol>{note}'
+
+
+def _plain(line: str) -> str:
+    return str(escape(clip(line, LONGEST_LINE)))
+
+
+def _outputs(cell: Cell, language: str, room: _Room) -> str:
+    shown = []
+    for output in cell.outputs:
+        if output.kind in ("png", "jpeg"):
+            alt = pick(say("page.plot"), language)
+            source = f"data:image/{output.kind};base64,{escape(output.content)}"
+            html, cost = f'<img alt="{alt}" src="{source}">', FRAME
+        else:
+            html = f'<pre class="{output.kind}">{escape(_printed(output, language))}</pre>'
+            cost = size(html)
+        if not room.take(cost):
+            break
+        shown.append(html)
+    return "".join(shown)
+
+
+def _printed(output: Output, language: str) -> str:
+    """The start and the end, as a terminal would have shown them."""
+    lines = output.content.rstrip().split("\n")
+    half = OUTPUT_LINES // 2
+    if len(lines) > OUTPUT_LINES + 1:
+        lines[half:-half] = [_lines_left_out(len(lines) - OUTPUT_LINES, language)]
+    last_writes = (line.rstrip("\r").rpartition("\r")[2] for line in lines)
+    return "\n".join(clip(_TERMINAL_COLOUR.sub("", line), LONGEST_LINE) for line in last_writes)
+
+
+def _lines_left_out(count: int, language: str) -> str:
+    return pick(say("page.lines_left_out", count=count), language)
+
+
+def _prose(cell: Cell, room: _Room) -> str:
+    from grader.reports.prose import prose  # Slow to import, and scripts have no prose.
+
+    if not cell.source.strip() or not room.take(FRAME):
+        return ""
+    html = prose(clip(cell.source, LONGEST_PROSE))
+    return html if room.take(size(html)) else ""

@@ -1,0 +1,73 @@
+"""The templates, and the frame that makes a body into a page that stands alone."""
+
+import base64
+import hashlib
+import re
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from grader.messages import Text, pick, say
+from grader.reports.text import clip, number, rich
+
+TEMPLATES = Path(__file__).with_name("templates")
+
+
+def render(template: str, language: str, /, **values: object) -> Markup:
+    return Markup(_environment(language).get_template(template).render(values))
+
+
+def document(body: Markup, title: str, language: str, *, script: str = "", seal: str = "") -> str:
+    """One file that needs nothing else. Its policy lets only our own style and script work."""
+    return str(
+        render(
+            "document.html",
+            language,
+            body=body,
+            title=title,
+            style=Markup(stylesheet()),
+            script=Markup(script),
+            digest=_digest,
+            seal=seal,
+        )
+    )
+
+
+@cache
+def stylesheet() -> str:
+    """The style of every page here."""
+    return re.sub(r"(?s)/\*.*?\*/|\n *", "", (TEMPLATES / "report.css").read_text("utf-8"))
+
+
+@cache
+def _digest(source: str) -> str:
+    return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+@cache
+def _environment(language: str) -> Environment:
+    """In templates, `say(key)` and `message|text` give HTML in this language."""
+
+    def text(message: Text | str, limit: int = 1000) -> Markup:
+        return rich(message if isinstance(message, str) else pick(message, language), limit)
+
+    @cache
+    def phrase(key: str) -> Markup:
+        return text(say(key))
+
+    def message(key: str, **values: object) -> Markup:
+        return text(say(key, **values)) if values else phrase(key)
+
+    environment = Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=StrictUndefined,
+    )
+    environment.filters.update(text=text, clip=clip, number=number)
+    environment.globals.update(say=message, language=language)
+    return environment

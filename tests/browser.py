@@ -1,0 +1,41 @@
+"""Real Chromium, for any test file: `from tests.browser import browser, page`."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """One for each module, since Playwright holds the thread's event loop while it is open."""
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert path, "These tests need `chromium` on the PATH."
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=path)
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def page(browser):
+    with new_page(browser) as opened:
+        yield opened
+
+
+@contextmanager
+def new_page(browser, **options):
+    """A tab with cookies of its own. It fails on a script's error or a breach of a policy."""
+    faults = []
+
+    def note_breach(message):
+        if "Content Security Policy" in message.text:
+            faults.append(message.text)
+
+    with browser.new_context(**options) as context:
+        tab = context.new_page()
+        tab.on("pageerror", faults.append)
+        tab.on("console", note_breach)
+        yield tab
+    assert not faults
