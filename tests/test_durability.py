@@ -9,13 +9,14 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing
+from operator import methodcaller
 
 import pytest
 
 from tests.classes import FOUR, SIX, TEN, make_course, scores, succeed, write
 from tests.support import GRADER, run_grader
 
-WORK = {f"s{n:02}": [(TEN, 10), (SIX, 6), (FOUR, 4)][n % 3] for n in range(24)}
+WORK = {f"s{n:02}": [(TEN, 10), (SIX, 6), (FOUR, 4)][n % 3] for n in range(40)}
 EXPECTED = {student: score for student, (_, score) in WORK.items()}
 
 
@@ -39,14 +40,17 @@ def pages(course):
     return list(course.glob("out/feedback/*.html"))
 
 
-def stop_after_more_pages(course, number, chance):
+def upset(course, accident, chance):
+    """Let a run write a few more pages, then have something happen to it."""
     enough = len(pages(course)) + chance.randint(1, 3)
     run = start(course)
     while len(pages(course)) < enough and run.poll() is None:
         time.sleep(0.002)
     time.sleep(chance.uniform(0, 0.01))
-    run.send_signal(number)
+    accident(run)
     _, errors = run.communicate(timeout=60)
+    assert "Traceback" not in errors
+    check_nothing_is_torn(course)
     return run.returncode, errors
 
 
@@ -76,28 +80,25 @@ def check_next_run_carries_on(course):
 def test_a_run_that_is_killed_or_stopped_is_carried_on(course):
     chance = random.Random(9)
     for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
-        status, errors = stop_after_more_pages(course, number, chance)
+        status, errors = upset(course, methodcaller("send_signal", number), chance)
         if number != signal.SIGKILL:
             assert (status, errors.splitlines()[-1][:8]) == (128 + number, "Stopped.")
-            assert "Traceback" not in errors
-        check_nothing_is_torn(course)
+    # Even those whom no run reached are on record, so no older grade can pass for theirs.
+    write(course, {"sheet.csv": f"id,score\n{max(WORK)},\n"})
+    refused = run_grader("export", "sums", "sheet.csv", "--out", "upload.csv", cwd=course)
+    assert "have not been graded since" in refused.stderr
     write(course, {"out/feedback/.0123456789abcdef.draft": "<html"})
     check_next_run_carries_on(course)
 
 
 def test_a_full_disk_stops_the_run_with_one_line(course):
-    def run_with_room_for(size):
-        def limit():
-            resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+    def fill_up(run):
+        resource.prlimit(run.pid, resource.RLIMIT_FSIZE, (1000, 1000))
 
-        options = ("--out", "out", "--jobs", 1)
-        run = run_grader("grade", "sums", "work", *options, cwd=course, preexec_fn=limit)
-        assert (run.returncode, run.stderr.count("Error:")) == (1, 1)
-        assert "Traceback" not in run.stderr
-        check_nothing_is_torn(course)
-
-    run_with_room_for(10_000)
-    run_with_room_for(700_000)
+    chance = random.Random(4)
+    for _ in range(3):
+        status, errors = upset(course, fill_up, chance)
+        assert (status, errors.count("Error:")) == (1, 1)
     check_next_run_carries_on(course)
 
 

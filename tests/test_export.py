@@ -97,6 +97,7 @@ def test_the_sheets_maximum_and_decimal_mark_are_kept(book, sheet, grade):
         ("Student,ID,SIS User ID,Section,Sums quiz (1)\nA,1,ann,A,\n", "--column: 'Sums quiz"),
         ("Student,ID,SIS User ID,Section,Sums (1),Sums (2)\nA,1,ann,A,,\n", "2 columns"),
         (CANVAS + 'Points Possible,,,,"1,000"\nA,1,ann,A,\n', "not clearly one number"),
+        (CANVAS + "A,1,ann,A,\nPoints Possible,,,,n/a\n", "not clearly one number"),
         (CANVAS + "Points Possible,,,,0\nA,1,ann,A,\n", "0 points"),
         ("Identifier,ID number,Grade,Scale\nParticipant 1,ann,,Pass\n", "scale"),
         (CANVAS + "ann,1,,A,\n", "No row"),

@@ -1,12 +1,17 @@
 """`grader grade` through a week: reruns, resubmissions, edits, marks, and CI."""
 
 import os
+import pty
 import shutil
+import subprocess
+import textwrap
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from tests.classes import FOUR, SIX, TEN, edit, make_course, scores, succeed, write
-from tests.support import REPOSITORY, run_grader
+from tests.support import GRADER, REPOSITORY, run_grader
 
 CLASS = {"ann.py": TEN, "bob.py": SIX, "cy.py": FOUR}
 
@@ -74,6 +79,17 @@ def test_a_resubmission_counts_and_an_older_mark_is_flagged(course):
     assert "cleared" in second
 
 
+def test_marks_and_results_follow_a_student_to_another_id_and_back(course):
+    succeed(course, "override", "bob", "half", "1", "--reason", "Nearly.")
+    for ann, bob in (("0002", "0001"), ("0001", "0002")):  # The first roster has them swapped.
+        write(course, {"roster.csv": f"학번,Username\n{ann},ann\n{bob},bob\n0003,cy\n"})
+        assert "0 graded now" in grade(course, "--roster", "roster.csv")
+        assert scores(course / "out") == {ann: 10, bob: 7, "0003": 4}
+    succeed(course, "override", "0003", "double", "1", "--reason", "A start.")
+    grade(course)
+    assert scores(course / "out") == {"ann": 10, "bob": 7, "cy": 5}
+
+
 def test_an_edited_test_regrades_and_says_whose_score_changed(course):
     succeed(course, "override", "ann", "half", "4", "--reason", "Stands.")
     edit(course / "assignments/sums/test_public.py", "== 2", "== 3")
@@ -117,6 +133,47 @@ def test_ci_gets_counts_and_a_gate(course):
         assert "Score changed, a mark by hand: 1" in text
         assert not {"ann", "bob", "cy", "di"} & set(text.replace(",", " ").split())
     assert "Below" not in grade(course, "--min-score", 4)
+
+
+def test_the_workflows_own_command_grades_a_class(course):
+    workflow = (REPOSITORY / "grader/templates/course/grade.yml").read_text("utf-8")
+    step = workflow.partition("      - name: Grade\n")[2].partition("\n\n")[0]
+    script = textwrap.dedent(step.partition("run: |\n")[2])
+    write(course, {"class $(list).csv": "id\nann\nbob\ncy\ndi\n"})
+    variables = os.environ | {
+        "PATH": f"{Path(GRADER).parent}:{os.defpath}",
+        "ASSIGNMENT": "sums",
+        "SUBMISSIONS": "work",
+        "ROSTER": "class $(list).csv",
+        "MIN_SCORE": "",
+    }
+    subprocess.run(["bash", "-ec", script], cwd=course, env=variables, check=True)
+    assert scores(course / "build/grades") == {"ann": 10, "bob": 6, "cy": 4, "di": 0}
+
+
+def test_a_terminal_gets_a_progress_bar(course):
+    write(course, {"work/di.py": TEN})
+    screen, terminal = pty.openpty()
+    command = [GRADER, "grade", "sums", "work", "--out", "out"]
+    shown = b""
+    with subprocess.Popen(command, cwd=course, stderr=terminal, env=os.environ | {"TERM": "xterm"}):
+        os.close(terminal)
+        with os.fdopen(screen, "rb", buffering=0) as output, suppress(OSError):
+            while chunk := output.read(4096):
+                shown += chunk
+    assert b"Grading" in shown
+    assert b"4/4" in shown
+
+
+def test_a_grader_error_is_no_zero_and_is_tried_again(course):
+    dying = "import os, pytest\n@pytest.fixture(autouse=True)\ndef die():\n    os._exit(1)\n"
+    write(course, {"assignments/sums/conftest.py": dying, "sheet.csv": "id,score\nann,\n"})
+    for _ in range(2):
+        run = run_grader("grade", "sums", "work/ann.py", "--out", "out", cwd=course)
+        assert (run.returncode, scores(course / "out")) == (1, {"ann": None})
+        assert "1 graded now" in run.stdout
+    succeed(course, "export", "sheet.csv", "--out", "upload.csv")
+    assert (course / "upload.csv").read_text("utf-8") == "id,score\nann,\n"
 
 
 def test_output_among_the_submissions_is_no_student(course):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from unicodedata import normalize
 
 from grader.assignment import Assignment
 from grader.errors import InputError
@@ -42,7 +43,7 @@ class GradeSheet:
     def __init__(self, sheet: Sheet, assignment: Assignment, column: str | None) -> None:
         self._sheet = sheet
         self._top = self._header_row()
-        self._written = sheet.rows[self._top]
+        self._written = [self._cell(self._top, n) for n in range(len(sheet.rows[self._top]))]
         self._headings = list(map(name_key, self._written))
         self.lms = self._which_lms()
         self._handles = self._columns(LMS_ID_HEADINGS.get(self.lms, set()))[:1]
@@ -55,9 +56,7 @@ class GradeSheet:
         self.heading = self._written[self.column]
         body = list(map(self._line, range(self._top + 1, len(sheet.rows))))
         self.lines = [line for line in body if line.handle or line.ids]
-        # Canvas has its "Points Possible" above the first person.
-        above = body[: body.index(self.lines[0])] if self.lines and self.lms == "canvas" else []
-        self._possible = next((line.grade for line in above if NUMBER.match(line.grade)), "")
+        self._possible = self._points_possible(body) if self.lms == "canvas" else ""
         self._maximums = self._columns(MAXIMUM_HEADINGS)
         if self.lms == "moodle" and self._columns({"scale", "척도"}):
             raise InputError(f"{sheet.path} grades on a scale. In Moodle, make the grade points.")
@@ -89,6 +88,15 @@ class GradeSheet:
             return points[0]
         return self._cell(line.row, self._maximums[0]) if self._maximums else self._possible
 
+    def _points_possible(self, body: list[Line]) -> str:
+        """Canvas gives it in a row without ids, whose label may be translated."""
+        extras = [line for line in body if not (line.handle or line.ids)]
+        labelled = [
+            each for each in extras if name_key(self._cell(each.row, 0)) == "pointspossible"
+        ]
+        numbers = [each for each in body[:3] if each in extras[:3] and NUMBER.match(each.grade)]
+        return next((each.grade for each in labelled + numbers), "")
+
     def _find_decimal_mark(self) -> str:
         numbers = (
             each for line in self.lines for each in (self._written_maximum(line), line.grade)
@@ -115,7 +123,7 @@ class GradeSheet:
         return "blackboard" if self._columns(LMS_ID_HEADINGS["blackboard"]) else ""
 
     def _named_column(self, wanted: str) -> int:
-        exact = [n for n, heading in enumerate(self._written) if heading.strip() == wanted.strip()]
+        exact = [n for n, heading in enumerate(self._written) if heading == wanted.strip()]
         loose = [
             number
             for number, heading in enumerate(self._written)
@@ -159,7 +167,8 @@ class GradeSheet:
         return [number for number, heading in enumerate(self._headings) if heading in headings]
 
     def _cell(self, row: int, column: int) -> str:
-        return printable("".join(self._sheet.rows[row][column : column + 1]).strip())
+        cell = "".join(self._sheet.rows[row][column : column + 1])
+        return normalize("NFKC", printable(cell.strip()))
 
 
 def _title(words: str) -> str:

@@ -49,9 +49,12 @@ class Job:
     out: Path
     language: str
     jobs: int
+    cluster: AbstractContextManager[Graders] | None = None
 
     def graders(self) -> AbstractContextManager[Graders]:
         """The one place that decides where submissions run."""
+        if self.cluster:
+            return self.cluster
         from grader.grading.pool import Pool
 
         work = [self.download.path.resolve()] if self.download else []
@@ -143,11 +146,16 @@ class _Run:
 
     def _ungraded(self) -> Iterator[tuple[int, Submission]]:
         """Goes through the class as workers ask for more, and reports who needs no worker."""
-        for position, member in enumerate(self._members):
-            handed_in = hand_in(self._book, member)
+        members = self._members
+        handed_in: list[Attempt | None] = []
+        for position, member in enumerate(members):
+            # While the workers start up, record all the rest. If the run is then cut short,
+            # the gradebook knows whose grade is out of date.
+            ahead = len(members) if len(self._grading) >= self._job.jobs else position + 1
+            handed_in += [hand_in(self._book, each) for each in members[len(handed_in) : ahead]]
             entry = self._book.entry(member.student)
             if entry.attempt and self._job.download:
-                self._compare_with_download(member, entry, handed_in)
+                self._compare_with_download(member, entry, handed_in[position])
             reusable = bool(entry.stored and entry.stored.is_reusable(self._fingerprint))
             if entry.attempt and not reusable:
                 self._grading[position] = entry

@@ -44,8 +44,8 @@ def summarise(spec: Spec, outcome: "Outcome", min_score: float | None) -> Iterat
         yield f"Mean {fmean(scores):.1f}, median {median(scores):g}, out of {spec.max_score:g}."
     # A verdict can be the answer to an exercise, but whoever reads the log has the tests too.
     for table in outcome.tables:
-        if spec.tables[table.name].title:
-            yield pick(table.statement, "en")
+        if title := spec.tables[table.name].title:
+            yield f"{pick(title, 'en')}: {pick(table.statement, 'en')}".replace("`", "")
 
     changed = defaultdict(list)
     for each in outcome.changes:
@@ -66,8 +66,10 @@ def summarise(spec: Spec, outcome: "Outcome", min_score: float | None) -> Iterat
         "Back to earlier work; if this is an old download, grade the newest": outcome.went_back,
         **changed,
         "A mark by hand predates a resubmission": outcome.stale_marks,
-        "The class page asks for a look at": [row.id for row in rows if row.attention],
-        "No grade, because the grader failed; run again": [r.id for r in rows if r.score is None],
+        "The class page asks for a look at": [
+            row.id for row in rows if row.attention and row.status == "graded"
+        ],
+        "The grader failed, and the class page says why": [r.id for r in rows if r.score is None],
         f"Below {min_score or 0:g}": below(outcome, min_score),
     }
     yield from (count_or_list(remark, sorted(who)) for remark, who in remarks.items() if who)

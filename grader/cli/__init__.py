@@ -1,5 +1,8 @@
 """The `grader` command. Each subcommand is the `command` of the module that has its name."""
 
+import errno
+import io
+import sys
 from importlib import import_module
 
 import click
@@ -46,6 +49,8 @@ class Commands(click.Group):
             raise
         except OSError as error:
             message, status = str(error), GraderFault.exit_status
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                message = f"{error.strerror}. Free some disk space and run again."
         click.echo(f"Error: {message}", err=True)
         raise SystemExit(status)
 
@@ -54,3 +59,6 @@ class Commands(click.Group):
 @click.version_option(package_name="grader")
 def main() -> None:
     """Grade Python coursework in a sandbox. Run commands from a course's root folder."""
+    # A pipe on Windows may have a code page without Hangul.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")

@@ -4,7 +4,7 @@ import click
 
 from grader.classroom.export import export
 from grader.classroom.summary import count_or_list
-from grader.cli.shared import language_option, open_gradebook, say_line
+from grader.cli.shared import language_option, open_gradebook
 from grader.errors import InputError
 from grader.files import write_atomically
 from grader.gradebook.database import FILE_NAME
@@ -38,10 +38,10 @@ def command(
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, data)
-    say_line(f"Filled in {len(done.filled)} grades under {done.heading!r}: {out}")
+    click.echo(f"Filled in {len(done.filled)} grades under {done.heading!r}: {out}")
     for maximum in sorted(done.scaled_to):
-        say_line(f"Scores out of {spec.max_score:g} were scaled to the sheet's {maximum:g}.")
+        click.echo(f"Scores out of {spec.max_score:g} were scaled to the sheet's {maximum:g}.")
     for remark, students in done.remarks.items():
-        say_line(count_or_list(remark, students))
+        click.echo(count_or_list(remark, students))
     if feedback:
-        say_line(f"Their feedback pages, for Moodle: {feedback}")
+        click.echo(f"Their feedback pages, for Moodle: {feedback}")

@@ -1,6 +1,6 @@
 import click
 
-from grader.cli.shared import author, open_gradebook, say_line
+from grader.cli.shared import author, open_gradebook
 from grader.errors import InputError
 from grader.gradebook.lateness import zoned
 from grader.gradebook.times import read_time
@@ -28,7 +28,7 @@ def command(assignment: str, student: str | None, until: tuple[str, ...], clear:
         if student is None:
             students = [each for each in book.students.ids() if book.decisions.extension(each)]
             if not students:
-                say_line("Nobody has an extension.")
+                click.echo("Nobody has an extension.")
         else:
             students = [book.students.find(student) or student.strip()]
             known = book.students.accounts(students[0])
@@ -38,7 +38,7 @@ def command(assignment: str, student: str | None, until: tuple[str, ...], clear:
                 students[0], None if clear else read_time(" ".join(until), deadline), author()
             )
             if not known:
-                say_line(f"{students[0]} is new to the gradebook, so check the spelling.")
+                click.echo(f"{students[0]} is new to the gradebook, so check the spelling.")
         for each in students:
             due = zoned(book.decisions.extension(each) or deadline.at, deadline)
-            say_line(f"{each}: due {due:%a %Y-%m-%d %H:%M:%S} ({deadline.timezone})")
+            click.echo(f"{each}: due {due:%a %Y-%m-%d %H:%M:%S} ({deadline.timezone})")

@@ -1,17 +1,17 @@
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import click
 
-from grader.assignment import load_assignment
+from grader.assignment import Assignment, load_assignment
 from grader.classroom.download import Download
-from grader.classroom.run import Job, grade_class
+from grader.classroom.run import Graders, Job, grade_class
 from grader.classroom.summary import add_to_job_summary, below, summarise
 from grader.cli.progress import Display
-from grader.cli.shared import language_option, say_line
+from grader.cli.shared import language_option
 from grader.errors import InputError
 
 
@@ -24,6 +24,11 @@ from grader.errors import InputError
 @click.option("--roster", type=Path, metavar="FILE", help="The class list, as CSV or xlsx.")
 @click.option("--pattern", help="Where the id is in a file's name, such as 'hw1_{id}_{name}'.")
 @click.option("--min-score", type=float, metavar="N", help="Exit with 1 if anyone scores less.")
+@click.option("--scheduler", metavar="ADDRESS", help="Grade on this Dask scheduler's workers.")
+@click.option("--wait", type=click.IntRange(0), metavar="SECONDS", help="For a worker to join it.")
+@click.option("--tls-ca-file", type=Path, metavar="FILE", help="The cluster's authority.")
+@click.option("--tls-cert", type=Path, metavar="FILE", help="Your certificate for the cluster.")
+@click.option("--tls-key", type=Path, metavar="FILE", help="That certificate's key.")
 def command(
     assignment: str,
     path: str | None,
@@ -33,6 +38,9 @@ def command(
     roster: Path | None,
     pattern: str | None,
     min_score: float | None,
+    scheduler: str | None,
+    wait: int | None,
+    **tls: Path | None,
 ) -> None:
     """Grade a folder, an LMS zip or one file. With no PATH, everyone in the gradebook.
 
@@ -46,15 +54,33 @@ def command(
         raise InputError("--roster and --pattern apply to files. Name a folder, a zip or a file.")
     if min_score is not None and not 0 <= min_score <= spec.max_score:
         raise InputError(f"Give --min-score a number from 0 to {spec.max_score:g}.")
+    if scheduler is None and (wait is not None or any(tls.values())):
+        raise InputError("--wait and the TLS options apply to a cluster. Add --scheduler ADDRESS.")
+    if scheduler is not None and jobs:
+        raise InputError("On a cluster, the workers' threads decide the jobs. Leave out --jobs.")
+    cluster = None if scheduler is None else _cluster(loaded, scheduler, wait, tls)
     download = Download(Path(path), roster, pattern) if path else None
-    job = Job(loaded, download, Path(out).resolve(), language or spec.language, jobs or _cores())
+    language = language or spec.language
+    job = Job(loaded, download, Path(out).resolve(), language, jobs or _cores(), cluster)
     with _stopping_cleanly(), Display() as display:
         outcome = grade_class(job, display)
     lines = list(summarise(spec, outcome, min_score))
     add_to_job_summary(loaded.name, lines)
-    say_line("\n".join([*lines, f"Open {Path(out) / 'index.html'}"]))
+    click.echo("\n".join([*lines, f"Open {Path(out) / 'index.html'}"]))
     if below(outcome, min_score) or any(row.score is None for row in outcome.rows):
         raise SystemExit(1)
+
+
+def _cluster(
+    assignment: Assignment, address: str, wait: int | None, tls: dict[str, Path | None]
+) -> AbstractContextManager[Graders]:
+    try:
+        from grader.cluster.address import Tls
+        from grader.cluster.pool import Cluster
+    except ModuleNotFoundError:
+        raise InputError("--scheduler needs Dask. Install the grader's `cluster` extra.") from None
+    files = Tls(tls["tls_ca_file"], tls["tls_cert"], tls["tls_key"])
+    return Cluster(assignment, address, files, lambda line: click.echo(line, err=True), wait)
 
 
 def _cores() -> int:

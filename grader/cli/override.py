@@ -2,7 +2,7 @@ import re
 
 import click
 
-from grader.cli.shared import author, open_gradebook, say_line
+from grader.cli.shared import author, open_gradebook
 from grader.errors import InputError
 from grader.gradebook import Gradebook
 
@@ -40,7 +40,7 @@ def command(
         students = book.students.ids() if student is None else [_known(book, student)]
         if history or exercise is None:
             lines = _history(book, students, exercise and book.exercise(exercise).id)
-            say_line("\n".join(lines) or "No marks have been set by hand.")
+            click.echo("\n".join(lines) or "No marks have been set by hand.")
             return
         [student], marked = students, book.exercise(exercise)
         if clear and marked.id not in book.entry(student).marks:
@@ -48,7 +48,7 @@ def command(
         points = None if score is None else _number(score)
         book.mark(student, marked, points, reason.strip(), author())
         now = "is back with the tests" if clear else f"is {points:g} of {marked.points:g}"
-        say_line(f"{student}: {marked.id} {now}. Run `grader grade` again to update the pages.")
+        click.echo(f"{student}: {marked.id} {now}. Run `grader grade` again to update the pages.")
 
 
 def _known(book: Gradebook, typed: str) -> str:

@@ -1,7 +1,6 @@
 """What the commands that work on the gradebook have in common."""
 
 import getpass
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,12 +19,6 @@ language_option = click.option(
     type=click.Choice(LANGUAGES),
     help="The pages' language. By default, the assignment's.",
 )
-
-
-def say_line(line: str) -> None:
-    """A console that lacks a character, as Windows' often does, shows an escape instead."""
-    encoding = sys.stdout.encoding
-    click.echo(line.encode(encoding, "backslashreplace").decode(encoding))
 
 
 @contextmanager
