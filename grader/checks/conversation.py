@@ -135,8 +135,9 @@ class Conversation:
     def _refer(self, value: Any) -> Tree:
         if isinstance(value, Handle):
             return ["handle", vars(value)["_key"]]
-        if getattr(builtins, getattr(value, "__name__", ""), None) is value:
-            return ["built_in", value.__name__]
+        name = getattr(value, "__name__", "")
+        if getattr(builtins, name, None) is value:
+            return ["built_in", name]
         if not callable(value):
             raise NotImplementedError(
                 f"a test cannot pass a {type(value).__name__} to student code"

@@ -1,4 +1,3 @@
-import io
 import json
 import sys
 from fractions import Fraction
@@ -38,8 +37,6 @@ def command(path: Path, as_json: bool, picture: Path | None, decimal: str | None
     The table is a CSV, TSV or xlsx file: a header, then rows whose last column is the label.
     """
     sys.set_int_max_str_digits(0)  # Exact weights can run to thousands of digits.
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows may not take Hangul.
-        sys.stdout.reconfigure(errors="backslashreplace")
     table = read_points(read_sheet(path), DECIMAL_MARKS.get(decimal or ""))
     drawable = len(table.names) == 2 and table.has_both_labels
     if picture and not drawable:

@@ -1,12 +1,10 @@
 """Workers on this machine. One that dies is replaced, and its submission is graded again."""
 
-import math
 import os
 import queue
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -22,25 +20,22 @@ from grader.grading.worker import Tables
 from grader.intake.submission import Submission
 from grader.reports.verdicts import TableVerdict
 from grader.results import Result
+from grader.runner.settings import new_sandbox_settings
 from grader.sandbox import scratch
 from grader.sandbox.process import ONE_THREAD
-from grader.sandbox.protocol import Settings
 
 Tag = TypeVar("Tag")
 
 _TRIES = 4
 _SECONDS_TO_LEAVE = 0.5
-# Far beyond anything that the limits let a submission take, even on a busy machine.
-_STUCK_AFTER_SUBMISSIONS = 60
 
 
 class Worker:
     def __init__(self, assignment: Assignment, private: Sequence[Path]) -> None:
-        self._scratch = Path(tempfile.mkdtemp(prefix="grader-")).resolve()
-        settings = sandbox_settings(assignment, self._scratch, private)
-        self._patience = _STUCK_AFTER_SUBMISSIONS * max(
-            assignment.spec.limits.submission_seconds, 60
-        )
+        spec = assignment.spec
+        settings = new_sandbox_settings(spec.limits, spec.packages, [assignment.course, *private])
+        self._scratch = Path(settings.scratch)
+        self._patience = settings.cpu_seconds
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
@@ -157,11 +152,6 @@ class Pool:
             self._idle.put(worker)
 
     def _hire(self) -> Worker:
-        if sys.platform != "linux":
-            raise SandboxUnavailable(
-                "Student code runs only in the sandbox, which needs Linux. "
-                "Use the Dockerfile or WSL2: see docs/sandbox.md."
-            )
         with self._lock:
             if self._is_closed:
                 raise GraderFault("grading was stopped")
@@ -174,21 +164,6 @@ class Pool:
             if worker in self._workers:
                 self._workers.remove(worker)
                 worker.close()
-
-
-def sandbox_settings(assignment: Assignment, folder: Path, private: Sequence[Path]) -> Settings:
-    limits = assignment.spec.limits
-    return Settings(
-        scratch=str(folder),
-        packages=assignment.spec.packages,
-        private=[str(path.resolve()) for path in (assignment.course, *private)],
-        memory_bytes=limits.memory_mb * 2**20,
-        disk_bytes=limits.disk_mb * 10**6,
-        output_bytes=limits.output_kb * 1000,
-        cpu_seconds=math.ceil(
-            _STUCK_AFTER_SUBMISSIONS * max(limits.submission_seconds, limits.test_seconds)
-        ),
-    )
 
 
 def _environment() -> dict[str, str]:

@@ -81,8 +81,9 @@ def spell(place: Place, is_script: bool) -> Text:
 
 def explain_stop(stop: Stopped, line: int, seconds: float, limits: Limits) -> Incident:
     advice = say("runner.left_out", why=why_stopped(stop, seconds, limits))
-    kind = "timeout" if stop.timed_out else "crashed" if stop.cause == "crash" else "limit"
-    return Incident(kind, line, advice)  # type: ignore[arg-type]
+    if stop.timed_out:
+        return Incident("timeout", line, advice)
+    return Incident("crashed" if stop.cause == "crash" else "limit", line, advice)
 
 
 def why_stopped(stop: Stopped, seconds: float, limits: Limits) -> Text:

@@ -87,5 +87,5 @@ def _as_output(output: NotebookNode) -> Output:
     if output.output_type == "stream":
         return Output(output.name, output.text)
     ((media_type, content),) = output.data.items()
-    kind = "value" if media_type == "text/plain" else media_type.removeprefix("image/")
+    kind: Any = "value" if media_type == "text/plain" else media_type.removeprefix("image/")
     return Output(kind, content)

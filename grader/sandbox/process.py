@@ -107,6 +107,7 @@ def _environment(folder: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
         **ONE_THREAD,
+        "GRADER_SANDBOX": "1",  # So that a student's checker does nothing.
         "PATH": os.defpath,
         "HOME": str(folder),
         "TMPDIR": str(folder),

@@ -22,7 +22,7 @@ def package_folders() -> list[Path]:
 
 
 def library_folders() -> list[Path]:
-    folders = [
+    folders: list[str | Path] = [
         *_SYSTEM_LIBRARIES,
         Path(sys.base_prefix, "lib"),
         sysconfig.get_path("stdlib"),

@@ -31,7 +31,7 @@ _HARMLESS = """
 # Landlock does not cover these, and seccomp cannot see their paths. They succeed and do nothing,
 # so that shutil.copy works. Syncing is here because it would stall the whole machine's disk.
 _IGNORED = """
-    chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat utimensat
+    chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat
     setxattr lsetxattr fsetxattr listxattr llistxattr flistxattr fsync fdatasync
 """
 # These are refused anyway. Naming them gives students a PermissionError that says so.
@@ -89,6 +89,9 @@ def _file_and_memory_rules() -> Iterator[tuple[Any, ...]]:
         yield ALLOW, name, Arg(flags, MASKED_EQ, os.O_TRUNC, 0)
         for mode in (os.O_WRONLY, os.O_RDWR):
             yield ALLOW, name, Arg(flags, MASKED_EQ, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC)
+    # Path.touch first sets the time to now, and creates the file only if that fails.
+    yield ERRNO(errno.EPERM), "utimensat", Arg(2, EQ, 0)
+    yield ERRNO(0), "utimensat", Arg(2, NE, 0)
     # Shared anonymous memory stays allocated after most of it is unmapped, past RLIMIT_AS.
     yield ALLOW, "mmap", Arg(3, MASKED_EQ, mmap.MAP_SHARED, 0)
     yield ALLOW, "mmap", Arg(3, MASKED_EQ, mmap.MAP_SHARED | mmap.MAP_ANONYMOUS, mmap.MAP_SHARED)

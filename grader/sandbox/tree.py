@@ -1,7 +1,6 @@
 """The plain data that crosses the sandbox's wall, and how much of it may."""
 
 from collections import deque
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 MAX_TREE_BYTES = 8 * 2**20
@@ -21,11 +20,16 @@ class TooLarge(Exception):
         return "the value is too large or too deeply nested to be checked"
 
 
-@dataclass
 class Blob:
-    """Raw bytes, which travel beside the tree."""
+    """Raw bytes, which travel beside the tree. As a dataclass, msgspec would put them in it."""
 
-    data: memoryview
+    __match_args__ = ("data",)
+
+    def __init__(self, data: memoryview) -> None:
+        self.data = data
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Blob) and self.data == other.data
 
 
 def is_mutable(value: object) -> bool:

@@ -36,7 +36,7 @@ class Record(tuple[Any, ...]):
 
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
 _MOMENTS: dict[str, Any] = {kind.__name__: kind for kind in (datetime, date, time)}
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _LIBRARY_COLLECTIONS = ("builtins", "collections")
 
 

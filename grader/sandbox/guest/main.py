@@ -70,6 +70,7 @@ class Guest:
 
     def _begin(self, begin: Begin) -> Agent:
         folder = self._scratch / begin.folder
+        folder.mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
         os.environ["MPLCONFIGDIR"] = str(self._scratch / ".matplotlib")
         sys.argv = [Path(begin.main_file).name]

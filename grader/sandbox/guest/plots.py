@@ -49,7 +49,7 @@ def render(figure: Any) -> bytes:
     own_dpi, own_canvas = figure.dpi, figure.canvas
     try:
         figure.dpi = dpi
-        canvas = FigureCanvasAgg(figure)
+        canvas: Any = FigureCanvasAgg(figure)
         canvas.draw()
     finally:
         figure.dpi = own_dpi

@@ -40,7 +40,7 @@ def exhausted_by(error: BaseException) -> Literal["memory", "disk"] | None:
 class Publisher(DisplayPublisher):
     shell: "Shell"
 
-    def publish(self, data: dict[str, Any], *_: Any, **__: Any) -> None:  # type: ignore[override]
+    def publish(self, data: dict[str, Any], *_: Any, **__: Any) -> None:
         for kind in ("png", "jpeg"):
             if image := data.get(f"image/{kind}"):
                 image = base64.b64decode(image) if isinstance(image, str) else image
@@ -116,7 +116,7 @@ class Shell(InteractiveShell):
         signal.setitimer(signal.ITIMER_REAL, 0)  # A forgotten alarm would kill an innocent cell.
         return self._problems, names
 
-    def system(self, *_: object) -> None:  # type: ignore[override]
+    def system(self, *_: object) -> None:
         self._report(Problem("shell", self._line))
 
     def getoutput(self, *_: object, **__: object) -> SList:

@@ -64,7 +64,7 @@ def _values_loaded(frame: FrameType) -> Iterator[Any]:
     variables, attributes = _names_loaded(frame.f_code)
     local = frame.f_locals
     for name in variables:
-        value = local[name] if name in local else frame.f_globals.get(name)
+        value: Any = local[name] if name in local else frame.f_globals.get(name)
         yield value
         if type(value) in (list, tuple):
             yield from value[:10]
