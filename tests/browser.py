@@ -1,4 +1,7 @@
-"""Real Chromium, for any test file: `from tests.browser import browser, page`."""
+"""Real Chromium, for any test file that says `pytest_plugins = ["tests.browser"]`.
+
+PYTEST_DONT_REWRITE, since a test file may import from here before it names the plugin.
+"""
 
 import shutil
 from contextlib import contextmanager
@@ -38,4 +41,4 @@ def new_page(browser, **options):
         tab.on("pageerror", faults.append)
         tab.on("console", note_breach)
         yield tab
-    assert not faults
+    assert not faults, faults

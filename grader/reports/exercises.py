@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from grader.assignment import Exercise, Spec
+from grader.messages import Text
 from grader.results import Check, ExerciseResult, Failure
 from grader.standing import Mark, Standing
 
@@ -28,12 +29,17 @@ class Entry:
 
     @property
     def failures(self) -> list[tuple[Check, Failure | None]]:
-        """The failed checks. One that fails just as the one before it does not say so again."""
+        """The failed checks. One that fails just as one shortly before does not say so again."""
         told = [check.failure for check in self.failed]
         return [
-            (check, None if check.failure == before else check.failure)
-            for check, before in zip(self.failed, [None, *told], strict=False)
+            (check, None if check.failure in told[max(0, index - 4) : index] else check.failure)
+            for index, check in enumerate(self.failed)
         ]
+
+    @property
+    def second_tries(self) -> list[Text]:
+        notes = {tuple(check.note.items()): check.note for check in self.passed if check.note}
+        return list(notes.values())
 
 
 def scored_entries(spec: Spec, standing: Standing) -> list[Entry]:

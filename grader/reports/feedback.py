@@ -11,12 +11,10 @@ from zoneinfo import ZoneInfo
 from markupsafe import Markup
 
 from grader.assignment import Spec
-from grader.exhibits import Plane
 from grader.messages import pick
 from grader.reports.exercises import public_entries, scored_entries
 from grader.reports.focus import first_thing_to_fix
 from grader.reports.listing import listing
-from grader.reports.plane import plane_svg
 from grader.reports.rendering import document, render, stylesheet
 from grader.reports.rows import attention_of
 from grader.reports.text import size
@@ -64,7 +62,6 @@ class Pages:
 
     def __init__(self, spec: Spec, standing: Standing, language: str) -> None:
         self._spec, self._standing, self._language = spec, standing, language
-        self._pictures: dict[int, Markup] = {}
         self._listings: dict[int, Markup] = {}
 
     def page(self, reader: Reader, *, seal: str = "", class_link: str = "") -> str:
@@ -103,18 +100,12 @@ class Pages:
                 entries=entries,
                 focus=focus,
                 handed_in=self._handed_in(standing),
-                picture=self._picture,
                 class_link=class_link,
                 detail=detail,
             )
             if size(html) <= ASSESSMENT_BYTES:
                 break
         return html
-
-    def _picture(self, plane: Plane) -> Markup:
-        if id(plane) not in self._pictures:
-            self._pictures[id(plane)] = plane_svg(plane, self._language)
-        return self._pictures[id(plane)]
 
     def _handed_in(self, standing: Standing) -> str:
         time, deadline = standing.submitted_at, self._spec.deadline

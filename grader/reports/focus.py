@@ -21,6 +21,8 @@ class Focus:
     place: Place | None = None
     error: str = ""
     explained: bool = False
+    check: Text | None = None
+    """The title of the test, where the advice is only what that test found."""
 
     @property
     def points(self) -> float:
@@ -51,14 +53,15 @@ def _diagnose(entry: Entry, cells: list[Cell]) -> tuple[Hashable, Focus]:
     """What the exercise's trouble has in common with others', and what to say about it."""
     if entry.tested.outcome == "missing" and (broken := _broken_definition(entry, cells)):
         return entry.exercise.id, broken
-    failure = next((check.failure for check in entry.failed if check.failure), None)
+    check = next((check for check in entry.failed if check.failure), None)
+    failure = check.failure if check else None
     place = failure.place if failure else None
     if entry.tested.hints:
         hint = entry.tested.hints[0]
         return ("hint", hint.key), Focus([], hint.text, place, explained=True)
-    if failure:
+    if check and failure:
         cause = (place.cell, place.line) if place else entry.exercise.id
-        return cause, Focus([], failure.reason, place)
+        return cause, Focus([], failure.reason, place, check=check.title)
     if entry.tested.outcome == "missing" or not entry.failed:
         names = ", ".join(f"`{name}`" for name in entry.exercise.names)
         advice = say("page.focus_missing", names=names) if names else say("page.no_answer")

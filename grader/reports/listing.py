@@ -149,5 +149,7 @@ def _prose(cell: Cell, room: _Room) -> str:
 
     if not cell.source.strip() or not room.take(FRAME):
         return ""
-    html = prose(clip(cell.source, LONGEST_PROSE))
-    return html if room.take(size(html)) else ""
+    source = clip(cell.source, LONGEST_PROSE)
+    html = prose(source)
+    # Source that shows as nothing is charged too, which bounds the time spent on it.
+    return html if room.take(max(size(html), len(source))) else ""

@@ -12,7 +12,6 @@ from markupsafe import Markup
 from grader.assignment import Exercise, Spec
 from grader.messages import Text, pick, say
 from grader.reports.names import page_name
-from grader.reports.plane import plane_svg
 from grader.reports.rendering import TEMPLATES, document, render
 from grader.reports.rows import Row, Score
 from grader.reports.text import number
@@ -74,7 +73,6 @@ def class_body(
         unmatched=unmatched,
         link=cache(link),
         score_cells=_score_cells,
-        picture=lambda plane: plane_svg(plane, language),
     )
 
 

@@ -3,13 +3,16 @@
 import base64
 import hashlib
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
+import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from grader.exhibits import Plane
 from grader.messages import Text, pick, say
+from grader.reports.plane import plane_svg
 from grader.reports.text import clip, number, rich
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -46,6 +49,12 @@ def _digest(source: str) -> str:
     return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
+# A picture is on two pages, and many students draw the same line.
+@lru_cache(maxsize=256)
+def _picture(plane: bytes, language: str) -> Markup:
+    return plane_svg(msgspec.msgpack.decode(plane, type=Plane), language)
+
+
 @cache
 def _environment(language: str) -> Environment:
     """In templates, `say(key)` and `message|text` give HTML in this language."""
@@ -60,6 +69,9 @@ def _environment(language: str) -> Environment:
     def message(key: str, **values: object) -> Markup:
         return text(say(key, **values)) if values else phrase(key)
 
+    def picture(plane: Plane) -> Markup:
+        return _picture(msgspec.msgpack.encode(plane), language)
+
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -68,6 +80,6 @@ def _environment(language: str) -> Environment:
         lstrip_blocks=True,
         undefined=StrictUndefined,
     )
-    environment.filters.update(text=text, clip=clip, number=number)
+    environment.filters.update(text=text, clip=clip, number=number, picture=picture)
     environment.globals.update(say=message, language=language)
     return environment
