@@ -8,9 +8,10 @@ from typing import TypeAlias
 
 Weights: TypeAlias = tuple[float, float, float]
 """w1, w2 and beta: the larger label where w1·x1 + w2·x2 > beta."""
+Rows: TypeAlias = list[tuple[tuple[float, float], int]]
 
 BITS = [(0, 0), (1, 0), (0, 1), (1, 1)]
-TABLES: dict[str, list[tuple[tuple[float, float], int]]] = {
+TABLES: dict[str, Rows] = {
     "AND": list(zip(BITS, [0, 0, 0, 1], strict=True)),
     "NAND": list(zip(BITS, [1, 1, 1, 0], strict=True)),
     "OR": list(zip(BITS, [0, 1, 1, 1], strict=True)),
