@@ -37,9 +37,6 @@ def open_submission(submission: Submission, names: Sequence[str]) -> Work:
     if len(files) > 1:
         work.notes.append(say("intake.graded", name=listed([main.path])))
     del files[main.path]
-    if work.folder and not any(path.startswith(f"{work.folder}/") for path in files):
-        # The code starts in this folder, so it must exist.
-        files[join(work.folder, ".keep")] = b""
     _prepare_modules(work, candidates, helpers, submission.id)
     if helpers:
         work.notes.append(say("intake.helpers", names=listed(each.path for each in helpers)))

@@ -14,27 +14,27 @@ _RATIONED_FRACTION = 1 / 20
 _FREE_REPLAYS = 3
 _ALL_REPLAYS = 5
 _LEAST_CHARGE = 0.002
-_RESTART_CHARGE = 0.25
 
 
 class Budget:
     def __init__(self, limits: Limits) -> None:
         self._statement = limits.statement_seconds
         self._submission = limits.submission_seconds
+        self._ration = self._statement * _RATIONED_FRACTION
         self._charged: set[Step] = set()
         self._spent = self._replayed = 0.0
 
     def allowance(self, step: Step) -> float:
-        ration = self._statement * _RATIONED_FRACTION
         if self._replayed > self._submission * _FREE_REPLAYS:
-            return ration
+            return self._ration
         if step in self._charged:
             return self._statement * 2  # It has finished once; noise must not fail it now.
         unrationed = self._submission * (1 - _RATIONED_SHARE) - self._spent
-        return min(self._statement, max(unrationed, ration))
+        return min(self._statement, max(unrationed, self._ration))
 
     def charge(self, step: Step, seconds: float, *, fatal: bool = False) -> None:
-        seconds = max(seconds, _RESTART_CHARGE if fatal else _LEAST_CHARGE)
+        # The least charges bound how many statements and restarts there can be.
+        seconds = max(seconds, self._ration if fatal else _LEAST_CHARGE)
         if step in self._charged:
             self._replayed += seconds
         else:

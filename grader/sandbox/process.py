@@ -113,6 +113,7 @@ def _environment(folder: Path) -> dict[str, str]:
         "TMPDIR": str(folder),
         "LANG": "C.UTF-8",
         "PYTHONUTF8": "1",
+        "PYTHONBREAKPOINT": "0",
         "PYTHONHASHSEED": "0",
         "MALLOC_ARENA_MAX": "1",  # Each arena reserves 64 MB of the memory limit.
         "MPLCONFIGDIR": str(cache / "grader" / "matplotlib"),

@@ -5,6 +5,7 @@ import base64
 import errno
 import inspect
 import linecache
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.text import SList
 from traitlets.config import Config
 
+from grader.blocks import without_strings_and_comments
 from grader.sandbox.guest import plots
 from grader.sandbox.guest.console import Console
 from grader.sandbox.guest.errors import cell_file, places_of, summary_of
@@ -26,6 +28,7 @@ from grader.sandbox.protocol import MAX_PROBLEMS, Problem, RunCell
 
 _SHELL_LINE_MAGICS = ("pip", "conda", "mamba", "micromamba", "uv", "tensorflow_version")
 _SHELL_CELL_MAGICS = ("bash", "sh", "shell", "script", "cmd", "python", "python3")
+_REPEATS = re.compile(r"^(\s*-[nr]\s*\d+)+")
 _SHOWN_TYPES = ["text/plain", "image/png", "image/jpeg"]
 
 
@@ -35,6 +38,10 @@ def exhausted_by(error: BaseException) -> Literal["memory", "disk"] | None:
     if isinstance(error, OSError) and error.errno in (errno.EFBIG, errno.EMFILE):
         return "disk"
     return None
+
+
+def _ends_quietly(source: str) -> bool:
+    return ";" in source and without_strings_and_comments(source).rstrip().endswith(";")
 
 
 class Publisher(DisplayPublisher):
@@ -74,6 +81,7 @@ class Shell(InteractiveShell):
         for name in _SHELL_CELL_MAGICS:
             shell.register_magic_function(shell.system, "cell", name)
         shell.register_magic_function(lambda _: None, "line", "matplotlib")
+        shell.register_magic_function(shell._time_once, "line", "timeit")
         return shell
 
     def rehearse(self) -> None:
@@ -98,7 +106,7 @@ class Shell(InteractiveShell):
         self._number, self._line = cell.number, 1
         names: set[str] = set()
         statements = statements_of(self._spell_out_automagic(source), self.transform_cell)
-        shows_value = not self._is_script and not source.rstrip().endswith(";")
+        shows_value = not self._is_script and not _ends_quietly(source)
         leave = "run"
         for statement in statements:
             self._line = statement.lineno
@@ -133,6 +141,12 @@ class Shell(InteractiveShell):
 
     def init_virtualenv(self) -> None:
         """There is nothing to look for."""
+
+    def _time_once(self, line: str) -> object:
+        """`%timeit` would repeat its statement for seconds on end."""
+        from IPython.core.magics.execution import ExecutionMagics
+
+        return ExecutionMagics(self).timeit(f"-n1 -r1 {_REPEATS.sub('', line)}")
 
     def _spell_out_automagic(self, source: str) -> str:
         """`pwd` or `ls -l` alone in a cell is a magic, although it parses as Python."""

@@ -1,0 +1,133 @@
+"""How tests become points, and what an author is told about a mistake in them."""
+
+import pytest
+
+from grader.assignment import load_assignment
+from grader.errors import InputError
+from tests.support import grade_all, make_course
+
+SPEC = 'title = "t"\n[[exercise]]\nid = "f"\npoints = 6\ndefines = ["f(x)"]\n'
+
+
+def a_test(
+    name="test_f",
+    mark='exercise("f")',
+    arguments="student",
+    body="assert student.f(1) == 2",
+    doc='"Doc."',
+):
+    return f"import pytest\n@pytest.mark.{mark}\ndef {name}({arguments}):\n    {doc}\n    {body}\n"
+
+
+def grade(tmp_path, files, answer="def f(x): return 2 * x"):
+    course = make_course(tmp_path, {"assignment.toml": SPEC, **files})
+    return grade_all(course, "demo", {"kim": answer})["kim"]
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({}, "has no tests"),
+        ({"test_public.py": "def test(:"}, "assignments/demo/test_public.py, line 1: SyntaxError"),
+        ({"test_hidden.py": "\nimport nope"}, "test_hidden.py, line 2: ModuleNotFoundError"),
+        (
+            {"test_public.py": a_test(), "conftest.py": "1 / 0"},
+            "conftest.py, line 1: ZeroDivisionError",
+        ),
+        (
+            {"test_public.py": a_test(mark='exercise("g")')},
+            "test_f (exercise 'g') is for no tested exercise",
+        ),
+        ({"test_public.py": a_test(mark='excercise("f")')}, "excercise"),
+        (
+            {"test_public.py": a_test(mark='exercise("f", points=2)')},
+            "worth 6, but its tests' points add up to 2",
+        ),
+        ({"test_public.py": a_test(arguments="studnet")}, "'studnet', which is no fixture"),
+        ({"test_public.py": a_test(arguments="")}, "everyone would pass"),
+        ({"test_public.py": a_test(doc="")}, "has no docstring"),
+        ({"test_public.py": a_test() * 2}, "test_f is defined 2 times"),
+        ({"test_public.py": a_test(), "test_more.py": ""}, "test_more.py is never run"),
+        ({"test_public.py": ""}, "exercise 'f' has no test"),
+    ],
+)
+def test_a_mistake_in_the_tests_is_one_line_with_its_place(tmp_path, files, words):
+    with pytest.raises(InputError) as error:
+        grade(tmp_path, files)
+    assert words in str(error.value)
+    assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        (SPEC + "[", "Correct the TOML"),
+        (SPEC.replace("points", "pionts"), "exercise 'f': Object contains unknown field `pionts`"),
+        (SPEC.replace("6", "-6"), "exercise 'f': Expected `float` > 0"),
+        (SPEC + SPEC.partition("\n")[2], "2 exercises have the id 'f'"),
+        (SPEC.replace("f(x)", "my f"), "no Python name"),
+        ('packages = ["nope"]\n' + SPEC, "'nope' is not installed"),
+        (SPEC + "[tables.t]\nrows = [[0, 0], [1, 1, 1]]", "row 2 has 3 values"),
+        (SPEC + "[tables.t]\nrows = [[0, 1], [1, 1]]", "needs exactly two"),
+        (SPEC + '[deadline]\nat = 2027-03-01T23:59:00\ntimezone = "Seoul"', "no time zone"),
+    ],
+)
+def test_a_mistake_in_the_spec_names_the_file_and_the_cure(tmp_path, spec, words):
+    with pytest.raises(InputError, match=r"^assignments/demo/assignment\.toml: ") as error:
+        load_assignment(make_course(tmp_path, {"assignment.toml": spec}), "demo")
+    assert words in str(error.value)
+
+
+def test_points_go_only_to_tests_that_ran_and_passed(tmp_path):
+    hidden = (
+        a_test("test_own", mark='exercise("f", points=3)')
+        + a_test("test_wrong", body="assert student.f(1) == 5")
+        + a_test("test_skips", body="pytest.skip()")
+        + a_test("test_removed", mark='skipif(True, reason="")\n@pytest.mark.exercise("f")')
+    )
+    exercise = grade(tmp_path, {"test_public.py": a_test(), "test_hidden.py": hidden}).exercises[
+        "f"
+    ]
+    assert [(each.points, each.outcome) for each in exercise.checks] == [
+        (1, "passed"),
+        (3, "passed"),
+        (1, "failed"),
+        (1, "failed"),
+    ]
+    assert (exercise.score, exercise.outcome) == (4, "failed")
+
+
+@pytest.mark.parametrize(
+    "body", ["student.f(undefined)", "len(student.f(1))", "return student.f(1) == 5"]
+)
+def test_a_broken_test_is_no_students_zero(tmp_path, body):
+    result = grade(
+        tmp_path, {"test_public.py": a_test(body=body), "solution.py": "def f(x): return 2 * x"}
+    )
+    assert (result.status, result.score) == ("grader_error", None)
+    assert result.attention
+
+
+def test_an_answer_that_trips_a_sound_test_fails_and_is_flagged(tmp_path):
+    files = {
+        "test_public.py": a_test(body="assert student.f(1) - 2 == 0"),
+        "solution.py": "f = lambda x: 2",
+    }
+    result = grade(tmp_path, files, "def f(x): print(2)")
+    assert (result.status, result.score) == ("graded", 0)
+    assert "test_public.py, line 5: TypeError" in result.attention[0]["en"]
+    assert result.exercises["f"].checks[0].failure.printed == "2\n"
+
+
+def test_a_broken_diagnosis_changes_no_grade(tmp_path):
+    diagnoses = a_test("diagnose_broken", body="undefined") + a_test(
+        "diagnose_same", body="assert student.f(1) == 1", doc='"""Unchanged.\n\n    ko: 그대로."""'
+    )
+    result = grade(
+        tmp_path, {"test_public.py": a_test(), "diagnoses.py": diagnoses}, "f = lambda x: x"
+    )
+    assert (result.status, result.score) == ("graded", 0)
+    assert [hint.text for hint in result.exercises["f"].hints] == [
+        {"en": "Unchanged.", "ko": "그대로."}
+    ]
+    assert "NameError" in result.attention[0]["en"]
