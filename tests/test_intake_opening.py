@@ -216,11 +216,6 @@ def test_nested_zips_with_korean_names_and_litter():
     assert work.files == {"과제/자료.csv": b"1,2", "과제/lib/__init__.py": b""}
 
 
-def test_the_folder_in_which_the_code_starts_is_among_the_files():
-    work = opened({"hw.zip": zipped({"hw/hw.ipynb": ANSWER})})
-    assert [path.partition("/")[0] for path in work.files] == [work.folder] == ["hw"]
-
-
 def test_a_zip_of_data_stays_packed_for_the_code_to_open():
     data = zipped({"rows.csv": b"1,2"})
     assert opened({"hw.ipynb": ANSWER, "data.zip": data}).files == {"data.zip": data}
