@@ -1,0 +1,1 @@
+"""What an assignment's author does: start a course or an assignment, prove it, hand it out."""

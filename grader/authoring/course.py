@@ -1,0 +1,70 @@
+"""Start a course, or an assignment in one. Neither ever replaces a file."""
+
+import re
+import secrets
+import shlex
+import sys
+from pathlib import Path
+
+from grader.assignment.loading import SEED_FILE
+from grader.authoring.installation import PACKAGE, example_files, files_under, rebuild_wheel
+from grader.errors import InputError
+
+_TEMPLATES = PACKAGE / "templates"
+_NAME = re.compile(r"\w[\w-]{0,59}")
+
+
+def start_course(course: Path) -> None:
+    if course.exists() and not course.is_dir():
+        raise InputError(f"{course} is a file. Name a new or an empty folder.")
+    if any(course.glob("assignments/*")):
+        raise InputError(f"{course} is a course already. Add to it with `grader new NAME`.")
+    template = files_under(_TEMPLATES / "course")
+    wheel_name, wheel = rebuild_wheel()
+    python = shlex.quote(sys.executable).replace("$", "$$").replace("#", r"\#")
+    files = {
+        **example_files(),
+        SEED_FILE: f"{secrets.token_hex(16)}\n".encode(),
+        "Makefile": template["Makefile"].replace(b"@PYTHON@", python.encode()),
+        ".github/workflows/grade.yml": template["grade.yml"],
+        "requirements.txt": template["requirements.txt"].replace(b"@WHEEL@", wheel_name.encode()),
+        f"vendor/{wheel_name}": wheel,
+    }
+    _write_new(course, files)
+    # A repository's own rules stay, but the gradebook must be kept out of it all the same.
+    with (course / ".gitignore").open("ab") as rules:
+        rules.write(b"\n" * bool(rules.tell()) + template["gitignore"])
+
+
+def start_assignment(course: Path, name: str) -> list[str]:
+    """Returns the paths of the new files."""
+    if not (course / "assignments").is_dir():
+        raise InputError(
+            f"{course} is no course. Run this from a course's root, or make one: `grader init DIR`."
+        )
+    if not _NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} cannot name an assignment. Use up to 60 letters, digits, _ and -."
+        )
+    for folder in (*course.glob("assignments/*"), *course.glob("solutions/*")):
+        if folder.name.casefold() == name.casefold():  # They are one folder on macOS and Windows.
+            raise InputError(f"{folder.relative_to(course)} exists already. Choose another name.")
+    files = {
+        path.replace("/", f"/{name}/", 1).removesuffix(".in"): text.replace(
+            b"@NAME@", name.encode()
+        )
+        for path, text in files_under(_TEMPLATES / "new").items()
+    }
+    _write_new(course, files)
+    return list(files)
+
+
+def _write_new(folder: Path, files: dict[str, bytes]) -> None:
+    for name in files:
+        path = folder / name
+        blocking = [each for each in path.parents if each.exists() and not each.is_dir()]
+        for taken in [path] if path.exists() or path.is_symlink() else blocking:
+            raise InputError(f"{taken} exists already. Move it away, or use another folder.")
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)

@@ -1,0 +1,186 @@
+"""Prove an assignment sound by grading its solutions, its starters and mutants of its solutions."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from grader.assignment import Assignment, Limits
+from grader.authoring.agreement import checker_faults
+from grader.authoring.findings import (
+    checks_of,
+    essence,
+    losses,
+    stopped_statements,
+    was_stopped,
+    why_ungraded,
+)
+from grader.authoring.mutants import Mutant, mutants_of
+from grader.authoring.release import draft_release
+from grader.authoring.solutions import Solution
+from grader.errors import InputError
+from grader.grading.pool import Pool
+from grader.intake.submission import Submission
+from grader.results import Result
+
+ROOM = 3
+"""A solution must pass with each limit divided by this."""
+MAX_MUTANTS = 400
+
+# Mutants that never end cost their whole allowance in every test, so they get as little as will do.
+_HASTE = 20
+_REPEATS = 3
+
+
+@dataclass
+class Proof:
+    claim: str
+    faults: list[str]
+
+
+@dataclass
+class Survivors:
+    tried: int = 0
+    possible: int = 0
+    mutants: list[Mutant] = field(default_factory=list)
+
+
+class Verification:
+    def __init__(self, assignment: Assignment, jobs: int) -> None:
+        if not assignment.solutions:
+            raise InputError(
+                f"solutions/{assignment.name} has no solution. "
+                "Write solution.py or solution.ipynb in it."
+            )
+        self._assignment, self._jobs = assignment, jobs
+        self._solutions = list(map(Solution.read, assignment.solutions))
+        self._as_saved = [
+            Submission(path.name, {path.name: path.read_bytes()}) for path in assignment.solutions
+        ]
+        self._release = draft_release(assignment)
+        self.survivors = Survivors()
+
+    def proofs(self) -> Iterator[Proof]:
+        """Each as soon as it is known. Those that need a right solution wait for one."""
+        with ExitStack() as pools:
+            pool = pools.enter_context(Pool(self._assignment, 1))
+            results = _grade(pool, self._as_saved)
+            unsolved = self._losses(results)
+            yield Proof("The solution scores full marks", unsolved)
+            yield Proof("The untouched handout scores 0", list(self._handout_faults(pool)))
+            yield Proof("The release holds nothing hidden", self._release.leaks)
+            if unsolved:
+                return
+            yield Proof(
+                "The solution scores full marks inside the starter too",
+                self._losses(_grade(pool, self._inside_the_starter())),
+            )
+            yield Proof(
+                "The checker agrees with the grader",
+                checker_faults(self._release, self._as_saved[0], results[0]),
+            )
+            for haste in (_HASTE, ROOM):
+                hasty = pools.enter_context(Pool(_tightened(self._assignment, haste), self._jobs))
+                again = _grade(hasty, self._as_saved)
+                if not (cramped := self._losses(again) + stopped_statements(again)):
+                    break
+                hasty.close()
+            cure = f"With 1/{ROOM} of each limit. Raise it under [limits], or make the test smaller"
+            yield Proof("The limits leave room", cramped and [*cramped, cure])
+            if cramped:
+                return
+            graded = self._grade_mutants(hasty)
+            errors = [
+                f"{m.where}, {m.change}: {why_ungraded(r)}" for m, r in graded if r.score is None
+            ]
+            yield Proof("The tests can grade wrong answers", errors[:3])
+            yield Proof("Two runs agree", self._disagreements(pool, results, graded))
+
+    def _losses(self, results: list[Result]) -> list[str]:
+        return [fault for each in results for fault in losses(each, self._assignment.spec)]
+
+    def _handout_faults(self, pool: Pool) -> Iterator[str]:
+        starters = self._release.starters.items()
+        for result in _grade(pool, [Submission(name, {name: data}) for name, data in starters]):
+            if result.status != "graded":
+                yield f"{result.id}: {why_ungraded(result)}"
+            elif result.score:
+                yield from (
+                    f"{check.name} passes with no answer. Make it ask for the answer first"
+                    for check in checks_of(result)
+                    if check.points and check.outcome == "passed"
+                )
+                return
+
+    def _inside_the_starter(self) -> list[Submission]:
+        """As a student hands it in: with the set-up, the calls of `check`, and the checker."""
+        name = next(each for each in self._release.starters if each.endswith(".py"))
+        script = self._release.starters[name]
+        cells = self._solutions[0].cells
+        whole = (
+            {0: f"{script.decode()}\n{cells[0]}"} if 0 in cells else {-1: script.decode(), **cells}
+        )
+        submission = Solution(self._solutions[0].name, whole).submission()
+        submission.id = f"{name} with the solution in it"
+        submission.files[self._release.checker_name] = self._release.checker
+        return [submission]
+
+    def _grade_mutants(self, pool: Pool) -> list[tuple[Mutant, Result]]:
+        mutants: list[Mutant] = []
+        for solution in self._solutions:
+            # A notebook and a script of the same code need not be mutated twice.
+            seen = {each.identity for each in mutants}
+            found = mutants_of(solution, self._assignment.spec)
+            mutants += (each for each in found if each.identity not in seen)
+        chosen = mutants[:: math.ceil(len(mutants) / MAX_MUTANTS) or 1]
+        results = _grade(pool, [each.solution.submission() for each in chosen])
+        graded = list(zip(chosen, results, strict=True))
+        survivors = [mutant for mutant, result in graded if not self._losses([result])]
+        self.survivors = Survivors(len(chosen), len(mutants), survivors)
+        return graded
+
+    def _disagreements(
+        self, pool: Pool, results: list[Result], mutants: list[tuple[Mutant, Result]]
+    ) -> list[str]:
+        """Failing answers matter most: a test's unseeded data shows in why they failed."""
+        first = list(zip(self._as_saved, results, strict=True)) * _REPEATS
+        by_failures = {
+            tuple(each.name for each in checks_of(result) if each.outcome == "failed"): (
+                mutant.solution.submission(),
+                result,
+            )
+            for mutant, result in mutants
+            if result.status == "graded" and not was_stopped(result)
+        }
+        covered: set[str] = set()
+        for failures in sorted(by_failures, key=len, reverse=True):
+            if not covered.issuperset(failures):
+                covered.update(failures)
+                first.append(by_failures[failures])
+        second = _grade(pool, [submission for submission, _ in first])
+        differing = {
+            before.name.partition("[")[0]
+            for (_, one), two in zip(first, second, strict=True)
+            for before, after in zip(checks_of(one), checks_of(two), strict=False)
+            if essence(before) != essence(after)
+        }
+        return [
+            f"{name} treats the same code differently. Draw its data from the `seed` fixture"
+            for name in sorted(differing)
+        ]
+
+
+def _grade(pool: Pool, submissions: list[Submission]) -> list[Result]:
+    results = dict(pool.grade_all(enumerate(submissions)))
+    return [results[number] for number in range(len(submissions))]
+
+
+def _tightened(assignment: Assignment, haste: int) -> Assignment:
+    limits = {
+        name: value / haste if name.endswith("_seconds") else math.ceil(value / ROOM)
+        for name, value in msgspec.structs.asdict(assignment.spec.limits).items()
+    }
+    spec = msgspec.structs.replace(assignment.spec, limits=Limits(**limits))
+    return replace(assignment, spec=spec)
