@@ -82,4 +82,6 @@ def test_every_field_is_given_a_value(calls):
 
 def test_every_key_is_used():
     sources = "".join(path.read_text("utf-8") for path in [*PACKAGE.rglob("*.py"), *TEMPLATES])
-    assert set(MESSAGES) - set(re.findall(r"""(?=["'](\w+\.\w+)["'])""", sources)) == set()
+    said = re.findall(r"""(?=["'](\w+\.\w+)["'])""", sources)
+    looked_up = map(".".join, re.findall(r'catalogue\("(\w+)"\)\["(\w+)"\]', sources))
+    assert set(MESSAGES) - {*said, *looked_up} == set()

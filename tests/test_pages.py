@@ -142,6 +142,7 @@ def test_a_failure_leads_to_its_line_and_the_plot_is_there(page, graded):
     page.locator(".roll").get_by_role("link", name=MARKUP).click()
     page.get_by_role("link", name="Cell 6, line 3").first.click()
     assert "raise KeyError" in page.inner_text("li:target")
+    assert "KeyError" in page.inner_text("li:target .incident")
     assert "ValueError" in page.inner_text("#c3-1 .incident")
     assert page.locator(".outputs img").evaluate("image => image.naturalWidth") > 100
     assert page.inner_text(".prose strong") == "bold"

@@ -63,6 +63,14 @@ def test_an_error_is_blamed_only_for_the_definition_that_it_is_in(line, blamed):
     assert ("Fix this first Close the bracket." in feedback(student)) == blamed
 
 
+@pytest.mark.parametrize(("outcome", "empty"), [("missing", True), ("passed", False)])
+def test_a_file_is_called_empty_only_when_no_test_found_anything(outcome, empty):
+    nothing = exercise(check(4, "missing"))
+    spread = exercise(check(3, "missing"), check(3, outcome))
+    page = feedback(standing(mean=nothing, mode=nothing, spread=spread))
+    assert ("We found no answers" in page) == empty
+
+
 def test_marks_lateness_and_second_tries_are_explained():
     second_try = exercise(replace(check(4), note=verbatim("It works with a right `mean`.")))
     student = replace(
@@ -98,7 +106,9 @@ def test_the_graders_fault_is_not_shown_as_a_score():
 def test_only_staff_see_hidden_failures_and_attention():
     hidden = check(4, "failed", "SECRET input", hidden=True, place=Place(1, 2), printed="SECRET")
     student = replace(standing(mean=exercise(hidden)), attention=[verbatim("SECRET doubt")])
-    assert not re.search('SECRET|test_hidden|href="#c1', feedback_page(SPEC, student, "en"))
+    assert not re.search(
+        'SECRET|test_hidden|href="#c1|class="incident', feedback_page(SPEC, student, "en")
+    )
     for detail in ("SECRET input", "SECRET doubt", "test_hidden.py::test_it", "Cell 1, line 2"):
         assert detail in words(staff_page(SPEC, student, "en"))
 
@@ -154,6 +164,11 @@ def test_an_error_far_down_a_long_file_is_still_shown_at_its_line():
     incident = Incident("error", 30_001, verbatim("Define it first."), "NameError")
     cell = Cell(1, "code", "x = 1\n" * 30_000 + "print(y)", incidents=[incident])
     assert "print(y)NameErrorDefine it first." in feedback(standing(cells=[cell]))
+
+
+def test_a_formula_with_a_macro_that_can_multiply_text_is_shown_as_typed():
+    formula = r"\def\a#1{#1#1}\a{\a{x}}"
+    assert formula in feedback(standing(cells=cells(1, "markdown", f"${formula}$")))
 
 
 def test_colouring_changes_no_character_and_no_tag_spans_lines():

@@ -20,6 +20,11 @@ class Entry:
     state: State
 
     @property
+    def begun(self) -> bool:
+        found = any(check.outcome != "missing" for check in self.tested.checks)
+        return bool(found or self.tested.written or self.mark)
+
+    @property
     def failed(self) -> list[Check]:
         return [check for check in self.tested.checks if check.outcome != "passed"]
 

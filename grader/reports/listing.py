@@ -6,7 +6,7 @@ leaves a part for those after it. Lines are the hot path, so they are built with
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from markupsafe import Markup, escape
 
@@ -49,7 +49,7 @@ class _Room:
 
 def listing(result: Result, language: str, room_in_bytes: int) -> Markup:
     room = _Room(room_in_bytes - 3 * FRAME)
-    code = [cell for cell in result.cells if cell.kind == "code" and cell.source.strip()]
+    code = _code_with_failures(result)
     room.allow(0.25)
     incidents = {cell.number: _incidents(cell, language, room) for cell in code}
     room.allow(0.8)
@@ -63,6 +63,22 @@ def listing(result: Result, language: str, room_in_bytes: int) -> Markup:
         if (html := sources.get(cell.number) if cell.kind == "code" else _prose(cell, room))
     ]
     return render("listing.html", language, result=result, blocks=blocks, cut=room.refused)
+
+
+def _code_with_failures(result: Result) -> list[Cell]:
+    """A line at which a public test failed is marked as an error is, unless it has one."""
+    code = {
+        cell.number: replace(cell, incidents=list(cell.incidents))
+        for cell in result.cells
+        if cell.kind == "code" and cell.source.strip()
+    }
+    for exercise in result.exercises.values():
+        for failure in (check.failure for check in exercise.checks if not check.hidden):
+            if failure and (place := failure.place) and place.cell in code:
+                incidents = code[place.cell].incidents
+                if all(incident.line != place.line for incident in incidents):
+                    incidents.append(Incident("error", place.line, failure.reason))
+    return list(code.values())
 
 
 def _incidents(cell: Cell, language: str, room: _Room) -> dict[int, str]:

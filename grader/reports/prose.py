@@ -17,7 +17,7 @@ LONGEST_FORMULA = 500
 # Attributes that could restyle the page, or lead to or pose as a part of it.
 _TAG = re.compile(r"<\w[^>]*>")
 _ACTIVE = re.compile(r' (?:style|href|id|class)="[^"]*"')
-_LATEX = LatexToMathML()
+_LATEX = LatexToMathML(max_expansions=16)
 
 
 # Most cells come from the handout, and so are the same for the whole class.
@@ -27,7 +27,8 @@ def prose(source: str) -> Markup:
 
 
 def _formula(latex: str, options: dict[str, Any]) -> str:
-    if len(latex) <= LONGEST_FORMULA:
+    # A macro with a parameter (#1) can double its text at each step, until memory runs out.
+    if len(latex) <= LONGEST_FORMULA and "#" not in latex:
         try:
             return _LATEX.convert_with_local_state(latex, displaystyle=options["display_mode"])
         except LatexError:
