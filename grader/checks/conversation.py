@@ -29,8 +29,8 @@ class Conversation:
         stand_ins: Mapping[str, object] | None = None,
     ) -> None:
         self.link = link
-        self._opening = (seconds, rewinding, dict(stand_ins or {}))
-        self._has_begun = False
+        self._seconds = seconds
+        self._opening: object = (rewinding, dict(stand_ins or {}))
         self._codec = Codec(self._refer, self._resolve)
         self._mirrors = Mirrors()
         self._handles: dict[int, Handle] = {}
@@ -55,11 +55,8 @@ class Conversation:
         if self.stopped:
             raise self.stopped
         try:
-            if not self._has_begun:
-                self._has_begun = True
-                seconds, *manner = self._opening
-                self.link.allow(seconds)
-                self._exchange("begin", *manner)
+            if self._opening:
+                self.link.allow(self._seconds)
             return self._exchange(operation, *arguments)
         except Stopped as stop:
             self.stopped = stop
@@ -72,7 +69,7 @@ class Conversation:
         except Stopped as stop:
             self.stopped = stop
             raise
-        self._has_begun = True
+        self._opening = None
         return output
 
     def end(self) -> None:
@@ -83,7 +80,12 @@ class Conversation:
     def _exchange(self, operation: str, *arguments: Any) -> Any:
         if len(self._calls) > _MAX_NESTED_CALLBACKS:
             raise Stopped("crash")
-        request = [operation, *self._codec.encode_each(arguments, 0)]
+        request = [
+            self._codec.encode(self._opening),
+            operation,
+            *self._codec.encode_each(arguments, 0),
+        ]
+        self._opening = None
         self._calls.append(arguments)
         try:
             answer = self.link.ask(request, self._serve_callback)

@@ -112,6 +112,8 @@ class Marking:
 
     def _diagnose(self, exercise: str, *, public: bool) -> None:
         hints = self.exercises[exercise].hints
+        if all(check.outcome == "missing" for check in self.exercises[exercise].checks):
+            return
         for test, attempt in self._extras(exercise, "diagnosis"):
             if attempt.outcome == "passed" and all(hint.text != test.title for hint in hints):
                 hints.append(Hint(test.item.originalname, test.title, public))

@@ -1,6 +1,7 @@
 """The `student` fixture, and handles on the objects that stay in the sandbox."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any, Protocol
 
 from grader.checks.failures import Missing
@@ -90,7 +91,9 @@ def call_each(function: Any, rows: Iterable[Sequence[Any]]) -> list[Any]:
     rows = list(rows)
     if not isinstance(function, Handle):
         return [function(*row) for row in rows]
-    results = _ask(function, "call_each", function, rows)
+    # One flat list is far cheaper to send than many short ones.
+    flat = list(chain.from_iterable(rows))
+    results = _ask(function, "call_each", function, flat, list(map(len, rows)))
     if type(results) is not list or len(results) != len(rows):
         raise Stopped("crash")
     return results

@@ -43,6 +43,14 @@ class _KernelClient:
         return True  # Or `execute` would have raised.
 
 
+class _Client(NotebookClient):
+    def output(
+        self, outs: list[Any], msg: Message, display_id: str | None, cell_index: int
+    ) -> None:
+        """Checking our own messages against the notebook schema would cost more than the cells."""
+        outs.append(msg["content"]["output"])
+
+
 def execute(
     sources: list[str], run_cell: Callable[[int], list[Shown]], loop: asyncio.AbstractEventLoop
 ) -> list[list[Output]]:
@@ -50,7 +58,7 @@ def execute(
     cells = [
         NotebookNode(cell_type="code", source=source, metadata={}, outputs=[]) for source in sources
     ]
-    client = NotebookClient(NotebookNode(cells=cells, metadata={}), record_timing=False)
+    client = _Client(NotebookNode(cells=cells, metadata={}), record_timing=False)
 
     async def run_cells() -> None:
         for index, cell in enumerate(cells):
@@ -58,13 +66,12 @@ def execute(
             await client.async_execute_cell(cell, index)
 
     loop.run_until_complete(run_cells())
-    return [list(map(_as_output, cell.outputs)) for cell in cells]
+    return [cell.outputs for cell in cells]
 
 
 def _message(kind: str, **content: object) -> Message:
     return {
         "msg_type": kind,
-        "header": {"msg_type": kind},
         "parent_header": _REQUEST,
         "content": content,
     }
@@ -73,19 +80,10 @@ def _message(kind: str, **content: object) -> Message:
 def _as_message(shown: Shown) -> Message | None:
     if shown.kind == "clear":
         return _message("clear_output", wait=False)
-    if shown.kind in ("stdout", "stderr"):
-        return _message("stream", name=shown.kind, text=shown.text)
-    if shown.kind == "value":
-        return _message("display_data", data={"text/plain": shown.text}, metadata={})
-    if not shown.image.startswith(_SIGNATURES[shown.kind]):
-        return None
-    data = {f"image/{shown.kind}": base64.b64encode(shown.image).decode()}
-    return _message("display_data", data=data, metadata={})
-
-
-def _as_output(output: NotebookNode) -> Output:
-    if output.output_type == "stream":
-        return Output(output.name, output.text)
-    ((media_type, content),) = output.data.items()
-    kind: Any = "value" if media_type == "text/plain" else media_type.removeprefix("image/")
-    return Output(kind, content)
+    if shown.kind not in _SIGNATURES:
+        return _message("display_data", output=Output(shown.kind, shown.text))
+    if shown.image.startswith(_SIGNATURES[shown.kind]):
+        return _message(
+            "display_data", output=Output(shown.kind, base64.b64encode(shown.image).decode())
+        )
+    return None

@@ -17,6 +17,7 @@ from grader.sandbox.tree import MAX_BLOB_BYTES, MAX_TREE_BYTES, Blob, TooLarge
 
 _HEADER = struct.Struct("<II")
 _LENGTH = struct.Struct("<I")
+_BUFFER_BYTES = 8192
 
 
 class Channel:
@@ -27,7 +28,8 @@ class Channel:
         self._socket = connection
         self._watch = watch
         self._outgoing: list[memoryview] = []
-        self._incoming = memoryview(b"")
+        self._incoming = self._unread = memoryview(b"")
+        self._buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._encoder = msgspec.msgpack.Encoder(enc_hook=self._set_blob_aside)
         self._decoder = msgspec.msgpack.Decoder(AnyMessage, ext_hook=self._take_blob)
 
@@ -64,7 +66,16 @@ class Channel:
         return message
 
     def _read(self, size: int) -> memoryview:
-        whole = rest = memoryview(bytearray(size))
+        if not self._unread and size:  # A small frame takes one system call, header and all.
+            while not (count := self._move(self._socket.recv_into, self._buffer)):
+                pass
+            self._unread = memoryview(bytes(self._buffer[:count]))
+        start, self._unread = self._unread[:size], self._unread[size:]
+        if len(start) == size:
+            return start
+        whole = memoryview(bytearray(size))
+        whole[: len(start)] = start
+        rest = whole[len(start) :]
         while rest:
             rest = rest[self._move(self._socket.recv_into, rest) :]
         return whole

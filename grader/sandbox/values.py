@@ -34,6 +34,7 @@ class Record(tuple[Any, ...]):
         return self[self._fields.index(name)]
 
 
+_NUMBERS = {bool, int, float}
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
 _MOMENTS: dict[str, Any] = {kind.__name__: kind for kind in (datetime, date, time)}
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
@@ -62,7 +63,12 @@ class Codec:
         return self._encode_other(value, depth) or self._refer(value)
 
     def encode_each(self, values: Iterable[Any], depth: int) -> list[Tree]:
-        return [each if type(each) is float else self.encode(each, depth + 1) for each in values]
+        items = list(values)
+        kinds = set(map(type, items))
+        # Most long lists are of numbers, and need no work for each one.
+        if kinds <= _NUMBERS and (int not in kinds or max(map(abs, items)) < 2**63):
+            return items
+        return [self.encode(each, depth + 1) for each in items]
 
     def decode(self, tree: Tree, depth: int = 0) -> Any:
         """Raises some Exception for anything that `encode` cannot have written."""
@@ -79,7 +85,9 @@ class Codec:
         return self._decode_other(tag, parts, depth)
 
     def decode_each(self, trees: list[Tree], depth: int) -> list[Any]:
-        return [each if type(each) is float else self.decode(each, depth + 1) for each in trees]
+        if set(map(type, trees)) <= _NUMBERS:
+            return trees[:]
+        return [self.decode(each, depth + 1) for each in trees]
 
     @staticmethod
     def _below(convert: Callable[[Any, int], Any], depth: int) -> Callable[[Any], Any]:

@@ -1,7 +1,7 @@
 """Carry out the tests' requests on the student's objects.
 
-A request is an operation's name and its arguments. The answer is the outcome, the arguments that
-changed in place, and what was printed meanwhile.
+A request is how to begin a test (in its first request), an operation's name, and the arguments. The
+answer is the outcome, the arguments that changed in place, and what was printed meanwhile.
 """
 
 import builtins
@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -43,7 +44,9 @@ class Agent:
         self._rewinding = False
 
     def answer(self, request: list[Tree]) -> list[Tree]:
-        operation, *trees = request
+        opening, operation, *trees = request
+        if opening:
+            self._begin(*self._codec.decode(opening))
         arguments = self._codec.decode_each(trees, 0)
         printed = _Printed()
         with redirect_stdout(printed), redirect_stderr(_Printed()):
@@ -77,7 +80,7 @@ class Agent:
             if is_mutable(argument) and (after := self._codec.encode(argument, 1)) != before
         ]
 
-    def _do_begin(self, rewinding: bool, stand_ins: dict[str, Any]) -> None:
+    def _begin(self, rewinding: bool, stand_ins: dict[str, Any]) -> None:
         self.definitions.restore()
         self._objects.clear()
         self._rewinding, self._stand_ins = rewinding, set(stand_ins)
@@ -112,12 +115,12 @@ class Agent:
                 return _Encoded(["argument", position])
         return result
 
-    def _do_call_each(self, function: Any, rows: list[Any]) -> list[Any]:
+    def _do_call_each(self, function: Any, flat: list[Any], widths: list[int]) -> list[Any]:
         self._rewind(function)
         results = []
-        for row in rows:
+        for end, width in zip(accumulate(widths), widths, strict=True):
             try:
-                results.append(function(*row))
+                results.append(function(*flat[end - width : end]))
             except BaseException as error:
                 if self._is_fatal(error):
                     raise
