@@ -4,9 +4,10 @@ import click
 
 from benchmarks.compare import Comparison
 from benchmarks.course import scratch_folder
-from benchmarks.figures import print_machine
+from benchmarks.figures import print_machine, print_table
 from benchmarks.growth import measure_growth
 from benchmarks.rivals import FLOOR, NBCLIENT, PEERS
+from benchmarks.waits import WAITS, Waits
 
 POSITIVE = click.IntRange(1)
 
@@ -40,6 +41,26 @@ def main(
         for number in range(rounds):
             comparison.play_round(number)
         comparison.report()
+
+
+@main.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(WAITS)))
+@click.option("--count", type=click.IntRange(8), default=3000, help="The large class's size.")
+@rounds_option
+@jobs_option
+def waits(names: tuple[str, ...], count: int, rounds: int, jobs: int) -> None:
+    """Time what users wait for: all of it, or only what is named."""
+    print_machine(jobs)
+    rows: list[tuple[str, str, str]] = []
+    with scratch_folder() as folder:
+        measures = Waits(folder, rounds, count, jobs)
+        measures.warm_up()
+        try:
+            for name in names or WAITS:
+                click.echo(f"Measuring: {name}", err=True)
+                rows += WAITS[name](measures)
+        finally:  # What was measured before a failure is still worth having.
+            print_table(["Wait", "Input", "Median (least to most)"], rows)
 
 
 @main.command()
