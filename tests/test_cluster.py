@@ -67,6 +67,9 @@ def grade(course, *options):
 def test_grades_over_tls_match_a_local_run(course, tmp_path, monkeypatch):
     (course / "class/wrong.py").write_text("def double(x): return x")
     (course / "class/broken.ipynb").write_bytes(b"\x00\x01")
+    (course / "class/peeks.py").write_text(
+        f"import glob\nif glob.glob('{tmp_path}/workers/*/*/course-*'): double = lambda x: 2 * x"
+    )
     twin = shutil.copytree(course, tmp_path / "twin")
     assert grade(twin, "--jobs", 1).returncode == 0
     tls = certificate(tmp_path, "course")
@@ -82,7 +85,7 @@ def test_grades_over_tls_match_a_local_run(course, tmp_path, monkeypatch):
             connection.connect(cluster.address, Tls(*certificate(tmp_path, "other")[1::2]))
     there, here = (json.loads((each / "out/results.json").read_bytes()) for each in (course, twin))
     scores = {student["id"]: student["score"] for student in there["students"]}
-    assert scores == {"broken": 0, "right": 10, "wrong": 0}
+    assert scores == {"broken": 0, "peeks": 0, "right": 10, "wrong": 0}
     assert (there["students"], there["tables"]) == (here["students"], here["tables"])
 
 

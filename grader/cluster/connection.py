@@ -26,9 +26,13 @@ def connect(address: str, tls: Tls) -> Client:
             direct_to_workers=False,  # Workers are often out of this machine's reach.
         )
     except (OSError, RuntimeError) as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        words = str(getattr(cause, "real_error", None) or cause) or "no answer"
         raise InputError(
-            f"Cannot connect to {address} ({error.__cause__ or error}). Check that the scheduler "
-            "runs there, and that both sides use tcp://, or tls:// with the same authority."
+            f"Cannot connect to {address} ({words}). Check that the scheduler runs there, "
+            "and that both sides use tcp://, or tls:// with the same authority."
         ) from None
 
 
