@@ -77,7 +77,35 @@ SAMPLES = [
     np.array(["ab"]),
     pd.DataFrame({"a": pd.Categorical(["x"]), "b": ["y"]}).set_index("a"),
 ]
-PIECES = [None, True, -1, 0, 3, 2**62, 1.5, "", "O", "<f8", "|V8", "1e999999999", "list", "dict", "range", "numpy", "array", "pandas", "handle", "callback", "argument", "raised", "error_class", "builtins.SystemExit", "returned", [], {}]  # fmt: skip
+PIECES = [
+    None,
+    True,
+    -1,
+    0,
+    3,
+    2**62,
+    1.5,
+    "",
+    "O",
+    "<f8",
+    "|V8",
+    "1e999999999",
+    "list",
+    "dict",
+    "range",
+    "numpy",
+    "array",
+    "pandas",
+    "handle",
+    "callback",
+    "argument",
+    "raised",
+    "error_class",
+    "builtins.SystemExit",
+    "returned",
+    [],
+    {},
+]
 
 
 def refuse(*_):

@@ -109,8 +109,9 @@ def test_junit_tells_a_failure_from_the_graders_error(out):
 
 
 def test_only_those_who_handed_in_get_pages(out):
-    report = ClassReport(assignment(out), out, "en")
-    assert [each.result.id for each in CLASS if not report.has_pages(each.result.id)] == ["absent"]
+    pages = [len(list((out / folder).iterdir())) for folder in ("feedback", "staff")]
+    assert pages == [len(CLASS) - 1] * 2
+    assert not (out / "feedback" / "absent.html").exists()
 
 
 def test_stored_rows_give_the_same_files_again(tmp_path):

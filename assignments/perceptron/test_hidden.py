@@ -1,6 +1,5 @@
 """The tests that students do not see: 40% of each exercise, and both claims."""
 
-import re
 from contextlib import suppress
 from fractions import Fraction
 from functools import cache
@@ -81,15 +80,13 @@ def test_xor_calls_gates(student, submission):
     before = {name: gate.calls for name, gate in RIGHT_GATES.items()}
     assert_matches(xor, TABLE4)
     stood_in = [name for name, gate in RIGHT_GATES.items() if gate.calls > before[name]]
-    traces = (submission.trace(xor, *row).calls for row in TABLE4.inputs)
     # A gate that does not parse has been charged already, and is still the student's own.
-    own = [
-        name
-        for name in stood_in
-        if re.search(rf"\b(def|import) .*\b{name}\b|\b{name} *=", submission.source)
-    ]
+    if any(f"def {name}" in submission.source or submission.definitions(name) for name in stood_in):
+        return
+    traces = (submission.trace(xor, *row).calls for row in TABLE4.inputs)
     # One call under another name may be no more than a wrapper round `^`.
-    assert own or any(len(calls) >= 2 or set(calls) & set(GATES) for calls in traces)
+    calls_gates = any(len(calls) >= 2 or set(calls) & set(GATES) for calls in traces)
+    assert calls_gates, "XOR calls none of the student's gates."
 
 
 @worth("table3", 0.2 if TABLE3.separable else 1)

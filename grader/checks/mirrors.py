@@ -33,7 +33,7 @@ def _built_in(module: str, name: str) -> list[type]:
     real = getattr(builtins, name, None) if module == "builtins" else None
     is_exception = isinstance(real, type) and issubclass(real, BaseException)
     # A group cannot be made without its members.
-    return [real] if real and is_exception and not issubclass(real, BaseExceptionGroup) else []
+    return [real] if real and is_exception and not name.endswith("ExceptionGroup") else []
 
 
 def _subclass(name: str, bases: list[type]) -> type[StudentError]:

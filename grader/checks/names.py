@@ -41,7 +41,7 @@ def hint_for(
         return Hint(f"indented:{name}", say("checks.indented", name=name))
     spare = [each for each in defined[:_MAX_NAMES] if each not in asked and len(each) <= _MAX_NAME]
     for found in spare:
-        # `nand_gate` is near to NAND, and so is no evidence about AND.
+        # What is nearer to another name of the assignment is no evidence about this one.
         if _likeness(found, name) >= max(
             _TYPO_LIKENESS, *(_likeness(found, each) for each in asked)
         ):

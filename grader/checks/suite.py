@@ -3,6 +3,7 @@
 pytest has no public way to do that, so this is the one module that reaches into it.
 """
 
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -69,9 +70,11 @@ class Suite:
             )
         # Bytecode is matched to source by size and second, so a quick edit could go unseen.
         sys.dont_write_bytecode = True
+        # The option for this is newer than some students' pytest.
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         place = [f"--rootdir={folder}", f"--confcutdir={folder}", f"--config-file={_SETTINGS}"]
         try:
-            config = _prepareconfig(["--disable-plugin-autoload", *place], [self._fixtures])
+            config = _prepareconfig(place, [self._fixtures])
         except ConftestImportFailure as failure:
             raise _load_error(folder, failure.path, failure.cause) from None
         config._do_configure()

@@ -42,10 +42,6 @@ class ClassReport:
         """Take in a student whose pages from an earlier run still hold."""
         self._rows[row.id] = row
 
-    def has_pages(self, student: str) -> bool:
-        name = page_name(student)
-        return all(self._out.joinpath(folder, name).is_file() for folder in _FOLDERS)
-
     def finish(self, tables: Sequence[TableVerdict] = (), unmatched: Sequence[Text] = ()) -> None:
         assignment, spec = self._assignment, self._assignment.spec
         rows = [row for _, row in sorted(self._rows.items())]

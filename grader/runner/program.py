@@ -62,9 +62,9 @@ class Program:
         return [say("runner.cut_short")] if self._budget.ran_out else []
 
     def close(self) -> None:
-        if self._sandbox:
-            self._warm.close_sandbox(self._sandbox)
-            self._sandbox = None
+        sandbox, self._sandbox = self._sandbox, None
+        if sandbox:
+            self._warm.close_sandbox(sandbox)
 
     @property
     def sources(self) -> list[str]:

@@ -7,7 +7,11 @@ import resource
 import signal
 import socket
 import struct
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO
+
+import msgspec
 
 from grader.errors import SandboxUnavailable
 from grader.sandbox import landlock, readable
@@ -76,15 +80,20 @@ class Confinement:
 
 
 def _prove() -> None:
-    """Try the walls, since an emulated kernel may accept rules and not enforce them."""
-    for attempt in (lambda: open(__file__, "rb"), socket.socket):  # noqa: PTH123, SIM115
-        try:
-            attempt().close()
-        except PermissionError:
-            continue
+    """An emulated kernel may not enforce the rules, and an odd install may lie outside them."""
+    if _opens(Path(__file__).open) or _opens(socket.socket):
         raise SandboxUnavailable("This kernel does not enforce the sandbox. Grade on real Linux.")
-    if not os.access(os.__file__, os.R_OK):
-        raise SandboxUnavailable(
-            "Python's own files are readable only with root's privileges, which the sandbox drops. "
-            "Run as the user who owns them."
-        )
+    for module in (os, msgspec):
+        if not _opens(Path(str(module.__file__)).open):
+            raise SandboxUnavailable(
+                f"Student code could not read {module.__file__}. Run as the user who owns it, "
+                "and install packages as copies rather than links."
+            )
+
+
+def _opens(open_it: Callable[[], IO[str] | socket.socket]) -> bool:
+    try:
+        open_it().close()
+    except PermissionError:
+        return False
+    return True

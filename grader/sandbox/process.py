@@ -1,6 +1,7 @@
 """The trusted side's hold on the warm process and on the sandboxes that it forks."""
 
 import os
+import shutil
 import signal
 import site
 import socket
@@ -26,6 +27,7 @@ ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in _LIBRARY_THREADS}
 # What Python and its libraries need in order to start, and nothing else of the user's.
 _INHERITED = ("LD_LIBRARY_PATH", "PYTHONPATH", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _START_SECONDS = 60
+_LEAST_FREE_BYTES = 2**16
 
 
 class Sandbox:
@@ -89,8 +91,11 @@ class WarmProcess:
         return sandbox
 
     def close_sandbox(self, sandbox: Sandbox) -> None:
+        is_full = shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES
         self._control.send(b".")
         sandbox.connection.close()
+        if is_full:  # The student's code may have failed only for that.
+            raise GraderFault(f"the disk under {self._folder.parent} is full")
 
     def close(self) -> None:
         """Returns once the sandbox is dead and its folder is gone. Any thread may call it."""

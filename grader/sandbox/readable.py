@@ -1,7 +1,6 @@
 """What student code may read: Python, its libraries, and little else."""
 
 import os
-import site
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -15,10 +14,11 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def package_folders() -> list[Path]:
-    folders = site.getsitepackages()
-    if site.ENABLE_USER_SITE:
-        folders.append(site.getusersitepackages())
-    return [Path(folder).resolve() for folder in folders]
+    """Where packages are installed. Not an editable project's folder, which may be a course."""
+    folders = (Path(each).resolve() for each in sys.path if each)
+    return [
+        each for each in folders if each.name.endswith("-packages") or any(each.glob("*.dist-info"))
+    ]
 
 
 def library_folders() -> list[Path]:

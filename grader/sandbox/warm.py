@@ -22,6 +22,9 @@ from grader.sandbox.protocol import Ready, Settings
 
 def main(control: socket.socket, settings: Settings) -> None:
     folder = Path(settings.scratch)
+    # A service manager signals every process at once. That must not look like a student's crash.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
     try:
         confinement = Confinement(settings)
         guest = Guest(settings)

@@ -102,11 +102,10 @@ class Guest:
 
 
 def _look_only_where_allowed() -> None:
-    allowed = readable.library_folders()
-    packages = readable.package_folders()
-    standard = [each for each in sys.path if any(map(Path(each).resolve().is_relative_to, allowed))]
-    standard = [each for each in standard if not each.endswith("-packages")]
+    libraries, packages = readable.library_folders(), readable.package_folders()
+    others = (path for each in sys.path if (path := Path(each).resolve()) not in packages)
+    standard = [path for path in others if any(map(path.is_relative_to, libraries))]
     # As in Jupyter, a student's own random.py does not replace Python's.
-    sys.path[:] = [*standard, "", *map(str, packages)]
+    sys.path[:] = [*map(str, standard), "", *map(str, packages)]
     for name in ("PYTHONPATH", "PYTHONUSERBASE"):
         os.environ.pop(name, None)

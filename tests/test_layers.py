@@ -1,0 +1,80 @@
+"""Imports point one way. docs/contributing.md draws the same order."""
+
+import ast
+from graphlib import TopologicalSorter
+
+from tests.support import REPOSITORY
+
+PACKAGE = REPOSITORY / "grader"
+# Each part may import only from the lines below its own.
+LAYERS = [
+    "__main__",
+    "cli",
+    "service",
+    "authoring cluster classroom doctor",
+    "checker gradebook",
+    "grading",
+    "reports",
+    "toolkit",
+    "checks runner",
+    "sandbox intake",
+    "assignment standing sheets",
+    "results",
+    "exhibits",
+    "messages errors files blocks text __init__",
+]
+DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
+MODULES = {
+    ".".join(path.relative_to(REPOSITORY).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+    if "templates" not in path.parts
+}
+
+
+def imported_by(module):
+    found = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_bytes())):
+        if isinstance(node, ast.Import):
+            found.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            for alias in node.names:
+                inner = f"{node.module}.{alias.name}"
+                found.add(inner if inner in MODULES else node.module)
+    return found & MODULES.keys() - {module, "grader"}
+
+
+def part(module):
+    return [*module.split("."), "__init__"][1]
+
+
+def test_each_part_imports_only_from_below():
+    upward = [
+        f"{module} imports {other}"
+        for module in MODULES
+        for other in imported_by(module)
+        if part(other) != part(module) and DEPTH[part(other)] <= DEPTH[part(module)]
+    ]
+    assert upward == []
+
+
+def test_no_modules_import_each_other():
+    order = TopologicalSorter({module: imported_by(module) for module in MODULES})
+    assert set(order.static_order()) == MODULES.keys()
+
+
+def test_the_sandbox_imports_nothing_that_knows_of_grades():
+    inside = [module for module in MODULES if part(module) == "sandbox"]
+    assert {part(other) for module in inside for other in imported_by(module)} == {
+        "sandbox",
+        "errors",
+        "blocks",
+    }
+
+
+def test_the_grader_knows_no_assignment():
+    names = ("train_perceptron", "table3", "NAND", "multilayer")
+    sources = {module: path.read_text("utf-8") for module, path in MODULES.items()}
+    assert [
+        module for module, source in sources.items() if any(name in source for name in names)
+    ] == []
