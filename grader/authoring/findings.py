@@ -40,6 +40,12 @@ def was_stopped(result: Result) -> bool:
     return stopped or bool(stopped_statements([result]))
 
 
+def wrong_answers(result: Result) -> frozenset[str]:
+    """The tests that failed on a value. An error in the student's code quotes no test's data."""
+    failed = (check for check in checks_of(result) if check.outcome == "failed")
+    return frozenset(check.name for check in failed if check.failure and not check.failure.place)
+
+
 def checks_of(result: Result) -> list[Check]:
     return [check for exercise in result.exercises.values() for check in exercise.checks]
 

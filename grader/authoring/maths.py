@@ -8,9 +8,9 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 from math_core import LatexError, LatexToMathML
 
 _CODE_OR_FORMULA = re.compile(
-    r"(```.*?```|`[^`\n]*`)|\$\$(.+?)\$\$|(?<!\\)\$(?!\s)([^$]+?)(?<!\s)\$(?!\d)", re.DOTALL
+    r"(```.*?```|`[^`\n]*`)|\$\$(.+?)\$\$|(?<!\\)\$(?!\s)([^$`]+?)(?<!\s)\$(?!\d)", re.DOTALL
 )
-_SPACED = set("=<>≤≥≠≈+−×←→∈")
+_SPACED = set("=<>≤≥≠≈+−×⋅←→∈")
 _OPENERS = set("([{,=<>≤≥≠≈←→")
 
 
@@ -26,7 +26,7 @@ def _plain(latex: str) -> str:
         return latex
     # Bold and italic letters become ordinary ones, which every editor's font has.
     text = re.sub("[\u2061-\u2064\ufe00]", "", normalize("NFKC", _text(tree))).replace("−", "-")
-    return re.sub(r"(?<=\S) +", " ", text).strip(" ")
+    return re.sub(r"(?<=\S) +", " ", text).strip(" ").rstrip()
 
 
 def _text(node: Element) -> str:
@@ -34,6 +34,8 @@ def _text(node: Element) -> str:
     match node.tag, parts:
         case "msub" | "munder", [base, below]:
             return base + (below if below.isdigit() else f"_{_grouped(below)}")
+        case "msup", [base, "∗" | "′" as mark]:
+            return base + mark.replace("∗", "*")
         case "msup", [base, above]:
             return f"{base}^{_grouped(above)}"
         case "msubsup" | "munderover", [base, below, above]:
@@ -51,7 +53,7 @@ def _text(node: Element) -> str:
     text = node.text or ""
     for before, part in zip(["(", *parts], parts, strict=False):
         is_between = part in _SPACED and before not in _OPENERS
-        is_new_factor = before[-1:].isdigit() and not before.isdigit() and part[:1].isalpha()
+        is_new_factor = before[-1:].isalnum() and part[:1].isalpha() and len(before + part) > 2
         text += f" {part} " if is_between else f" {part}" if is_new_factor else part
         text += " " * (part == ",")
     return text

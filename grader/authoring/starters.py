@@ -96,8 +96,9 @@ class Starter:
         else:
             words = say("release.stub") if exercise.defines else say("release.free_stub")
             code = "\n".join(map(_outline, exercise.defines))
+        # With two marks, the instruction stays a comment when an editor uncomments the whole cell.
         lines = [f"# {line}" for line in code.splitlines()]
-        return "\n".join([_commented(self._in_language(words)), "", *lines])
+        return "\n".join([f"## {self._in_language(words)}", "", *lines])
 
     def _in_language(self, text: Text) -> str:
         return pick(text, self._language)

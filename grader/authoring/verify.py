@@ -16,6 +16,7 @@ from grader.authoring.findings import (
     stopped_statements,
     was_stopped,
     why_ungraded,
+    wrong_answers,
 )
 from grader.authoring.mutants import Mutant, mutants_of
 from grader.authoring.release import draft_release
@@ -147,10 +148,7 @@ class Verification:
         """Failing answers matter most: a test's unseeded data shows in why they failed."""
         first = list(zip(self._as_saved, results, strict=True)) * _REPEATS
         by_failures = {
-            tuple(each.name for each in checks_of(result) if each.outcome == "failed"): (
-                mutant.solution.submission(),
-                result,
-            )
+            wrong_answers(result): (mutant.solution.submission(), result)
             for mutant, result in mutants
             if result.status == "graded" and not was_stopped(result)
         }

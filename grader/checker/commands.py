@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tomllib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +103,8 @@ def _check_file(file: Path, language: str, exercises: Sequence[str]) -> display.
     pools.use_threads()
     seeding.install()
     for package in _spec()["packages"]:
-        __import__(package)
+        with suppress(ImportError):  # The student may not use it.
+            __import__(package)
     program = Program(cells, _spec()["limits"], file.parent, script=file if is_script else None)
     return _check(program, language, exercises)
 

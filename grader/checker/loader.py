@@ -35,12 +35,18 @@ class _Checker:
             return getattr(commands, name)(__file__, self.language, *arguments)
         except ModuleNotFoundError as error:
             package = (error.name or "").replace("tomli", "pytest").lstrip("_").split(".")[0]
-            print(_NEEDS[self.language].format(package=package), file=sys.stderr)
+            print("\n".join(_NEEDS.values()).format(package=package), file=sys.stderr)
             return 2
         finally:
             sys.path[:] = [each for each in sys.path if each != self._folder or not each]
             self._modules = self._take_modules(("grader", "tomllib"))
             sys.modules.update(theirs)
+
+    def run_as_a_command(self) -> None:
+        status = self.call("main", sys.argv[1:])
+        if self._folder:
+            self._kept_until_exit.cleanup()
+        os._exit(2 if status else 0)  # `sys.exit` would wait for the student's threads.
 
     def _unpacked(self) -> str:
         if not self._folder:
@@ -82,4 +88,4 @@ _BUNDLE = ""
 _checker = _Checker()
 
 if __name__ == "__main__":
-    sys.exit(_checker.call("main", sys.argv[1:]))  # type: ignore[arg-type]
+    _checker.run_as_a_command()

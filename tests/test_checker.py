@@ -1,0 +1,224 @@
+"""The released checker, run as students run it."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from textwrap import dedent
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell
+
+from grader.assignment import load_assignment
+from grader.authoring.release import release_files
+from tests.support import REPOSITORY, grade_all, make_course, notebook
+
+# One process for many files, in which nothing of the staff's can be imported.
+CHECK_EACH = """
+import runpy, sys
+staff = "grader msgspec highspy IPython nbformat jinja2 click charset_normalizer matplotlib"
+sys.modules.update(dict.fromkeys(staff.split()))
+checker = runpy.run_path(sys.argv[1])["_checker"]
+for file in sys.argv[2:]:
+    checker.call("main", [file, "--json", "--lang=en"])
+"""
+DEMO = {
+    "assignment.toml": """
+        title = "Demo"
+        limits = { statement_seconds = 0.2, test_seconds = 0.2 }
+        [[exercise]]
+        id = "greet"
+        points = 3
+        defines = ["greet()"]
+    """,
+    "test_public.py": '''
+        import pytest
+        from helpers import NAME
+        pytestmark = pytest.mark.exercise("greet")
+
+        def test_asks(student, submission):
+            """It greets whoever answers."""
+            submission.write("notes.txt", "written by a test")
+            submission.type(NAME)
+            assert student.greet() == "Hello Kim"
+
+        def test_prints(student, submission):
+            """The program prints the data."""
+            assert "42" in submission.output
+    ''',
+    "helpers.py": "NAME = 'Kim'",
+    "data/number.txt": "42",
+}
+RIGHT = "def greet():\n    return 'Hello ' + input()\nprint(open('data/number.txt').read())\n"
+ACCIDENTS = {
+    "exit.py": f"import sys\nsys.exit(3)\nexit()\n{RIGHT}",
+    "input.py": f"name = input()\n{RIGHT}",
+    "loop.py": f"while True:\n    pass\n{RIGHT}",
+    "retry.py": f"while True:\n  try: n = int(input()); break\n  except: pass\n{RIGHT}",
+    "undone.py": f"{RIGHT}while True:\n    greet = None\n",
+    "syntax.py": f"def broken(:\n    pass\n{RIGHT}",
+    "hangs.py": f"{RIGHT}def greet():\n    while True:\n        pass\n",
+    "quits.py": f"{RIGHT}def greet():\n    exit()\n",
+    "cp949.py": f"인사 = 'Hello '\n{RIGHT}".replace("'Hello ' +", "인사 +").encode("cp949"),
+    "magics.ipynb": notebook("%%bash\nls -l", f"!pip install x\n%matplotlib inline\n{RIGHT}"),
+}
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def python(folder, *arguments, **environment):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=folder,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def assert_agreement(course, name, folder, files):
+    with ThreadPoolExecutor() as threads:
+        real = threads.submit(grade_all, course, name, {p.name: p.read_bytes() for p in files})
+        done = python(folder, "-c", CHECK_EACH, f"check_{name}.py", *files)
+    assert done.returncode == 0, done.stderr
+    for file, line in zip(files, done.stdout.splitlines(), strict=True):
+        local = json.loads(line).get("exercises", {})
+        public = real.result()[file.name].public_only().exercises
+        assert {
+            name: [(check["title"], check["outcome"]) for check in exercise["checks"]]
+            for name, exercise in local.items()
+        } == {
+            name: [(check.title["en"], check.outcome) for check in exercise.checks]
+            for name, exercise in public.items()
+        }, file.name
+    return real.result()
+
+
+def run_in_jupyter(folder, document):
+    NotebookClient(document, timeout=120, resources={"metadata": {"path": folder}}).execute()
+    return [cell.outputs for cell in document.cells if cell.cell_type == "code"]
+
+
+@pytest.fixture
+def demo(tmp_path):
+    make_course(tmp_path, DEMO)
+    return write(tmp_path / "desk", release_files(load_assignment(tmp_path, "demo")))
+
+
+@pytest.mark.parametrize("name", ["perceptron", "multilayer"])
+def test_it_agrees_with_the_grader_on_the_sample_class(tmp_path, name):
+    assignment = load_assignment(REPOSITORY, name)
+    write(tmp_path, release_files(assignment))
+    assert_agreement(REPOSITORY, name, tmp_path, sorted(assignment.sample_class.iterdir()))
+
+
+def test_it_recovers_from_accidents_as_the_grader_does(demo):
+    write(demo, ACCIDENTS | {"notes.txt": "my own"})
+    results = assert_agreement(demo.parent, "demo", demo, [demo / name for name in ACCIDENTS])
+    assert {name for name, each in results.items() if each.score < 3} == {"hangs.py", "quits.py"}
+    assert (demo / "notes.txt").read_text() == "my own"
+
+
+def test_without_a_timer_or_hangul_it_still_stops_a_loop_and_prints(demo):
+    as_on_windows = "import runpy, signal, sys; del signal.setitimer, signal.SIGALRM; "
+    run = "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+    write(demo, ACCIDENTS)
+    words = ["-c", as_on_windows + run, "check_demo.py", "retry.py", "--lang=ko"]
+    done = python(demo, *words, PYTHONIOENCODING="ascii")
+    assert (done.returncode, done.stdout.count("[??]")) == (0, 2), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "answer"),
+    [
+        (["nowhere.py"], "Cannot open"),
+        (["cut.ipynb"], "Save it again"),
+        (["demo_en.py", "greeet"], "No exercise has that name"),
+    ],
+)
+def test_a_wrong_call_gets_a_plain_answer(demo, words, answer):
+    done = python(write(demo, {"cut.ipynb": '{"cells": ['}), "check_demo.py", *words)
+    assert (done.returncode, done.stderr) == (2, "")
+    assert answer in done.stdout
+
+
+def test_a_thread_left_running_does_not_keep_the_command_waiting(demo):
+    thread = "import threading, time\nthreading.Thread(target=time.sleep, args=[150]).start()\n"
+    done = python(write(demo, {"work.py": thread + RIGHT}), "check_demo.py", "work.py")
+    assert (done.returncode, "passed: 2 of 2" in done.stdout) == (0, True)
+
+
+def test_the_script_starter_checks_itself_and_runs_without_the_checker(demo):
+    starter = (demo / "demo_en.py").read_text("utf-8")
+    write(demo, {"demo_en.py": starter.replace("# def greet():", RIGHT)})
+    assert "passed: 2 of 2" in python(demo, "demo_en.py").stdout
+    (demo / "check_demo.py").unlink()
+    done = python(demo, "demo_en.py")
+    assert (done.returncode, "put check_demo.py in the same folder" in done.stdout) == (0, True)
+
+
+def test_the_released_notebook_shows_its_checks_in_jupyter(tmp_path):
+    files = release_files(load_assignment(REPOSITORY, "perceptron"))
+    document = nbformat.reads(files["perceptron_ko.ipynb"].decode(), 4)
+    answers = [
+        "w = 1\ndef AND(a, b):\n    return int(w * a + w * b > 1.5)",
+        "w = -1\ndef OR(a, b):\n    return int(a + b > 0.5)",
+        "def NAND(a, b):\n    return '<b>'",
+        "def XOR(a, b):\n    return AND(NAND(a, b), OR(a, b))",
+    ]
+    document.cells[1:1] = map(new_code_cell, answers)
+    outputs = run_in_jupyter(write(tmp_path, files), document)
+    and_, nand, _, weights, _, xor, *_, whole = (
+        output.data["text/html"] for cell in outputs for output in cell
+    )
+    assert (and_.count(">통과<"), "전역 변수" in and_) == (2, True)
+    assert (">실패<" in nand, "<table" in nand, "&lt;b&gt;" in nand) == (True, True, True)
+    assert weights.count(">답 없음<") == 2
+    assert (xor.count(">통과<"), "두 번 감점하지" in xor) == (1, True)
+    assert whole.count(">통과<") == 5
+
+
+def test_in_colab_it_is_asked_for_and_then_leaves_the_notebook_as_it_was(demo, tmp_path):
+    document = nbformat.read(demo / "demo_en.ipynb", 4)
+    colab = f"""
+        import builtins, os, shutil, sys, types
+        upload = lambda: shutil.copy({str(demo / "check_demo.py")!r}, ".")
+        files = types.SimpleNamespace(upload=upload)
+        sys.modules["google.colab"] = types.SimpleNamespace(files=files)
+        sys.modules.setdefault("helpers", types.ModuleType("the student's own"))
+    """
+    twice = """
+        import grader
+        def state():
+            modules = [sys.modules.get(name) for name in ("grader", "helpers", "__main__")]
+            hooks = [sys.stdin, builtins.input, *sys.path, *sys.meta_path, os.getcwd()]
+            return [*modules, *hooks, dict(os.environ), calls, greet, exit]
+        calls = 0
+        def greet():
+            global calls
+            calls += 1
+            return "Hello " + input()
+        before = state()
+        check("greet")
+        check("greet")
+        assert state() == before
+    """
+    stuck = "def greet():\n    while True:\n        pass\ncheck()"
+    quits = "def greet():\n    exit()\ncheck()"
+    sources = [dedent(colab), document.cells[0].source, RIGHT, "check()", dedent(twice)]
+    document.cells = [new_code_cell(source) for source in (*sources, stuck, quits)]
+    (tmp_path / "empty").mkdir()
+    outputs = run_in_jupyter(tmp_path / "empty", document)
+    shown = [output.data["text/plain"] for cell in outputs[3:] for output in cell]
+    assert ["passed: 2 of 2" in each for each in shown] == [True, True, True, False, False]
+    assert "[too slow]" in shown[3]
+    assert "SystemExit" in shown[4]
