@@ -32,14 +32,14 @@ def read_cells(file: Path) -> tuple[list[Cell], bool]:
     """The code cells, and whether the file is a script."""
     text = as_text(read_bytes(file))
     is_notebook = bool(re.match(r'\s*\{\s*"', text))
-    if "\0" in text or not (is_notebook or re.search(r"\.py(\.txt)?$", file.name.lower())):
+    if not (is_notebook or re.search(r"\.py(\.txt)?$", file.name.lower())):
         raise Problem(say("checker.not_code", name=file.name))
     if not is_notebook:
         blocks = enumerate(split_blocks(text), 1)
         return [Cell(number, "code", block, line) for number, (line, block) in blocks], True
     try:
         return [
-            Cell(number, "code", _with_unix_lines("".join(cell.get("source") or "")))
+            Cell(number, "code", _tidy("".join(cell.get("source") or "")))
             for number, cell in enumerate(json.loads(text, strict=False)["cells"], 1)
             if cell.get("cell_type", "code") == "code"
         ], False
@@ -51,8 +51,8 @@ def as_text(data: bytes) -> str:
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in ("utf-16",) if is_wide else ("utf-8-sig", "cp949"):
         with suppress(UnicodeError):
-            return _with_unix_lines(data.decode(encoding))
-    return _with_unix_lines(data.decode("cp1252", "replace"))
+            return _tidy(data.decode(encoding))
+    return _tidy(data.decode("cp1252", "replace"))
 
 
 def translate(source: str) -> str:
@@ -62,5 +62,5 @@ def translate(source: str) -> str:
     return source
 
 
-def _with_unix_lines(text: str) -> str:
-    return re.sub(r"\r\n?", "\n", text)
+def _tidy(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text).replace("\0", "")
