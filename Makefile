@@ -35,6 +35,7 @@ dev: .venv/.installed-dev
 	@echo "Setting up .venv (once)..."
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet -c constraints.txt -e '.[service,cluster]'
+	@$(BIN)/python -m compileall -q grader
 	@touch $@
 
 .venv/.installed-dev: .venv/.installed

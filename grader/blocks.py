@@ -63,5 +63,9 @@ def _enclosed_lines(source: str, tokens: re.Pattern[str]) -> list[int]:
     return list(accumulate(steps))
 
 
+def without_comments(source: str) -> str:
+    return _TOKEN.sub(lambda token: "" if token[0][0] == "#" else token[0], source)
+
+
 def without_strings_and_comments(source: str) -> str:
     return _TOKEN.sub(lambda token: "" if token[0][0] in "'\"#" else token[0], source)

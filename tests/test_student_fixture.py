@@ -155,6 +155,8 @@ def test_changes_in_place(student, again):
 def test_rules_about_source(student, submission):
     assert {"numpy", "pandas", "math", "string"} <= submission.imports
     assert not {"sklearn", "torch"} & submission.imports
+    assert "sklearn" not in submission.source and "def shout" in submission.source
+    assert submission.source_of("square") == "def square(x): return x * x"
     trace = submission.trace(student.norm, 1)
     assert trace.calls == ["square", "square"] and "numpy" in trace.packages
     assert "numpy" not in submission.trace(student.square, 1).packages

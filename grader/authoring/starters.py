@@ -14,13 +14,14 @@ from grader.messages import Text, pick, say
 
 GIVEN_NAMES = ("check", "submit", "set_up")
 
+# One statement, which rules about source know by its `import set_up` and leave out.
 _SET_UP = """\
 # {title}
-import os
-import sys
+try:
+    import os
+    import sys
 
-{colab}try:
-    from {module} import set_up
+{colab}    from {module} import set_up
 
     check, submit = set_up("{language}")
 except ImportError:
@@ -28,9 +29,9 @@ except ImportError:
     if "GRADER_SANDBOX" not in os.environ:
         print({no_checker})"""
 _COLAB = """\
-if "google.colab" in sys.modules and not os.path.exists("{module}.py"):
-    print({upload})
-    sys.modules["google.colab"].files.upload()
+    if "google.colab" in sys.modules and not os.path.exists("{module}.py"):
+        print({upload})
+        sys.modules["google.colab"].files.upload()
 """
 
 

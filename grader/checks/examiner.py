@@ -140,6 +140,7 @@ def _explain_assertion(message: str) -> Text:
         for line in details
         if (step := re.fullmatch(r" \+  (?:where|and) +(.*?) = (.*\))", line))
         and "approx" not in line
+        and step[1] != step[2]
     ]
     parts = [
         verbatim(words.strip()[:_MAX_REASON]),

@@ -2,12 +2,16 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from grader.blocks import without_strings_and_comments
+from grader.blocks import split_blocks, without_comments, without_strings_and_comments
 from grader.checks.conversation import Conversation
+from grader.checks.failures import Missing
 from grader.sandbox.stopped import Stopped
 
+_CHECKER = re.compile(r'^_BUNDLE = """', re.M)
+_SET_UP = re.compile(r"^    from check_\w+ import set_up$", re.M)
 _IMPORT = re.compile(
     r"(?:^|[;:])[ \t]*+(?:from[ \t]+(\w+)[\w. \t]*?\bimport\b|import[ \t]+([^;\n]*))", re.M
 )
@@ -28,14 +32,32 @@ class Inspection:
     def __repr__(self) -> str:
         return "submission"
 
+    @cached_property
+    def _blocks(self) -> list[str]:
+        """The student's own top-level statements, without comments or what the release added."""
+        return [
+            without_comments(block).strip("\n")
+            for source in self._conversation.link.sources
+            if not _CHECKER.search(source)
+            for _, block in split_blocks(source)
+            if not _SET_UP.search(block)
+        ]
+
     @property
     def source(self) -> str:
-        return "\n".join(self._conversation.link.sources)
+        return "\n".join(self._blocks)
+
+    def source_of(self, name: str) -> str:
+        defines = re.compile(rf"^(?:(?:async +)?def +|class +){name}\b|^{name} *[:=]", re.M)
+        for block in reversed(self._blocks):
+            if defines.search(block):
+                return block
+        raise Missing(name)
 
     @property
     def imports(self) -> set[str]:
         """Read without a parser, so that a syntax error elsewhere hides none."""
-        code = "\n".join(map(without_strings_and_comments, self._conversation.link.sources))
+        code = "\n".join(map(without_strings_and_comments, self._blocks))
         return {
             name
             for origin, names in _IMPORT.findall(code.replace("\\\n", " "))

@@ -6,13 +6,15 @@ pytest has no public way to do that, so this is the one module that reaches into
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import pytest
 from _pytest.config import ConftestImportFailure, _prepareconfig
+from _pytest.python import get_direct_param_fixture_func
 from _pytest.tmpdir import tmppath_result_key
 
 from grader.checks.conversation import Conversation
@@ -29,24 +31,23 @@ _SETTINGS = Path(__file__).with_name("pytest.ini")
 class Fixtures:
     """The pytest plugin."""
 
-    conversation: Conversation
-    exhibits: list[Exhibit]
+    values: dict[str, Any]
 
     def __init__(self, course_seed: str) -> None:
         self._course_seed = course_seed
         self.errors: list[tuple[Path, BaseException]] = []
 
     @pytest.fixture
-    def student(self) -> Student:
-        return Student(self.conversation)
+    def student(self) -> Any:
+        return self.values["student"]
 
     @pytest.fixture
-    def submission(self) -> Inspection:
-        return Inspection(self.conversation)
+    def submission(self) -> Any:
+        return self.values["submission"]
 
     @pytest.fixture
-    def show(self) -> Callable[[Exhibit], None]:
-        return self.exhibits.append
+    def show(self) -> Any:
+        return self.values["show"]
 
     @pytest.fixture
     def seed(self, request: pytest.FixtureRequest) -> int:
@@ -84,10 +85,26 @@ class Suite:
         self.items: list[Any] = list(self._session.perform_collect(files))
         for path, error in self._fixtures.errors:
             raise _load_error(folder, path, error)
+        self._plain = set(filter(_is_plain, self.items))
 
     def run(self, item: Any, conversation: Conversation, exhibits: list[Exhibit]) -> None:
         """Raises whatever the test raises."""
-        self._fixtures.conversation, self._fixtures.exhibits = conversation, exhibits
+        self._fixtures.values = {
+            "student": Student(conversation),
+            "submission": Inspection(conversation),
+            "show": exhibits.append,
+        }
+        with self._set_up(item), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("error", pytest.PytestReturnNotNoneWarning)
+            item.runtest()
+
+    @contextmanager
+    def _set_up(self, item: Any) -> Iterator[None]:
+        if item in self._plain:  # Setting up would cost more than the test.
+            item.funcargs = self._fixtures.values | _parameters(item)
+            yield
+            return
         state = self._session._setupstate
         state.teardown_exact(item)
         item._initrequest()
@@ -96,12 +113,25 @@ class Suite:
         item.stash[tmppath_result_key] = {}
         try:
             state.setup(item)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                warnings.simplefilter("error", pytest.PytestReturnNotNoneWarning)
-                item.runtest()
+            yield
         finally:
             state.teardown_exact(item.parent)
+
+
+def _parameters(item: Any) -> dict[str, Any]:
+    return dict(item.callspec.params) if hasattr(item, "callspec") else {}
+
+
+def _is_plain(item: Any) -> bool:
+    """Whether it takes nothing but its own parameters and the fixtures that are mere values."""
+    ready_made = (Fixtures.student, Fixtures.submission, Fixtures.show)
+    functions = {each.__wrapped__ for each in ready_made} | {get_direct_param_fixture_func}  # type: ignore[attr-defined]
+    definitions = item._fixtureinfo.name2fixturedefs
+    return not item.cls and all(
+        name in definitions
+        and getattr(func := definitions[name][-1].func, "__func__", func) in functions
+        for name in item.fixturenames
+    )
 
 
 def where_in(folder: Path, error: BaseException) -> str | None:

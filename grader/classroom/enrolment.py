@@ -7,6 +7,7 @@ from grader.gradebook import Account, Attempt, Gradebook
 from grader.gradebook.students import BY_ID, ROSTER_LMS
 from grader.intake.lms import CANVAS
 from grader.intake.names import without_extensions
+from grader.intake.roster import Roster
 from grader.intake.students import Found, Student
 
 MOODLE_FOLDERS = "moodle folders"
@@ -48,6 +49,15 @@ def enrol(book: Gradebook, found: Found, *, renames: bool) -> list[Member]:
         folders = {each.lms_id: each.moodle_folder for each in found.students if each.moodle_folder}
         book.memos.put(MOODLE_FOLDERS, folders)
     return members
+
+
+def enrol_roster(book: Gradebook, roster: Roster) -> None:
+    """Put people on the class list before they have handed anything in."""
+    missing = [
+        Student(each.id, each.name, lms_id=each.lms_id, aliases=(each.id, *each.aliases))
+        for each in roster
+    ]
+    enrol(book, Found([], missing, []), renames=True)
 
 
 def hand_in(book: Gradebook, member: Member) -> Attempt | None:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Protocol
 
@@ -51,14 +51,17 @@ class Job:
     jobs: int
     cluster: AbstractContextManager[Graders] | None = None
 
-    def graders(self) -> AbstractContextManager[Graders]:
+    def graders(self, only: Submission | None) -> AbstractContextManager[Graders]:
         """The one place that decides where submissions run."""
         if self.cluster:
             return self.cluster
         from grader.grading.pool import Pool
 
         work = [self.download.path.resolve()] if self.download else []
-        return Pool(self.assignment, self.jobs, private=[*work, self.out])
+        private = [*work, self.out]
+        if only:
+            return Pool.for_one(self.assignment, only, private)
+        return Pool(self.assignment, self.jobs, private)
 
 
 @dataclass
@@ -113,6 +116,7 @@ class _Run:
         self._outcome = Outcome()
         self._started = datetime.now(UTC)
         self._members: list[Member] = []
+        self._only: Submission | None = None
         self._grading: dict[int, Entry] = {}
 
     def grade(self, found: Found | None) -> Outcome:
@@ -123,8 +127,9 @@ class _Run:
         else:
             self._members = [Member(Student(each), each) for each in book.students.ids()]
         work = self._ungraded()
-        if first := next(work, None):
-            for position, result in self._graders.grade_all(chain([first], work)):
+        if first := list(islice(work, 2)):
+            self._only = first[0][1] if len(first) == 1 else None
+            for position, result in self._graders.grade_all(chain(first, work)):
                 self._keep(position, result)
         outcome.tables = self._tables()
         self._refuse_if_edited()
@@ -142,7 +147,7 @@ class _Run:
 
     @cached_property
     def _graders(self) -> Graders:
-        return self._stack.enter_context(self._job.graders())
+        return self._stack.enter_context(self._job.graders(self._only))
 
     def _ungraded(self) -> Iterator[tuple[int, Submission]]:
         """Goes through the class as workers ask for more, and reports who needs no worker."""

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from grader.assignment import Deadline
-from grader.gradebook.database import Section
+from grader.gradebook.database import Database, Section
 from grader.gradebook.fingerprint import digest
 from grader.gradebook.lateness import instant
 from grader.gradebook.students import Account
@@ -108,6 +108,15 @@ class Attempts(Section):
             *(self.assignment, *values),
         )
         return msgspec.convert(sorted(rows), list[Attempt], strict=False)
+
+
+def assignment_of(database: Database, public_id: str) -> str | None:
+    rows = database.run(
+        "SELECT assignment FROM attempts JOIN accounts ON account = accounts.number "
+        "WHERE public_id = ?",
+        public_id,
+    )
+    return rows[0][0] if rows else None
 
 
 def contenders(attempts: list[Attempt], deadline: Deadline | None) -> list[Attempt]:

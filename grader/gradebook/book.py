@@ -1,7 +1,7 @@
 """One assignment's gradebook: the tables put together into grades."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -98,6 +98,8 @@ class Gradebook:
         self._add_marks(entry)
         if attempt:
             self._add_lateness(entry, attempt)
+            if self._follows_release(attempt):
+                entry.attention.append(say("gradebook.after_release"))
         return entry
 
     def standing(self, entry: Entry, *, outline: bool = False) -> Standing | None:
@@ -128,6 +130,7 @@ class Gradebook:
         *,
         seen: int | None = None,
         attempt: Attempt | None = None,
+        criteria: Sequence[int] = (),
     ) -> None:
         """Set a mark by hand, or with a score of None give the exercise back to the tests.
 
@@ -146,6 +149,7 @@ class Gradebook:
                 self._account(student, attempt),
                 *(exercise.id, score, reason, author),
                 attempt.checksum if attempt else None,
+                criteria,
             )
 
     def extend(self, student: str, until: datetime | None, author: str) -> None:
@@ -160,6 +164,18 @@ class Gradebook:
             account = self._account(student, self.counted(student))
             self.decisions.add_extension(account, until and zoned(until, deadline), author)
 
+    def is_late(self, attempt: Attempt) -> bool:
+        entry = Entry(attempt.student, "", attempt, None, resubmitted=False)
+        self._add_lateness(entry, attempt)
+        return entry.late
+
+    def is_released_to(self, student: str, now: datetime) -> bool:
+        """While an extension runs, its holder may still hand in, and so must not see feedback."""
+        if not self.decisions.is_released():
+            return False
+        extension = self.decisions.extension(student)
+        return not (extension and now <= extension)
+
     def deadline(self) -> Deadline:
         if self._deadline is None:
             raise InputError(
@@ -170,6 +186,11 @@ class Gradebook:
     def _account(self, student: str, attempt: Attempt | None) -> int:
         """A decision stays with the work that it was about, whatever id that comes to have."""
         return attempt.account if attempt else self.students.enrol(student).number
+
+    def _follows_release(self, attempt: Attempt) -> bool:
+        released = self.decisions.first_released()
+        time = attempt.submitted_at or attempt.recorded_at
+        return released is not None and instant(time, self._deadline) > released
 
     def _add_marks(self, entry: Entry) -> None:
         checksum = entry.attempt.checksum if entry.attempt else None

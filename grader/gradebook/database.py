@@ -1,5 +1,6 @@
 """One SQLite file that threads and processes share."""
 
+import os
 import sqlite3
 import threading
 import time
@@ -69,6 +70,26 @@ class Database:
                 self.run("COMMIT")
             finally:
                 self._connection.rollback()
+
+    def changes(self) -> tuple[int, int]:
+        """Two counters: one moves when this process writes, and one when another does."""
+        [counters] = self.run("SELECT total_changes(), data_version FROM pragma_data_version")
+        return counters[0], counters[1]
+
+    def back_up(self, path: Path) -> None:
+        """Write one moment's state to a new file, while others go on writing."""
+        if path.exists() or path.name.startswith(f"{FILE_NAME}-"):
+            raise InputError(f"{path} is taken. Give the backup a new name.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.absolute().with_name(f".{os.urandom(8).hex()}.draft")
+        draft.touch(0o600)
+        try:
+            self.run("VACUUM INTO ?", str(draft))
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _prepare(self) -> None:
         up_to_date = self._version() == len(MIGRATIONS)

@@ -1,5 +1,6 @@
-"""What staff decided: marks and extensions. Rows are only ever added, so they are the history."""
+"""What staff decided: marks, extensions, releases. Rows are only added, so they are the history."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import msgspec
@@ -20,6 +21,8 @@ class Marking(msgspec.Struct, frozen=True, array_like=True):
     set_at: datetime
     checksum: str | None
     """Of the attempt that was marked, if there was one."""
+    criteria: str
+    """The positions of the rubric's lines that were met, separated by spaces."""
 
 
 class MarkConflict(InputError):
@@ -34,7 +37,7 @@ class Decisions(Section):
     def markings(self, student: str) -> list[Marking]:
         """Oldest first."""
         rows = self.database.run(
-            "SELECT marks.number, exercise, score, reason, author, set_at, checksum "
+            "SELECT marks.number, exercise, score, reason, author, set_at, checksum, criteria "
             "FROM marks JOIN accounts ON account = accounts.number "
             "WHERE assignment = ? AND student = ?",
             *(self.assignment, student),
@@ -55,6 +58,33 @@ class Decisions(Section):
         _, until = max(rows, default=(0, None))
         return datetime.fromisoformat(until) if until else None
 
+    def comments(self, exercise: str, limit: int) -> list[str]:
+        """What staff have written about an exercise, the most used first."""
+        rows = self.database.run(
+            "SELECT reason FROM marks JOIN accounts ON account = accounts.number "
+            "WHERE assignment = ? AND exercise = ? AND reason != '' GROUP BY reason "
+            "ORDER BY count(DISTINCT student) DESC, max(marks.number) DESC LIMIT ?",
+            *(self.assignment, exercise, limit),
+        )
+        return [reason for (reason,) in rows]
+
+    def is_released(self) -> bool:
+        query = "SELECT released FROM releases WHERE assignment = ? ORDER BY number DESC LIMIT 1"
+        return self.database.run(query, self.assignment) == [(1,)]
+
+    def first_released(self) -> datetime | None:
+        """Withdrawing a release does not make anyone forget what they saw."""
+        query = "SELECT min(set_at) FROM releases WHERE assignment = ? AND released"
+        [(time,)] = self.database.run(query, self.assignment)
+        return datetime.fromisoformat(time) if time else None
+
+    def set_released(self, released: bool, author: str) -> None:
+        with self.database.transaction():
+            self.database.run(
+                "INSERT INTO releases VALUES (NULL, ?, ?, ?, ?)",
+                *(self.assignment, released, author, datetime.now(UTC).isoformat()),
+            )
+
     def add_marking(
         self,
         account: int,
@@ -63,10 +93,12 @@ class Decisions(Section):
         reason: str,
         author: str,
         checksum: str | None,
+        criteria: Sequence[int] = (),
     ) -> None:
         self.database.run(
-            "INSERT INTO marks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO marks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(account, exercise, score, reason, author, datetime.now(UTC).isoformat(), checksum),
+            " ".join(map(str, criteria)),
         )
 
     def add_extension(self, account: int, until: datetime | None, author: str) -> None:

@@ -48,6 +48,11 @@ class Results(Section):
             )
         return True
 
+    def expire(self, attempt: Attempt) -> None:
+        """Have it graded again. The old result can be read until then."""
+        query = "UPDATE results SET tests = '' WHERE account = ? AND checksum = ?"
+        self.database.run(query, attempt.account, attempt.checksum)
+
     def label(self, attempt: Attempt) -> Stored | None:
         row = self._select("tests, software, status, digest", attempt)
         return Stored(*row) if row else None

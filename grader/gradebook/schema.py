@@ -60,7 +60,8 @@ MIGRATIONS = [
         reason TEXT NOT NULL,
         author TEXT NOT NULL,
         set_at TEXT NOT NULL,
-        checksum TEXT
+        checksum TEXT,
+        criteria TEXT NOT NULL
     );
     CREATE INDEX marks_by_account ON marks (account);
 
@@ -72,6 +73,32 @@ MIGRATIONS = [
         set_at TEXT NOT NULL
     );
     CREATE INDEX extensions_by_account ON extensions (account);
+
+    CREATE TABLE releases (
+        number INTEGER PRIMARY KEY,
+        assignment TEXT NOT NULL,
+        released INTEGER NOT NULL,
+        author TEXT NOT NULL,
+        set_at TEXT NOT NULL
+    );
+
+    CREATE TABLE invitations (
+        number INTEGER PRIMARY KEY,
+        token_hash TEXT NOT NULL UNIQUE,
+        person TEXT NOT NULL,
+        is_staff INTEGER NOT NULL,
+        details BLOB NOT NULL,
+        revoked_at TEXT
+    );
+    CREATE INDEX invitations_by_person ON invitations (person);
+
+    CREATE TABLE sign_ins (
+        number INTEGER PRIMARY KEY,
+        cookie_hash TEXT NOT NULL UNIQUE,
+        invitation INTEGER NOT NULL REFERENCES invitations,
+        expires_at REAL NOT NULL
+    );
+    CREATE INDEX sign_ins_by_invitation ON sign_ins (invitation);
 
     CREATE TABLE memos (
         assignment TEXT NOT NULL,

@@ -23,6 +23,7 @@ from grader.results import Result
 from grader.runner.settings import new_sandbox_settings
 from grader.sandbox import scratch
 from grader.sandbox.process import ONE_THREAD
+from grader.sandbox.protocol import Settings
 
 Tag = TypeVar("Tag")
 
@@ -31,9 +32,8 @@ _SECONDS_TO_LEAVE = 0.5
 
 
 class Worker:
-    def __init__(self, assignment: Assignment, private: Sequence[Path]) -> None:
-        spec = assignment.spec
-        settings = new_sandbox_settings(spec.limits, spec.packages, [assignment.course, *private])
+    def __init__(self, assignment: Assignment, settings: Settings, core: int | None) -> None:
+        self.core = core
         self._scratch = Path(settings.scratch)
         self._patience = settings.cpu_seconds
         self._connection, theirs = Pipe()
@@ -48,7 +48,7 @@ class Worker:
                 start_new_session=True,  # Ctrl-C is for the coordinator, which then tidies up.
             )
         with suppress(ConnectionError):
-            self._connection.send((assignment, settings))
+            self._connection.send((assignment, settings, core))
 
     def ask(self, request: Submission | Tables) -> Any:
         try:
@@ -84,6 +84,7 @@ class Pool:
 
     def __init__(self, assignment: Assignment, jobs: int, private: Sequence[Path] = ()) -> None:
         self._assignment, self._jobs, self._private = assignment, jobs, private
+        self._packages = assignment.spec.packages
         self._workers: set[Worker] = set()
         self._idle: queue.SimpleQueue[Worker | None] = queue.SimpleQueue()
         for _ in range(jobs):
@@ -96,6 +97,20 @@ class Pool:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @classmethod
+    def for_one(
+        cls, assignment: Assignment, submission: Submission, private: Sequence[Path]
+    ) -> Self:
+        """With nobody to share them, packages that the submission never names are not preloaded."""
+        pool = cls(assignment, 1, private)
+        contents = submission.files.values()
+        pool._packages = [
+            name
+            for name in pool._packages
+            if any(name.partition(".")[0].encode() in each for each in contents)
+        ]
+        return pool
 
     def grade(self, submission: Submission) -> Result:
         try:
@@ -155,9 +170,19 @@ class Pool:
         with self._lock:
             if self._is_closed:
                 raise GraderFault("grading was stopped")
-            worker = Worker(self._assignment, self._private)
+            assignment = self._assignment
+            private = [assignment.course, *self._private]
+            settings = new_sandbox_settings(assignment.spec.limits, self._packages, private)
+            worker = Worker(assignment, settings, self._core_of_its_own())
             self._workers.add(worker)
         return worker
+
+    def _core_of_its_own(self) -> int | None:
+        """A worker and its sandbox take turns hundreds of times, which is quicker on one core."""
+        cores = os.sched_getaffinity(0)
+        if len(cores) != self._jobs:
+            return None
+        return min(cores - {worker.core for worker in self._workers})
 
     def _let_go(self, worker: Worker) -> None:
         with self._lock:

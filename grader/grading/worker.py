@@ -23,7 +23,9 @@ class Tables:
 def main(coordinator: Connection) -> NoReturn:
     assignment: Assignment
     settings: Settings
-    assignment, settings = coordinator.recv()
+    assignment, settings, core = coordinator.recv()
+    if core is not None:
+        os.sched_setaffinity(0, {core})
     warm = WarmProcess(settings)
     threading.Thread(target=_leave_with_the_coordinator, args=[warm], daemon=True).start()
     try:

@@ -4,17 +4,20 @@ It has no ids and no styles, so any number can share a page under a strict conte
 That rules out <pattern> and <clipPath>, which is why the hatching is cut to shape here.
 """
 
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache
 from importlib.resources import files
 from math import ceil
 
+import msgspec
 from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from grader.exhibits import Plane, Point, Segment, Tick
 from grader.messages import Text, pick, say, verbatim
-from grader.toolkit.geometry import chord
+from grader.toolkit.geometry import between, edges
 
 LEFT, TOP, SIDE = 40, 8, 248
 HATCHES = 20
@@ -23,11 +26,30 @@ CROWD = 40
 """With more rows than this, the marks are small."""
 LONG_TICK = 5
 """A tick with more characters than this would not fit beside the plot."""
+_A_LINE: list[Segment] = [((0, 0), (1, 1))]
 
 
 def plane_svg(plane: Plane, language: str) -> Markup:
+    # Students' pictures of one table differ only in these, so the rest is drawn once.
+    own = {
+        "outline": _path(plane.regions, "z"),
+        "hatching": _path(_hatching(plane.regions)),
+        "lines": _path(plane.own_lines),
+    }
+    shared = replace(
+        plane, regions=[[]] * bool(plane.regions), own_lines=_A_LINE * bool(plane.own_lines)
+    )
+    svg = _frame(msgspec.msgpack.encode(shared), language)
+    for name, path in own.items():
+        svg = svg.replace(f'd="@{name}"', f'd="{path}"')
+    return Markup(svg)
+
+
+@lru_cache(maxsize=256)
+def _frame(encoded: bytes, language: str) -> str:
+    plane = msgspec.msgpack.decode(encoded, type=Plane)
     legend = {key: pick(text, language) for key, text in _legend(plane).items()}
-    svg = _template().render(
+    return _template().render(
         plane=plane,
         title=pick(say("toolkit.plane"), language),
         legend=legend,
@@ -37,7 +59,6 @@ def plane_svg(plane: Plane, language: str) -> Markup:
         side=SIDE,
         pixel=_pixel,
         path=_path,
-        hatching=_hatching(plane.regions),
         # Rows that fall on one pixel are drawn once, which bounds the size of a long table's.
         lows=dict.fromkeys(_pixel(dot.at, 0) for dot in plane.dots if not dot.fires),
         highs=dict.fromkeys(_pixel(dot.at, 0) for dot in plane.dots if dot.fires),
@@ -46,7 +67,6 @@ def plane_svg(plane: Plane, language: str) -> Markup:
         y_axis=_readable(plane.y_ticks),
         long_tick=LONG_TICK,
     )
-    return Markup(svg)
 
 
 def _legend(plane: Plane) -> dict[str, Text]:
@@ -73,25 +93,25 @@ def _readable(ticks: list[Tick]) -> list[Tick]:
     return ticks[::2] if longest <= 3 * LONG_TICK else [ticks[len(ticks) // 2]]
 
 
-def _hatching(regions: list[list[Point]]) -> list[Segment]:
-    strokes = []
+def _hatching(regions: list[list[Point]]) -> Iterator[list[Point]]:
+    """Each diagonal x - y = step / HATCHES crosses two edges of a convex region."""
     for region in regions:
-        reach = [HATCHES * (x - y) for x, y in region]
-        for step in range(ceil(min(reach, default=0)), ceil(max(reach, default=0))):
-            strokes.append(chord(region, (1, -1, -step / HATCHES)))
-    return [stroke for stroke in strokes if stroke]
+        crossings = defaultdict(list)
+        for start, end in edges(region):
+            here, there = (HATCHES * (x - y) for x, y in (start, end))
+            for step in range(ceil(min(here, there)), ceil(max(here, there))):
+                crossings[step].append(between(start, end, (step - here) / (there - here)))
+        yield from crossings.values()
 
 
 def _pixel(point: Point, digits: int = 1) -> tuple[str, str]:
     x, y = LEFT + SIDE * point[0], TOP + SIDE * (1 - point[1])
-    return f"{round(x, digits):g}", f"{round(y, digits):g}"
+    return f"{x:.{digits}f}", f"{y:.{digits}f}"
 
 
 def _path(shapes: Iterable[Sequence[Point]], close: str = "") -> str:
     return "".join(
-        f"M{' '.join(','.join(_pixel(point)) for point in shape)}{close}"
-        for shape in shapes
-        if shape
+        f"M{' '.join(map(','.join, map(_pixel, shape)))}{close}" for shape in shapes if shape
     )
 
 

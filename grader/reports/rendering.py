@@ -19,7 +19,7 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 
 def render(template: str, language: str, /, **values: object) -> Markup:
-    return Markup(_environment(language).get_template(template).render(values))
+    return Markup(environment(language).get_template(template).render(values))
 
 
 def document(body: Markup, title: str, language: str, *, script: str = "", seal: str = "") -> str:
@@ -49,14 +49,14 @@ def _digest(source: str) -> str:
     return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
-# A picture is on two pages, and many students draw the same line.
-@lru_cache(maxsize=256)
+# Each picture is on two pages.
+@lru_cache(maxsize=64)
 def _picture(plane: bytes, language: str) -> Markup:
     return plane_svg(msgspec.msgpack.decode(plane, type=Plane), language)
 
 
 @cache
-def _environment(language: str) -> Environment:
+def environment(language: str) -> Environment:
     """In templates, `say(key)` and `message|text` give HTML in this language."""
 
     def text(message: Text | str, limit: int = 1000) -> Markup:
@@ -72,7 +72,7 @@ def _environment(language: str) -> Environment:
     def picture(plane: Plane) -> Markup:
         return _picture(msgspec.msgpack.encode(plane), language)
 
-    environment = Environment(
+    made = Environment(
         loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
         auto_reload=False,
@@ -80,6 +80,6 @@ def _environment(language: str) -> Environment:
         lstrip_blocks=True,
         undefined=StrictUndefined,
     )
-    environment.filters.update(text=text, clip=clip, number=number, picture=picture)
-    environment.globals.update(say=message, language=language)
-    return environment
+    made.filters.update(text=text, clip=clip, number=number, picture=picture)
+    made.globals.update(say=message, language=language)
+    return made

@@ -9,10 +9,12 @@
   const showAll = section.querySelector(".tools button");
   const headers = [...section.querySelectorAll("thead th")];
   const fold = (words) => words.normalize("NFC").toLowerCase();
-  const students = [...body.rows].map((row) => {
+  const read = (row) => {
     const cells = [...row.cells].map((cell) => cell.textContent);
     return { row, cells, words: fold(cells.slice(0, FIRST_SCORE_COLUMN).join(" ")) };
-  });
+  };
+  let students = [...body.rows].map(read);
+  let order = () => 0;
   let limit = FIRST_ROWS;
 
   function show() {
@@ -33,7 +35,8 @@
       column < FIRST_SCORE_COLUMN
         ? new Intl.Collator(document.documentElement.lang || undefined, { numeric: true }).compare
         : (a, b) => score(a) - score(b);
-    students.sort((a, b) => compare(a.cells[column], b.cells[column]) * (ascending ? 1 : -1));
+    order = (a, b) => compare(a.cells[column], b.cells[column]) * (ascending ? 1 : -1);
+    students.sort(order);
     show();
   }
 
@@ -48,6 +51,11 @@
     button.append(...header.childNodes);
     button.addEventListener("click", () => sortBy(header, column));
     header.append(button);
+  });
+  // The service sends new rows as results arrive.
+  section.addEventListener("rows", ({ detail }) => {
+    students = detail.map(read).sort(order);
+    show();
   });
   search.addEventListener("input", show);
   showAll.addEventListener("click", showEveryone);

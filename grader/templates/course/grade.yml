@@ -38,15 +38,7 @@ jobs:
           python-version: "3.12"
 
       - name: Install the grader
-        env:
-          GRADER: ${{ vars.GRADER_PACKAGE }}
-        run: |
-          if [ -z "$GRADER" ]; then
-            echo "::error::Set the repository variable GRADER_PACKAGE to the grader's wheel or git address."
-            exit 1
-          fi
-          pip install --quiet "$GRADER"
-          if [ -f requirements.txt ]; then pip install --quiet -r requirements.txt; fi
+        run: pip install --quiet -r requirements.txt
 
       # Inputs reach the shell through the environment, so no character in them is special.
       - name: Grade
