@@ -46,6 +46,8 @@ def render(figure: Any) -> bytes:
     from PIL import Image
 
     dpi = min(_DOTS_PER_INCH, _MAX_SIDE_PIXELS / max(figure.get_size_inches()))
+    if len(figure.axes) == 1 and _has_nothing_on_top(figure.axes[0]):
+        figure.axes[0]._autotitlepos = False  # Making room for the title lays every tick out again.
     own_dpi, own_canvas = figure.dpi, figure.canvas
     try:
         figure.dpi = dpi
@@ -58,7 +60,9 @@ def render(figure: Any) -> bytes:
     png = io.BytesIO()
     edges = (pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1])
     if all((edge == pixels[0, 0]).all() for edge in edges):
-        Image.fromarray(pixels).save(png, "png", compress_level=1)
+        picture = Image.fromarray(pixels)
+        picture = picture.convert("RGB") if pixels[0, 0, 3] == 255 else picture
+        picture.save(png, "png", compress_level=1)
     else:
         # Something runs off the edge. Fitting it in costs a second drawing, so it is done only now.
         figure.savefig(png, format="png", dpi=dpi, bbox_inches="tight")
@@ -73,6 +77,11 @@ def rehearse() -> None:
         pyplot.title("가 title")
         pyplot.legend()
         show_all()
+
+
+def _has_nothing_on_top(axes: Any) -> bool:
+    sides = {axes.xaxis.get_ticks_position(), axes.xaxis.get_label_position()}
+    return sides == {"bottom"} and not axes.child_axes
 
 
 def _show_all(console: Console) -> None:
@@ -99,8 +108,13 @@ def _fall_back_on_hangul(font_manager: Any) -> None:
     assert package and package.origin
     hangul = str(Path(package.origin).with_name("fonts") / "NanumGothic.ttf")
     find_fonts: Callable[..., list[Any]] = font_manager.FontManager._find_fonts_by_props
-    font_manager.FontManager._find_fonts_by_props = lambda *arguments, **options: [
-        *find_fonts(*arguments, **options),
-        hangul,
-    ]
+    found: dict[int, list[Any]] = {}
+
+    def with_hangul(manager: Any, font: Any, *arguments: Any, **options: Any) -> list[Any]:
+        if (key := hash(font)) not in found:  # One figure asks a hundred times.
+            found[key] = [*find_fonts(manager, font, *arguments, **options), hangul]
+        return found[key]
+
+    font_manager.FontManager._find_fonts_by_props = with_hangul
+    font_manager.mpl.rcParams["text.hinting"] = "none"  # A tenth of the time that a figure takes.
     logging.getLogger(font_manager.__name__).setLevel(logging.ERROR)
