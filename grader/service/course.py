@@ -1,0 +1,122 @@
+"""The course's assignments, kept in step with the files while the service runs."""
+
+import io
+import logging
+import threading
+import time
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from grader.assignment import Assignment, Spec, assignment_names, load_assignment
+from grader.errors import InputError
+from grader.gradebook import Database, Fingerprint, Gradebook
+from grader.gradebook.invitations import Invitations
+from grader.gradebook.memos import Memos
+from grader.reports import TableVerdict
+
+LAST_SOUND_SPEC = "last sound spec"
+SECONDS_BEFORE_A_RETRY = 30
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Edition:
+    """An assignment from one edit to the next."""
+
+    book: Gradebook
+    fingerprint: Fingerprint
+    paused_at: float | None = None
+    """Since when it cannot be graded. Uploads are still taken."""
+    tables: list[TableVerdict] | None = None
+    """None until a worker has loaded the tests."""
+    expects_uploads: bool = True
+    _handout: bytes = b""
+    _packing: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def name(self) -> str:
+        return self.book.assignment.name
+
+    @property
+    def spec(self) -> Spec:
+        return self.book.assignment.spec
+
+    def handout(self) -> bytes:
+        """The release, as a zip."""
+        from grader.authoring.release import release_files
+
+        with self._packing:
+            if not self._handout:
+                buffer = io.BytesIO()
+                with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+                    for path, data in release_files(self.book.assignment).items():
+                        archive.writestr(path, data)
+                self._handout = buffer.getvalue()
+            return self._handout
+
+
+class Course:
+    """Its dictionaries are replaced and never changed, so any thread may read them."""
+
+    def __init__(self, root: Path, database: Database) -> None:
+        self.root, self.database = root, database
+        self.invitations = Invitations(database)
+        self.editions: dict[str, Edition] = {}
+        self.problems: dict[str, str] = {}
+        """For staff alone, by assignment: they may quote a hidden test."""
+        self._lock = threading.Lock()
+
+    def refresh(self) -> None:
+        before = self.editions
+        # Some editors take a file away for a moment as they save it.
+        known = {name for name in before if (self.root / "assignments" / name).is_dir()}
+        names = sorted(known.union(assignment_names(self.root)))
+        current = {name: self._current(name, before.get(name)) for name in names}
+        self.editions = {name: edition for name, edition in current.items() if edition}
+        for name in self.problems.keys() - current.keys():
+            self.report(name, None)
+
+    def pause(self, edition: Edition, problem: str) -> None:
+        edition.paused_at = time.monotonic()
+        self.report(edition.name, problem)
+
+    def report(self, name: str, problem: str | None) -> None:
+        with self._lock:
+            if problem and problem != self.problems.get(name):
+                log.error("%s cannot be graded: %s", name, problem)
+            others = {each: why for each, why in self.problems.items() if each != name}
+            self.problems = others | ({name: problem} if problem else {})
+
+    def _current(self, name: str, edition: Edition | None) -> Edition | None:
+        if edition and not edition.fingerprint.edited():
+            # The cure may lie outside the folder: a package installed, or disk space freed.
+            paused = edition.paused_at
+            if paused is None or time.monotonic() - paused < SECONDS_BEFORE_A_RETRY:
+                return edition
+        try:
+            return self._load(name) or edition
+        except (InputError, OSError) as error:
+            self.report(name, str(error))
+            return self._last_sound(name, edition)
+
+    def _load(self, name: str) -> Edition | None:
+        assignment = load_assignment(self.root, name)
+        edition = Edition(Gradebook(self.database, assignment), Fingerprint(assignment))
+        if load_assignment(self.root, name) != assignment:
+            return None  # The fingerprint may have missed that edit.
+        edition.book.memos.put(LAST_SOUND_SPEC, {"": assignment.spec})
+        return edition
+
+    def _last_sound(self, name: str, edition: Edition | None) -> Edition | None:
+        """Enough to take uploads and show pages by, even after a restart."""
+        spec = Memos(self.database, name).get(LAST_SOUND_SPEC, "", Spec)
+        if spec is None:
+            return None
+        assignment = Assignment(self.root, name, spec, seed="")
+        try:
+            fingerprint = Fingerprint(assignment)
+        except OSError:
+            return edition
+        return Edition(Gradebook(self.database, assignment), fingerprint, time.monotonic())

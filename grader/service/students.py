@@ -1,0 +1,65 @@
+"""The pages that students use."""
+
+import logging
+
+from markupsafe import Markup
+from starlette.responses import Response
+
+from grader.errors import InputError
+from grader.messages import say
+from grader.reports import feedback_body, public_body, staff_body
+from grader.service import uploads
+from grader.service.transport import Refusal
+from grader.service.viewing import View, prospect, receipts, view
+from grader.service.visit import Visit, download, not_found
+
+log = logging.getLogger(__name__)
+
+
+def home(visit: Visit) -> Response:
+    editions = visit.service.course.editions.values()
+    prospects = [prospect(edition, visit.person.id, visit.now) for edition in editions]
+    prospects.sort(key=lambda each: (each.is_released, each.due is None, each.due))
+    return visit.page("home.html", prospects=prospects)
+
+
+def assignment(visit: Visit) -> Response:
+    edition, student = visit.edition, visit.person.id
+    own = prospect(edition, student, visit.now)
+    return visit.page("assignment.html", own=own, receipts=receipts(edition, student))
+
+
+def handout(visit: Visit) -> Response:
+    try:
+        return download(f"{visit.edition.name}.zip", visit.edition.handout())
+    except InputError as error:
+        if visit.is_staff:
+            raise
+        log.error("%s has no handout: %s", visit.edition.name, error)
+        raise Refusal(503, say("service.no_handout")) from None
+
+
+def hand_in(visit: Visit) -> Response:
+    return visit.redirect("submissions", uploads.accept(visit).public_id)
+
+
+def submission(visit: Visit) -> Response:
+    seen = view(visit, visit.attempt)
+    return visit.page("submission.html", seen=seen, body=body_of(visit, seen))
+
+
+def file(visit: Visit) -> Response:
+    files = list(visit.edition.book.attempts.read(visit.attempt).files.items())
+    if (position := visit.request.path_params["position"]) >= len(files):
+        raise not_found()
+    path, data = files[position]
+    return download(path.rpartition("/")[2], data)
+
+
+def body_of(visit: Visit, seen: View) -> Markup | None:
+    spec, standing = visit.edition.spec, seen.standing
+    if standing is None:
+        return None
+    if seen.reader == "public":
+        return public_body(spec, standing.result, visit.language)
+    return (staff_body if seen.reader == "staff" else feedback_body)(spec, standing, visit.language)

@@ -1,0 +1,145 @@
+"""One request as a page's function sees it, and the ways to answer it."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache, cached_property
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, FileSystemLoader
+from starlette.datastructures import FormData, UploadFile
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from grader.assignment import Spec
+from grader.gradebook import Attempt
+from grader.gradebook.attempts import assignment_of
+from grader.gradebook.invitations import Invitation
+from grader.gradebook.lateness import zoned
+from grader.intake.roster import Person
+from grader.messages import LANGUAGES, say
+from grader.reports.rendering import environment
+from grader.service.course import Course, Edition
+from grader.service.dispatcher import Dispatcher
+from grader.service.transport import Refusal
+
+LANGUAGE_COOKIE = "grader_language"
+
+
+@dataclass
+class Service:
+    course: Course
+    dispatcher: Dispatcher
+    max_upload: int
+    being_marked: dict[tuple[str, str, str], tuple[str, float]] = field(default_factory=dict)
+    """For an assignment, an exercise and a marker: whose answer they opened last, and when."""
+
+    @cached_property
+    def cookie_name(self) -> str:
+        """Browsers share cookies between ports, where other courses may be served."""
+        return f"grader_{hashlib.sha256(bytes(self.course.root)).hexdigest()[:8]}"
+
+
+class Visit:
+    def __init__(self, service: Service, request: Request) -> None:
+        self.service, self.request = service, request
+        self.cookie = request.cookies.get(service.cookie_name, "")
+        self.language = _language(request)
+        self.invitation: Invitation | None = None
+        self.form = FormData()
+        self.now = datetime.now(UTC)
+        """When the request's last byte arrived."""
+
+    @property
+    def person(self) -> Person:
+        assert self.invitation
+        return self.invitation.person
+
+    @property
+    def is_staff(self) -> bool:
+        return bool(self.invitation and self.invitation.is_staff)
+
+    @property
+    def form_key(self) -> str:
+        """What a form must send back. Only our own pages can know it."""
+        return hashlib.sha256(f"form {self.cookie}".encode(errors="replace")).hexdigest()
+
+    @cached_property
+    def edition(self) -> Edition:
+        """The assignment that the path names, or whose submission it names."""
+        course, named = self.service.course, self.request.path_params
+        name = named.get("assignment") or assignment_of(course.database, named["submission"])
+        if edition := course.editions.get(name or ""):
+            return edition
+        raise not_found()
+
+    @cached_property
+    def attempt(self) -> Attempt:
+        """Another student's is no different from one that does not exist."""
+        attempt = self.edition.book.attempts.get(self.request.path_params["submission"])
+        if attempt and (self.is_staff or attempt.student == self.person.id):
+            return attempt
+        raise not_found()
+
+    def field(self, name: str) -> str:
+        value = self.form.get(name, self.request.query_params.get(name))
+        return value.replace("\r\n", "\n").strip() if isinstance(value, str) else ""
+
+    def files(self, name: str) -> list[UploadFile]:
+        """A browser sends a nameless file for a field that was left empty."""
+        sent = self.form.getlist(name)
+        return [each for each in sent if isinstance(each, UploadFile) and each.filename]
+
+    def url(self, *steps: object, **query: str) -> str:
+        """Relative, so that it holds under whatever prefix a proxy gives the service."""
+        root = "../" * (self.request.scope["raw_path"].count(b"/") - 1) or "./"
+        path = "/".join(quote(str(step), safe="") for step in steps)
+        return root + path + (f"?{urlencode(query)}" if query else "")
+
+    def in_language(self, language: str) -> str:
+        if self.request.method != "GET":
+            return self.url(lang=language)
+        return "?" + urlencode({**self.request.query_params, "lang": language})
+
+    def redirect(self, *steps: object, **query: str) -> Response:
+        return RedirectResponse(self.url(*steps, **query), 303)
+
+    def page(self, template: str, status: int = 200, /, **values: object) -> Response:
+        html = _templates(self.language).get_template(template)
+        response = HTMLResponse(html.render(visit=self, url=self.url, **values), status)
+        if self.request.query_params.get("lang") == self.language:
+            response.set_cookie(LANGUAGE_COOKIE, self.language, max_age=365 * 86400, httponly=True)
+        return response
+
+
+def not_found() -> Refusal:
+    return Refusal(404, say("service.not_found"))
+
+
+def download(name: str, data: bytes) -> Response:
+    """Never a type that a browser would show, since the bytes may be a student's."""
+    disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+    return Response(data, 200, {"content-disposition": disposition}, "application/octet-stream")
+
+
+def clock(time: datetime, spec: Spec) -> str:
+    return f"{zoned(time, spec.deadline):%Y-%m-%d %H:%M:%S %Z}"
+
+
+def _language(request: Request) -> str:
+    wishes = [
+        request.query_params.get("lang"),
+        request.cookies.get(LANGUAGE_COOKIE),
+        *re.findall(r"(?:^|,) *([a-z]+)", request.headers.get("accept-language", "").lower()),
+    ]
+    return next((each for each in wishes if each and each in LANGUAGES), "en")
+
+
+@cache
+def _templates(language: str) -> Environment:
+    loader = FileSystemLoader(Path(__file__).with_name("templates"))
+    templates = environment(language).overlay(loader=loader)
+    templates.filters = {**templates.filters, "clock": clock}
+    return templates
