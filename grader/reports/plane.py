@@ -20,7 +20,7 @@ from grader.messages import Text, pick, say, verbatim
 from grader.toolkit.geometry import between, edges
 
 LEFT, TOP, SIDE = 40, 8, 248
-HATCHES = 20
+HATCHES = 16
 """Across one side."""
 CROWD = 40
 """With more rows than this, the marks are small."""
@@ -98,7 +98,7 @@ def _hatching(regions: list[list[Point]]) -> Iterator[list[Point]]:
     for region in regions:
         crossings = defaultdict(list)
         for start, end in edges(region):
-            here, there = (HATCHES * (x - y) for x, y in (start, end))
+            here, there = HATCHES * (start[0] - start[1]), HATCHES * (end[0] - end[1])
             for step in range(ceil(min(here, there)), ceil(max(here, there))):
                 crossings[step].append(between(start, end, (step - here) / (there - here)))
         yield from crossings.values()
@@ -110,9 +110,13 @@ def _pixel(point: Point, digits: int = 1) -> tuple[str, str]:
 
 
 def _path(shapes: Iterable[Sequence[Point]], close: str = "") -> str:
-    return "".join(
-        f"M{' '.join(map(','.join, map(_pixel, shape)))}{close}" for shape in shapes if shape
-    )
+    words = []
+    for shape in filter(None, shapes):
+        words.append("M")
+        for x, y in shape:  # A hot path, so `_pixel` is written out.
+            words.append(f"{LEFT + SIDE * x:.1f},{TOP + SIDE * (1 - y):.1f} ")
+        words.append(close)
+    return "".join(words)
 
 
 @cache

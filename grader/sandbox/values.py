@@ -60,6 +60,8 @@ class Codec:
             return [kind.__name__, *self.encode_each(value, depth)]
         if kind is str and value.isascii():
             return value
+        if callable(value):
+            return self._refer(value)
         return self._encode_other(value, depth) or self._refer(value)
 
     def encode_each(self, values: Iterable[Any], depth: int) -> list[Tree]:

@@ -29,6 +29,7 @@ from grader.sandbox.tree import TooLarge, Tree
 
 # Students' scripts run below this module's frames, and get as many as they would at home.
 _OUR_FRAMES = 30
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 class Guest:
@@ -80,6 +81,7 @@ class Guest:
         seeding.seed()
         self._console.attach(begin.typed)
         self._shell.begin(folder / sys.argv[0] if begin.is_script else None)
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
         return Agent(self._shell.user_ns, self._scratch, self._call_back, exhausted_by)
 
