@@ -68,7 +68,7 @@ ACCESS = {
     "GET /assignments/{assignment}/handout.zip": (303, 200, 200, 200),
     "POST /assignments/{assignment}/submissions": (401, 400, 400, 403),
     "GET /submissions/{submission}": (303, 404, 200, 200),
-    "GET /submissions/{submission}/files/{position:int}": (303, 404, 200, 200),
+    "GET /submissions/{submission}/files/{position}": (303, 404, 200, 200),
     "GET /api/assignments": (401, 200, 200, 200),
     "POST /api/assignments/{assignment}/submissions": (401, 400, 400, 403),
     "GET /api/submissions/{submission}": (401, 404, 200, 200),
@@ -92,8 +92,8 @@ def test_every_route_admits_only_whom_it_should(service):
     for door in DOORS:
         service.grades()
         file = "style.css" if "static" in door.path else "grades.csv"
-        path = door.path.replace("{position:int}", "0").format(
-            assignment="sums", submission=submission, exercise="why", file=file
+        path = door.path.format(
+            assignment="sums", submission=submission, exercise="why", file=file, position=0
         )
         answers = []
         for who in (None, "s02", "s01", "Ann"):

@@ -1,15 +1,19 @@
 """The service through kills, edits, endless loops and a lost disk."""
 
+import os
 import shutil
 import sqlite3
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import httpx
+
 from tests.classes import SIX, edit
 from tests.serving import RIGHT, STUDENTS, make_course, serving, until
-from tests.support import run_grader
+from tests.support import GRADER, run_grader
 
 LOOP = "while True:\n    pass\n"
 
@@ -109,3 +113,22 @@ def test_edits_are_picked_up_and_a_broken_one_loses_no_upload(tmp_path):
         service.hand_in("s04", RIGHT)
         assert [service.grades()[each]["score"] for each in ("s02", "s04")] == [20, 18]
         assert is_healthy(service)
+
+
+def test_a_fresh_course_shows_a_staff_link_on_a_terminal_and_never_in_a_log(tmp_path):
+    with serving(make_course(tmp_path), {"nobody": ""}) as logged:
+        assert logged.process.stdout.readline().endswith("--staff NAME\n")
+    screen, terminal = os.openpty()
+    command = [GRADER, "serve", "--port", "0", "--jobs", "1"]
+    with (
+        subprocess.Popen(command, cwd=tmp_path, stdout=terminal) as process,
+        os.fdopen(screen) as lines,
+    ):
+        os.close(terminal)
+        try:
+            lines.readline()
+            url, token = lines.readline().split()[-1].split("/join#")
+            bearer = {"Authorization": f"Bearer {token}"}
+            assert httpx.get(f"{url}/staff/sums", headers=bearer, trust_env=False).is_success
+        finally:
+            process.terminate()

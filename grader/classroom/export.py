@@ -12,6 +12,7 @@ from grader.classroom.matching import match
 from grader.errors import InputError
 from grader.gradebook import Entry, Fingerprint, Gradebook
 from grader.intake.names import safe_id
+from grader.messages import say
 from grader.reports import Row, feedback_page, row_of
 from grader.sheets import read_sheet
 
@@ -24,9 +25,14 @@ class Export:
     heading: str = ""
     filled: dict[str, Line] = field(default_factory=dict)
     scaled_to: set[float] = field(default_factory=set)
-    remarks: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """Whom each remark is about."""
+    concerned: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """Whom each remark is about, by its message's key."""
     feedback: bytes = b""
+
+    @property
+    def remarks(self) -> dict[str, list[str]]:
+        """The same in English, for the command line."""
+        return {say(key)["en"]: students for key, students in self.concerned.items()}
 
 
 def export(
@@ -63,30 +69,30 @@ def export(
         line, entry = lines[student], entries[student]
         assert row is not None
         if reason := _reason_to_leave(row, line, entry):
-            done.remarks[f"Left alone, {reason}"].append(student)
+            done.concerned[reason].append(student)
             continue
         maximum = sheet.maximum(line) or spec.max_score
         done.scaled_to |= {maximum} - {spec.max_score}
         grade = sheet.spell((row.score or 0) * maximum / spec.max_score)
         changes[line.row, sheet.column], done.filled[student] = grade, line
         if line.grade[:1].isdigit() and _amount(line.grade) != _amount(grade):
-            done.remarks["Replaced a different grade in the sheet"].append(student)
+            done.concerned["gradebook.replaced_grade"].append(student)
         if any(mark.stale for mark in entry.marks.values()):
-            done.remarks["Filled, but a mark by hand predates a resubmission"].append(student)
+            done.concerned["gradebook.filled_stale"].append(student)
         elif row.attention:
-            done.remarks["Filled, but the class page asks for a look"].append(student)
+            done.concerned["gradebook.filled_flagged"].append(student)
     taken = {line.row for line in lines.values()}
     for remark, concerned in {
-        "Left alone, since their ids fit two rows or two students": sorted(doubtful),
-        "In the gradebook, but in no row of the sheet": sorted(entries.keys() - lines - doubtful),
-        "Rows left alone, with no work matched to them": [
+        "gradebook.left_doubtful": sorted(doubtful),
+        "gradebook.not_in_sheet": sorted(entries.keys() - lines - doubtful),
+        "gradebook.rows_unmatched": [
             line.ids[0] if line.ids else line.handle
             for line in sheet.lines
             if line.row not in taken
         ],
     }.items():
         if concerned:
-            done.remarks[remark] = concerned
+            done.concerned[remark] = concerned
     done.sheet = source.filled(changes)
     if feedback_language:
         graded = [(entries[student], line) for student, line in done.filled.items()]
@@ -104,13 +110,13 @@ def _current_row(book: Gradebook, entry: Entry, fingerprint: Fingerprint) -> Row
 
 def _reason_to_leave(row: Row, line: Line, entry: Entry) -> str | None:
     if line.grade.casefold() in EXCUSED:
-        return "excused in the LMS"
+        return "gradebook.left_excused"
     if row.score is None:
-        return "since the grader failed on their work"
+        return "gradebook.left_fault"
     if any(score.awaiting_mark for score in row.exercises.values()):
-        return "until a written answer is marked"
+        return "gradebook.left_unmarked"
     if not (entry.attempt or entry.marks):
-        return "since they did not submit"
+        return "gradebook.left_absent"
     return None
 
 

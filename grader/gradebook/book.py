@@ -19,6 +19,8 @@ from grader.messages import Text, say
 from grader.results import Result
 from grader.standing import Mark, Standing
 
+STUDENTS_PER_READ = 100
+
 
 @dataclass
 class Entry:
@@ -111,8 +113,12 @@ class Gradebook:
 
     def outlines(self) -> Iterator[tuple[Entry, Standing | None]]:
         """The whole class, in just enough detail for a list of grades."""
-        for entry in map(self.entry, self.students.ids()):
-            yield entry, self.standing(entry, outline=True)
+        students = self.students.ids()
+        for start in range(0, len(students), STUDENTS_PER_READ):
+            with self.database.held():
+                entries = map(self.entry, students[start : start + STUDENTS_PER_READ])
+                batch = [(entry, self.standing(entry, outline=True)) for entry in entries]
+            yield from batch
 
     def exercise(self, typed: str) -> Exercise:
         alike = [each for each in self._exercises if each.casefold() == typed.casefold()]

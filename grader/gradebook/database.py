@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -70,6 +70,10 @@ class Database:
                 self.run("COMMIT")
             finally:
                 self._connection.rollback()
+
+    def held(self) -> AbstractContextManager[object]:
+        """For a run of small reads, which is far slower when other threads keep cutting in."""
+        return self._lock
 
     def changes(self) -> tuple[int, int]:
         """Two counters: one moves when this process writes, and one when another does."""

@@ -9,12 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from grader.assignment import Assignment, Spec, assignment_names, load_assignment
+from grader.classroom.enrolment import enrol_roster
 from grader.errors import InputError
 from grader.gradebook import Database, Fingerprint, Gradebook
 from grader.gradebook.invitations import Invitations
 from grader.gradebook.memos import Memos
+from grader.intake.roster import Person
 from grader.reports import TableVerdict
 
+ENROLLED = "enrolled"
 LAST_SOUND_SPEC = "last sound spec"
 SECONDS_BEFORE_A_RETRY = 30
 
@@ -77,6 +80,13 @@ class Course:
         self.editions = {name: edition for name, edition in current.items() if edition}
         for name in self.problems.keys() - current.keys():
             self.report(name, None)
+
+    def enrol_invited(self, edition: Edition) -> None:
+        """Only after new invitations, or an old roster would undo a corrected one's work."""
+        book, roster = edition.book, self.invitations.roster()
+        if set(roster).difference(book.memos.get(ENROLLED, "", list[Person]) or []):
+            enrol_roster(book, roster)
+            book.memos.put(ENROLLED, {"": roster})
 
     def pause(self, edition: Edition, problem: str) -> None:
         edition.paused_at = time.monotonic()

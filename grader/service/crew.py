@@ -68,7 +68,8 @@ class Crew:
         queue = self._queue
         jobs = [job for job in queue.jobs.values() if job.assignment == edition.name]
         if any(job.has_run(OVERRUN_SECONDS, now) for job in jobs):
-            return min(len(jobs) + 1, queue.capacity)
+            # With spares, since stopping a job costs its worker.
+            return min(len(jobs) + 1, queue.capacity + queue.cores)
         if jobs:
             return min(len(jobs), queue.cores)
         return int(edition.tables is None or edition.expects_uploads)

@@ -7,10 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
-from grader.classroom.enrolment import enrol_roster
 from grader.errors import GraderFault, InputError, SandboxUnavailable
 from grader.gradebook import Attempt
-from grader.intake.roster import Person
 from grader.service.course import Course, Edition
 from grader.service.crew import Crew, Hand
 from grader.service.queue import Job, Queue, State
@@ -33,7 +31,7 @@ class Dispatcher:
         self._closing = threading.Event()
         self._threads = ThreadPoolExecutor(4 * self._queue.capacity)
         self._outside_changes = 0
-        self._enrolled: dict[Edition, set[Person]] = {}
+        self._caught_up: set[Edition] = set()
 
     def __enter__(self) -> Self:
         try:
@@ -94,18 +92,13 @@ class Dispatcher:
         course = self._course
         course.refresh()
         _, changes = course.database.changes()
-        enrolled = {}
-        for edition in course.editions.values():
+        editions = set(course.editions.values())
+        for edition in editions:
             edition.expects_uploads = not edition.book.decisions.is_released()
-            known = self._enrolled.get(edition)
-            if known is None or changes != self._outside_changes:
-                roster = course.invitations.roster()
-                if set(roster) != known:
-                    enrol_roster(edition.book, roster)
-                known = set(roster)
+            if edition not in self._caught_up or changes != self._outside_changes:
+                course.enrol_invited(edition)
                 self.catch_up(edition)
-            enrolled[edition] = known
-        self._enrolled, self._outside_changes = enrolled, changes
+        self._caught_up, self._outside_changes = editions, changes
 
     def _prove_the_sandbox(self) -> None:
         """Better not to start than to take uploads that this machine can never grade."""
@@ -146,7 +139,7 @@ class Dispatcher:
             self._fail(hand, error)
             return error
         with self._lock:
-            if hand in self._crew.hands:
+            if hand in self._crew.hands and not hand.edition.paused_at:
                 self._course.report(hand.edition.name, None)
             hand.state, hand.last_used = "idle", time.monotonic()
         self._turn()

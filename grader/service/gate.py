@@ -24,6 +24,7 @@ FORM_BYTES = 100_000
 STAFF_FILE_BYTES = 500_000_000
 UPLOADS_AT_ONCE = 16
 THREADS_PER_PERSON = 2
+POLLS_AT_ONCE = 2
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ class Door:
     takes_files: bool = False
     check_first: Callable[[Visit], None] | None = None
     """Refuses what it can before the body is read."""
+    is_polled: bool = False
+    """Everyone who waits asks again and again. They queue apart, so that pages need not."""
 
 
 class Gate:
@@ -45,6 +48,7 @@ class Gate:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._sending: Counter[str] = Counter()
+        self._polls = asyncio.Semaphore(POLLS_AT_ONCE)
         self._turns: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(THREADS_PER_PERSON)
         )
@@ -52,6 +56,9 @@ class Gate:
     async def enter(self, door: Door, request: Request) -> Response:
         visit = Visit(self._service, request)
         try:
+            if door.is_polled:
+                async with self._polls:
+                    return await run_in_threadpool(_admit_and_answer, door, visit)
             await run_in_threadpool(_admit, door, visit)
             if door.method == "POST":
                 await self._read_form(door, visit)
@@ -123,6 +130,11 @@ def _admit(door: Door, visit: Visit) -> None:
         raise Refusal(403, say("service.stale_form"))
     if door.check_first:
         door.check_first(visit)
+
+
+def _admit_and_answer(door: Door, visit: Visit) -> Response:
+    _admit(door, visit)
+    return door.answer(visit)
 
 
 def _as_refusal(error: Exception, visit: Visit) -> Refusal:

@@ -33,7 +33,14 @@ def take_in(visit: Visit) -> Response:
     with book.database.transaction():  # It waits for the disk, on behalf of all the above.
         book.memos.put(UNMATCHED, {"": strays})
     visit.service.dispatcher.catch_up(visit.edition)
-    return visit.page("imported.html", found=found, strays=strays)
+    told = {(each.graded_as, each.reason["en"]) for each in found.unmatched}
+    flags = [
+        say("gradebook.unmatched", path=student.id, reason=reason)
+        for student in found.students
+        for reason in student.attention
+        if (student.id, reason["en"]) not in told
+    ]
+    return visit.page("imported.html", count=len(found.students), remarks=strays + flags)
 
 
 def fill_sheet(visit: Visit) -> Response:

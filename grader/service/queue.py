@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 from grader.gradebook import Attempt
 
 OVERRUN_SECONDS = 0.5
-SLOW_SECONDS = 3
+SLOW_SECONDS = 2
 SLOW_LANES = 4
 
 State: TypeAlias = Literal["queued", "running", "done"]

@@ -49,11 +49,11 @@ def submission(visit: Visit) -> Response:
 
 
 def file(visit: Visit) -> Response:
-    files = list(visit.edition.book.attempts.read(visit.attempt).files.items())
-    if (position := visit.request.path_params["position"]) >= len(files):
-        raise not_found()
-    path, data = files[position]
-    return download(path.rpartition("/")[2], data)
+    files = visit.edition.book.attempts.read(visit.attempt).files
+    for position, (path, data) in enumerate(files.items()):
+        if str(position) == visit.request.path_params["position"]:
+            return download(path.rpartition("/")[2], data)
+    raise not_found()
 
 
 def body_of(visit: Visit, seen: View) -> Markup | None:
