@@ -2,18 +2,17 @@
 
 import keyword
 import math
-import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 
+from grader.assignment.cures import with_cure
 from grader.assignment.spec import Deadline, Exercise, Spec, TableSpec
 from grader.errors import InputError
 
@@ -56,8 +55,8 @@ class Assignment:
 
     def files(self) -> list[Path]:
         """Every file of the course on which a grade for this assignment can depend."""
-        seed = self.course / SEED_FILE
-        return [*_files_under(self.folder), *self.solutions, *([seed] if seed.is_file() else [])]
+        shared = [*sorted(self.folder.parent.glob("[!.]*.py")), self.course / SEED_FILE]
+        return [*_files_under(self.folder), *self.solutions, *filter(Path.is_file, shared)]
 
 
 def assignment_names(course: Path) -> list[str]:
@@ -80,15 +79,13 @@ def load_assignment(course: Path, name: str) -> Assignment:
     )
 
 
-def _files_under(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.is_file()
-        and not any(
-            part.startswith((".", "__pycache__")) for part in path.relative_to(folder).parts
-        )
-    )
+def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Links are followed, since courses share data that way, but not round a loop."""
+    if not folder.is_dir() or (real := folder.resolve()) in above:
+        return
+    for path in sorted(folder.iterdir()):
+        if not path.name.startswith((".", "__pycache__")):
+            yield from [path] if path.is_file() else _files_under(path, (*above, real))
 
 
 def _read_spec(course: Path, file: str) -> Spec:
@@ -101,19 +98,10 @@ def _read_spec(course: Path, file: str) -> Spec:
     try:
         spec = msgspec.convert(document, Spec)
     except msgspec.ValidationError as error:
-        mistake = _name_the_exercise(str(error), document)
-        raise InputError(f"{file}: {mistake}. docs/spec.md lists every key.") from None
+        raise InputError(f"{file}: {with_cure(str(error), document)}.") from None
     for mistake in _mistakes(spec):
         raise InputError(f"{file}: {mistake}.")
     return spec
-
-
-def _name_the_exercise(message: str, document: dict[str, Any]) -> str:
-    if at := re.search(r"\$\.exercise\[(\d+)\]", message):
-        exercise = document["exercise"][int(at[1])]
-        if isinstance(exercise, dict) and "id" in exercise:
-            message = f"exercise {exercise['id']!r}: {message}"
-    return message.replace("`$.", "`")
 
 
 def _mistakes(spec: Spec) -> Iterator[str]:
