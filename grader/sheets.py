@@ -7,7 +7,7 @@ import re
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -80,8 +80,11 @@ class Delimited:
         return self.separator.join(cells) + record[len(body) :]
 
 
-def read_sheet(path: Path) -> Sheet:
-    """Read a CSV, TSV or xlsx file. Its content tells which it is, not its name."""
+def read_sheet(path: Path, wanted: Callable[[list[str]], object] = any) -> Sheet:
+    """Read a CSV, TSV or xlsx file. Its content tells which it is, not its name.
+
+    In a workbook, worksheets with no `wanted` row are passed over.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -92,7 +95,7 @@ def read_sheet(path: Path) -> Sheet:
     if len(data) > MAX_BYTES:
         raise _too_large(path, f"{MAX_BYTES // 10**6} MB")
     if data.startswith(b"PK\3\4"):
-        return Sheet(path, _workbook_rows(path, data))
+        return Sheet(path, _workbook_rows(path, data, wanted))
     source = _delimited(path, data)
     return Sheet(path, _bounded(path, _delimited_rows(path, source)), source)
 
@@ -174,8 +177,10 @@ def _delimited_rows(path: Path, source: Delimited) -> Iterator[list[str]]:
         ) from None
 
 
-def _workbook_rows(path: Path, data: bytes) -> list[list[str]]:
-    """The worksheet that Excel opens on, or if that is empty, the first that is not."""
+def _workbook_rows(
+    path: Path, data: bytes, wanted: Callable[[list[str]], object]
+) -> list[list[str]]:
+    """The worksheet that Excel opens on, or failing that, the first with a wanted row."""
     import openpyxl
 
     try:
@@ -187,7 +192,7 @@ def _workbook_rows(path: Path, data: bytes) -> list[list[str]]:
             for sheet in sorted(book.worksheets, key=lambda each: each is not book.active):
                 sheet.reset_dimensions()  # Some programs state a wrong size.
                 rows = _bounded(path, ([_shown(cell) for cell in row] for row in sheet.rows))
-                if sheet.sheet_state == "visible" and any(map(any, rows)):
+                if sheet.sheet_state == "visible" and any(map(wanted, rows)):
                     return rows
     except InputError:
         raise

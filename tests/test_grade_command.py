@@ -182,6 +182,31 @@ def test_output_among_the_submissions_is_no_student(course):
     assert set(scores(course / "work/graded/today")) == {"ann", "bob", "cy"}
 
 
+@pytest.mark.parametrize("outs", [["out"], ["ann/out"], ["graded/monday", "graded/friday"]])
+def test_output_may_lie_anywhere_beside_a_lone_students_folder(tmp_path, outs):
+    course = make_course(tmp_path)
+    write(course / "work", {"ann/hw.py": TEN})
+    for out in [*outs, outs[0]]:
+        said = succeed(course, "grade", "work", "--out", f"work/{out}")
+        assert scores(course / "work" / out) == {"ann": 10}
+    assert "1 unchanged" in said
+
+
+def test_an_edit_to_linked_data_or_a_shared_module_leaves_no_stale_grade(course):
+    write(course, {"pool/rows.csv": "1", "assignments/common.py": "LIMIT = 1"})
+    (course / "assignments/sums/data").symlink_to(course / "pool")
+    (course / "assignments/sums/loop").symlink_to(".")
+    grade(course)
+    for file in ("pool/rows.csv", "assignments/common.py"):
+        edit(course / file, "1", "2")
+        assert "3 graded now" in grade(course)
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_folder(course):
+    succeed(course, "grade", "~/work", "--out", "~/home", HOME=str(course))
+    assert set(scores(course / "home")) == {"ann", "bob", "cy"}
+
+
 def test_the_sample_class_never_enters_the_gradebook(tmp_path):
     course = make_course(tmp_path)
     write(course / "solutions/sums/sample_class", CLASS)

@@ -51,6 +51,23 @@ def test_a_zip_is_a_class_when_it_holds_several_works(tmp_path, files, ids):
     assert list(handed_in(written(tmp_path / "upload.zip", files))) == ids
 
 
+@pytest.mark.parametrize(
+    ("name", "inside", "is_class"),
+    [
+        ("20260001_김민수", ["hw.ipynb", "hw_final.ipynb"], False),
+        ("kim", ["hw.ipynb", "Untitled1.ipynb"], False),
+        ("kim", ["sums_en.ipynb", "sums_en.py", "sums_ko.ipynb", "check_sums.py"], False),
+        ("20260001", ["20260001.ipynb", "20260002.ipynb"], True),
+        ("hw_20260302", ["kim.ipynb", "lee.ipynb"], True),
+        ("class", ["minsu_ko.ipynb", "jiho_ko.ipynb", "Untitled.ipynb"], True),
+    ],
+)
+def test_names_tell_a_students_several_notebooks_from_a_class(tmp_path, name, inside, is_class):
+    files = dict.fromkeys(inside, b"from check_sums import set_up")
+    found = handed_in(written(tmp_path / f"{name}.zip", files))
+    assert set(found) == ({each.split(".")[0] for each in inside} if is_class else {name})
+
+
 def test_one_file_is_one_student_and_its_date_is_no_submission_time(tmp_path):
     with find_submissions(written(tmp_path, {"kim.py": b"1"}) / "kim.py") as found:
         submission = found.students[0].attempts[-1].read()

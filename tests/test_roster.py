@@ -48,6 +48,16 @@ def test_a_workbook_keeps_the_leading_zeros_that_it_shows(tmp_path):
     assert read_roster(tmp_path / "roster.xlsx") == PEOPLE
 
 
+def test_a_workbooks_cover_sheet_is_passed_over(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["2026학년도 1학기 출석부"])
+    names = book.create_sheet()
+    for row in [["학번", "이름"], ["00260001", "김민수"], [20260002, "이서연"]]:
+        names.append(row)
+    book.save(tmp_path / "roster.xlsx")
+    assert read_roster(tmp_path / "roster.xlsx") == PEOPLE
+
+
 @pytest.mark.parametrize(
     ("text", "person"),
     [

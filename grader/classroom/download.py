@@ -9,7 +9,7 @@ from grader.assignment import Assignment
 from grader.classroom.output import PAGE_FOLDERS
 from grader.errors import InputError
 from grader.intake.finding import find_submissions
-from grader.intake.names import litter_in, printable
+from grader.intake.names import litter_in
 from grader.intake.roster import read_roster
 from grader.intake.students import Found
 
@@ -31,34 +31,28 @@ class Download:
         if self.path.is_dir() and assignment.course.is_relative_to(self.path.resolve()):
             raise InputError(f"{self.path} holds the course itself. Name a folder of submissions.")
         roster = read_roster(self.roster) if self.roster else None
-        with find_submissions(self.path, roster, self.pattern) as found:
-            if own := self._item_that_is(out):
-                found.students = [each for each in found.students if each.sources != [own]]
-                found.unmatched = [each for each in found.unmatched if each.path != own]
+        output = self._output_among_the_work(out)
+        with find_submissions(self.path, roster, self.pattern, leave_out=output) as found:
             yield found
 
-    def _item_that_is(self, out: Path) -> str | None:
-        """The name that `out` goes by among the submissions, if it lies there."""
+    def _output_among_the_work(self, out: Path) -> Path | None:
+        """`out` if it lies in the submissions' folder, or the folder there that is for outputs."""
         folder = self.path.resolve()
         if not out.is_relative_to(folder):
             return None
-        steps = out.relative_to(folder).parts
-        on_the_way = [folder.joinpath(*steps[:depth]) for depth in range(1, len(steps))]
-        others = _names(folder) - set(steps[:1])
-        if (
-            not steps
-            or any(_names(each) - set(steps) for each in on_the_way)
-            or (_names(out) and not _names(out) >= set(PAGE_FOLDERS))
-            # Alone it may be a whole download, which beside a folder would look like one student.
-            or (len(others) == 1 and not min(others).endswith((".py", ".ipynb")))
-            or not others
-        ):
+        if out == folder or (_contents(out) and not _has_pages(out)):
             raise InputError(
-                f"--out would be mixed up with the work in {self.path}. Put it outside."
+                f"--out would be mixed up with the work in {self.path}. Name a new folder."
             )
-        return printable(steps[0])
+        while out.parent != folder and all(map(_has_pages, _contents(out.parent) - {out})):
+            out = out.parent
+        return out
 
 
-def _names(folder: Path) -> set[str]:
-    names = (each.name for each in folder.iterdir()) if folder.is_dir() else ()
-    return {name for name in names if not litter_in([name])}
+def _contents(folder: Path) -> set[Path]:
+    paths = folder.iterdir() if folder.is_dir() else ()
+    return {path for path in paths if not litter_in([path.name])}
+
+
+def _has_pages(folder: Path) -> bool:
+    return all((folder / name).is_dir() for name in PAGE_FOLDERS)

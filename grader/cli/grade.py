@@ -59,6 +59,9 @@ def command(
     if scheduler is not None and jobs:
         raise InputError("On a cluster, the workers' threads decide the jobs. Leave out --jobs.")
     cluster = None if scheduler is None else _cluster(loaded, scheduler, wait, tls)
+    # Not every shell expands the ~ in `make grade SUBMISSIONS=~/class.zip`.
+    # Path.expanduser would raise for a file named ~draft.
+    path, out = map(os.path.expanduser, (path or "", out))
     download = Download(Path(path), roster, pattern) if path else None
     language = language or spec.language
     job = Job(loaded, download, Path(out).resolve(), language, jobs or _cores(), cluster)

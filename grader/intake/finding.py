@@ -20,9 +20,12 @@ from grader.messages import Text, say
 
 @contextmanager
 def find_submissions(
-    path: Path, roster: Roster | None = None, pattern: str | None = None
+    path: Path,
+    roster: Roster | None = None,
+    pattern: str | None = None,
+    leave_out: Path | None = None,
 ) -> Iterator[Found]:
-    """Attempts can be read until the block ends."""
+    """Attempts can be read until the block ends. `leave_out` is a folder that is nobody's."""
     parsed = parse_pattern(pattern) if pattern else None
     directory = Directory(roster or [])
 
@@ -34,7 +37,7 @@ def find_submissions(
 
     with ExitStack() as stack:
         try:
-            entries = class_entries(path, identify, stack)
+            entries = class_entries(path, identify, stack, leave_out)
         except (OSError, RuntimeError) as error:  # The latter is a loop of links.
             reason = getattr(error, "strerror", error)
             raise InputError(

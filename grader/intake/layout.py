@@ -15,13 +15,19 @@ from grader.intake.listing import Entry, file_entry, list_folder, list_zip, name
 from grader.intake.lms import lms_students
 from grader.intake.names import CODE_NAME, printable, without_extensions
 from grader.intake.submission import Unreadable
+from grader.messages import LANGUAGES
 
 MAX_OWN_ITEMS = 20
+MAX_OWN_WORKS = 4
+# Not a date such as 20260302 or 2026030209, which a class's zip may well be named with.
+STUDENT_NUMBER = re.compile(
+    r"(?<![A-Za-z\d])(?!20\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))\d{7,10}(?![A-Za-z\d])"
+)
 IMPORTED = re.compile(rb"(?:from|import|%run) +\.?([\w\x80-\xff]+)(?: *, *(\w+))?")
 
 
 def class_entries(
-    path: Path, identify: Callable[[str], str | None], stack: ExitStack
+    path: Path, identify: Callable[[str], str | None], stack: ExitStack, leave_out: Path | None
 ) -> list[Entry]:
     """Entries whose first step is a student's file or folder.
 
@@ -30,7 +36,7 @@ def class_entries(
     real = path.resolve(strict=True)
     status = real.stat()
     if stat.S_ISDIR(status.st_mode):
-        return _folder_entries(real, stack)
+        return _folder_entries(real, stack, leave_out)
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{path} is neither a file nor a folder. Name a folder, a zip or a file.")
     whole = file_entry((name_of(path),), real, status.st_size)
@@ -63,9 +69,9 @@ def may_hold_code(item: list[Entry]) -> bool:
     return any(CODE_NAME.search(each.path) or each.path.lower().endswith(".zip") for each in item)
 
 
-def _folder_entries(folder: Path, stack: ExitStack) -> list[Entry]:
+def _folder_entries(folder: Path, stack: ExitStack, leave_out: Path | None) -> list[Entry]:
     """A folder is a class, unless all it holds is a download, packed or not."""
-    entries = list(list_folder(folder))
+    entries = list(list_folder(folder, leave_out))
     inside = _unwrapped(entries)
     if len(entries) == 1 and entries[0].read and not _is_download(entries):
         with suppress(InputError, OSError):
@@ -108,6 +114,8 @@ def _is_class(entries: list[Entry], name: str, identify: Callable[[str], str | N
     works = [item for item in items if may_hold_code(item)]
     if len(works) < 2 or len(works) > MAX_OWN_ITEMS:
         return len(works) > 1
+    if _bears_one_number(name, [item[0].steps[0] for item in works]):
+        return False
     # Only a script or a package can be a helper, and only to another item.
     imports = [_imported(item) for item in works]
     helpers = [
@@ -120,7 +128,22 @@ def _is_class(entries: list[Entry], name: str, identify: Callable[[str], str | N
             if other is not item
         )
     ]
-    return len(works) - len(helpers) > 1
+    stems = [without_extensions(item[0].steps[0]) for item in works if item not in helpers]
+    return sum(not _is_default_name(stem, set().union(*imports)) for stem in stems) > 1
+
+
+def _bears_one_number(name: str, inside: list[str]) -> bool:
+    """The zip is named with a student's number, and its few works with no other."""
+    own = set(STUDENT_NUMBER.findall(name))
+    others = {number for each in inside for number in re.findall(r"\d{4,}", each)} - own
+    return len(own) == 1 and not others and len(inside) <= MAX_OWN_WORKS
+
+
+def _is_default_name(stem: str, imported: set[str]) -> bool:
+    """Jupyter's name for a new notebook, or that of a starter, which imports its checker."""
+    assignment, _, language = stem.rpartition("_")
+    is_starter = language in LANGUAGES and f"check_{assignment}".replace("-", "_") in imported
+    return is_starter or bool(re.fullmatch(r"Untitled\d*", stem))
 
 
 def _imported(item: list[Entry]) -> set[str]:

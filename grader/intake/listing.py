@@ -53,12 +53,12 @@ def file_entry(steps: tuple[str, ...], path: Path, size: int) -> Entry:
     return Entry(steps, size, partial(_read_file, str(path), size))
 
 
-def list_folder(root: Path) -> Iterator[Entry]:
+def list_folder(root: Path, leave_out: Path | None) -> Iterator[Entry]:
     pending: list[tuple[tuple[str, ...], Path]] = [((), path) for path in root.iterdir()]
     while pending:
         above, path = pending.pop()
         steps = (*above, name_of(path))
-        if litter_in(steps[-1:]):
+        if path == leave_out or litter_in(steps[-1:]):
             continue
         try:
             status = path.lstat()

@@ -47,7 +47,8 @@ Roster: TypeAlias = list[Person]
 
 
 def read_roster(path: Path) -> Roster:
-    rows = [[_clean(cell) for cell in row] for row in read_sheet(path).rows]
+    sheet = read_sheet(path, wanted=lambda row: _columns(row).keys() & IDENTIFYING)
+    rows = [[_clean(cell) for cell in row] for row in sheet.rows]
     start, columns = _header(path, rows)
     people: dict[str, tuple[int, Person]] = {}
     for number, row in enumerate(rows[start + 1 :], start + 2):
