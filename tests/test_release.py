@@ -54,6 +54,13 @@ def release(course, files):
     return release_files(load_assignment(make_course(course, FILES | files), "demo"))
 
 
+def test_only_the_pictures_that_a_handout_shows_are_released(tmp_path):
+    handout = '![a](./img/a%20b.png "A") <img src="c.svg">'
+    pictures = dict.fromkeys(["img/a b.png", "c.svg", "answer.png"], "")
+    released = release(tmp_path, {"handout.en.md": handout, **pictures})
+    assert released.keys() & pictures == {"img/a b.png", "c.svg"}
+
+
 def unpack(checker):
     text = re.search(r'_BUNDLE = """(.*)"""', checker.decode(), re.DOTALL)[1]
     archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(text)))

@@ -120,3 +120,24 @@ def test_every_mutant_of_real_code_parses_and_differs():
         trees = {ast.dump(ast.parse(each.solution.cells[0])) for each in mutants}
         assert len(trees) > 10
         assert ast.dump(ast.parse(source)) not in trees
+
+
+def test_a_solution_outdated_by_an_edited_table_is_told_the_new_verdict(tmp_path):
+    table = '[tables.t]\ntitle = "T"\nrows = [[0, 0], [1, 1], [2, 0]]'
+    hidden = '''
+    import pytest
+    from grader.toolkit.table import load_tables
+
+    @pytest.mark.exercise("total")
+    def test_claim(student):
+        """The claim."""
+        assert student.claim == load_tables(__file__)["t"].separable
+    '''
+    files = {
+        "assignment.toml": SPEC + table,
+        "solution.py": SOLUTION + "    claim = True",
+        "test_hidden.py": hidden,
+    }
+    failed, report = verify(tmp_path, files)
+    assert failed == ["The solution scores full marks"]
+    assert "t: No single perceptron" in report

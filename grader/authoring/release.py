@@ -1,14 +1,17 @@
-"""What students get: a notebook and a script in each language, the checker, and the data."""
+"""What students get: a notebook and a script in each language, the checker, data, pictures."""
 
 import re
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from grader.assignment import Assignment
 from grader.authoring.bundle import bundled_files, checker_file
-from grader.authoring.handout import read_handouts
+from grader.authoring.handout import Part, read_handouts
 from grader.authoring.leaks import find_leaks
 from grader.authoring.starters import GIVEN_NAMES, Starter
 from grader.errors import InputError
+
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
 
 
 @dataclass
@@ -56,6 +59,18 @@ def draft_release(assignment: Assignment) -> Release:
         starters,
         f"{module}.py",
         checker_file(bundle, f"{module}.py", spec.language),
-        assignment.data_files(),
+        assignment.data_files() | _pictures(assignment, handouts),
         find_leaks(assignment, starters | bundle),
     )
+
+
+def _pictures(assignment: Assignment, handouts: dict[str, list[Part]]) -> dict[str, bytes]:
+    """Those in the assignment's folder that a handout shows, in Markdown or in an <img>."""
+    prose = "\n".join(
+        part for parts in handouts.values() for part in parts if isinstance(part, str)
+    )
+    links = re.findall(r"""(?:\]\(<?|src=["'])(?:\./)?([^\n)>"']+)""", prose)
+    shown = {unquote(link.strip()) for link in links}
+    pictures = (path for path in assignment.files() if path.suffix.lower() in _PICTURES)
+    named = {path.relative_to(assignment.folder).as_posix(): path for path in pictures}
+    return {name: path.read_bytes() for name, path in named.items() if name in shown}

@@ -24,6 +24,7 @@ from grader.authoring.solutions import Solution
 from grader.errors import InputError
 from grader.grading.pool import Pool
 from grader.intake.submission import Submission
+from grader.messages import pick
 from grader.results import Result
 
 ROOM = 3
@@ -69,7 +70,9 @@ class Verification:
             pool = pools.enter_context(Pool(self._assignment, 1))
             results = _grade(pool, self._as_saved)
             unsolved = self._losses(results)
-            yield Proof("The solution scores full marks", unsolved)
+            yield Proof(
+                "The solution scores full marks", unsolved and unsolved + self._tables(pool)
+            )
             yield Proof("The untouched handout scores 0", list(self._handout_faults(pool)))
             yield Proof("The release holds nothing hidden", self._release.leaks)
             if unsolved:
@@ -101,6 +104,16 @@ class Verification:
 
     def _losses(self, results: list[Result]) -> list[str]:
         return [fault for each in results for fault in losses(each, self._assignment.spec)]
+
+    def _tables(self, pool: Pool) -> list[str]:
+        """A solution is written out like a student's work, so an edit of a table can outdate it."""
+        tables = self._assignment.spec.tables
+        verdicts = [
+            f"  {each.name}: {pick(each.statement, 'en')}"
+            for each in (pool.tables() if tables else [])
+            if tables[each.name].title
+        ]
+        return verdicts and ["If you edited a table, make the solution agree with it:", *verdicts]
 
     def _handout_faults(self, pool: Pool) -> Iterator[str]:
         starters = self._release.starters.items()
