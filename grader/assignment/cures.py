@@ -12,6 +12,7 @@ EXAMPLES = {
         "language": 'language = "ko", or "en"',
         "packages": 'packages = ["pandas"]',
         "max_attempts": "max_attempts = 100",
+        "draft": "draft = true",
         "exercise": "[[exercise]] above each exercise",
         "limits": "[limits] above the limits",
         "deadline": "[deadline] above `at` and `timezone`",

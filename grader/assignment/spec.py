@@ -89,6 +89,8 @@ class Spec(Section):
     deadline: Deadline | None = None
     max_attempts: Count = 100
     """How many times a student may hand in through the service."""
+    draft: bool = False
+    """The service leaves it out."""
     tables: dict[Identifier, TableSpec] = {}
 
     @property

@@ -41,7 +41,7 @@ class Fingerprint:
         self._files = _stamps(files)
         self._folders = _stamps({file.parent for file in files})
         # The spec counts as it was understood, less the rules that apply after grading.
-        spec = msgspec.structs.replace(assignment.spec, deadline=None, max_attempts=1)
+        spec = msgspec.structs.replace(assignment.spec, deadline=None, max_attempts=1, draft=False)
         others = (file for file in files if file != assignment.folder / SPEC_FILE)
         self.tests = digest(spec, _contents(others, assignment.course))
         self.software = _software()
