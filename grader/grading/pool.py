@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -63,6 +64,18 @@ class Worker:
             raise answer
         return answer
 
+    def give_way(self, niceness: int) -> None:
+        """Lower its priority, and so that of the processes that it is about to start."""
+        pid = self._process.pid
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, pid, os.nice(0) + niceness)
+            # Linux may share the CPU out by session first, and takes ten such changes a second.
+            for _ in range(10):
+                with suppress(BlockingIOError):
+                    Path(f"/proc/{pid}/autogroup").write_bytes(b"%d" % niceness)
+                    return
+                time.sleep(0.1)
+
     def dismiss(self) -> None:
         assert self._process.stdin
         self._process.stdin.close()
@@ -82,9 +95,11 @@ class Worker:
 class Pool:
     """Workers start at first use. Any number of threads may grade at once."""
 
-    def __init__(self, assignment: Assignment, jobs: int, private: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, assignment: Assignment, jobs: int, private: Sequence[Path] = (), *, niceness: int = 0
+    ) -> None:
         self._assignment, self._jobs, self._private = assignment, jobs, private
-        self._packages = assignment.spec.packages
+        self._packages, self._niceness = assignment.spec.packages, niceness
         self._workers: set[Worker] = set()
         self._idle: queue.SimpleQueue[Worker | None] = queue.SimpleQueue()
         for _ in range(jobs):
@@ -175,6 +190,8 @@ class Pool:
             settings = new_sandbox_settings(assignment.spec.limits, self._packages, private)
             worker = Worker(assignment, settings, self._core_of_its_own())
             self._workers.add(worker)
+        if self._niceness:
+            worker.give_way(self._niceness)
         return worker
 
     def _core_of_its_own(self) -> int | None:
