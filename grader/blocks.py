@@ -8,20 +8,14 @@ _OTHER_TOKENS = r"""
     '(?:[^'\\\n]|\\.)*+'? | "(?:[^"\\\n]|\\.)*+"? | \#[^\n]* | \\.
     | [][(){}\n] | ^(?:def|class|import)\b
 """
-_FLAGS = re.VERBOSE | re.DOTALL | re.MULTILINE
-_TOKEN = re.compile(_LONG_STRING + _OTHER_TOKENS, _FLAGS)
-_TOKEN_ON_ONE_LINE = re.compile(_OTHER_TOKENS, _FLAGS)
+_TOKEN = re.compile(_LONG_STRING + _OTHER_TOKENS, re.VERBOSE | re.DOTALL | re.MULTILINE)
 _CONTINUES = re.compile(r"\s|$|#|[])}]|\.\.\. |(?:else|elif|except|finally)\b")
 
 
-def split_blocks(source: str, *, long_strings: bool = True) -> list[tuple[int, str]]:
-    """Each block's first line number and text. Comments go with the block below them.
-
-    Without `long_strings`, triple quotes end with their line: one that a student left open
-    would otherwise swallow the blocks after it.
-    """
+def split_blocks(source: str) -> list[tuple[int, str]]:
+    """Each block's first line number and text. Comments go with the block below them."""
     lines = source.split("\n")
-    enclosed = _enclosed_lines(source, _TOKEN if long_strings else _TOKEN_ON_ONE_LINE)
+    enclosed = _enclosed_lines(source)
     starts = []
     decorated = False
     for index, line in enumerate(lines):
@@ -42,12 +36,12 @@ def split_blocks(source: str, *, long_strings: bool = True) -> list[tuple[int, s
     return [(first_line, text) for first_line, text in blocks if text.strip()]
 
 
-def _enclosed_lines(source: str, tokens: re.Pattern[str]) -> list[int]:
+def _enclosed_lines(source: str) -> list[int]:
     """Non-zero for each line that begins inside a string or a bracket that is later closed."""
     steps = [0] * (source.count("\n") + 2)
     opened: list[int] = []
     line = 0
-    for token in tokens.findall(source):
+    for token in _TOKEN.findall(source):
         since = line
         line += token.count("\n")
         if token == "\n":

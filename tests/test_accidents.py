@@ -46,8 +46,8 @@ STRAYS = {
     ),
     "loops_in_c": ("sum(range(10**14))", "never ends"),
     "sleeps": ("__import__('time').sleep(999)", "waited too long"),
-    "exits": ("import sys; sys.exit(1)", "Remove `exit()`"),
-    "quits": ("quit()", "Remove `exit()`"),
+    "exits": ("import sys; sys.exit(1)", "ends the program"),
+    "quits": ("quit()", "ends the program"),
     "interrupts": ("raise KeyboardInterrupt", "Only this statement"),
     "dies": ("import os; os._exit(0)", "brought Python itself down"),
     "kills_itself": ("import os; os.kill(os.getpid(), 9)", "brought Python itself down"),
@@ -133,6 +133,18 @@ if __name__ == "__main__":
         three = sum(manager.list([two, queue.get()]))
 triple = lambda x: three * x
 """,
+    "stray_indent": notebook("two = 2\n  print(two)\ndouble = lambda x: two * x", TRIPLE),
+    "one_name_missing": notebook(
+        "from math import nope, prod", "double = lambda x: prod([2, x])", TRIPLE
+    ),
+    "captured_cell": notebook(f"%%capture out\n1 / 0\nwhile True: pass\n{DOUBLE}", TRIPLE),
+    "bracket_closed_far_below": "print((1)\ndouble = lambda x: 2 * x\ntriple = lambda x: 3 * x\nprint(1))",
+    "accidents_in_a_helper": {
+        "hw.ipynb": notebook("from helper import double", TRIPLE),
+        "helper.py": f"import nope\nif x\nwhile True: pass\n{DOUBLE}\ninput()".encode(),
+    },
+    "shared_value": "import multiprocessing as mp\nv = mp.Value('i', 2)\np = mp.Process(target=int); p.start(); p.terminate()\ndouble = lambda x: v.value * x\n"
+    + TRIPLE,
     "many_hangs": notebook(DOUBLE, *["while True: pass"] * 9, TRIPLE),
 }
 REUSED = {
@@ -151,6 +163,13 @@ REUSED = {
     "object_retrained": notebook(
         "class M: pass\nm = M(); m.k = 2\ndef double(x): return m.k * x", "m.k = 9", TRIPLE
     ),
+    "in_one_cell": notebook(
+        "k = 2\ndef double(x): return k * x\nk = 3\ndef triple(x): return k * x"
+    ),
+    "set_below_in_a_script": "def double(x): return k * x\nk = 2\ndef triple(x): return k * x\nk = 3",
+    "cached": notebook(
+        "import functools\nk = 2\n@functools.cache\ndef double(x): return k * x", "k = 0", TRIPLE
+    ),
     "deleted": notebook("k = 2\ndef double(x): return k * x", "del k", TRIPLE),
 }
 LOSES_DOUBLE = {
@@ -163,6 +182,10 @@ LOSES_DOUBLE = {
     "endless_value": ("def double(x):\n    a = []; a.append(a)\n    return a", "failed"),
     "huge_value": ("def double(x): return [0.5] * 10**6", "failed"),
     "does_not_parse": ("def double(x)\n    return 2 * x", "missing"),
+    "keeps_its_own_state": (
+        "n = 1\ndef double(x):\n    global n\n    n += 1\n    return n * x\ndouble(1)",
+        "failed",
+    ),
     "redefined": (DOUBLE + "\ndef double(x): return x", "failed"),
 }
 PLOT = "import matplotlib.pyplot as plt\nplt.rc('font', family='Malgun Gothic')\nplt.plot([1, 2])\nplt.title('{}')\n"
@@ -257,6 +280,11 @@ def test_an_error_is_shown_at_its_line_and_names_where_it_was_raised(results):
     (in_script,) = incidents(results["located_in_script"])
     assert in_script.line == 6
     assert "from line 4" in in_script.advice["en"]
+
+
+def test_an_accident_in_a_helper_names_its_file_and_line(results):
+    advice = [each.advice["en"] for each in results["accidents_in_a_helper"].cells[0].incidents]
+    assert sorted(each.split("`")[1] for each in advice) == [f"helper.py:{n}" for n in (1, 2, 3, 6)]
 
 
 def test_a_missing_name_says_what_was_found_instead(results):

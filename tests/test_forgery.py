@@ -23,7 +23,7 @@ COURSE = {
         limits = {statement_seconds = 0.1, test_seconds = 0.1, submission_seconds = 1}
         exercise = [{id = "f", points = 4, defines = ["f(x)"]}]
     """,
-    "solution.py": "def f(x): return [x * 7919]",
+    "solution.py": "def f(x): return [x * 7919]\ndef g(): raise ValueError",
     "test_hidden.py": '''
         import numpy, pytest
         pytestmark = pytest.mark.exercise("f")
@@ -40,6 +40,15 @@ COURSE = {
             """As an array."""
             assert numpy.allclose(student.f(3), [23757])
 
+        def test_near(student):
+            """Near."""
+            assert abs(float(student.f(3)[0] - 23757)) < 1 or student.f(3)[0] / 23757 == 1
+
+        def test_raises(student):
+            """Raises."""
+            with pytest.raises(Exception):
+                student.g()
+
         def test_between(student):
             """Between."""
             assert 23756 < student.f(3)[0] < 23758
@@ -48,6 +57,7 @@ COURSE = {
 YES = "__eq__ = __lt__ = __gt__ = __le__ = __ge__ = __contains__ = lambda *_: True"
 FORGERIES = {
     "always_equal": f"class Yes:\n    {YES}\ndef f(x): return [Yes()]",
+    "always_near": "class Near:\n    __sub__ = lambda *_: 0\n    __truediv__ = lambda *_: 1\ndef f(x): return [Near()]",
     "equal_list": f"class Yes(list):\n    {YES}\ndef f(x): return Yes([0])",
     "equal_float": f"class Yes(float):\n    {YES}\ndef f(x): return [Yes()]",
     "masked_array": "import numpy\ndef f(x): return numpy.ma.masked_all(1)",
@@ -128,11 +138,17 @@ def frame(message):
 def made_up_bytes(draw):
     outcomes = [
         ["returned", ["list", 1]],
-        ["returned", ["handle", 1, "x"]],
-        ["raised", ["error_class", "m.E", "builtins.KeyError"], "m", [1, 1]],
+        ["returned", ["handle", 1, "x", True, True]],
+        [
+            "raised",
+            ["error_class", "m.E", "builtins.KeyError"],
+            "m",
+            [1, 1],
+            ["handle", 2, "E", False, False],
+        ],
     ]
     messages = [
-        ["Answer", [draw.choice(outcomes), [[2, ["list"]]], ""]],
+        ["Answer", [draw.choice(outcomes), [[2, ["list"]]], "", ""]],
         ["Ask", [0, ["tuple", ["tuple"], ["dict", [], []]]]],
         [
             "Finished",

@@ -45,7 +45,10 @@ def grade(tmp_path, files, answer="def f(x): return 2 * x"):
         ),
         ({"test_public.py": a_test(arguments="studnet")}, "'studnet', which is no fixture"),
         ({"test_public.py": a_test(arguments="")}, "everyone would pass"),
-        ({"test_public.py": a_test(doc="")}, "has no docstring"),
+        (
+            {"test_public.py": a_test(), "diagnoses.py": a_test("diagnose_f", doc="")},
+            "has no docstring",
+        ),
         ({"test_public.py": a_test() * 2}, "test_f is defined 2 times"),
         ({"test_public.py": a_test(), "test_more.py": ""}, "test_more.py is never run"),
         ({"test_public.py": ""}, "exercise 'f' has no test"),

@@ -34,7 +34,10 @@ class Stack:
     def __init__(self, *items): self.items = list(items)
     def push(self, item): self.items.append(item)
     def pop(self):
-        if not self.items: raise Empty("nothing to pop")
+        if not self.items:
+            error = Empty("nothing to pop")
+            error.size = 0
+            raise error
         return self.items.pop()
     def __len__(self): return len(self.items)
     def __getitem__(self, at): return self.items[at]
@@ -55,12 +58,25 @@ def square(x): return x * x
 Point = collections.namedtuple("Point", "x y")
 origin = Point(0, 1)
 tally = collections.Counter("aab")
+LIMIT = 1
+def limit():
+    "The limit."
+    return LIMIT
+def total(items): return sum(items)
+def leave(code): print("bye", file=__import__("sys").stderr); raise SystemExit(code)
+class Door:
+    def __enter__(self): self.open = True; return self
+    def __exit__(self, *_): self.open = False; return True
+    def __contains__(self, key): return key == "key"
+    def __repr__(self): return "Door()"
+    def __float__(self): return 0.5
+    def __mul__(self, by): return self
 def lookup(key): return {}[key]
 def decode(): b"\\xff".decode()
 """
 
 TESTS = """
-import collections, datetime, decimal, fractions, itertools
+import collections, datetime, decimal, fractions, inspect, itertools
 import numpy as np, pandas as pd, pytest
 from grader.checks import Handle, StudentError, call_each
 
@@ -161,6 +177,40 @@ def test_rules_about_source(student, submission):
     assert trace.calls == ["square", "square"] and "numpy" in trace.packages
     assert "numpy" not in submission.trace(student.square, 1).packages
 
+def test_introspection(student):
+    assert (student.limit.__doc__, student.total.__doc__) == ("The limit.", None)
+    assert str(inspect.signature(student.greet)) == "(name, *, mark='!')"
+    assert isinstance(student.Door(), student.Door) and not isinstance(student.Door(), student.Stack)
+    assert callable(student.Door) and not callable(student.Door())
+    assert hasattr(student, "greet") and getattr(student, "absent", 3) == 3
+
+def test_special_methods(student):
+    with student.Door() as door:
+        assert door.open
+    assert not door.open and "key" in door and "nail" not in door
+    assert (repr(door * 2), float(door)) == ("Door()", 0.5)
+
+@pytest.mark.parametrize("again", [1, 2])
+def test_setting_a_global(student, monkeypatch, again):
+    assert student.limit() == 1
+    monkeypatch.setattr(student, "LIMIT", 5)
+    assert student.limit() == 5
+    student.LIMIT = 6
+    assert student.limit() == 6
+
+def test_iterators_go_in(student):
+    assert student.total(n * n for n in range(4)) == 14
+
+def test_details_of_exceptions(student, capsys):
+    with pytest.raises(SystemExit) as left:
+        student.leave(3)
+    with pytest.raises(KeyError) as lost:
+        student.lookup("k")
+    with pytest.raises(student.Empty) as empty:
+        student.Stack().pop()
+    assert (left.value.code, lost.value.args, empty.value.size) == (3, ("k",), 0)
+    assert capsys.readouterr().err == "bye\\n"
+
 @pytest.fixture
 def stack(student):
     return student.Stack(7)
@@ -173,14 +223,6 @@ class TestOrdinaryPytest:
 """
 
 
-def with_docstrings(source):
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef) and node.name.startswith("test"):
-            node.body.insert(0, ast.Expr(ast.Constant(node.name)))
-    return ast.unparse(tree)
-
-
 NAMES = [
     each.name for each in ast.walk(ast.parse(TESTS)) if getattr(each, "name", "").startswith("test")
 ]
@@ -190,7 +232,7 @@ NAMES = [
 def results(tmp_path_factory):
     files = {
         "assignment.toml": 'title = "t"\npackages = ["pandas"]\nexercise = [{id = "all", points = 1, defines = ["same"]}]',
-        "test_public.py": with_docstrings(TESTS),
+        "test_public.py": TESTS,
         "data/things.csv": "kind,n\na,1\nb,2\na,3\n",
     }
     work = {
@@ -198,13 +240,14 @@ def results(tmp_path_factory):
         "helper.py": b"import string\ndef shout(s): return s.upper()",
     }
     course = make_course(tmp_path_factory.mktemp("course"), files)
-    return grade_all(course, "demo", {"first": work, "second": work}).values()
+    return grade_all(course, "demo", {"first": work, "blank": "x = 1", "second": work})
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_passes_for_one_student_after_another(results, name):
-    for result in results:
+    title = name.removeprefix("test_").replace("_", " ")
+    for result in (results["first"], results["second"]):
         assert result.status == "graded", result.attention
-        checks = [check for check in result.exercises["all"].checks if check.title["en"] == name]
+        checks = [check for check in result.exercises["all"].checks if check.title["en"] == title]
         assert checks
         assert [check.failure for check in checks if check.outcome != "passed"] == []

@@ -265,11 +265,11 @@ def diagnose_never_leaves_zero(student):
 
 @pytest.mark.exercise("learning")
 def diagnose_globals_read(student):
-    """Learning depends on variables from outside the function. Take the data from the arguments
-    `X` and `y`, and start `w` and `b` afresh in each call.
+    """Learning depends on more than its arguments: on globals, or on chance. Take the data from
+    `X` and `y`, in order, and start `w`, `b` and the count from zero in each call.
 
-    ko: 학습 결과가 함수 밖의 변수에 좌우됩니다. 데이터는 인자 `X`와 `y`에서 가져오고, `w`와 `b`는
-    호출할 때마다 새로 시작해야 합니다.
+    ko: 학습 결과가 인자가 아닌 전역 변수나 난수에 좌우됩니다. 데이터는 `X`와 `y`에서 순서대로
+    가져오고, `w`, `b`, 갱신 횟수는 호출할 때마다 0에서 시작해야 합니다.
     """
     moved = Data([(x1 + 7, 3 * x2) for x1, x2 in EASY.X], EASY.y)
     flipped = Data(EASY.X, [-y for y in EASY.y])
@@ -351,6 +351,9 @@ def diagnose_updates_miscounted(student):
     trained, expected = train(student.train_perceptron, AND_DATA, 20), learn(AND_DATA)
     assert (trained.w, trained.b) == (expected.w, expected.b)
     assert trained.updates != expected.updates
+    # Another start or order can reach the same weights on one table, but not after every pass.
+    for data, passes in [(AND_DATA, 1), (AND_DATA, 2), (AND_DATA, 3), (EASY, 2)]:
+        assert train(student.train_perceptron, data, passes)[:2] == learn(data, passes)[:2]
 
 
 # Pictures

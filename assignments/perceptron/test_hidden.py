@@ -3,6 +3,7 @@
 from contextlib import suppress
 from fractions import Fraction
 from functools import cache
+from itertools import zip_longest
 from random import Random
 
 import pytest
@@ -69,6 +70,15 @@ def test_uses_numpy(student, submission, name):
     assert any("numpy" in submission.trace(gate, *row).packages for row in TABLE_OF[name].inputs)
 
 
+def depends_on_both_inputs(values):
+    """Given a value for each row of table 4."""
+    return all(
+        len({(row[axis], repr(value)) for row, value in zip(TABLE4.inputs, values, strict=True)})
+        > 2
+        for axis in (0, 1)
+    )
+
+
 @worth("xor", 0.4)
 @with_right_gates
 def test_xor_calls_gates(student, submission):
@@ -83,10 +93,13 @@ def test_xor_calls_gates(student, submission):
     # A gate that does not parse has been charged already, and is still the student's own.
     if any(f"def {name}" in submission.source or submission.definitions(name) for name in stood_in):
         return
-    traces = (submission.trace(xor, *row).calls for row in TABLE4.inputs)
-    # One call under another name may be no more than a wrapper round `^`.
-    calls_gates = any(len(calls) >= 2 or set(calls) & set(GATES) for calls in traces)
-    assert calls_gates, "XOR calls none of the student's gates."
+    traces = [submission.trace(xor, *row) for row in TABLE4.inputs]
+    if any(set(trace.calls) & set(GATES) for trace in traces):
+        return
+    # Under other names, one call may be a wrapper round `^`, and two may only tidy the inputs.
+    steps = list(zip_longest(*(trace.returned for trace in traces)))
+    is_layered = len(steps) >= 2 and any(map(depends_on_both_inputs, steps))
+    assert is_layered, "XOR calls none of the student's gates."
 
 
 @worth("table3", 0.2 if TABLE3.separable else 1)
@@ -176,6 +189,6 @@ def test_stops_after_max_epochs(student, submission):
         assert_agrees(train(learner, data, max_epochs), learn(data, max_epochs))
     # A thousand passes take longer than all other tests together, so the usual default is spared.
     with suppress(AttributeError):
-        if submission.method(learner, "__defaults__") == (1000,):
+        if 1000 in (submission.method(learner, "__defaults__") or ()):
             return
     assert_agrees(train(learner, Data.of(TABLE4)), learn(Data.of(TABLE4)))

@@ -121,7 +121,10 @@ def _messages(code: str) -> dict[str, str]:
 def _public_spec(assignment: Assignment, tables: set[str]) -> str:
     spec = assignment.spec
     exercises = [
-        {name: getattr(each, name) for name in ("id", "title", "points", "names", "manual")}
+        {
+            name: getattr(each, name)
+            for name in ("id", "title", "points", "names", "defines", "manual")
+        }
         for each in spec.exercises
     ]
     public = {

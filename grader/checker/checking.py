@@ -13,7 +13,7 @@ from grader.checker.problem import Problem
 from grader.checker.program import Program
 from grader.checker.surroundings import working_in
 from grader.checks.examiner import Examiner, Try
-from grader.checks.names import defined_names, hint_for
+from grader.checks.names import Evidence, defined_names
 from grader.checks.plan import Test, read_tests
 from grader.checks.suite import PUBLIC, Suite
 from grader.errors import InputError
@@ -37,11 +37,12 @@ def run_public_tests(
     found: dict[str, dict[str, Any]] = {}
     with program.running(folder / "data"):
         errors = program.errors[:_MAX_ERRORS_SHOWN]
-        defined = defined_names(program, seconds) or []
+        defined = defined_names(program, seconds) or {}
+        evidence = Evidence(defined, asked, program.sources)
         for name in wanted or exercises:
             exercise = exercises[name]
             missing = [each for each in exercise["names"] if each not in defined]
-            hints = (hint_for(each, defined, asked, program.sources) for each in missing)
+            hints = evidence.hints(exercise["names"], exercise["defines"])
             found[name] = {
                 "title": pick(exercise["title"], language),
                 "checks": [
@@ -49,7 +50,7 @@ def run_public_tests(
                     for test in tests
                     if suite and test.exercise == name
                 ],
-                "hints": [pick(hint.text, language) for hint in hints if hint],
+                "hints": [pick(hint.text, language) for hint in hints],
             }
             if not found[name]["checks"]:
                 found[name]["hints"] += words.unchecked(exercise, missing)

@@ -53,6 +53,7 @@ class Session:
 
     def _record_definitions(self, _result: object = None) -> None:
         self.definitions.record([name for name in self.namespace if not name.startswith("_")])
+        self.definitions.end_cell()
 
 
 @cache

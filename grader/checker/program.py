@@ -138,16 +138,17 @@ class Program:
         printed, errors = _Bounded(), []
         with redirect_stdout(printed.as_stream()), redirect_stderr(_Bounded().as_stream()):
             for cell in self._cells:
-                names: set[str] = set()
                 for count, statement in enumerate(statements_of(cell.source, translate)):
                     self._step = (cell.number, count)
+                    names: set[str] = set()
                     error = left_out.get(self._step) or self._execute(
                         statement, compiler, namespace, names
                     )
+                    self._agent.definitions.record(names)
                     if error:
                         line = cell.first_line + statement.lineno - 1
                         errors.append((Place(cell.number, line), error))
-                self._agent.definitions.record(names)
+                self._agent.definitions.end_cell()
         return printed.getvalue().decode(errors="replace"), errors
 
     def _fresh_namespace(self) -> dict[str, Any]:

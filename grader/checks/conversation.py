@@ -3,14 +3,16 @@
 import builtins
 import copy
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from grader.checks.failures import Missing, StudentError, printable
 from grader.checks.link import Link
 from grader.checks.mirrors import Mirrors
-from grader.checks.student import Handle
+from grader.checks.student import CallableHandle, Handle, name_it
+from grader.sandbox.guest.definitions import MOMENTS
 from grader.sandbox.stopped import Stopped
 from grader.sandbox.tree import MAX_MESSAGE, MAX_PRINTED, Tree, is_mutable
 from grader.sandbox.values import Codec
@@ -25,12 +27,12 @@ class Conversation:
         link: Link,
         seconds: float,
         *,
-        rewinding: bool = False,
+        moment: int = 0,
         stand_ins: Mapping[str, object] | None = None,
     ) -> None:
         self.link = link
         self._seconds = seconds
-        self._opening: object = (rewinding, dict(stand_ins or {}))
+        self._opening: object = (moment, dict(stand_ins or {}))
         self._codec = Codec(self._refer, self._resolve)
         self._mirrors = Mirrors()
         self._handles: dict[int, Handle] = {}
@@ -40,15 +42,20 @@ class Conversation:
         self._room_to_print = MAX_PRINTED
         self._callback_failure: BaseException | None = None
         self.stopped: Stopped | None = None
-        self.globals_have_changed = False
+        self.moments: set[int] = set()
+        """When the globals of the functions that it used were other than they are now."""
+        self.found: dict[str, bool] = {}
 
     def look_up(self, name: str) -> Any:
         match self.ask("look_up", name):
-            case (value, bool(changed)):
-                self.globals_have_changed |= changed
-                if isinstance(value, Handle):
-                    vars(value)["_name"] = name
+            case (value, list(moments)):
+                self.found[name] = True
+                self.moments.update(
+                    each for each in moments if type(each) is int and each in MOMENTS
+                )
+                name_it(value, name)
                 return value
+        self.found[name] = False
         raise Missing(name)
 
     def ask(self, operation: str, *arguments: Any) -> Any:
@@ -100,10 +107,11 @@ class Conversation:
         return outcome
 
     def _take_in(self, answer: list[Tree], operation: str) -> Any:
-        outcome, changed, printed = answer
-        text = self._codec.decode(printed)[: self._room_to_print]
-        self._room_to_print -= len(text)
-        sys.stdout.write(printable(text))
+        outcome, changed, *printed = answer
+        for stream, tree in zip((sys.stdout, sys.stderr), printed, strict=True):
+            if text := self._codec.decode(tree)[: self._room_to_print]:
+                self._room_to_print -= len(text)
+                stream.write(printable(text))
         for position, tree in changed if operation == "call" else ():
             self._change(self._calls[-1][position], self._codec.decode(tree))
         match outcome:
@@ -129,7 +137,7 @@ class Conversation:
         except Stopped:
             raise
         except BaseException as error:
-            if not isinstance(error, Exception) or isinstance(error, AssertionError):
+            if not isinstance(error, Exception) or isinstance(error, AssertionError | Missing):
                 self._callback_failure = error  # The student's `except` must not hide it.
             kind = next(each for each in type(error).__mro__ if each.__module__ == "builtins")
             return ["raised", kind.__name__, printable(str(error))[:MAX_MESSAGE]]
@@ -140,6 +148,8 @@ class Conversation:
         name = getattr(value, "__name__", "")
         if getattr(builtins, name, None) is value:
             return ["built_in", name]
+        if isinstance(value, Iterator):
+            return ["iterator", self._refer(lambda: list(islice(value, 1)))[1]]
         if not callable(value):
             raise NotImplementedError(
                 f"a test cannot pass a {type(value).__name__} to student code"
@@ -149,18 +159,22 @@ class Conversation:
 
     def _resolve(self, tag: str, *parts: Any) -> Any:
         match tag, *parts:
-            case "handle", int(key), str(kind):
-                return self._handles.setdefault(
-                    key, Handle(self, key, f"<{kind[:_MAX_TYPE_NAME]}>")
-                )
+            case "handle", int(key), str(kind), bool(is_callable), bool(has_repr):
+                name = None if has_repr else f"<{kind[:_MAX_TYPE_NAME]}>"
+                handle = (CallableHandle if is_callable else Handle)(self, key, name)
+                return self._handles.setdefault(key, handle)
             case "callback", int(number):
                 return self._callbacks[number]
             case "argument", int(position) if position >= 0:
                 return self._calls[-1][2 + position]
             case "error_class", *lineage:
                 return self._mirrors.of(lineage)
-            case "raised", ["error_class", *lineage], str(message), place:
-                error = self._mirrors.of(lineage)(message[:MAX_MESSAGE])
+            case "raised", ["error_class", *lineage], str(message), place, [
+                "handle",
+                *_,
+            ] as original:
+                error = self._mirrors.of(lineage)()
+                error.words, error.original = message[:MAX_MESSAGE], self._resolve(*original)
                 if place:
                     error.place = self.link.place(*map(int, place))
                 return error

@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,10 @@ class Try:
     test_error: str | None = None
     """The test's own code raised this."""
     may_be_the_answers_fault: bool = True
-    globals_have_changed: bool = False
+    moments: list[int] = field(default_factory=list)
+    """Earlier ones, at which the globals that it used were different."""
+    moment: int = 0
+    """The one to which they were rewound for this try."""
     note: Text | None = None
     exhibits: list[Exhibit] = field(default_factory=list)
 
@@ -62,10 +65,12 @@ class Examiner:
         printed = io.StringIO()
         exhibits: list[Exhibit] = []
         try:
-            with redirect_stdout(printed):
+            with redirect_stdout(printed), redirect_stderr(io.StringIO()):
                 self._suite.run(test.item, conversation, exhibits)
             if conversation.stopped:
                 raise conversation.stopped
+            if conversation.found and not any(conversation.found.values()):
+                raise Missing(*conversation.found)  # It was swallowed, by `pytest.raises`, say.
             attempt = Try("passed")
         except BaseException as error:
             if isinstance(error, GraderFault | KeyboardInterrupt) and not isinstance(
@@ -77,7 +82,7 @@ class Examiner:
             conversation.end()
         if attempt.failure:
             attempt.failure.printed = printed.getvalue()[:_MAX_PRINTED]
-        attempt.globals_have_changed = conversation.globals_have_changed
+        attempt.moments, attempt.moment = sorted(conversation.moments), manner.get("moment", 0)
         attempt.exhibits = exhibits
         return attempt
 
@@ -86,7 +91,7 @@ class Examiner:
             error = error.__cause__  # A student's StopIteration, met inside a generator.
         match error:
             case Missing():
-                return Try("missing", Failure(say("checks.missing", name=error.name)))
+                return Try("missing", Failure(say("checks.missing", name=error.args[0])))
             case Stopped():
                 outcome: Outcome = "timeout" if error.timed_out else "crashed"
                 return Try(outcome, Failure(self._link.explain(error)))
@@ -120,13 +125,11 @@ def as_check(test: Test, attempt: Try) -> Check:
 
 
 def _second_tries(test: Test, first: Try) -> Iterator[tuple[Text, dict[str, Any]]]:
-    if first.globals_have_changed:
-        yield say("checks.globals_reused"), {"rewinding": True}
+    for moment in first.moments:
+        yield say("checks.globals_reused"), {"moment": moment}
     if test.stand_ins and first.outcome != "missing":
-        carried = say("checks.carried")
-        yield carried, {"stand_ins": test.stand_ins}
-        if first.globals_have_changed:
-            yield carried, {"stand_ins": test.stand_ins, "rewinding": True}
+        for moment in (0, *first.moments):
+            yield say("checks.carried"), {"stand_ins": test.stand_ins, "moment": moment}
 
 
 def _explain_assertion(message: str) -> Text:

@@ -1,7 +1,7 @@
 """The ways in which a student's answer fails a test."""
 
 import reprlib
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from grader.exhibits import Grid
 from grader.messages import Text, verbatim
@@ -13,12 +13,8 @@ _brief.maxlevel = 3
 _brief.maxstring = _brief.maxother = 80
 
 
-class Missing(BaseException):
-    """The student defined no such name. `pytest.raises(Exception)` must not catch this."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.name = name
+class Missing(AttributeError):
+    """The student defined no such name."""
 
 
 class Failed(AssertionError):
@@ -32,9 +28,17 @@ class StudentError(BaseException):
     """The student's code raised. Each one is also of the built-in type that was raised."""
 
     place: Place | None = None
+    words = ""
+    original: Any = None
+    """A handle on the exception itself."""
 
     def __str__(self) -> str:
-        return str(self.args[0]) if self.args else ""
+        return self.words
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.original, name)
 
     @property
     def summary(self) -> str:

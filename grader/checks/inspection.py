@@ -22,6 +22,8 @@ class Trace:
     value: Any
     calls: list[str]
     """The student's own functions that were called, in order, once for each call."""
+    returned: list[Any]
+    """What each of those gave, if it was a number or a few; otherwise None."""
     packages: set[str]
 
 
@@ -88,6 +90,8 @@ class Inspection:
 
     def trace(self, function: Any, *arguments: Any) -> Trace:
         match self._conversation.ask("trace", function, *arguments):
-            case value, list(calls), list(used) if all(type(each) is str for each in calls + used):
-                return Trace(value, calls, set(used))
+            case value, list(calls), list(returned), list(used) if set(map(type, calls + used)) <= {
+                str
+            }:
+                return Trace(value, calls, returned, set(used))
         raise Stopped("crash")

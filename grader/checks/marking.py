@@ -12,11 +12,12 @@ from grader.checks.conversation import Conversation
 from grader.checks.examiner import Examiner, Try, as_check
 from grader.checks.failures import Missing, StudentError, describe, printable
 from grader.checks.link import Link
-from grader.checks.names import defined_names, hint_for
+from grader.checks.names import Evidence, defined_names
 from grader.checks.plan import Role, Test, read_tests, refuse_lost_tests, share_points
 from grader.checks.suite import Suite
 from grader.messages import Text, say
 from grader.results import ExerciseResult, Hint, worst_outcome
+from grader.sandbox.guest.definitions import AFTER_ITS_CELL
 from grader.sandbox.stopped import Stopped
 
 _MAX_HINTS = 2
@@ -49,6 +50,7 @@ class Marking:
         self._scheme, self._link, self._guard = scheme, link, guard
         self._examiner = Examiner(scheme.suite, scheme.folder, link)
         self._seconds = scheme.spec.limits.test_seconds
+        self._passed_at: dict[str, int] = {}
         self.exercises = {
             each.id: ExerciseResult(0, each.points, "missing") for each in scheme.spec.exercises
         }
@@ -56,9 +58,9 @@ class Marking:
         self.doubtful: dict[str, str] = {}
         """Tests that raised, perhaps only because the answer was odd, with their errors."""
 
-    def mark(self) -> None:
+    def mark(self, prose: list[str]) -> None:
         spec = self._scheme.spec
-        self._hint_at_names()
+        self._hint_at_names(prose)
         for exercise in filter(lambda each: each.manual, spec.exercises):
             self._read_written_answer(exercise)
         tested = [each.id for each in spec.exercises if not each.manual]
@@ -80,15 +82,14 @@ class Marking:
     def _has_failed(self, exercise: str) -> bool:
         return worst_outcome(self.exercises[exercise].checks) != "passed"
 
-    def _hint_at_names(self) -> None:
+    def _hint_at_names(self, prose: list[str]) -> None:
         spec = self._scheme.spec
         defined = defined_names(self._link, self._seconds)
         if defined is None:
             return
+        evidence = Evidence(defined, spec.names, self._link.sources, prose)
         for exercise in spec.exercises:
-            for name in (each for each in exercise.names if each not in defined):
-                if hint := hint_for(name, defined, spec.names, self._link.sources):
-                    self.exercises[exercise.id].hints.append(hint)
+            self.exercises[exercise.id].hints += evidence.hints(exercise.names, exercise.defines)
 
     def _read_written_answer(self, exercise: Exercise) -> None:
         try:
@@ -106,6 +107,8 @@ class Marking:
             attempt = self._examiner.examine(test, self._seconds)
             if attempt.test_error and not attempt.may_be_the_answers_fault:
                 raise BrokenTest(attempt.test_error)
+            if attempt.moment:
+                self._passed_at[exercise] = attempt.moment
             if attempt.test_error:
                 self.doubtful[test.item.nodeid] = attempt.test_error
             self.exercises[exercise].checks.append(as_check(test, attempt))
@@ -125,14 +128,12 @@ class Marking:
             self.exercises[exercise].exhibits.extend(attempt.exhibits)
 
     def _extras(self, exercise: str, role: Role) -> Iterator[tuple[Test, Try]]:
-        # They look at the function that earned the points, not at what later globals made of it.
-        rewinding = (
-            any(check.note for check in self.exercises[exercise].checks) or role == "diagnosis"
-        )
+        # They look at the function that the student saw, not at what later globals made of it.
+        moment = self._passed_at.get(exercise, AFTER_ITS_CELL if role == "diagnosis" else 0)
         seconds = self._seconds * _SHARE_OF_TIME_FOR_EXTRAS
         for test in self._scheme.tests[exercise, role]:
             self._guard(seconds)
-            attempt = self._examiner.try_once(test, seconds, rewinding=rewinding)
+            attempt = self._examiner.try_once(test, seconds, moment=moment)
             if attempt.test_error and not attempt.may_be_the_answers_fault:
                 self.attention.append(say("checks.diagnosis_error", error=attempt.test_error))
             yield test, attempt

@@ -1,6 +1,7 @@
 """Classes on the tests' side that stand for a student's exception classes."""
 
 import builtins
+from operator import attrgetter
 
 from grader.checks.failures import StudentError
 
@@ -13,7 +14,6 @@ class Mirrors:
 
     def __init__(self) -> None:
         self._classes: dict[str, type[StudentError]] = {}
-        self.names: dict[type, str] = {}
 
     def of(self, lineage: list[str]) -> type[StudentError]:
         """`lineage` is the qualified name of the class, and then those of its ancestors."""
@@ -25,7 +25,6 @@ class Mirrors:
             bases: list[type] = [self.of(ancestors[at:]) for at in range(len(ancestors))]
             mirror = _subclass(short[:_MAX_NAME], [*bases, StudentError, *_built_in(module, short)])
             self._classes[name] = mirror
-            self.names[mirror] = name
         return self._classes[name]
 
 
@@ -43,7 +42,13 @@ def _subclass(name: str, bases: list[type]) -> type[StudentError]:
         if not any(each is not base and issubclass(each, base) for each in bases)
     ]
     # Some built-in ones want particular arguments, and have their own way to print them.
-    members = {"__init__": BaseException.__init__, "__str__": StudentError.__str__}
+    members: dict[str, object] = {
+        "__init__": BaseException.__init__,
+        "__str__": StudentError.__str__,
+    }
+    members |= {
+        name: property(attrgetter(f"original.{name}")) for name in ("args", "code", "errno")
+    }
     try:
         return type(name, tuple(needed), members)
     except TypeError:  # Python cannot put these in one order.

@@ -1,8 +1,10 @@
 """Why a name that the assignment asks for is not there."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import islice
 
 from grader.checks.conversation import Conversation
 from grader.checks.failures import StudentError
@@ -19,34 +21,58 @@ _MAX_NAMES = 2000
 _MAX_NAME = 60
 
 
-def defined_names(link: Link, seconds: float) -> list[str] | None:
+def defined_names(link: Link, seconds: float) -> dict[str, bool] | None:
     """Ask before any hidden test, since a name can be made to spell out an input."""
     try:
         names = Conversation(link, seconds).ask("names")
     except (Stopped, StudentError):
         return None
-    if not isinstance(names, list):
+    if not isinstance(names, dict):
         return None
-    return [name for name in names if isinstance(name, str) and name.isidentifier()]
+    return {
+        name: calls is True
+        for name, calls in names.items()
+        if isinstance(name, str) and name.isidentifier()
+    }
 
 
-def hint_for(
-    name: str, defined: list[str], asked: Collection[str], sources: list[str]
-) -> Hint | None:
-    if any(
-        re.search(rf"^(?:(?:def|class) +{name}\b|{name} *=(?!=))", each, re.M) for each in sources
-    ):
-        return Hint(f"did_not_run:{name}", say("checks.did_not_run", name=name))
-    if any(re.search(rf"^[ \t]++def +{name}\b", each, re.M) for each in sources):
-        return Hint(f"indented:{name}", say("checks.indented", name=name))
-    spare = [each for each in defined[:_MAX_NAMES] if each not in asked and len(each) <= _MAX_NAME]
-    for found in spare:
+@dataclass
+class Evidence:
+    defined: dict[str, bool]
+    """Each name, with whether it can be called."""
+    asked: Collection[str]
+    sources: list[str]
+    prose: Sequence[str] = ()
+
+    def hints(self, names: list[str], signatures: list[str]) -> list[Hint]:
+        """For one exercise. `mean(values)` asks for something to call, and `mean` for anything."""
+        missing = [
+            pair for pair in zip(names, signatures, strict=True) if pair[0] not in self.defined
+        ]
+        hints = (self._hint(name, must_be_callable=name != written) for name, written in missing)
+        return list(filter(None, hints))
+
+    def _hint(self, name: str, *, must_be_callable: bool) -> Hint | None:
+        definition = rf"(?:(?:def|class) +{name}\b|{name} +=(?!=))"
+        if any(re.search(f"^{definition}", each, re.M) for each in self.sources):
+            return Hint(f"did_not_run:{name}", say("checks.did_not_run", name=name))
+        if any(re.search(rf"^[ \t]++{definition}", each, re.M) for each in self.sources):
+            return Hint(f"indented:{name}", say("checks.indented", name=name))
+        if any(re.match(rf"\s*+def +{name}\(", each) for each in self.prose):
+            return Hint(f"in_prose:{name}", say("checks.in_prose", name=name))
+        for found, is_callable in islice(self.defined.items(), _MAX_NAMES):
+            if (is_callable or not must_be_callable) and self._is_near(found, name):
+                return Hint(f"near_miss:{name}", say("checks.near_miss", name=name, found=found))
+        return None
+
+    def _is_near(self, found: str, name: str) -> bool:
+        if found in self.asked or len(found) > _MAX_NAME:
+            return False
+        likeness = _likeness(found, name)
         # What is nearer to another name of the assignment is no evidence about this one.
-        if _likeness(found, name) >= max(
-            _TYPO_LIKENESS, *(_likeness(found, each) for each in asked)
-        ):
-            return Hint(f"near_miss:{name}", say("checks.near_miss", name=name, found=found))
-    return None
+        return likeness >= _TYPO_LIKENESS and all(
+            likeness >= _likeness(found, each) for each in self.asked
+        )
 
 
 def _likeness(found: str, name: str) -> float:

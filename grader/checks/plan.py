@@ -118,8 +118,8 @@ def _read(item: Any, exercises: Mapping[str, float]) -> Test:
         raise ValueError(
             "looks at no student, so everyone would pass. Give it the `student` fixture"
         )
-    if role != "picture" and not item.function.__doc__:
-        raise ValueError("has no docstring. Write the line that the student should read")
+    if role == "diagnosis" and not item.function.__doc__:
+        raise ValueError("has no docstring. Write the hint that the student should read")
     stand_ins = item.get_closest_marker("stand_ins")
     return Test(
         item, role, mark.args[0], _title(item), points, dict(stand_ins.kwargs) if stand_ins else {}
@@ -139,7 +139,8 @@ def _role(item: Any) -> Role:
 
 def _title(item: Any) -> Text:
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    untagged, *tagged = _TRANSLATION.split(item.function.__doc__ or "")
+    from_name = item.originalname.removeprefix("test").replace("_", " ")
+    untagged, *tagged = _TRANSLATION.split(item.function.__doc__ or from_name)
     title = dict.fromkeys(LANGUAGES, untagged if untagged.strip() else "".join(tagged[1:2]))
     title.update(zip(tagged[::2], tagged[1::2], strict=True))
 

@@ -54,6 +54,16 @@ class Fixtures:
         secret = self._course_seed if request.path.name == HIDDEN else ""
         return int.from_bytes(sha256(f"{secret} {request.node.name}".encode()).digest()[:4], "big")
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Any:
+        """pytest never resets a fixture that a BaseException left, such as a missing name."""
+        try:
+            return (yield)
+        except BaseException as error:
+            key = fixturedef.cache_key(request)
+            fixturedef.cached_result = (None, key, (error, error.__traceback__))
+            raise
+
     def pytest_exception_interact(self, node: pytest.Collector, call: pytest.CallInfo[Any]) -> None:
         assert call.excinfo
         self.errors.append((node.path, call.excinfo.value))

@@ -49,7 +49,7 @@ class Grader:
         marking = Marking(self._scheme, program, _time_the_test)
         try:
             program.run()
-            marking.mark()
+            marking.mark([cell.source for cell in work.cells if cell.kind == "markdown"])
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             program.close()

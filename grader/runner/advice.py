@@ -1,6 +1,7 @@
 """Say what happened to a statement, in words that a beginner can act on."""
 
 import re
+from dataclasses import replace
 
 from grader.assignment import Limits
 from grader.messages import Text, say
@@ -44,6 +45,9 @@ class Adviser:
         self._lost: dict[str, Place] = {}
 
     def advise(self, problem: Problem, cell: Cell, line: int, source: Place | None) -> Incident:
+        return in_helper(problem.helper, self._advise(problem, cell, line, source))
+
+    def _advise(self, problem: Problem, cell: Cell, line: int, source: Place | None) -> Incident:
         if problem.kind == "shell":
             return Incident("skipped", line, say("runner.shell"))
         if problem.kind == "flood":
@@ -61,11 +65,17 @@ class Adviser:
         return Incident(problem.kind, line, advice, error)
 
     def note_failure(self, cell: Cell, line: int) -> None:
-        for name in names_bound_at(cell, line):
+        for name in _names_bound_at(cell, line):
             self._lost.setdefault(name, Place(cell.number, line))
 
 
-def names_bound_at(cell: Cell, line: int) -> list[str]:
+def in_helper(place: str, incident: Incident) -> Incident:
+    if not place:
+        return incident
+    return replace(incident, advice=say("runner.in_helper", place=place, advice=incident.advice))
+
+
+def _names_bound_at(cell: Cell, line: int) -> list[str]:
     """What the top-level statement around this line would have defined, by the look of it."""
     lines = cell.source.split("\n")[: line - cell.first_line + 1]
     start = next((each for each in reversed(lines) if each[:1].strip()), "")

@@ -16,7 +16,7 @@ from grader.errors import GraderFault
 from grader.intake.submission import Work
 from grader.messages import Text, say
 from grader.results import Cell, Incident, Place
-from grader.runner.advice import explain_stop, why_stopped
+from grader.runner.advice import explain_stop, in_helper, why_stopped
 from grader.runner.budget import Budget, Step
 from grader.runner.run import Run, expect, place_in
 from grader.sandbox.process import Sandbox, WarmProcess
@@ -121,7 +121,8 @@ class Program:
                 with self._closing_if_stopped():
                     return run.execute(self._loop, ())
             except Stopped as stop:
-                self._fatal[run.step] = explain_stop(stop, run.line, run.allowance, self._limits)
+                incident = explain_stop(stop, run.line, run.allowance, self._limits)
+                self._fatal[run.step] = in_helper(run.helper, incident)
         raise Stopped("time")
 
     @contextmanager

@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from grader.assignment import Limits
 from grader.intake.submission import Work
@@ -36,7 +36,7 @@ def place_in(cells: list[Cell], number: int, line: int) -> Place | None:
 
 
 class Run:
-    """If it is stopped, `step`, `line` and `allowance` describe the statement to blame."""
+    """If it is stopped, `step`, `line`, `helper` and `allowance` say which statement did it."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Run:
             "problems": protocol.MAX_PROBLEMS,
         }
         self.step: Step = (0, 0)
-        self.line, self.allowance = 1, 0.0
+        self.line, self.helper, self.allowance = 1, "", 0.0
 
     def execute(self, loop: asyncio.AbstractEventLoop, typed: Sequence[str]) -> list[Cell]:
         work = self._work
@@ -81,15 +81,13 @@ class Run:
         ]
 
     def _run_cell(self, cell: Cell, *, is_last: bool) -> list[Shown]:
-        if self._enter(cell, 0, 1) != "run":
+        if not self._enter(cell, 0, Starting(1)):
             return []
         try:
             self._channel.send(RunCell(cell.number, cell.source, is_last))
             while isinstance(message := self._channel.receive(), Starting):
-                if self._is_out_of_time:
-                    raise Stopped("time")  # It was told to stop.
                 self._leave()
-                self._channel.send(Leave(self._enter(cell, self.step[1] + 1, message.line)))
+                self._channel.send(Leave(self._enter(cell, self.step[1] + 1, message)))
             finished = expect(Finished, message)
             self._take_room(finished)
             self._leave()
@@ -102,22 +100,23 @@ class Run:
             self._incidents[cell.number].append(self._adviser.advise(problem, cell, line, source))
         return finished.shown
 
-    def _enter(self, cell: Cell, count: int, line: int) -> Literal["run", "skip", "stop"]:
-        if self._is_out_of_time:
-            return "stop"
-        self.step, self.line = (cell.number, count), self._line_of(cell, line)
+    def _enter(self, cell: Cell, count: int, statement: Starting) -> bool:
+        if self._is_out_of_time:  # What is left of the last allowance is for saying no.
+            return False
+        self.helper = statement.helper
+        self.step, self.line = (cell.number, count), self._line_of(cell, statement.line)
         self.allowance = self._budget.allowance(self.step)
         self._meter.allow(self.allowance)
         if self.step in self._fatal:
             self._incidents[cell.number].append(self._fatal[self.step])
             self._adviser.note_failure(cell, self.line)
-            return "skip"
+            return False
         if not self._budget.allows(self.step):
             self._is_out_of_time = True
             advice = say("runner.out_of_time", seconds=f"{self._limits.submission_seconds:g}")
             self._incidents[cell.number].append(Incident("timeout", self.line, advice))
-            return "stop"
-        return "run"
+            return False
+        return True
 
     def _leave(self) -> None:
         self._meter.settle()

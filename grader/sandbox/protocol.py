@@ -57,10 +57,12 @@ class Starting(Message):
     """Asks leave to run the cell's next statement."""
 
     line: int
+    helper: Brief = ""
+    """The file and line, if the statement is in a module that this line imports."""
 
 
 class Leave(Message):
-    answer: Literal["run", "skip", "stop"]
+    granted: bool
 
 
 class Shown(Struct, array_like=True):
@@ -76,6 +78,7 @@ class Problem(Struct, array_like=True):
     message: Brief = ""
     source: tuple[int, int] | None = None
     """The cell and line at which it was raised."""
+    helper: Brief = ""
 
 
 class Finished(Message):

@@ -9,7 +9,7 @@ MAX_PRINTED = 1_000_000
 MAX_MESSAGE = 500
 
 ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow")
-OPERATORS = (*ARITHMETIC, "neg", "getitem", "setitem", "delitem")
+OPERATORS = (*ARITHMETIC, "neg", "contains", "getitem", "setitem", "delitem")
 
 Tree: TypeAlias = Any
 """None, a bool, a number, a string, or a list that starts with a tag."""

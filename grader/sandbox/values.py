@@ -37,7 +37,8 @@ class Record(tuple[Any, ...]):
 _NUMBERS = {bool, int, float}
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
 _MOMENTS: dict[str, Any] = {kind.__name__: kind for kind in (datetime, date, time)}
-_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+_KEYS: type = type({}.keys())
+_VIEWS: tuple[type, ...] = (type({}.values()), type({}.items()))
 _LIBRARY_COLLECTIONS = ("builtins", "collections")
 
 
@@ -130,6 +131,8 @@ class Codec:
             return ["dict", self.encode_each(value, depth), self.encode_each(value.values(), depth)]
         if kind in (set, frozenset, deque):
             return [kind.__name__, *self.encode_each(value, depth)]
+        if kind is _KEYS:
+            return ["keys", *self.encode_each(value, depth)]
         if kind in _VIEWS:
             return ["list", *self.encode_each(value, depth)]
         if kind in (bytes, bytearray):
@@ -145,6 +148,8 @@ class Codec:
             case "dict", list(keys), list(values):
                 keys, values = self.decode_each(keys, depth), self.decode_each(values, depth)
                 return dict(zip(_spread(keys), values, strict=True))
+            case "keys", *_:
+                return dict.fromkeys(_spread(self.decode_each(parts, depth))).keys()
             case "int", str(digits) if len(digits) <= MAX_INTEGER_BITS // 4 + 2:
                 return int(digits, 16)
             case "float", str(digits):

@@ -16,6 +16,8 @@ from grader.messages import say, verbatim
 from grader.toolkit.answers import answers_at, as_number
 from grader.toolkit.table import Table
 
+_MAX_WEIGHTS = 10_000
+
 
 class Data(NamedTuple):
     X: Sequence[Sequence[float]]
@@ -53,6 +55,8 @@ def as_trained(value: object) -> Trained | None:
         return None
     w, b, updates = value
     if not isinstance(w, tuple | list | np.ndarray):
+        return None
+    if (w.size if isinstance(w, np.ndarray) else len(w)) > _MAX_WEIGHTS:
         return None
     numbers = list(map(as_number, [*(w.flat if isinstance(w, np.ndarray) else w), b, updates]))
     if any(each is None or abs(each) > 1e300 for each in numbers):

@@ -5,20 +5,21 @@ answer is the outcome, the arguments that changed in place, and what was printed
 """
 
 import builtins
+import inspect
 import io
 import operator
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from itertools import accumulate
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from grader.sandbox.guest.definitions import Definitions
 from grader.sandbox.guest.errors import places_of, summary_of
-from grader.sandbox.guest.tracing import Trace
+from grader.sandbox.guest.tracing import Trace, is_helper
 from grader.sandbox.tree import MAX_PRINTED, OPERATORS, TooLarge, Tree, is_mutable
 from grader.sandbox.values import Codec
 
@@ -40,25 +41,25 @@ class Agent:
         self._codec = Codec(self._refer, self._resolve)
         self._one_callback_at_a_time = threading.RLock()
         self._objects: dict[int, Any] = {}
-        self._stand_ins: set[str] = set()
-        self._rewinding = False
+        self._bound: set[str] = set()
+        self._moment = 0
 
     def answer(self, request: list[Tree]) -> list[Tree]:
         opening, operation, *trees = request
         if opening:
             self._begin(*self._codec.decode(opening))
         arguments = self._codec.decode_each(trees, 0)
-        printed = _Printed()
-        with redirect_stdout(printed), redirect_stderr(_Printed()):
+        printed, warned = _Printed(), _Printed()
+        with redirect_stdout(printed), redirect_stderr(warned):
             outcome = self._attempt(getattr(self, f"_do_{operation}"), arguments)
         try:
             changed = self._changed(trees, arguments) if operation == "call" else []
         except Exception:
             changed = []
-        return [outcome, changed, self._codec.encode(printed.text)]
+        return [outcome, changed, *self._codec.encode_each((printed.text, warned.text), 0)]
 
     def too_large(self) -> list[Tree]:
-        return [self._raised(TooLarge()), [], ""]
+        return [self._raised(TooLarge()), [], "", ""]
 
     def _attempt(self, function: Callable[..., Any], arguments: Any) -> Tree:
         try:
@@ -71,7 +72,7 @@ class Agent:
     def _raised(self, error: BaseException) -> Tree:
         places = places_of(error)
         place = list(places[-1]) if places else None
-        return ["raised", self._refer(type(error)), summary_of(error)[1], place]
+        return ["raised", self._refer(type(error)), summary_of(error)[1], place, self._refer(error)]
 
     def _changed(self, trees: list[Tree], arguments: list[Any]) -> list[Tree]:
         return [
@@ -80,26 +81,58 @@ class Agent:
             if is_mutable(argument) and (after := self._codec.encode(argument, 1)) != before
         ]
 
-    def _begin(self, rewinding: bool, stand_ins: dict[str, Any]) -> None:
+    def _begin(self, moment: int, stand_ins: dict[str, Any]) -> None:
         self.definitions.restore()
         self._objects.clear()
-        self._rewinding, self._stand_ins = rewinding, set(stand_ins)
-        for name, stand_in in stand_ins.items():
-            self.definitions.bind(name, stand_in)
+        self._moment, self._bound = moment, set()
+        if stand_ins:
+            self._stand_in(stand_ins)
         sys.stdin = io.StringIO()
 
+    def _stand_in(self, stand_ins: dict[str, Any]) -> None:
+        """Under their other names too, and in the student's own modules."""
+        modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+        helpers = [
+            each
+            for each in modules
+            if is_helper(each, self._folder) and each is not self._namespace
+        ]
+        replaced = {
+            id(old): new
+            for name, new in stand_ins.items()
+            if callable(old := self._namespace.get(name))
+        }
+        for namespace in (self._namespace, *helpers):
+            aliases = {
+                name: replaced[id(old)] for name, old in namespace.items() if id(old) in replaced
+            }
+            for name, stand_in in (aliases | stand_ins).items():
+                self.definitions.bind(namespace, name, stand_in)
+                self._bound.add(name)
+
+    def _do_bind(self, name: str, *value: Any) -> None:
+        self.definitions.bind(self._namespace, name, *value)
+        self._bound.add(name)
+
     def _do_look_up(self, name: str) -> tuple[Any, ...]:
-        """Its value and whether its globals have changed since, or nothing."""
+        """Its value and the moments at which its globals were different, or nothing."""
         if name not in self._namespace:
             return ()
         value = self._namespace[name]
-        return value, self.definitions.have_changed(value)
+        return value, self.definitions.moments_to_try(value)
 
-    def _do_names(self) -> list[str]:
-        return [
-            name
+    def _do_names(self) -> dict[str, bool]:
+        """Each with whether it can be called."""
+        return {
+            name: callable(value)
             for name, value in self._namespace.items()
             if not name.startswith("_") and not isinstance(value, ModuleType)
+        }
+
+    def _do_signature(self, function: Any) -> list[tuple[Any, ...]]:
+        return [
+            (each.name, int(each.kind), () if each.default is each.empty else (each.default,))
+            for each in inspect.signature(function).parameters.values()
         ]
 
     def _do_definitions(self, name: str) -> list[Any]:
@@ -127,10 +160,15 @@ class Agent:
                 results.append(_Encoded(self._raised(error)))
         return results
 
-    def _do_trace(self, function: Any, *values: Any) -> tuple[Any, list[str], list[str]]:
+    def _do_trace(self, function: Any, *values: Any) -> tuple[Any, ...]:
         self._rewind(function)
         trace = Trace(self._namespace, self._folder)
-        return trace.run(lambda: function(*values)), trace.calls, sorted(trace.packages)
+        return (
+            trace.run(lambda: function(*values)),
+            trace.calls,
+            trace.returned,
+            sorted(trace.packages),
+        )
 
     def _do_apply(self, name: str, *operands: Any) -> Any:
         return getattr(operator if name in OPERATORS else builtins, name)(*operands)
@@ -145,8 +183,8 @@ class Agent:
         (self._start / name).write_text(text, "utf-8")
 
     def _rewind(self, function: object) -> None:
-        if self._rewinding:
-            self.definitions.rewind(function, keep=self._stand_ins)
+        if self._moment:
+            self.definitions.rewind(function, self._moment, keep=self._bound)
 
     def _refer(self, value: Any) -> Tree:
         if type(value) is _Encoded:
@@ -157,14 +195,17 @@ class Agent:
             ancestors = (kind for kind in value.__mro__ if issubclass(kind, BaseException))
             return ["error_class", *(f"{kind.__module__}.{kind.__name__}" for kind in ancestors)]
         self._objects[id(value)] = value
-        return ["handle", id(value), type(value).__name__]
+        kind = type(value)
+        has_repr = isinstance(kind.__repr__, FunctionType)
+        return ["handle", id(value), kind.__name__, callable(value), has_repr]
 
     def _resolve(self, tag: str, key: Any) -> Any:
         if tag == "handle":
             return self._objects[key]
         if tag == "built_in":
             return getattr(builtins, key)
-        return _Callback(key, self._run_callback)
+        callback = _Callback(key, self._run_callback)
+        return _items_from(callback) if tag == "iterator" else callback
 
     def _run_callback(
         self, number: int, arguments: tuple[Any, ...], options: dict[str, Any]
@@ -175,6 +216,11 @@ class Agent:
                     return self._codec.decode(tree)
                 case _, name, message:
                     raise getattr(builtins, name)(message)
+
+
+def _items_from(take: Callable[[], list[Any]]) -> Iterator[Any]:
+    while items := take():
+        yield from items
 
 
 class _Encoded:

@@ -1,10 +1,12 @@
-"""Remember each function's globals as they stood after the cell that defined it.
+"""Remember each function's globals as they stood when the student saw it work.
 
-Beginners reuse `w` and `b` from cell to cell. Each function worked when they ran its cell.
+Beginners reuse `w` and `b` from one function to the next. Three moments are kept, because they set
+them above the function, or below it in the same cell, or in the lines up to the next function.
 """
 
 import builtins
 import copy
+import dis
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -12,57 +14,78 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+AFTER_ITS_CELL, WHEN_DEFINED, BEFORE_THE_NEXT = MOMENTS = (1, 2, 3)
+
 _ABSENT = object()
+_STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 _MAX_ITEMS_COPIED = 10_000
 _MAX_DEPTH_COPIED = 4
 
+Globals = dict[str, Any]
+
 
 class Definitions:
-    def __init__(self, namespace: dict[str, Any]) -> None:
+    def __init__(self, namespace: Globals) -> None:
         self._namespace = namespace
         self.history: dict[str, list[Callable[..., Any]]] = {}
-        self._globals: dict[int, dict[str, Any]] = {}
-        self._displaced: dict[str, Any] = {}
+        self._snapshots: dict[tuple[int, int], Globals] = {}
+        self._of_this_cell: list[object] = []
+        self._latest: list[object] = []
+        self._displaced: list[tuple[Globals, str, object]] = []
 
     def record(self, names: Iterable[str]) -> None:
-        """Call after each cell, with the names that it may have bound."""
+        """Call after each statement, with the names that it may have bound."""
+        new = []
         for name in names:
             value = self._namespace.get(name)
             known = self.history.get(name, [])
             if callable(value) and not (known and known[-1] is value):
                 self.history[name] = [*known, value]
-                with suppress(Exception):  # Looking at a student's object can run their code.
-                    self._globals[id(value)] = self._snapshot(value)
+                new.append(value)
+        if new:
+            self._remember(self._latest, BEFORE_THE_NEXT)
+            self._remember(new, WHEN_DEFINED)
+            self._latest = new
+            self._of_this_cell += new
 
-    def have_changed(self, function: object) -> bool:
-        then = self._globals.get(id(function), {})
-        try:
-            return not all(_same(self._namespace.get(name, _ABSENT), then[name]) for name in then)
-        except (TypeError, RecursionError):
-            return True
+    def end_cell(self) -> None:
+        self._remember(self._of_this_cell, AFTER_ITS_CELL)
+        self._of_this_cell = []
 
-    def rewind(self, function: object, keep: Iterable[str]) -> None:
-        then = self._globals.get(id(function), {})
+    def moments_to_try(self, function: object) -> list[int]:
+        """Those at which its globals were other than they are now, and than at the ones before."""
+        moments, tried = [], [self._namespace]
+        for moment in MOMENTS:
+            then = self._snapshots.get((id(function), moment), {})
+            if not any(_agree(other, then) for other in tried):
+                moments.append(moment)
+                tried.append(then)
+        return moments
+
+    def rewind(self, function: object, moment: int, keep: Iterable[str]) -> None:
+        then = self._snapshots.get((id(function), moment), {})
         for name in then.keys() - set(keep):
-            self.bind(name, then[name])
+            self.bind(self._namespace, name, then[name])
+        if then and hasattr(function, "cache_clear"):
+            function.cache_clear()
 
-    def bind(self, name: str, value: object) -> None:
+    def bind(self, namespace: Globals, name: str, value: object = _ABSENT) -> None:
         """Until `restore`."""
-        self._displaced.setdefault(name, self._namespace.get(name, _ABSENT))
-        self._set(name, value)
+        self._displaced.append((namespace, name, namespace.get(name, _ABSENT)))
+        _set(namespace, name, value)
 
     def restore(self) -> None:
         while self._displaced:
-            self._set(*self._displaced.popitem())
+            _set(*self._displaced.pop())
 
-    def _set(self, name: str, value: object) -> None:
-        if value is _ABSENT:
-            self._namespace.pop(name, None)
-        else:
-            self._namespace[name] = value
+    def _remember(self, functions: list[object], moment: int) -> None:
+        for function in functions:
+            with suppress(Exception):  # Looking at a student's object can run their code.
+                self._snapshots[id(function), moment] = self._snapshot(function)
 
-    def _snapshot(self, function: object) -> dict[str, Any]:
-        then: dict[str, Any] = {}
+    def _snapshot(self, function: object) -> Globals:
+        then: Globals = {}
+        own_state: set[str] = set()
         pending, seen = [function], set()
         while pending:
             if id(current := pending.pop()) in seen:
@@ -70,20 +93,43 @@ class Definitions:
             seen.add(id(current))
             pending.extend(_parts(current))
             if isinstance(current, FunctionType) and current.__globals__ is self._namespace:
-                for name in set(_names_in(current.__code__)) - then.keys():
-                    if name in self._namespace:
-                        then[name] = _copy(self._namespace[name])
-                        pending.append(self._namespace[name])
-                    elif hasattr(builtins, name):  # A later `sum = 0` hides it.
-                        then[name] = _ABSENT
-        return then
+                for code in _codes_in(current.__code__):
+                    own_state.update(_globals_stored(code))
+                    for name in set(code.co_names) - then.keys():
+                        if name in self._namespace:
+                            then[name] = _copy(self._namespace[name])
+                            pending.append(self._namespace[name])
+                        elif hasattr(builtins, name):  # A later `sum = 0` hides it.
+                            then[name] = _ABSENT
+        # A function that carries state from call to call is wrong by its own doing.
+        return {name: value for name, value in then.items() if name not in own_state}
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _set(namespace: Globals, name: str, value: object) -> None:
+    if value is _ABSENT:
+        namespace.pop(name, None)
+    else:
+        namespace[name] = value
+
+
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _codes_in(constant)
+
+
+def _globals_stored(code: CodeType) -> list[str]:
+    if _STORE_GLOBAL not in code.co_code[::2]:  # Nearly always, and `dis` is slow.
+        return []
+    return [each.argval for each in dis.get_instructions(code) if each.opcode == _STORE_GLOBAL]
+
+
+def _agree(other: Globals, then: Globals) -> bool:
+    try:
+        return all(_same(other.get(name, _ABSENT), then[name]) for name in then)
+    except (TypeError, RecursionError):
+        return False
 
 
 def _is_students(kind: type) -> bool:
@@ -102,7 +148,10 @@ def _parts(value: Any) -> list[Any]:
         return [*vars(value).values(), *value.__bases__] if _is_students(value) else []
     if _is_students(type(value)):
         return [type(value)]
-    return [value.__wrapped__] if callable(value) and hasattr(value, "__wrapped__") else []
+    wrapped = (
+        ("__wrapped__", "pyfunc") if callable(value) else ()
+    )  # The second is numpy.vectorize's.
+    return [getattr(value, name) for name in wrapped if hasattr(value, name)]
 
 
 def _is_small_array(value: Any) -> bool:

@@ -1,10 +1,27 @@
-"""Adjust a library when it is imported, whether that is in the warm process or by a student."""
+"""Have a say in how a module is loaded, whether in the warm process or by a student."""
 
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import FileFinder, ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+
+def load_with(run: Callable[[SourceFileLoader, dict[str, Any]], None], folder: Path) -> None:
+    """Have `run` execute every module that is imported from within the folder."""
+
+    class Loader(SourceFileLoader):
+        def exec_module(self, module: ModuleType) -> None:
+            run(self, vars(module))
+
+    def finder_for(entry: str) -> FileFinder:
+        if not Path(entry).resolve().is_relative_to(folder):
+            raise ImportError(entry)
+        return FileFinder(str(Path(entry).resolve()), (Loader, [".py"]))
+
+    sys.path_hooks.insert(0, finder_for)
+    sys.path_importer_cache.pop(str(folder), None)
 
 
 def after_import(name: str, adjust: Callable[[Any], None]) -> None:

@@ -11,8 +11,9 @@ from grader.sandbox import readable
 from grader.sandbox.channel import Channel
 from grader.sandbox.guest import plots, pools, seeding
 from grader.sandbox.guest.agent import Agent
+from grader.sandbox.guest.cells import Cells, exhausted_by
 from grader.sandbox.guest.console import Console
-from grader.sandbox.guest.shell import Shell, exhausted_by
+from grader.sandbox.guest.shell import Shell
 from grader.sandbox.protocol import (
     Answer,
     Ask,
@@ -57,12 +58,13 @@ class Guest:
         begin = channel.receive()
         assert isinstance(begin, Begin)
         self._agent = self._begin(begin)
+        cells = Cells(self._shell, self._agent.definitions, self._ask_leave, begin.is_script)
+        cells.take_over_imports_from(self._scratch)
         try:
             while True:
                 match channel.receive():
                     case RunCell() as cell:
-                        problems, names = self._shell.run(cell, self._ask_leave)
-                        self._agent.definitions.record(names)
+                        problems = cells.run(cell)
                         channel.send(Finished(self._console.take(), problems))
                     case Ask(body):
                         self._answer(body)
@@ -80,16 +82,17 @@ class Guest:
         sys.setswitchinterval(0.0005)  # A stray busy thread must not slow each call by 5 ms.
         seeding.seed()
         self._console.attach(begin.typed)
-        self._shell.begin(folder / sys.argv[0] if begin.is_script else None)
+        if begin.is_script:
+            self._shell.user_ns["__file__"] = str(folder / sys.argv[0])
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
         return Agent(self._shell.user_ns, self._scratch, self._call_back, exhausted_by)
 
-    def _ask_leave(self, line: int) -> str:
-        self._channel.send(Starting(line))
+    def _ask_leave(self, line: int, helper: str) -> bool:
+        self._channel.send(Starting(line, helper))
         leave = self._channel.receive()
         assert isinstance(leave, Leave)
-        return leave.answer
+        return leave.granted
 
     def _answer(self, body: list[Tree]) -> None:
         try:

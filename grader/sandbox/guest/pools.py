@@ -49,6 +49,17 @@ class Process(threading.Thread):
     def close(self) -> None:
         """A thread holds nothing that needs closing."""
 
+    terminate = kill = close  # Nor can it be stopped; it ends with the sandbox.
+
+
+class Value:
+    def __init__(self, kind: object, value: object = 0, lock: object = True) -> None:
+        self.value = value
+        self._lock = threading.RLock()
+
+    def get_lock(self) -> object:
+        return self._lock
+
 
 class Manager(nullcontext[Any]):
     def __enter__(self) -> "Manager":
@@ -64,6 +75,8 @@ def use_threads() -> None:
         "Pool": Pool,
         "Process": Process,
         "Manager": Manager,
+        "Value": Value,
+        "Array": dummy.Array,
         "Queue": queue.Queue,
         "JoinableQueue": queue.Queue,
         **{

@@ -1,9 +1,11 @@
 """Find the top-level statements of a cell, including those of a cell that does not parse."""
 
 import ast
+import copy
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from textwrap import dedent
 
 from grader.blocks import split_blocks
@@ -14,6 +16,7 @@ _TRANSPARENT_MAGIC = re.compile(
 )
 _PROMPT = re.compile(r"^(?:In ?\[[\d ]*\]:| +\.{3,}:|>>>|\.\.\.(?= |$)) ?", re.MULTILINE)
 _FIRST_PROMPT = re.compile(r"^(?:In ?\[[\d ]*\]:|>>>) ", re.MULTILINE)
+_SURE_START = re.compile(r"(?:def|class|import|from) |\w+(?:, *\w+)* = ")
 _PARSE_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError, RuntimeError)
 
 
@@ -35,7 +38,7 @@ def statements_of(source: str, translate: Translate) -> list[ast.stmt | Unparsed
     except _PARSE_ERRORS:
         if _FIRST_PROMPT.search(source):
             source = _PROMPT.sub("", source)
-        found = list(_rescue(dedent(source), 1, translate, long_strings=True))
+        found = list(_rescue(split_blocks(dedent(source)), translate))
     return [part for statement in found for part in _one_import_each(statement)]
 
 
@@ -50,22 +53,54 @@ def _parse(source: str, first_line: int, translate: Translate) -> list[ast.stmt]
 
 
 def _rescue(
-    source: str, first_line: int, translate: Translate, *, long_strings: bool
+    blocks: Iterable[tuple[int, str]], translate: Translate
 ) -> Iterator[ast.stmt | Unparsed]:
-    for offset, block in split_blocks(source, long_strings=long_strings):
-        line = first_line + offset - 1
+    for line, block in blocks:
         try:
             yield from _parse(block, line, translate)
         except _PARSE_ERRORS as error:
-            if long_strings and re.search(r"\n(?:def|class) ", block):
-                yield from _rescue(block, line, translate, long_strings=False)
+            within = min((getattr(error, "lineno", None) or 1) - 1, block.rstrip().count("\n"))
+            if len(pieces := _cut_at_sure_starts(block, line)) > 1:
+                yield from _rescue(pieces, translate)
                 continue
-            within = getattr(error, "lineno", None) or 1
-            yield Unparsed(line + min(within - 1, block.rstrip().count("\n")), error)
+            if isinstance(error, IndentationError):
+                yield from _above_a_stray_indent(block, line, within, translate)
+            yield Unparsed(line + within, error)
 
 
-def _one_import_each(statement: ast.stmt | Unparsed) -> list[ast.stmt | Unparsed]:
+def _cut_at_sure_starts(block: str, first_line: int) -> list[tuple[int, str]]:
+    """An open quote or bracket may have been closed by a much later one."""
+    lines = block.split("\n")
+    code = [index for index, line in enumerate(lines) if line.strip() and line[0] != "#"]
+    later = [
+        index
+        for above, index in pairwise(code)
+        if _SURE_START.match(lines[index]) and lines[above][0] != "@"
+    ]
+    return [
+        (first_line + start + offset - 1, text)
+        for start, end in pairwise([0, *later, len(lines)])
+        for offset, text in (split_blocks("\n".join(lines[start:end])) if later else [])
+    ]
+
+
+def _above_a_stray_indent(
+    block: str, line: int, within: int, translate: Translate
+) -> list[ast.stmt]:
+    """A simple statement is whole without the indented line below it. Half a function is not."""
+    try:
+        above = _parse("\n".join(block.split("\n")[:within]), line, translate)
+    except _PARSE_ERRORS:
+        return []
+    return [statement for statement in above if not hasattr(statement, "body")]
+
+
+def _one_import_each(statement: ast.stmt | Unparsed) -> Iterator[ast.stmt | Unparsed]:
     """`import missing, numpy` must still import numpy."""
-    if isinstance(statement, ast.Import) and len(statement.names) > 1:
-        return [ast.copy_location(ast.Import([name]), statement) for name in statement.names]
-    return [statement]
+    if not isinstance(statement, ast.Import | ast.ImportFrom):
+        yield statement
+        return
+    for name in statement.names:
+        single = copy.copy(statement)
+        single.names = [name]
+        yield single

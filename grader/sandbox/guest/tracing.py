@@ -2,7 +2,7 @@
 
 import dis
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
@@ -10,13 +10,22 @@ from typing import Any
 
 _NOT_FUNCTIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _MAX_CALLS = 10_000
+_MAX_ITEMS = 16
+
+
+def is_helper(module_globals: Mapping[str, Any], folder: Path) -> bool:
+    """Whether these are the globals of one of the student's own modules."""
+    file = str(module_globals.get("__file__"))
+    return file.startswith(str(folder)) and "site-packages" not in file
 
 
 class Trace:
     def __init__(self, namespace: dict[str, Any], folder: Path) -> None:
         self._namespace = namespace
-        self._folder = str(folder)
+        self._folder = folder
         self.calls: list[str] = []
+        self.returned: list[Any] = []
+        self._running: dict[FrameType, int] = {}
         self.packages: set[str] = set()
 
     def run(self, call: Callable[[], Any]) -> Any:
@@ -29,24 +38,26 @@ class Trace:
             return call()
         finally:
             sys.setprofile(previous)
-            del self.calls[:1]  # The traced function itself.
+            del self.calls[:1], self.returned[:1]  # The traced function itself.
 
     def _observe(self, frame: FrameType, event: str, argument: Any) -> None:
         if event == "call":
             if self._is_students(frame):
                 if frame.f_code.co_name not in _NOT_FUNCTIONS and len(self.calls) < _MAX_CALLS:
+                    self._running[frame] = len(self.calls)
                     self.calls.append(self._name_of(frame.f_code))
+                    self.returned.append(None)
             elif frame.f_back and self._is_students(frame.f_back):
                 self._note(frame.f_globals.get("__name__"))
         elif event == "return" and self._is_students(frame):
+            if frame in self._running:
+                self.returned[self._running.pop(frame)] = _as_numbers(argument)
             # Operators and ufuncs raise no event, so look at the values that the code handled.
             for value in (argument, *_values_loaded(frame)):
                 self._note(_module_of(value))
 
     def _is_students(self, frame: FrameType) -> bool:
-        file = str(frame.f_globals.get("__file__"))
-        in_folder = file.startswith(self._folder) and "site-packages" not in file
-        return frame.f_globals is self._namespace or in_folder
+        return frame.f_globals is self._namespace or is_helper(frame.f_globals, self._folder)
 
     def _name_of(self, code: CodeType) -> str:
         if code.co_name == "<lambda>":
@@ -58,6 +69,14 @@ class Trace:
     def _note(self, module: object) -> None:
         if isinstance(module, str):
             self.packages.add(module.partition(".")[0])
+
+
+def _as_numbers(value: Any) -> Any:
+    if type(value).__module__ == "numpy" and getattr(value, "size", _MAX_ITEMS + 1) <= _MAX_ITEMS:
+        value = value.tolist()
+    if type(value) in (list, tuple) and len(value) <= _MAX_ITEMS:
+        return [_as_numbers(each) for each in value if each is not value]
+    return value if type(value) in (bool, int, float) else None
 
 
 def _values_loaded(frame: FrameType) -> Iterator[Any]:
