@@ -6,7 +6,7 @@ import pytest
 
 from grader.assignment import load_assignment
 from grader.messages import verbatim
-from grader.reports import ClassReport, class_page, public_page, row_of
+from grader.reports import ClassReport, Pages, class_page, row_of
 from grader.results import Result
 from grader.standing import Mark, Standing
 from tests.browser import new_page
@@ -116,7 +116,7 @@ def graded(tmp_path_factory):
 def test_nothing_hidden_reaches_a_student_who_echoes_it(graded, name):
     spec, results, out = graded
     feedback = (out / f"feedback/{name}.html").read_text("utf-8")
-    for shown in (feedback, public_page(spec, results[name], "en")):
+    for shown in (feedback, Pages(spec, Standing(results[name]), "en").page("public")):
         assert not re.search("(?i)secret_|TEST_SOURCE|SOLUTION_TEXT|test_any_word|base64", shown)
     assert "It works for any word." in feedback
     assert "secret_one" in (out / f"staff/{name}.html").read_text("utf-8")

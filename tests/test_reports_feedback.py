@@ -10,7 +10,7 @@ import pytest
 
 from grader.exhibits import Exhibit, Grid
 from grader.messages import verbatim
-from grader.reports import feedback_page, public_page, staff_page
+from grader.reports import Pages, feedback_page
 from grader.reports.highlight import highlight
 from grader.results import Cell, Incident, Output, Place, Result
 from grader.standing import Mark, Standing
@@ -110,7 +110,7 @@ def test_only_staff_see_hidden_failures_and_attention():
         'SECRET|test_hidden|href="#c1|class="incident', feedback_page(SPEC, student, "en")
     )
     for detail in ("SECRET input", "SECRET doubt", "test_hidden.py::test_it", "Cell 1, line 2"):
-        assert detail in words(staff_page(SPEC, student, "en"))
+        assert detail in words(Pages(SPEC, student, "en").page("staff"))
 
 
 def test_public_results_are_the_same_whatever_hidden_tests_found():
@@ -118,12 +118,32 @@ def test_public_results_are_the_same_whatever_hidden_tests_found():
         mean = exercise(check(1, "failed"), check(3, outcome, hidden=True), hint="sum")
         mean.exhibits.append(Exhibit(verbatim("The answer")))
         mode = exercise(check(4, outcome, hidden=True))
-        return public_page(SPEC, standing(mean=mean, mode=mode).result, "en")
+        return Pages(SPEC, standing(mean=mean, mode=mode), "en").page("public")
 
     assert page("passed") == page("failed")
     assert "Look at the sum." in words(page("passed"))
     assert "def mean(values)" in words(page("passed"))
     assert not re.search(r"The answer|\d / \d|−\d|Points", words(page("passed")))
+
+
+def test_a_blank_written_answer_is_pointed_out_while_it_can_still_be_written():
+    blank, written = (Pages(SPEC, standing(written=each), "en") for each in (" ", "Because."))
+    assert "no complete answer yet" in words(blank.page("public"))
+    assert "Good work" not in words(blank.page("public"))
+    assert "Good work" in words(written.page("public"))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "|<b>" * 400 + "\n" + "|-" * 400 + "\n" + "a\n" * 700,
+        ("$\\newcommand{\\a}{" + "x" * 300 + "}" + "\\a" * 15 + "$ <b>") * 10,
+    ],
+    ids=["table", "macros"],
+)
+def test_markdown_that_would_swell_is_shown_as_typed(source):
+    page = feedback_page(SPEC, standing(cells=cells(1, "markdown", source)), "en")
+    assert f"<pre>{html.escape(source)}</pre>" in page
 
 
 def cells(count, kind="code", source="x = 1", **parts):
@@ -144,7 +164,7 @@ GRID = Grid([verbatim(LONG)] * 8, [[LONG] * 8] * 100, [99])
         standing(cells=cells(500, incidents=[INCIDENT] * 20)),
         standing(cells=cells(50, outputs=[Output("stdout", "<<<<\n" * 999)] * 200)),
         standing(cells=cells(300, "markdown", "$x^2$ " * 2000)),
-        standing(cells=cells(1, "markdown", "|a" * 300 + "\n" + "|-" * 300 + "\n" + "|a\n" * 50)),
+        standing(cells=cells(9, "markdown", "|a" * 70 + "\n" + "|-" * 70 + "\n" + "|a\n" * 50)),
         standing(
             cells=cells(300, source=LONG, incidents=[INCIDENT], outputs=[Output("value", LONG)]),
             written=LONG * 20,
@@ -155,7 +175,7 @@ GRID = Grid([verbatim(LONG)] * 8, [[LONG] * 8] * 100, [99])
     ids=["lines", "line", "cells", "errors", "output", "maths", "table", "everything"],
 )
 def test_a_page_is_under_200_kb_and_says_that_it_was_cut(student):
-    for page in (feedback_page(SPEC, student, "en"), staff_page(SPEC, student, "en")):
+    for page in (feedback_page(SPEC, student, "en"), Pages(SPEC, student, "en").page("staff")):
         assert len(page.encode()) < 200_000
         assert re.search("left out|…", words(page))
 

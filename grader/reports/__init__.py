@@ -1,13 +1,6 @@
 """Everything that `--out` receives: feedback, the class page, and files for other programs."""
 
-from grader.reports.feedback import (
-    feedback_body,
-    feedback_page,
-    public_body,
-    public_page,
-    staff_body,
-    staff_page,
-)
+from grader.reports.feedback import Pages, Reader, feedback_page
 from grader.reports.folder import ClassReport
 from grader.reports.names import page_name
 from grader.reports.overview import class_body, class_page, class_script
@@ -17,18 +10,15 @@ from grader.reports.verdicts import TableVerdict
 
 __all__ = [
     "ClassReport",
+    "Pages",
+    "Reader",
     "Row",
     "TableVerdict",
     "class_body",
     "class_page",
     "class_script",
-    "feedback_body",
     "feedback_page",
     "page_name",
-    "public_body",
-    "public_page",
     "row_of",
-    "staff_body",
-    "staff_page",
     "stylesheet",
 ]

@@ -1,6 +1,6 @@
 """Each exercise as one reader is to see it: its tests together with what people decided."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from grader.assignment import Exercise, Spec
@@ -61,11 +61,16 @@ def scored_entries(spec: Spec, standing: Standing) -> list[Entry]:
 
 
 def public_entries(spec: Spec, standing: Standing) -> list[Entry]:
-    """With no scores to go by, an exercise is as good as its public checks."""
+    """With no scores to go by, an exercise is as good as its public checks.
+
+    A written answer has none, but that it is blank is no secret.
+    """
     entries = scored_entries(spec, standing)
     for entry in entries:
         checks = entry.tested.checks
         entry.state = _state(len(entry.passed), len(checks)) if checks else "waiting"
+        if entry.exercise.manual and not awaits_mark(entry.exercise, standing):
+            entry.state, entry.tested = "none", replace(entry.tested, outcome="missing")
     return entries
 
 

@@ -1,7 +1,7 @@
 """One submission's page, for each of its three readers.
 
-A `*_body` is a fragment for another page's frame, to be shown with `stylesheet()`. It has no
-style attribute and no script. A `*_page` is a whole file.
+A body is a fragment for another page's frame, to be shown with `stylesheet()`. It has no
+style attribute and no script. A page is a whole file.
 """
 
 from dataclasses import replace
@@ -18,10 +18,10 @@ from grader.reports.listing import listing
 from grader.reports.rendering import document, render, stylesheet
 from grader.reports.rows import attention_of
 from grader.reports.text import size
-from grader.results import Result
 from grader.standing import Standing
 
 Reader = Literal["student", "staff", "public"]
+"""Staff also see why hidden tests failed. "public" is a student before the grades are released."""
 
 PAGE_BYTES = 195_000
 """Not counting the student's images, and leaving some for a frame."""
@@ -33,28 +33,6 @@ DETAILS = (64, 16, 4, 1, 0)
 def feedback_page(spec: Spec, standing: Standing, language: str) -> str:
     """Final feedback, safe to hand to that student."""
     return Pages(spec, standing, language).page("student")
-
-
-def feedback_body(spec: Spec, standing: Standing, language: str) -> Markup:
-    return Pages(spec, standing, language).body("student")
-
-
-def staff_page(spec: Spec, standing: Standing, language: str) -> str:
-    """The same with everything: why hidden tests failed, and what needs a person's attention."""
-    return Pages(spec, standing, language).page("staff")
-
-
-def staff_body(spec: Spec, standing: Standing, language: str) -> Markup:
-    return Pages(spec, standing, language).body("staff")
-
-
-def public_page(spec: Spec, result: Result, language: str) -> str:
-    """Before grades are released: the public checks, their hints and the code."""
-    return Pages(spec, Standing(result), language).page("public")
-
-
-def public_body(spec: Spec, result: Result, language: str) -> Markup:
-    return Pages(spec, Standing(result), language).body("public")
 
 
 class Pages:

@@ -13,6 +13,8 @@ from math_core import LatexError, LatexToMathML
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 LONGEST_FORMULA = 500
+MOST_CELLS = 4000
+LONGEST_HTML = 60_000
 
 # Attributes that could restyle the page, or lead to or pose as a part of it.
 _TAG = re.compile(r"<\w[^>]*>")
@@ -23,7 +25,13 @@ _LATEX = LatexToMathML(max_expansions=16)
 # Most cells come from the handout, and so are the same for the whole class.
 @lru_cache(maxsize=256)
 def prose(source: str) -> Markup:
-    return Markup(_TAG.sub(lambda tag: _ACTIVE.sub("", tag[0]), _MARKDOWN.render(source)))
+    """Source that would swell, as short rows under a wide header or macros do, stays as typed."""
+    lines = source.splitlines()
+    if len(lines) * max((line.count("|") for line in lines), default=0) <= MOST_CELLS:
+        rendered = _MARKDOWN.render(source)
+        if len(rendered) <= LONGEST_HTML:
+            return Markup(_TAG.sub(lambda tag: _ACTIVE.sub("", tag[0]), rendered))
+    return Markup("<pre>{}</pre>").format(source)
 
 
 def _formula(latex: str, options: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from grader.errors import InputError
 from grader.messages import say
-from grader.reports import feedback_body, public_body, staff_body
+from grader.reports import Pages
 from grader.service import uploads
 from grader.service.transport import Refusal
 from grader.service.viewing import View, prospect, receipts, view
@@ -57,9 +57,6 @@ def file(visit: Visit) -> Response:
 
 
 def body_of(visit: Visit, seen: View) -> Markup | None:
-    spec, standing = visit.edition.spec, seen.standing
-    if standing is None:
+    if seen.standing is None:
         return None
-    if seen.reader == "public":
-        return public_body(spec, standing.result, visit.language)
-    return (staff_body if seen.reader == "staff" else feedback_body)(spec, standing, visit.language)
+    return Pages(visit.edition.spec, seen.standing, visit.language).body(seen.reader)

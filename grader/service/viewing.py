@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 
 from grader.gradebook import Attempt
 from grader.gradebook.lateness import due
+from grader.reports import Reader
 from grader.service.course import Edition
 from grader.service.queue import State
 from grader.service.uploads import uploads_of
 from grader.service.visit import Visit
 from grader.standing import Standing
-
-Reader = Literal["public", "student", "staff"]
 
 
 @dataclass
