@@ -49,3 +49,11 @@ def test_any_number_of_loops_leaves_a_lane_open():
     assert len(queue.running) == SLOW_LANES and queue.state(stopped.attempt) == "queued"
     queue.finish(queue.running[0], 102)
     assert queue.start_next(READY, 102).was_stopped
+
+
+def test_an_upload_need_not_wait_for_a_burst_of_loops_nor_the_oldest_for_newer_ones():
+    queue = Queue(cores=1)
+    for arrival, student in enumerate([*"abcdefgh", "honest"]):
+        add(queue, student, arrival)
+    order = [queue.start_next(READY, now).attempt.student for now in range(10, 15)]
+    assert order == ["a", "honest", "b", "h", "c"]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 
+from grader.service.crew import NICENESS
 from tests.classes import SIX, edit
 from tests.serving import RIGHT, STUDENTS, make_course, serving, until
 from tests.support import GRADER, run_grader
@@ -66,7 +67,8 @@ def test_endless_loops_hold_nobody_up_and_sigterm_leaves_nothing(tmp_path):
         assert service.result("s09", service.hand_in("s09", RIGHT))["status"] == "graded"
         assert "done" not in {service.status(*each)["state"] for each in stuck.items()}
         assert service.status("s01", second_try)["state"] == "queued"
-        assert processes_in(tmp_path / "scratch")
+        oldest = min(map(int, processes_in(tmp_path / "scratch")))
+        assert os.getpriority(os.PRIO_PROCESS, oldest) == min(os.nice(0) + NICENESS, 19)
     assert service.process.returncode == 0
     assert not processes_in(tmp_path)
     assert not any((tmp_path / "scratch").iterdir())
@@ -113,6 +115,32 @@ def test_edits_are_picked_up_and_a_broken_one_loses_no_upload(tmp_path):
         service.hand_in("s04", RIGHT)
         assert [service.grades()[each]["score"] for each in ("s02", "s04")] == [20, 18]
         assert is_healthy(service)
+
+
+def test_a_new_assignment_is_hidden_until_it_is_no_longer_a_draft(tmp_path):
+    run_grader("new", "means", cwd=make_course(tmp_path))
+    spec = tmp_path / "assignments/means/assignment.toml"
+    with serving(tmp_path) as service:
+
+        def upload():
+            path = "/api/assignments/means/submissions"
+            return service.ask("s01", "POST", path, files={"file": ("hw.py", SIX)})
+
+        assert "means is hidden" in service.process.stdout.readline()
+        assert "is a draft" in service.get("Ann", "/").text
+        for path in ("/", "/api/assignments"):
+            assert "means" not in service.get("s01", path).text
+        assert service.get("s01", "/assignments/means/handout.zip").status_code == 404
+
+        edit(spec, "points = 10", "points = ten")
+        until(lambda: "cannot be graded" in service.get("Ann", "/").text)
+        assert upload().status_code == 404
+        edit(spec, "points = ten", "points = 10")
+        until(lambda: service.get(None, "/health").is_success)
+
+        edit(spec, "draft = true", "")
+        until(lambda: "means" in service.get("s01", "/").text)
+        assert service.result("s01", upload().json()["id"])["status"] == "graded"
 
 
 def test_a_fresh_course_shows_a_staff_link_on_a_terminal_and_never_in_a_log(tmp_path):

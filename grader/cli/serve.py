@@ -1,6 +1,7 @@
 import os
 import shlex
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -54,8 +55,10 @@ def command(host: str, port: int, jobs: int | None, max_upload: int, backup: Pat
     serve(course, (host, port), jobs, max_upload * 10**6, _welcome)
 
 
-def _welcome(url: str, invitations: Invitations) -> None:
+def _welcome(url: str, invitations: Invitations, drafts: Iterable[str]) -> None:
     click.echo(f"Serving on {url}")
+    for name in drafts:
+        click.echo(f"{name} is hidden until you remove `draft = true` from its assignment.toml.")
     program = [sys.executable, "-m", "grader"] if sys.argv[0].endswith(".py") else sys.argv[:1]
     invite = shlex.join([*program, "invite", "--url", url])
     if not any(each.is_staff for each in invitations.live()):

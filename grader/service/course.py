@@ -67,17 +67,21 @@ class Course:
         self.root, self.database = root, database
         self.invitations = Invitations(database)
         self.editions: dict[str, Edition] = {}
+        self.drafts: dict[str, Edition] = {}
+        """Watched for edits, and neither served nor graded."""
         self.problems: dict[str, str] = {}
         """For staff alone, by assignment: they may quote a hidden test."""
         self._lock = threading.Lock()
 
     def refresh(self) -> None:
-        before = self.editions
+        before = self.editions | self.drafts
         # Some editors take a file away for a moment as they save it.
         known = {name for name in before if (self.root / "assignments" / name).is_dir()}
         names = sorted(known.union(assignment_names(self.root)))
         current = {name: self._current(name, before.get(name)) for name in names}
-        self.editions = {name: edition for name, edition in current.items() if edition}
+        loaded = {name: edition for name, edition in current.items() if edition}
+        self.drafts = {name: each for name, each in loaded.items() if each.spec.draft}
+        self.editions = {name: each for name, each in loaded.items() if not each.spec.draft}
         for name in self.problems.keys() - current.keys():
             self.report(name, None)
 
@@ -117,6 +121,8 @@ class Course:
         if load_assignment(self.root, name) != assignment:
             return None  # The fingerprint may have missed that edit.
         edition.book.memos.put(LAST_SOUND_SPEC, {"": assignment.spec})
+        if assignment.spec.draft:
+            self.report(name, None)  # No worker will come to do so.
         return edition
 
     def _last_sound(self, name: str, edition: Edition | None) -> Edition | None:

@@ -10,6 +10,8 @@ from grader.service.course import Edition
 from grader.service.queue import OVERRUN_SECONDS, Job, Queue
 
 IDLE_SECONDS = 600
+NICENESS = 5
+"""Pages get three times a worker's share. Far less would bring the wall-clock limit near."""
 
 
 @dataclass(eq=False)
@@ -41,7 +43,7 @@ class Crew:
         return {hand.edition.name: hand for hand in hands if hand.state == "idle"}
 
     def hire(self, edition: Edition) -> Hand:
-        self.hands.append(Hand(edition, Pool(edition.book.assignment, 1)))
+        self.hands.append(Hand(edition, Pool(edition.book.assignment, 1, niceness=NICENESS)))
         return self.hands[-1]
 
     def shortest_handed(self, editions: Iterable[Edition], now: float) -> Edition | None:

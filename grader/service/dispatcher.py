@@ -147,7 +147,7 @@ class Dispatcher:
 
     def _work(self, hand: Hand, job: Job) -> None:
         try:
-            is_graded = _grade(hand, job.attempt)
+            is_graded = self._grade(hand, job.attempt)
         except Exception as error:
             self._fail(hand, error)
             return
@@ -161,6 +161,20 @@ class Dispatcher:
                 self._queue.finish(job, hand.last_used)
         self._turn()
 
+    def _grade(self, hand: Hand, attempt: Attempt) -> bool:
+        """False if the result cannot be trusted: it saw an edit, or its worker being stopped."""
+        book, fingerprint = hand.edition.book, hand.edition.fingerprint
+        stored = book.results.label(attempt)
+        if stored and stored.is_current(fingerprint):
+            return True
+        result = hand.pool.grade(book.attempts.read(attempt))
+        with self._lock:
+            is_dismissed = hand not in self._crew.hands
+        if is_dismissed or fingerprint.edited():
+            return False
+        book.results.store(attempt, result, fingerprint)
+        return True
+
     def _fail(self, hand: Hand, error: Exception) -> None:
         """Its job is put back at the next turn. A hand that was dismissed is meant to fail."""
         with self._lock:
@@ -168,16 +182,3 @@ class Dispatcher:
                 if not isinstance(error, InputError | GraderFault):
                     log.error("Grading failed", exc_info=error)
                 self._course.pause(hand.edition, str(error) or repr(error))
-
-
-def _grade(hand: Hand, attempt: Attempt) -> bool:
-    """False if the assignment was edited meanwhile, so that the result cannot be trusted."""
-    book, fingerprint = hand.edition.book, hand.edition.fingerprint
-    stored = book.results.label(attempt)
-    if stored and stored.is_current(fingerprint):
-        return True
-    result = hand.pool.grade(book.attempts.read(attempt))
-    if fingerprint.edited():
-        return False
-    book.results.store(attempt, result, fingerprint)
-    return True

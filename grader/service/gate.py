@@ -5,6 +5,7 @@ import hmac
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
@@ -24,7 +25,7 @@ FORM_BYTES = 100_000
 STAFF_FILE_BYTES = 500_000_000
 UPLOADS_AT_ONCE = 16
 THREADS_PER_PERSON = 2
-POLLS_AT_ONCE = 2
+THREADS_PER_CROWD = 2
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +39,8 @@ class Door:
     takes_files: bool = False
     check_first: Callable[[Visit], None] | None = None
     """Refuses what it can before the body is read."""
-    is_polled: bool = False
-    """Everyone who waits asks again and again. They queue apart, so that pages need not."""
+    is_crowded: bool = False
+    """A whole class comes to it at a deadline. They queue apart, so that pages need not."""
 
 
 class Gate:
@@ -48,23 +49,26 @@ class Gate:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._sending: Counter[str] = Counter()
-        self._polls = asyncio.Semaphore(POLLS_AT_ONCE)
+        self._crowds: dict[Door, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(THREADS_PER_CROWD)
+        )
         self._turns: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(THREADS_PER_PERSON)
         )
 
     async def enter(self, door: Door, request: Request) -> Response:
         visit = Visit(self._service, request)
+        crowd = self._crowds[door] if door.is_crowded else nullcontext()
         try:
-            if door.is_polled:
-                async with self._polls:
+            if door.is_crowded and door.method == "GET":
+                async with crowd:
                     return await run_in_threadpool(_admit_and_answer, door, visit)
             await run_in_threadpool(_admit, door, visit)
             if door.method == "POST":
                 await self._read_form(door, visit)
             if visit.invitation is None:
                 return await run_in_threadpool(door.answer, visit)
-            async with self._turns[visit.person.id]:
+            async with self._turns[visit.person.id], crowd:
                 return await run_in_threadpool(door.answer, visit)
         except Exception as error:
             return await run_in_threadpool(_refuse, visit, _as_refusal(error, visit))

@@ -2,7 +2,8 @@
 
 Only `cores` jobs start at a time, but one that overruns stops counting, and up to SLOW_LANES
 of those run beside the rest. If yet more overrun while an upload waits, the latest is stopped,
-and starts again when a slow lane is free.
+and starts again when a slow lane is free. Slow jobs come in bursts, so while one is running,
+every other turn goes to the newest job, which need not wait for the whole burst to start.
 """
 
 from collections.abc import Container
@@ -41,6 +42,7 @@ class Queue:
         self.jobs: dict[tuple[int, str], Job] = {}
         self.running: list[Job] = []
         self._last_turn: dict[str, float] = {}
+        self._newest_went_last = False
 
     def add(self, job: Job) -> None:
         known = self.jobs.setdefault(_key(job.attempt), job)
@@ -57,8 +59,9 @@ class Queue:
             return None
         has_slow_lane = sum(job.is_slow(now) for job in self.running) < SLOW_LANES
         waiting = (job for job in self._waiting(ready) if has_slow_lane or not job.was_stopped)
-        if job := min(waiting, key=self._place, default=None):
-            job.started = now
+        newest_first = young < len(self.running) and not self._newest_went_last
+        if job := min(waiting, key=lambda each: self._place(each, newest_first), default=None):
+            job.started, self._newest_went_last = now, newest_first
             self.running.append(job)
         return job
 
@@ -92,10 +95,10 @@ class Queue:
             if job.assignment in assignments and job.attempt.student not in busy
         ]
 
-    def _place(self, job: Job) -> tuple[bool, bool, float]:
+    def _place(self, job: Job, newest_first: bool) -> tuple[bool, bool, float]:
         """After each turn, a student goes to the back."""
         turn = max(job.arrived, self._last_turn.get(job.attempt.student, 0))
-        return not job.is_fresh, job.was_stopped, turn
+        return not job.is_fresh, job.was_stopped, -job.arrived if newest_first else turn
 
 
 def _key(attempt: Attempt) -> tuple[int, str]:

@@ -47,7 +47,9 @@ def _static_files() -> dict[str, tuple[str, str]]:
     }
 
 
-_upload = partial(Door, "POST", admits="students", takes_files=True, check_first=uploads.check)
+_upload = partial(
+    Door, "POST", admits="students", takes_files=True, check_first=uploads.check, is_crowded=True
+)
 
 DOORS = [
     Door("GET", "/health", "anyone", health),
@@ -63,7 +65,7 @@ DOORS = [
     Door("GET", "/submissions/{submission}/files/{position}", "invited", students.file),
     Door("GET", "/api/assignments", "invited", api.assignments),
     _upload("/api/assignments/{assignment}/submissions", answer=api.hand_in),
-    Door("GET", "/api/submissions/{submission}", "invited", api.submission, is_polled=True),
+    Door("GET", "/api/submissions/{submission}", "invited", api.submission, is_crowded=True),
     Door("GET", "/staff/{assignment}", "staff", staff.overview),
     Door("GET", "/staff/{assignment}/student", "staff", staff.student),
     Door("GET", "/staff/{assignment}/manage", "staff", staff.manage),

@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,7 +28,7 @@ def serve(
     address: tuple[str, int],
     jobs: int,
     max_upload: int,
-    on_ready: Callable[[str, Invitations], None],
+    on_ready: Callable[[str, Invitations, Iterable[str]], None],
 ) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # The client is told.
@@ -54,7 +54,8 @@ def serve(
                 signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         with dispatcher:
             host = f"[{address[0]}]" if ":" in address[0] else address[0]
-            on_ready(f"http://{host}:{listener.getsockname()[1]}", course.invitations)
+            url = f"http://{host}:{listener.getsockname()[1]}"
+            on_ready(url, course.invitations, course.drafts)
             server.run([listener])
 
 
