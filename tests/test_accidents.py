@@ -91,6 +91,7 @@ HARMLESS = {
     "warns": "import warnings; warnings.warn('careful')",
     "sets_an_alarm": "import signal; signal.alarm(1)",
     "spins_a_thread": "import threading\ndef spin():\n    while True: pass\nthreading.Thread(target=spin).start()",
+    "exits_in_a_thread": "import os, threading, time\nthreading.Timer(0.01, os._exit, [0]).start()\ntime.sleep(0.05)",
     "shadows_builtins": "print = len = list = type = None",
     "changes_folder": "import os; os.mkdir('a'); os.chdir('a')",
     "runs_asyncio": "import asyncio; asyncio.run(asyncio.sleep(0))",

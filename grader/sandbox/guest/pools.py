@@ -1,6 +1,7 @@
 """The sandbox is one process, so whatever asks for more processes gets threads."""
 
 import multiprocessing
+import os
 import queue
 import threading
 from collections.abc import Callable
@@ -70,7 +71,15 @@ class Manager(nullcontext[Any]):
         return shared.get(name) or getattr(dummy, name)
 
 
+def _exit_this_process_or_thread(status: int, real: Callable[[int], None] = os._exit) -> None:
+    """From a thread, it would end whichever innocent statement was running just then."""
+    if threading.current_thread() is not threading.main_thread():
+        raise SystemExit(status)
+    real(status)
+
+
 def use_threads() -> None:
+    os._exit = _exit_this_process_or_thread  # type: ignore[assignment]
     replacements: dict[str, Any] = {
         "Pool": Pool,
         "Process": Process,

@@ -10,10 +10,10 @@ ifeq ($(shell test ! -e .venv/.installed && $(FIRST_PYTHON) -P -c 'import grader
 GRADER := $(FIRST_PYTHON) -P -m grader
 else
 GRADER := .venv/bin/grader
-grade verify release: setup
+grade verify release serve: setup
 endif
 
-.PHONY: grade verify release setup
+.PHONY: grade verify release serve setup
 
 # Paths reach the shell through the environment, so no character in them is special.
 export GRADE_ASSIGNMENT := $(value ASSIGNMENT)
@@ -30,6 +30,9 @@ verify:
 
 release:
 	@$(GRADER) release "$$GRADE_ASSIGNMENT" --out "build/release/$$GRADE_ASSIGNMENT"
+
+serve:
+	@$(GRADER) serve $(OPTIONS)
 
 setup: .venv/.installed
 
