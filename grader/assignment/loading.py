@@ -15,6 +15,7 @@ import msgspec
 from grader.assignment.cures import with_cure
 from grader.assignment.spec import Deadline, Exercise, Spec, TableSpec
 from grader.errors import InputError
+from grader.files import files_under
 
 SPEC_FILE = "assignment.toml"
 SEED_FILE = "assignments/seed.txt"
@@ -50,13 +51,13 @@ class Assignment:
         """What students get beside their own files, by path: everything under data/."""
         return {
             path.relative_to(self.folder).as_posix(): path.read_bytes()
-            for path in _files_under(self.folder / "data")
+            for path in files_under(self.folder / "data")
         }
 
     def files(self) -> list[Path]:
         """Every file of the course on which a grade for this assignment can depend."""
         shared = [*sorted(self.folder.parent.glob("[!.]*.py")), self.course / SEED_FILE]
-        return [*_files_under(self.folder), *self.solutions, *filter(Path.is_file, shared)]
+        return [*files_under(self.folder), *self.solutions, *filter(Path.is_file, shared)]
 
 
 def assignment_names(course: Path) -> list[str]:
@@ -77,15 +78,6 @@ def load_assignment(course: Path, name: str) -> Assignment:
         _read_spec(course, f"assignments/{name}/{SPEC_FILE}"),
         seed.read_bytes().decode("utf-8-sig", "replace").strip() if seed.is_file() else "",
     )
-
-
-def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Links are followed, since courses share data that way, but not round a loop."""
-    if not folder.is_dir() or (real := folder.resolve()) in above:
-        return
-    for path in sorted(folder.iterdir()):
-        if not path.name.startswith((".", "__pycache__")):
-            yield from [path] if path.is_file() else _files_under(path, (*above, real))
 
 
 def _read_spec(course: Path, file: str) -> Spec:

@@ -15,10 +15,10 @@ import msgspec
 
 from grader.assignment import Assignment
 from grader.errors import InputError
+from grader.files import PACKAGE
 from grader.messages import catalogue
 
-_PACKAGE = Path(__file__).parent.parent
-_LOADER = _PACKAGE / "checker" / "loader.py"
+_LOADER = PACKAGE / "checker" / "loader.py"
 _PUBLIC_FILES = ("test_public.py", "conftest.py")
 # numpy and pandas are imported only for the values of tests that already use them.
 _STUDENTS_HAVE = {*sys.stdlib_module_names, "grader", "pytest", "_pytest", "numpy", "pandas"}
@@ -34,8 +34,8 @@ def bundled_files(assignment: Assignment, tables_shown: set[str]) -> dict[str, b
     files["assignment.toml"] = _public_spec(assignment, tables_shown | named).encode()
     files |= assignment.data_files()
     library = {
-        path.relative_to(_PACKAGE).as_posix(): _POSSESSIVE.sub("", path.read_text("utf-8"))
-        for path in (*ours, _PACKAGE / "checks" / "pytest.ini")
+        path.relative_to(PACKAGE).as_posix(): _POSSESSIVE.sub("", path.read_text("utf-8"))
+        for path in (*ours, PACKAGE / "checks" / "pytest.ini")
     }
     library |= _messages(b"".join(files.values()).decode("latin-1") + "".join(library.values()))
     return {
@@ -63,13 +63,13 @@ def _reached(assignment: Assignment) -> tuple[set[Path], set[Path]]:
     ours = set(_LOADER.parent.glob("*.py")) - {_LOADER}
     pending = [*own, *ours]
     for path in pending:
-        root = assignment.folder if path in own else _PACKAGE.parent
+        root = assignment.folder if path in own else PACKAGE.parent
         tree = _parse(path, assignment)
         # What the grader's modules import only when asked, a public test may not ask for.
         for name in _imported(ast.walk(tree) if path in own else tree.body, path.relative_to(root)):
             is_ours = name.partition(".")[0] == "grader"
             if is_ours or path in own:
-                found = set(_files_of(name, _PACKAGE.parent if is_ours else root))
+                found = set(_files_of(name, PACKAGE.parent if is_ours else root))
                 pending += found - own - ours
                 (ours if is_ours else own).update(found)
         if path in ours:

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 from grader.assignment.loading import SEED_FILE
-from grader.authoring.installation import PACKAGE, example_files, files_under, rebuild_wheel
+from grader.authoring.installation import example_files, rebuild_wheel
 from grader.errors import InputError
+from grader.files import PACKAGE, contents_under
 
 _TEMPLATES = PACKAGE / "templates"
 _NAME = re.compile(r"\w[\w-]{0,59}")
@@ -19,7 +20,7 @@ def start_course(course: Path) -> None:
         raise InputError(f"{course} is a file. Name a new or an empty folder.")
     if any(course.glob("assignments/*")):
         raise InputError(f"{course} is a course already. Add to it with `grader new NAME`.")
-    template = files_under(_TEMPLATES / "course")
+    template = contents_under(_TEMPLATES / "course")
     wheel_name, wheel = rebuild_wheel()
     python = shlex.quote(sys.executable).replace("$", "$$").replace("#", r"\#")
     files = {
@@ -53,7 +54,7 @@ def start_assignment(course: Path, name: str) -> list[str]:
         path.replace("/", f"/{name}/", 1).removesuffix(".in"): text.replace(
             b"@NAME@", name.encode()
         )
-        for path, text in files_under(_TEMPLATES / "new").items()
+        for path, text in contents_under(_TEMPLATES / "new").items()
     }
     _write_new(course, files)
     return list(files)

@@ -4,23 +4,12 @@ import base64
 import csv
 import hashlib
 import io
-import zipfile
 from importlib.metadata import distribution
-from pathlib import Path
 
-PACKAGE = Path(__file__).parent.parent
+from grader.files import PACKAGE, contents_under, zipped
 
 _EXAMPLES = "examples"
 _METADATA = ("METADATA", "WHEEL", "entry_points.txt", "licenses/LICENSE")
-
-
-def files_under(folder: Path) -> dict[str, bytes]:
-    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
-    return {
-        path.as_posix(): (folder / path).read_bytes()
-        for path in paths
-        if not any(part.startswith((".", "__pycache__")) for part in path.parts)
-    }
 
 
 def example_files() -> dict[str, bytes]:
@@ -29,7 +18,7 @@ def example_files() -> dict[str, bytes]:
     return {
         f"{part}/{name}": data
         for part in ("assignments", "solutions")
-        for name, data in files_under(root / part).items()
+        for name, data in contents_under(root / part).items()
         if "/" in name  # Not the course's own seed.
     }
 
@@ -38,7 +27,7 @@ def rebuild_wheel() -> tuple[str, bytes]:
     """Its name and content. Wherever this grader came from, CI may not be able to reach there."""
     installed = distribution("grader")
     stem = f"grader-{installed.version}"
-    files = {f"grader/{name}": data for name, data in files_under(PACKAGE).items()}
+    files = {f"grader/{name}": data for name, data in contents_under(PACKAGE).items()}
     files |= {f"grader/{_EXAMPLES}/{name}": data for name, data in example_files().items()}
     for name in _METADATA:
         if text := installed.read_text(name):
@@ -47,11 +36,7 @@ def rebuild_wheel() -> tuple[str, bytes]:
     rows = [(name, _digest(data), len(data)) for name, data in files.items()]
     csv.writer(record).writerows([*rows, (record_name, "", "")])
     files[record_name] = record.getvalue().encode()
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as wheel:
-        for name, data in files.items():
-            wheel.writestr(name, data)
-    return f"{stem}-py3-none-any.whl", archive.getvalue()
+    return f"{stem}-py3-none-any.whl", zipped(files.items())
 
 
 def _digest(data: bytes) -> str:

@@ -1,8 +1,7 @@
 """Grades and feedback on their way back to the LMS. When in doubt, a cell is left as it is."""
 
-import io
-import zipfile
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from grader.classroom.enrolment import MOODLE_FOLDERS
 from grader.classroom.grade_sheet import GradeSheet, Line
 from grader.classroom.matching import match
 from grader.errors import InputError
+from grader.files import zipped
 from grader.gradebook import Entry, Fingerprint, Gradebook
 from grader.intake.names import safe_id
 from grader.messages import say
@@ -96,7 +96,7 @@ def export(
     done.sheet = source.filled(changes)
     if feedback_language:
         graded = [(entries[student], line) for student, line in done.filled.items()]
-        done.feedback = _feedback_zip(book, graded, feedback_language)
+        done.feedback = zipped(_feedback_files(book, graded, feedback_language))
     return done
 
 
@@ -125,16 +125,15 @@ def _amount(grade: str) -> str:
     return f"{whole}.{decimals.rstrip('0')}"
 
 
-def _feedback_zip(book: Gradebook, graded: list[tuple[Entry, Line]], language: str) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for entry, line in graded:
-            if (standing := book.standing(entry)) is None:
-                raise InputError("Another version of the grader graded this class. Grade it again.")
-            # Moodle reads the number after the first underscore.
-            name = safe_id(entry.name or entry.student).replace("_", " ")
-            folder = book.memos.get(MOODLE_FOLDERS, line.handle, str)
-            folder = folder or f"{name}_{safe_id(line.handle)}_assignsubmission_file_"
-            page = feedback_page(book.assignment.spec, standing, language)
-            archive.writestr(f"{folder}/feedback.html", page)
-    return buffer.getvalue()
+def _feedback_files(
+    book: Gradebook, graded: list[tuple[Entry, Line]], language: str
+) -> Iterator[tuple[str, bytes]]:
+    for entry, line in graded:
+        if (standing := book.standing(entry)) is None:
+            raise InputError("Another version of the grader graded this class. Grade it again.")
+        # Moodle reads the number after the first underscore.
+        name = safe_id(entry.name or entry.student).replace("_", " ")
+        folder = book.memos.get(MOODLE_FOLDERS, line.handle, str)
+        folder = folder or f"{name}_{safe_id(line.handle)}_assignsubmission_file_"
+        page = feedback_page(book.assignment.spec, standing, language)
+        yield f"{folder}/feedback.html", page.encode()

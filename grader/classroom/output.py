@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from grader.errors import GraderFault, InputError
+from grader.files import remove_drafts
 from grader.gradebook import Entry, Fingerprint, Gradebook
 from grader.gradebook.fingerprint import digest, stamp
 from grader.messages import Text
@@ -67,8 +68,7 @@ def claim(out: Path, waiting: Callable[[], None]) -> Iterator[None]:
     out.mkdir(parents=True, exist_ok=True)
     with _locked(out, waiting):
         for folder in ("", *PAGE_FOLDERS):
-            for draft in (out / folder).glob(f".{'[0-9a-f]' * 16}.draft"):
-                draft.unlink(missing_ok=True)
+            remove_drafts(out / folder)
         yield
 
 

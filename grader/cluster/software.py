@@ -9,8 +9,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import TypeAlias
 
-import grader
 from grader.assignment import Assignment
+from grader.files import PACKAGE
 
 Software: TypeAlias = dict[str, str]
 
@@ -44,10 +44,11 @@ def deciding_packages(assignment: Assignment) -> list[str]:
 def installed(packages: Iterable[str]) -> Software:
     """Read afresh, since grading processes start from what is on disk now."""
     source = hashlib.sha256()
-    root = Path(grader.__file__).parent
-    for path in _package_files(root):
+    for path in _package_files(PACKAGE):
         content = path.read_bytes().replace(b"\r\n", b"\n")  # As git may check it out on Windows.
-        source.update(path.relative_to(root).as_posix().encode() + hashlib.sha256(content).digest())
+        source.update(
+            path.relative_to(PACKAGE).as_posix().encode() + hashlib.sha256(content).digest()
+        )
     return {
         "Python": "{}.{}".format(*sys.version_info),
         "grader's source": source.hexdigest()[:12],

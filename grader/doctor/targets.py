@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from grader.files import PACKAGE
+
 
 @contextmanager
 def targets() -> Iterator[str]:
@@ -35,7 +37,7 @@ def targets() -> Iterator[str]:
         constants = {
             "OUTSIDE": str(outside),
             "SECRET": str(outside / "secret"),
-            "PACKAGE": str(Path(__file__).parent.parent),
+            "PACKAGE": str(PACKAGE),
             "TCP": listen(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),
             "UDP": listen(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0)),
             "UNIX": listen(socket.AF_UNIX, socket.SOCK_STREAM, str(outside / "stream")),
