@@ -17,7 +17,7 @@ from grader.checks.plan import Test
 from grader.checks.suite import Suite, where_in
 from grader.errors import GraderFault
 from grader.exhibits import Exhibit
-from grader.messages import Text, say, verbatim
+from grader.messages import Text, joined, say, verbatim
 from grader.results import Check, Failure, Outcome
 from grader.sandbox.stopped import Stopped
 
@@ -150,4 +150,4 @@ def _explain_assertion(message: str) -> Text:
         *calls[:2],
         say("checks.untrue", comparison=comparison[:_MAX_REASON]),
     ]
-    return {language: " ".join(part[language] for part in parts).strip() for language in parts[-1]}
+    return joined(parts)

@@ -10,7 +10,7 @@ from grader.intake.choosing import Candidate, choose_main, import_name
 from grader.intake.formats import as_utf8, kind_of, refusal, source_text, tidy
 from grader.intake.names import CODE_NAME, SHOWN, listed
 from grader.intake.submission import Submission, Unreadable, Work
-from grader.messages import LANGUAGES, Text, say
+from grader.messages import Text, joined, say
 from grader.results import Cell
 
 
@@ -30,7 +30,8 @@ def open_submission(submission: Submission, names: Sequence[str]) -> Work:
         faults.append(say("intake.links", names=listed(unpacked.links)))
     litter = [say("intake.litter", names=listed(unpacked.litter))] if unpacked.litter else []
     if not candidates:
-        raise Unreadable(_joined(faults or [*refused.values()] or [say("intake.nothing"), *litter]))
+        reasons = faults or [*refused.values()] or [say("intake.nothing"), *litter]
+        raise Unreadable(joined(reasons[:3]))
 
     main, helpers, rivals = choose_main(candidates, names, submission.id)
     work = Work(main.path, main.is_script, _cells(main), files, dirname(main.path))
@@ -111,7 +112,3 @@ def _too_much_code() -> Unreadable:
     return Unreadable(
         say("intake.too_much_code", limit=limits.MAX_CODE, files=limits.MAX_CODE_FILES)
     )
-
-
-def _joined(texts: list[Text]) -> Text:
-    return {language: " ".join(text[language] for text in texts[:3]) for language in LANGUAGES}

@@ -38,6 +38,10 @@ def verbatim(words: str) -> Text:
     return dict.fromkeys(LANGUAGES, words)
 
 
+def joined(texts: list[Text]) -> Text:
+    return {language: " ".join(text[language] for text in texts).strip() for language in LANGUAGES}
+
+
 def pick(text: Text, language: str) -> str:
     """The text in one language, or else in the one that its author wrote."""
     return text.get(language) or next(iter(text.values()), "")
