@@ -25,6 +25,11 @@ class Place:
     line: int
     """Counted from 1 in the cell, or in the file for a script."""
 
+    def in_words(self, is_script: bool) -> Text:
+        if is_script:
+            return say("runner.line", line=self.line)
+        return say("runner.cell_and_line", cell=self.cell, line=self.line)
+
 
 @dataclass
 class Failure:
@@ -127,6 +132,10 @@ class Result:
         if self.status == "grader_error":
             return None
         return round(sum(exercise.score for exercise in self.exercises.values()), 2)
+
+    @property
+    def checks(self) -> list[Check]:
+        return [check for exercise in self.exercises.values() for check in exercise.checks]
 
     def for_student(self) -> "Result":
         """Final feedback: of hidden tests, only the verdicts and what staff wrote."""

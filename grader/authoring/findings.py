@@ -36,18 +36,14 @@ def stopped_statements(results: list[Result]) -> list[str]:
 
 
 def was_stopped(result: Result) -> bool:
-    stopped = any(check.outcome in ("timeout", "crashed") for check in checks_of(result))
+    stopped = any(check.outcome in ("timeout", "crashed") for check in result.checks)
     return stopped or bool(stopped_statements([result]))
 
 
 def wrong_answers(result: Result) -> frozenset[str]:
     """The tests that failed on a value. An error in the student's code quotes no test's data."""
-    failed = (check for check in checks_of(result) if check.outcome == "failed")
+    failed = (check for check in result.checks if check.outcome == "failed")
     return frozenset(check.name for check in failed if check.failure and not check.failure.place)
-
-
-def checks_of(result: Result) -> list[Check]:
-    return [check for exercise in result.exercises.values() for check in exercise.checks]
 
 
 def _reason(check: Check) -> str:

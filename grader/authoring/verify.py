@@ -10,7 +10,6 @@ import msgspec
 from grader.assignment import Assignment, Limits
 from grader.authoring.agreement import checker_faults
 from grader.authoring.findings import (
-    checks_of,
     essence,
     losses,
     stopped_statements,
@@ -123,7 +122,7 @@ class Verification:
             elif result.score:
                 yield from (
                     f"{check.name} passes with no answer. Make it ask for the answer first"
-                    for check in checks_of(result)
+                    for check in result.checks
                     if check.points and check.outcome == "passed"
                 )
                 return
@@ -174,7 +173,7 @@ class Verification:
         differing = {
             before.name.partition("[")[0]
             for (_, one), two in zip(first, second, strict=True)
-            for before, after in zip(checks_of(one), checks_of(two), strict=False)
+            for before, after in zip(one.checks, two.checks, strict=False)
             if essence(before) != essence(after)
         }
         return [

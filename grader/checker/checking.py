@@ -115,10 +115,7 @@ class _Words:
     def at(self, place: Place | None, text: Text) -> str:
         if not place:
             return self._of(text)
-        where = say("runner.cell_and_line", cell=place.cell, line=place.line)
-        if self._is_script:
-            where = say("runner.line", line=place.line)
-        return f"{self._of(text)} ({self._of(where)})"
+        return f"{self._of(text)} ({self._of(place.in_words(self._is_script))})"
 
     def _of(self, text: Text | str) -> str:
         return text if isinstance(text, str) else pick(text, self._language)

@@ -73,12 +73,7 @@ class Grader:
             result, _ = self._mark(
                 solution.id, open_submission(solution, self._assignment.spec.names)
             )
-            return {
-                check.name
-                for exercise in result.exercises.values()
-                for check in exercise.checks
-                if check.outcome == "passed"
-            }
+            return {check.name for check in result.checks if check.outcome == "passed"}
         return set()
 
 

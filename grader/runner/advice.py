@@ -55,12 +55,12 @@ class Adviser:
         error = ": ".join(filter(None, (problem.error_type, problem.message)))
         undefined = _UNDEFINED.match(problem.message)
         if undefined and (cause := self._lost.get(undefined[1])):
-            advice = say("runner.echo", name=undefined[1], place=spell(cause, self._is_script))
+            advice = say("runner.echo", name=undefined[1], place=cause.in_words(self._is_script))
         else:
             patterns = _SYNTAX_ERRORS if problem.kind == "syntax" else _ERRORS
             advice = say(next(key for pattern, key in patterns if re.match(pattern, error)))
         if source and source != Place(cell.number, line):
-            advice = say("runner.raised_at", place=spell(source, self._is_script), advice=advice)
+            advice = say("runner.raised_at", place=source.in_words(self._is_script), advice=advice)
         self.note_failure(cell, line)
         return Incident(problem.kind, line, advice, error)
 
@@ -81,12 +81,6 @@ def _names_bound_at(cell: Cell, line: int) -> list[str]:
     start = next((each for each in reversed(lines) if each[:1].strip()), "")
     binds = _BINDS.match(start[:_MAX_LINE_READ])
     return re.findall(r"\w+", binds[binds.lastindex or 0]) if binds else []
-
-
-def spell(place: Place, is_script: bool) -> Text:
-    if is_script:
-        return say("runner.line", line=place.line)
-    return say("runner.cell_and_line", cell=place.cell, line=place.line)
 
 
 def explain_stop(stop: Stopped, line: int, seconds: float, limits: Limits) -> Incident:
