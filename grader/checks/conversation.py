@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from grader.checks.failures import Missing, StudentError, printable
+from grader.checks.failures import Missing, StudentError, encodable
 from grader.checks.link import Link
 from grader.checks.mirrors import Mirrors
 from grader.checks.student import CallableHandle, Handle, name_it
@@ -111,7 +111,7 @@ class Conversation:
         for stream, tree in zip((sys.stdout, sys.stderr), printed, strict=True):
             if text := self._codec.decode(tree)[: self._room_to_print]:
                 self._room_to_print -= len(text)
-                stream.write(printable(text))
+                stream.write(encodable(text))
         for position, tree in changed if operation == "call" else ():
             self._change(self._calls[-1][position], self._codec.decode(tree))
         match outcome:
@@ -140,7 +140,7 @@ class Conversation:
             if not isinstance(error, Exception) or isinstance(error, AssertionError | Missing):
                 self._callback_failure = error  # The student's `except` must not hide it.
             kind = next(each for each in type(error).__mro__ if each.__module__ == "builtins")
-            return ["raised", kind.__name__, printable(str(error))[:MAX_MESSAGE]]
+            return ["raised", kind.__name__, encodable(str(error))[:MAX_MESSAGE]]
 
     def _refer(self, value: Any) -> Tree:
         if isinstance(value, Handle):

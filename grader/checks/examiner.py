@@ -11,14 +11,14 @@ from typing import Any
 import pytest
 
 from grader.checks.conversation import Conversation
-from grader.checks.failures import Failed, Missing, StudentError, printable
+from grader.checks.failures import Failed, Missing, StudentError, encodable
 from grader.checks.link import Link
 from grader.checks.plan import Test
 from grader.checks.suite import Suite, where_in
 from grader.errors import GraderFault
 from grader.exhibits import Exhibit
 from grader.messages import Text, joined, say, verbatim
-from grader.results import Check, Failure, Outcome
+from grader.results import Failure, Outcome
 from grader.sandbox.stopped import Stopped
 
 # What a sound test can raise when an answer is not of the form that it expects.
@@ -103,25 +103,13 @@ class Examiner:
                 return Try("failed", Failure(error.reason, error.grid))
             case AssertionError() | pytest.fail.Exception() | pytest.skip.Exception():
                 return Try("failed", Failure(_explain_assertion(str(error))))
-        summary = printable(f"{type(error).__name__}: {error}")[:_MAX_REASON]
+        summary = encodable(f"{type(error).__name__}: {error}")[:_MAX_REASON]
         return Try(
             "failed",
             Failure(say("checks.odd_answer", error=summary)),
             test_error=f"{where_in(self._folder, error) or self._folder.name}: {summary}",
             may_be_the_answers_fault=isinstance(error, _FROM_ODD_ANSWERS),
         )
-
-
-def as_check(test: Test, attempt: Try) -> Check:
-    return Check(
-        name=test.item.nodeid,
-        title=test.title,
-        hidden=test.role == "hidden",
-        points=test.points or 0,
-        outcome=attempt.outcome,
-        failure=attempt.failure,
-        note=attempt.note,
-    )
 
 
 def _second_tries(test: Test, first: Try) -> Iterator[tuple[Text, dict[str, Any]]]:
@@ -134,7 +122,7 @@ def _second_tries(test: Test, first: Try) -> Iterator[tuple[Text, dict[str, Any]
 
 def _explain_assertion(message: str) -> Text:
     """Keep the author's words, the comparison and the calls; drop pytest's other workings."""
-    words, found, workings = printable(message).partition("assert ")
+    words, found, workings = encodable(message).partition("assert ")
     if not found:
         return verbatim(words.strip()[:_MAX_REASON]) if words.strip() else say("checks.wrong")
     comparison, *details = workings.replace("`", "'").split("\n")

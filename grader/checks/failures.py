@@ -62,9 +62,9 @@ def describe(value: object) -> str:
             text = _brief.repr(value)
         except ValueError:  # It holds an int with too many digits to print.
             text = f"<{type(value).__name__}>"
-    return printable(" ".join(text.split("\n")))[:_MAX_DESCRIPTION]
+    return encodable(" ".join(text.split("\n")))[:_MAX_DESCRIPTION]
 
 
-def printable(text: str) -> str:
+def encodable(text: str) -> str:
     """A student's string may hold lone surrogates, which cannot be stored or shown."""
     return text.encode(errors="replace").decode()

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from grader.assignment import Assignment, Exercise
 from grader.checks.conversation import Conversation
-from grader.checks.examiner import Examiner, Try, as_check
-from grader.checks.failures import Missing, StudentError, describe, printable
+from grader.checks.examiner import Examiner, Try
+from grader.checks.failures import Missing, StudentError, describe, encodable
 from grader.checks.link import Link
 from grader.checks.names import Evidence, defined_names
 from grader.checks.plan import Role, Test, read_tests, refuse_lost_tests, share_points
 from grader.checks.suite import Suite
 from grader.messages import Text, say
-from grader.results import ExerciseResult, Hint, worst_outcome
+from grader.results import Check, ExerciseResult, Hint, worst_outcome
 from grader.sandbox.guest.definitions import AFTER_ITS_CELL
 from grader.sandbox.stopped import Stopped
 
@@ -46,8 +46,9 @@ class Scheme:
 
 
 class Marking:
-    def __init__(self, scheme: Scheme, link: Link, guard: Callable[[float], None]) -> None:
-        self._scheme, self._link, self._guard = scheme, link, guard
+    def __init__(self, scheme: Scheme, link: Link, time_the_test: Callable[[float], None]) -> None:
+        """`time_the_test` hears the student's allowance, and stops a test that is stuck."""
+        self._scheme, self._link, self._time_the_test = scheme, link, time_the_test
         self._examiner = Examiner(scheme.suite, scheme.folder, link)
         self._seconds = scheme.spec.limits.test_seconds
         self._passed_at: dict[str, int] = {}
@@ -99,11 +100,11 @@ class Marking:
         text = answer.strip() if isinstance(answer, str) else describe(answer)
         if text and answer is not None:
             result = self.exercises[exercise.id]
-            result.written, result.outcome = printable(text[:_MAX_WRITTEN]), "failed"
+            result.written, result.outcome = encodable(text[:_MAX_WRITTEN]), "failed"
 
     def _test(self, exercise: str, role: Role) -> None:
         for test in self._scheme.tests[exercise, role]:
-            self._guard(self._seconds)
+            self._time_the_test(self._seconds)
             attempt = self._examiner.examine(test, self._seconds)
             if attempt.test_error and not attempt.may_be_the_answers_fault:
                 raise BrokenTest(attempt.test_error)
@@ -111,7 +112,7 @@ class Marking:
                 self._passed_at[exercise] = attempt.moment
             if attempt.test_error:
                 self.doubtful[test.item.nodeid] = attempt.test_error
-            self.exercises[exercise].checks.append(as_check(test, attempt))
+            self.exercises[exercise].checks.append(_as_check(test, attempt))
 
     def _diagnose(self, exercise: str, *, public: bool) -> None:
         hints = self.exercises[exercise].hints
@@ -132,7 +133,7 @@ class Marking:
         moment = self._passed_at.get(exercise, AFTER_ITS_CELL if role == "diagnosis" else 0)
         seconds = self._seconds * _SHARE_OF_TIME_FOR_EXTRAS
         for test in self._scheme.tests[exercise, role]:
-            self._guard(seconds)
+            self._time_the_test(seconds)
             attempt = self._examiner.try_once(test, seconds, moment=moment)
             if attempt.test_error and not attempt.may_be_the_answers_fault:
                 self.attention.append(say("checks.diagnosis_error", error=attempt.test_error))
@@ -149,3 +150,15 @@ def _add_up(exercise: ExerciseResult) -> None:
     else:
         earned = sum(check.points for check in counted if check.outcome == "passed")
         exercise.score = max(0, min(round(earned, 2), round(exercise.max_score - 0.01, 2)))
+
+
+def _as_check(test: Test, attempt: Try) -> Check:
+    return Check(
+        name=test.item.nodeid,
+        title=test.title,
+        hidden=test.role == "hidden",
+        points=test.points or 0,
+        outcome=attempt.outcome,
+        failure=attempt.failure,
+        note=attempt.note,
+    )
