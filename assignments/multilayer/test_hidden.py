@@ -34,9 +34,8 @@ def matrix(random, rows, columns):
 
 def weights(random, outputs, inputs):
     """With these biases no sum is exactly zero, which is another test's to charge."""
-    return matrix(random, outputs, inputs), [
-        each + 1 / 32 for each in matrix(random, 1, outputs)[0]
-    ]
+    W, (b,) = matrix(random, outputs, inputs), matrix(random, 1, outputs)
+    return W, [each + 1 / 32 for each in b]
 
 
 @pytest.mark.exercise("layer", points=10)

@@ -50,12 +50,10 @@ def start_assignment(course: Path, name: str) -> list[str]:
     for folder in (*course.glob("assignments/*"), *course.glob("solutions/*")):
         if folder.name.casefold() == name.casefold():  # They are one folder on macOS and Windows.
             raise InputError(f"{folder.relative_to(course)} exists already. Choose another name.")
-    files = {
-        path.replace("/", f"/{name}/", 1).removesuffix(".in"): text.replace(
-            b"@NAME@", name.encode()
-        )
-        for path, text in contents_under(_TEMPLATES / "new").items()
-    }
+    files = {}
+    for template, text in contents_under(_TEMPLATES / "new").items():
+        path = template.replace("/", f"/{name}/", 1).removesuffix(".in")
+        files[path] = text.replace(b"@NAME@", name.encode())
     _write_new(course, files)
     return list(files)
 

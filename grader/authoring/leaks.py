@@ -4,7 +4,6 @@ This finds copies, whatever their spacing and comments. It cannot find an answer
 """
 
 import ast
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -15,6 +14,7 @@ from grader.intake.limits import MAX_JSON_VALUES
 from grader.intake.submission import Unreadable
 
 _HIDDEN_FILES = ("test_hidden.py", "diagnoses.py")
+_COLLECTED = ("test", "diagnose_", "show_")
 # A shorter body or seed could be there by chance.
 _TELLING_BODY = 60
 _TELLING_SEED = 8
@@ -54,12 +54,8 @@ def _secrets(assignment: Assignment) -> Iterator[tuple[str, str]]:
         with suppress(OSError, SyntaxError, ValueError):  # Loading the tests reports these.
             source = path.read_text("utf-8-sig")
             for statement in ast.parse(source).body:
-                if isinstance(statement, ast.FunctionDef) and re.match(
-                    "test|diagnose_|show_", statement.name
-                ):
-                    first = min(
-                        [statement.lineno, *(each.lineno for each in statement.decorator_list)]
-                    )
+                if isinstance(statement, ast.FunctionDef) and statement.name.startswith(_COLLECTED):
+                    first = min(each.lineno for each in (statement, *statement.decorator_list))
                     code = _lines(source, first, statement.end_lineno)
                     yield f"{statement.name} of {path.name}", code
 

@@ -52,15 +52,12 @@ def mutants_of(solution: Solution, spec: Spec) -> Iterator[Mutant]:
                 continue
             for node, after in _changes(statement):
                 cell = f", cell {number}" if number else ""
-                before = _quoted(node)
+                fate = "dropped" if isinstance(after, ast.Pass) else f"-> {_quoted(after)}"
+                cells = solution.cells | {number: _splice(source, node, after)}
                 yield Mutant(
-                    replace(
-                        solution, cells=solution.cells | {number: _splice(source, node, after)}
-                    ),
+                    replace(solution, cells=cells),
                     f"{solution.name}{cell}, line {node.lineno}",
-                    f"{before} dropped"
-                    if isinstance(after, ast.Pass)
-                    else f"{before} -> {_quoted(after)}",
+                    f"{_quoted(node)} {fate}",
                     (ast.dump(statement), ast.dump(node) + ast.dump(after)),
                 )
 

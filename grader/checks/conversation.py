@@ -169,12 +169,10 @@ class Conversation:
                 return self._calls[-1][2 + position]
             case "error_class", *lineage:
                 return self._mirrors.of(lineage)
-            case "raised", ["error_class", *lineage], str(message), place, [
-                "handle",
-                *_,
-            ] as original:
+            case "raised", ["error_class", *lineage], str(message), place, ["handle", *handle]:
                 error = self._mirrors.of(lineage)()
-                error.words, error.original = message[:MAX_MESSAGE], self._resolve(*original)
+                error.words = message[:MAX_MESSAGE]
+                error.original = self._resolve("handle", *handle)
                 if place:
                     error.place = self.link.place(*map(int, place))
                 return error

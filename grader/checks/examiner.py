@@ -73,9 +73,8 @@ class Examiner:
                 raise Missing(*conversation.found)  # It was swallowed, by `pytest.raises`, say.
             attempt = Try("passed")
         except BaseException as error:
-            if isinstance(error, GraderFault | KeyboardInterrupt) and not isinstance(
-                error, StudentError
-            ):
+            is_ours = not isinstance(error, StudentError)
+            if is_ours and isinstance(error, GraderFault | KeyboardInterrupt):
                 raise
             attempt = self._understand(conversation.stopped or error)
         finally:

@@ -90,8 +90,7 @@ class Inspection:
 
     def trace(self, function: Any, *arguments: Any) -> Trace:
         match self._conversation.ask("trace", function, *arguments):
-            case value, list(calls), list(returned), list(used) if set(map(type, calls + used)) <= {
-                str
-            }:
-                return Trace(value, calls, returned, set(used))
+            case value, list(calls), list(returned), list(used):
+                if set(map(type, calls + used)) <= {str}:
+                    return Trace(value, calls, returned, set(used))
         raise Stopped("crash")

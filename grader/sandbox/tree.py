@@ -10,6 +10,7 @@ MAX_MESSAGE = 500
 
 ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow")
 OPERATORS = (*ARITHMETIC, "neg", "contains", "getitem", "setitem", "delitem")
+_MUTABLE_ARRAYS = ("ndarray", "DataFrame", "Series")
 
 Tree: TypeAlias = Any
 """None, a bool, a number, a string, or a list that starts with a tag."""
@@ -34,8 +35,7 @@ class Blob:
 
 def is_mutable(value: object) -> bool:
     """Whether a change that a student's function makes to this argument is carried back."""
-    return isinstance(value, list | dict | set | deque | bytearray) or type(value).__name__ in (
-        "ndarray",
-        "DataFrame",
-        "Series",
+    return (
+        isinstance(value, list | dict | set | deque | bytearray)
+        or type(value).__name__ in _MUTABLE_ARRAYS
     )

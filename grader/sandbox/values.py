@@ -176,10 +176,10 @@ class Codec:
                 return _MOMENTS[tag].fromisoformat(moment)
             case "slice", _, _, _:
                 return slice(*self.decode_each(parts, depth))
-            case "range", _, _, _ if not (span := range(*self.decode_each(parts, depth)))[
-                MAX_RANGE:
-            ]:
-                return span
+            case "range", _, _, _:
+                span = range(*self.decode_each(parts, depth))
+                if not span[MAX_RANGE:]:
+                    return span
             case "numpy" | "pandas", *_:
                 return arrays.decode([tag, *parts], self._below(self.decode, depth))
         return self._resolve(tag, *parts)

@@ -42,9 +42,8 @@ def function_exhibit(name: str, function: Any, table: Table) -> Exhibit | None:
     plane.own_lines = [each for line in boundary.lines if (each := chord(SQUARE, line))]
     if outputs == table.outputs and table.separable and len(boundary.lines) == 1:
         for point, output in zip(real_inputs(table), beyond, strict=True):
-            if output is not None and _contradicts(
-                boundary, canvas.position(point), firing.get(output)
-            ):
+            position = canvas.position(point)
+            if output is not None and _contradicts(boundary, position, firing.get(output)):
                 caption = say("toolkit.bends", name=name, point=point, value=describe(output))
                 return Exhibit(caption, plane=plane)
         plane.widest_line = canvas.widest_line

@@ -148,9 +148,8 @@ def _parts(value: Any) -> list[Any]:
         return [*vars(value).values(), *value.__bases__] if _is_students(value) else []
     if _is_students(type(value)):
         return [type(value)]
-    wrapped = (
-        ("__wrapped__", "pyfunc") if callable(value) else ()
-    )  # The second is numpy.vectorize's.
+    # numpy.vectorize keeps its function in `pyfunc`.
+    wrapped = ("__wrapped__", "pyfunc") if callable(value) else ()
     return [getattr(value, name) for name in wrapped if hasattr(value, name)]
 
 
