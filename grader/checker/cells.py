@@ -48,6 +48,7 @@ def read_cells(file: Path) -> tuple[list[Cell], bool]:
 
 
 def as_text(data: bytes) -> str:
+    """In the place of `grader.text`, which needs a package that students do not have."""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in ("utf-16",) if is_wide else ("utf-8-sig", "cp949"):
         with suppress(UnicodeError):

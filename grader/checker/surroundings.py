@@ -40,6 +40,7 @@ def as_when_graded(home: Path, code: str, data: Path) -> Iterator[None]:
 
 @contextmanager
 def working_in(folder: Path) -> Iterator[None]:
+    """Python 3.10 has no `contextlib.chdir`."""
     start = Path.cwd()
     os.chdir(folder)
     try:

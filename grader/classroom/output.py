@@ -17,6 +17,7 @@ from grader.results import Result
 WRITTEN = "written"
 CLASS_FILES = ("index.html", "grades.csv", "junit.xml", "results.json")
 PAGE_FOLDERS = ("feedback", "staff")
+_WHOLE_CLASS = ""  # No student has this id.
 
 
 class Output:
@@ -51,9 +52,9 @@ class Output:
         shown = (sorted(self._written.items()), tables, unmatched)
         # The folders are among them because pages of people who have left must go.
         files = [self._out / name for name in CLASS_FILES + PAGE_FOLDERS]
-        if self._before.get("") != self._seal(shown, files):
+        if self._before.get(_WHOLE_CLASS) != self._seal(shown, files):
             self._report.finish(tables, unmatched)
-            self._written[""] = self._seal(shown, files)
+            self._written[_WHOLE_CLASS] = self._seal(shown, files)
             self._book.memos.put(WRITTEN, {self._key: self._written})
 
     def _seal(self, shown: object, files: list[Path]) -> str:

@@ -32,7 +32,7 @@ class Work:
     is_script: bool
     cells: list[Cell]
     files: dict[str, bytes] = field(default_factory=dict)
-    """By safe path, relative to `folder`'s root: no "..", and no file inside another."""
+    """By path in the scratch folder. No path has "..", or leads through another file."""
     folder: str = ""
     """Where among `files` the main file lies, and so where its code starts."""
     notes: list[Text] = field(default_factory=list)

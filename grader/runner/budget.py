@@ -5,7 +5,7 @@ from typing import TypeAlias
 from grader.assignment import Limits
 
 Step: TypeAlias = tuple[int, int]
-"""A cell's index, and a statement's count in it. Count 0 is the reading of the cell."""
+"""A cell's number, and a statement's count in it. Count 0 is the reading of the cell."""
 
 # The last of the time is rationed, and is enough for the definitions that remain.
 _RATIONED_SHARE = 1 / 6

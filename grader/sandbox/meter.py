@@ -15,6 +15,7 @@ MAX_THREADS = 200
 SLEEP_FACTOR = 3
 WALL_FACTOR = 20
 
+STATE, THREADS, EXIT_CODE = 0, 17, 49  # Positions in `Meter.status()`.
 _TOO_SHORT_TO_FILL_A_DISK = 0.001
 _SECONDS_BETWEEN_LOOKS_AT_MAPS = 0.2
 
@@ -48,13 +49,13 @@ class Meter:
             return
         status = self.status()
         self._wall += gap
-        if silent and status[0] != b"R":
+        if silent and status[STATE] != b"R":
             self._slept += gap
         if self._slept > self._allowance * SLEEP_FACTOR:
             raise Stopped("waiting")
         if self.used > self._allowance:
             raise Stopped("time")
-        if int(status[17]) > MAX_THREADS:
+        if int(status[THREADS]) > MAX_THREADS:
             raise Stopped("threads")
         self._check_disk()
         self._last_tick = time.monotonic()

@@ -18,7 +18,7 @@ import msgspec
 from grader.errors import GraderFault, SandboxUnavailable
 from grader.sandbox import scratch
 from grader.sandbox.channel import Channel
-from grader.sandbox.meter import TICK_SECONDS, Meter
+from grader.sandbox.meter import EXIT_CODE, STATE, TICK_SECONDS, Meter
 from grader.sandbox.protocol import Ready, Settings
 from grader.sandbox.stopped import Stopped
 
@@ -46,8 +46,8 @@ class Sandbox:
         # Its socket closes a moment before its exit status can be read.
         for _ in range(50):
             fields = self.meter.status()
-            if fields[0] == b"Z":
-                return int(fields[49]) == signal.SIGKILL
+            if fields[STATE] == b"Z":
+                return int(fields[EXIT_CODE]) == signal.SIGKILL
             time.sleep(0.002)
         return False
 
