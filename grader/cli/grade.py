@@ -11,7 +11,7 @@ from grader.classroom.download import Download
 from grader.classroom.run import Graders, Job, grade_class
 from grader.classroom.summary import add_to_job_summary, below, summarise
 from grader.cli.progress import Display
-from grader.cli.shared import language_option
+from grader.cli.shared import language_option, usable_cores
 from grader.errors import InputError
 
 
@@ -64,7 +64,7 @@ def command(
     path, out = map(os.path.expanduser, (path or "", out))
     download = Download(Path(path), roster, pattern) if path else None
     language = language or spec.language
-    job = Job(loaded, download, Path(out).resolve(), language, jobs or _cores(), cluster)
+    job = Job(loaded, download, Path(out).resolve(), language, jobs or usable_cores(), cluster)
     with _stopping_cleanly(), Display() as display:
         outcome = grade_class(job, display)
     lines = list(summarise(spec, outcome, min_score))
@@ -84,11 +84,6 @@ def _cluster(
         raise InputError("--scheduler needs Dask. Install the grader's `cluster` extra.") from None
     files = Tls(tls["tls_ca_file"], tls["tls_cert"], tls["tls_key"])
     return Cluster(assignment, address, files, lambda line: click.echo(line, err=True), wait)
-
-
-def _cores() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return usable or 1
 
 
 @contextmanager

@@ -1,6 +1,7 @@
-"""What the commands that work on the gradebook have in common."""
+"""What several commands have in common."""
 
 import getpass
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,3 +40,8 @@ def author() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
         return "staff"
+
+
+def usable_cores() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return usable or 1

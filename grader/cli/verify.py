@@ -1,12 +1,12 @@
 """`grader verify`."""
 
-import os
 from pathlib import Path
 
 import click
 
 from grader.assignment import load_assignment
 from grader.authoring.verify import Survivors, Verification
+from grader.cli.shared import usable_cores
 
 # Each worker takes seconds to start, and there are only some hundred mutants to share.
 _MOST_JOBS = 4
@@ -18,7 +18,7 @@ _MOST_JOBS = 4
 def command(name: str, jobs: int | None) -> None:
     """Prove an assignment sound, and show where its tests are weak."""
     assignment = load_assignment(Path.cwd(), name)
-    verification = Verification(assignment, jobs or min(os.cpu_count() or 1, _MOST_JOBS))
+    verification = Verification(assignment, jobs or min(usable_cores(), _MOST_JOBS))
     is_sound = True
     for proof in verification.proofs():
         is_sound &= not proof.faults
