@@ -1,3 +1,5 @@
+"""`python -m grader`."""
+
 from grader.cli import main
 
 main(prog_name="grader")

@@ -1,4 +1,4 @@
-"""grader doctor"""
+"""`grader doctor`: print which of the sandbox's promises hold."""
 
 import platform
 

@@ -1,3 +1,5 @@
+"""`grader export`: fill in the LMS's grade sheet."""
+
 from pathlib import Path
 
 import click

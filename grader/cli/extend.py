@@ -1,3 +1,5 @@
+"""`grader extend`: set, clear and list extensions."""
+
 import click
 
 from grader.cli.shared import author, open_gradebook

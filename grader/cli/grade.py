@@ -1,3 +1,5 @@
+"""`grader grade`: check the options, run the class and print its summary."""
+
 import os
 import signal
 from collections.abc import Iterator

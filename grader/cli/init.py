@@ -1,4 +1,4 @@
-"""`grader init`."""
+"""`grader init`: start a course."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import click
 from grader.authoring.course import start_course
 
 
-@click.command("init")
+@click.command()
 @click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
 def command(directory: Path) -> None:
     """Start a course in DIR, with the example assignments."""

@@ -1,4 +1,4 @@
-"""`grader new`."""
+"""`grader new`: start an assignment."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import click
 from grader.authoring.course import start_assignment
 
 
-@click.command("new")
+@click.command()
 @click.argument("name")
 def command(name: str) -> None:
     """Start a small working assignment called NAME."""

@@ -1,3 +1,5 @@
+"""`grader override`: set, clear and list marks by hand."""
+
 import re
 
 import click

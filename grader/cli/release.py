@@ -1,4 +1,4 @@
-"""`grader release`."""
+"""`grader release`: write what students get."""
 
 from contextlib import chdir
 from pathlib import Path
@@ -12,7 +12,7 @@ from grader.errors import InputError
 from grader.files import write_atomically
 
 
-@click.command("release")
+@click.command()
 @click.argument("name", metavar="ASSIGNMENT")
 @click.option(
     "--out",

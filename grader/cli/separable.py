@@ -1,3 +1,5 @@
+"""`grader separable`: a table's verdict, and its picture."""
+
 import json
 import sys
 from fractions import Fraction

@@ -1,4 +1,4 @@
-"""`grader verify`."""
+"""`grader verify`: print each proof, and the mutants that survive."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from grader.cli.shared import usable_cores
 _MOST_JOBS = 4
 
 
-@click.command("verify")
+@click.command()
 @click.argument("name", metavar="ASSIGNMENT")
 @click.option("--jobs", type=click.IntRange(1), help="How many mutants to grade at once.")
 def command(name: str, jobs: int | None) -> None:
