@@ -118,7 +118,9 @@ def demo(tmp_path):
 def test_it_agrees_with_the_grader_on_the_sample_class(tmp_path, name):
     assignment = load_assignment(REPOSITORY, name)
     write(tmp_path, release_files(assignment))
-    assert_agreement(REPOSITORY, name, tmp_path, sorted(assignment.sample_class.iterdir()))
+    assert_agreement(
+        REPOSITORY, name, tmp_path, sorted((assignment.solution_folder / "sample_class").iterdir())
+    )
 
 
 def test_it_recovers_from_accidents_as_the_grader_does(demo):

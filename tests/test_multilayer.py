@@ -3,7 +3,9 @@ from tests.support import REPOSITORY, grade_all, run_grader
 
 
 def test_the_sample_class_loses_points_only_where_it_is_wrong():
-    files = load_assignment(REPOSITORY, "multilayer").sample_class.iterdir()
+    files = (
+        load_assignment(REPOSITORY, "multilayer").solution_folder.joinpath("sample_class").iterdir()
+    )
     results = grade_all(REPOSITORY, "multilayer", {path.stem: path.read_bytes() for path in files})
     found = {
         student: {

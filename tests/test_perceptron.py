@@ -216,7 +216,10 @@ WRONG = {
     },
 }
 
-SAMPLES = {path.stem: {path.name: path.read_bytes()} for path in ASSIGNMENT.sample_class.iterdir()}
+SAMPLES = {
+    path.stem: {path.name: path.read_bytes()}
+    for path in (ASSIGNMENT.solution_folder / "sample_class").iterdir()
+}
 SOLUTIONS = {path.name: path.read_bytes() for path in ASSIGNMENT.solutions}
 STUBS = [
     f"def {each}:\n    ..." if "(" in each else f"{each} = None"

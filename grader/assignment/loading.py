@@ -43,10 +43,6 @@ class Assignment:
         candidates = (self.solution_folder / f"solution{suffix}" for suffix in (".py", ".ipynb"))
         return [path for path in candidates if path.is_file()]
 
-    @property
-    def sample_class(self) -> Path:
-        return self.solution_folder / "sample_class"
-
     def data_files(self) -> dict[str, bytes]:
         """What students get beside their own files, by path: everything under data/."""
         return {
