@@ -68,7 +68,8 @@ def test_make_grade_works_and_students_cannot_read_the_installed_examples(course
 
 
 def test_the_wheel_that_a_course_keeps_for_ci_installs_and_is_the_same(course, tmp_path):
-    wheel = course / (course / "requirements.txt").read_text().splitlines()[-1]
+    requirement = (course / "requirements.txt").read_text().splitlines()[-1]
+    wheel = course / requirement.removesuffix("[service]")
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     install(wheel, tmp_path / "venv")
     assert (tmp_path / "venv/bin/grader").is_file()
