@@ -10,8 +10,8 @@ from grader.service.course import Edition
 from grader.service.queue import OVERRUN_SECONDS, Job, Queue
 
 IDLE_SECONDS = 600
-NICENESS = 5
-"""Pages get three times a worker's share. Far less would bring the wall-clock limit near."""
+NICENESS = 2
+"""Enough for pages to come first. More would starve grading on a machine that is shared."""
 
 
 @dataclass(eq=False)
