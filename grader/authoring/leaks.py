@@ -55,7 +55,7 @@ def _secrets(assignment: Assignment) -> Iterator[tuple[str, str]]:
             source = path.read_text("utf-8-sig")
             for statement in ast.parse(source).body:
                 if isinstance(statement, ast.FunctionDef) and statement.name.startswith(_COLLECTED):
-                    first = min(each.lineno for each in (statement, *statement.decorator_list))
+                    first = (statement.decorator_list or [statement])[0].lineno
                     code = _lines(source, first, statement.end_lineno)
                     yield f"{statement.name} of {path.name}", code
 
