@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from grader.errors import GraderFault, InputError
+from grader.files import draft_beside
 from grader.gradebook.schema import MIGRATIONS
 
 FILE_NAME = "gradebook.db"
@@ -85,7 +86,7 @@ class Database:
         if path.exists() or path.name.startswith(f"{FILE_NAME}-"):
             raise InputError(f"{path} is taken. Give the backup a new name.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.absolute().with_name(f".{os.urandom(8).hex()}.draft")
+        draft = draft_beside(path.absolute())
         draft.touch(0o600)
         try:
             self.run("VACUUM INTO ?", str(draft))

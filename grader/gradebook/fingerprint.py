@@ -12,9 +12,9 @@ from typing import TypeAlias
 
 import msgspec
 
-import grader
 from grader.assignment import Assignment
 from grader.assignment.loading import SPEC_FILE
+from grader.files import PACKAGE
 
 Stamp: TypeAlias = tuple[int, int, int, int] | None
 
@@ -61,16 +61,15 @@ class Fingerprint:
 @cache
 def _software() -> str:
     """The grader's source, Python, and the name and version of every installed package."""
-    root = Path(grader.__file__).parent
     source: list[Path] = []
-    for folder, subfolders, names in os.walk(root):
+    for folder, subfolders, names in os.walk(PACKAGE):
         subfolders[:] = [name for name in subfolders if name != "__pycache__"]
         source += (Path(folder, name) for name in names if not name.startswith("."))
     packages: set[str] = set()
     for entry in sys.path:
         with suppress(OSError):
             packages.update(each.name for each in os.scandir(entry) if each.name.endswith("-info"))
-    return digest(_contents(source, root), sys.version, platform.machine(), sorted(packages))
+    return digest(_contents(source, PACKAGE), sys.version, platform.machine(), sorted(packages))
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, Stamp]:

@@ -1,16 +1,15 @@
 """The course's assignments, kept in step with the files while the service runs."""
 
-import io
 import logging
 import threading
 import time
-import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from grader.assignment import Assignment, Spec, assignment_names, load_assignment
 from grader.classroom.enrolment import enrol_roster
 from grader.errors import InputError
+from grader.files import zipped
 from grader.gradebook import Database, Fingerprint, Gradebook
 from grader.gradebook.invitations import Invitations
 from grader.gradebook.memos import Memos
@@ -52,11 +51,7 @@ class Edition:
 
         with self._packing:
             if not self._handout:
-                buffer = io.BytesIO()
-                with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-                    for path, data in release_files(self.book.assignment).items():
-                        archive.writestr(path, data)
-                self._handout = buffer.getvalue()
+                self._handout = zipped(release_files(self.book.assignment).items())
             return self._handout
 
 
