@@ -60,12 +60,15 @@ def assignment_names(course: Path) -> list[str]:
     return sorted(path.parent.name for path in course.glob(f"assignments/*/{SPEC_FILE}"))
 
 
+def require_assignments(course: Path) -> list[str]:
+    if not (names := assignment_names(course)):
+        raise InputError(f"No assignments in {course}. Run this from a course's root folder.")
+    return names
+
+
 def load_assignment(course: Path, name: str) -> Assignment:
     name = name.rstrip("/").removeprefix("assignments/")
-    known = assignment_names(course)
-    if not known:
-        raise InputError(f"No assignments in {course}. Run this from a course's root folder.")
-    if name not in known:
+    if name not in (known := require_assignments(course)):
         raise InputError(f"No assignment named {name!r}. This course has: {', '.join(known)}.")
     seed = course / SEED_FILE
     return Assignment(

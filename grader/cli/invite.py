@@ -1,3 +1,5 @@
+"""`grader invite`: make, list and revoke personal links."""
+
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -6,16 +8,14 @@ from pathlib import Path
 
 import click
 
-from grader.assignment import assignment_names
 from grader.classroom.summary import count_or_list
+from grader.cli.shared import DEFAULT_PORT, course_here, personal_link
 from grader.errors import InputError
 from grader.gradebook import Database
 from grader.gradebook.invitations import Invitations
 from grader.intake.names import printable, safe_id
 from grader.intake.roster import Person, read_roster
 from grader.sheets import write_csv
-
-DEFAULT_PORT = 8000
 
 
 @click.command()
@@ -71,18 +71,6 @@ def command(
             _invite(invitations, people, url, links, replaces=replaces)
 
 
-def course_here() -> Path:
-    course = Path.cwd().resolve()
-    if not assignment_names(course):
-        raise InputError(f"No assignments in {course}. Run this from a course's root folder.")
-    return course
-
-
-def link(url: str, token: str) -> str:
-    """Browsers send a fragment to no server, so the token reaches no log and no referrer."""
-    return f"{url.rstrip('/')}/join#{token}"
-
-
 def _students(roster: Path, only: tuple[str, ...]) -> list[Person]:
     people, wanted = read_roster(roster), set(map(_tidy, only))
     if unknown := wanted - {person.id for person in people}:
@@ -103,7 +91,7 @@ def _invite(
         if replaces:
             invitations.revoke(person.id, is_staff=is_staff)
         token = invitations.add(person, is_staff=is_staff)
-        rows.append((person.id, token, link(url, token)))
+        rows.append((person.id, token, personal_link(url, token)))
     # Before the commit: if the links cannot be written, the old ones must not end.
     _print(rows)
     if again := [person.id for person, is_staff in people if links[person.id, is_staff]]:

@@ -1,4 +1,5 @@
-import os
+"""`grader serve`: start the service, or back up the gradebook."""
+
 import shlex
 import sys
 from collections.abc import Iterable
@@ -6,8 +7,7 @@ from pathlib import Path
 
 import click
 
-from grader.cli.invite import DEFAULT_PORT, course_here, link
-from grader.cli.shared import author
+from grader.cli.shared import DEFAULT_PORT, author, course_here, personal_link, usable_cores
 from grader.errors import InputError
 from grader.gradebook import Database
 from grader.gradebook.database import FILE_NAME
@@ -51,7 +51,7 @@ def command(host: str, port: int, jobs: int | None, max_upload: int, backup: Pat
         raise InputError(
             "The service needs Starlette and uvicorn. Install the grader's `service` extra."
         ) from None
-    jobs = jobs or min(len(os.sched_getaffinity(0)), MOST_JOBS_BY_DEFAULT)
+    jobs = jobs or min(usable_cores(), MOST_JOBS_BY_DEFAULT)
     serve(course, (host, port), jobs, max_upload * 10**6, _welcome)
 
 
@@ -64,7 +64,7 @@ def _welcome(url: str, invitations: Invitations, drafts: Iterable[str]) -> None:
     if not any(each.is_staff for each in invitations.live()):
         if sys.stdout.isatty():  # Anything else may be a log.
             token = invitations.add(Person(author()), is_staff=True)
-            click.echo(f"Your staff link, shown only this once: {link(url, token)}")
+            click.echo(f"Your staff link, shown only this once: {personal_link(url, token)}")
         else:
             click.echo(f"For a staff link, run: {invite} --staff NAME")
     if not invitations.roster():

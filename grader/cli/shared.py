@@ -9,10 +9,13 @@ from pathlib import Path
 import click
 
 from grader.assignment import load_assignment
+from grader.assignment.loading import require_assignments
 from grader.errors import InputError
 from grader.gradebook import Database, Gradebook
 from grader.gradebook.database import FILE_NAME
 from grader.messages import LANGUAGES
+
+DEFAULT_PORT = 8000
 
 language_option = click.option(
     "--lang",
@@ -45,3 +48,14 @@ def author() -> str:
 def usable_cores() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return usable or 1
+
+
+def course_here() -> Path:
+    course = Path.cwd().resolve()
+    require_assignments(course)
+    return course
+
+
+def personal_link(url: str, token: str) -> str:
+    """Browsers send a fragment to no server, so the token reaches no log and no referrer."""
+    return f"{url.rstrip('/')}/join#{token}"
