@@ -6,7 +6,7 @@ from unicodedata import normalize
 
 from grader.assignment import Assignment
 from grader.errors import InputError
-from grader.intake.names import printable
+from grader.intake.names import clean_name
 from grader.intake.roster import HEADERS, IDENTIFYING, ROLES, name_key
 from grader.sheets import Sheet
 
@@ -168,7 +168,7 @@ class GradeSheet:
 
     def _cell(self, row: int, column: int) -> str:
         cell = "".join(self._sheet.rows[row][column : column + 1])
-        return normalize("NFKC", printable(cell.strip()))
+        return normalize("NFKC", clean_name(cell.strip()))
 
 
 def _title(words: str) -> str:

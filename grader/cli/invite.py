@@ -13,7 +13,7 @@ from grader.cli.shared import DEFAULT_PORT, course_here, personal_link
 from grader.errors import InputError
 from grader.gradebook import Database
 from grader.gradebook.invitations import Invitations
-from grader.intake.names import printable, safe_id
+from grader.intake.names import clean_name, safe_id
 from grader.intake.roster import Person, read_roster
 from grader.sheets import write_csv
 
@@ -111,7 +111,7 @@ def _revoke(invitations: Invitations, ids: list[str], links: Counter[tuple[str, 
 def _tidy(typed: str) -> str:
     if not typed.strip():
         raise InputError("A name or an id is empty. Write it out.")
-    return printable(typed.strip())
+    return clean_name(typed.strip())
 
 
 def _print(rows: Iterable[Iterable[object]]) -> None:

@@ -11,7 +11,7 @@ from grader.intake.layout import by_item, class_entries, may_hold_code
 from grader.intake.listing import Entry
 from grader.intake.lms import lms_students
 from grader.intake.matching import Directory, match_roster
-from grader.intake.names import listed, printable, safe_id, without_extensions
+from grader.intake.names import clean_name, listed, safe_id, without_extensions
 from grader.intake.patterns import Pattern, parse_pattern
 from grader.intake.roster import Person, Roster
 from grader.intake.students import Attempt, Found, Student, Unmatched
@@ -105,7 +105,7 @@ def _by_pattern(entries: list[Entry], pattern: Pattern) -> tuple[list[Student], 
 
 def _student(id: str, name: str, items: list[list[Entry]]) -> Student:
     entries = [entry if entry.is_loose else entry.inner() for item in items for entry in item]
-    sources = [printable(item[0].steps[0]) for item in items]
+    sources = [clean_name(item[0].steps[0]) for item in items]
     return Student(id, name, [Attempt(entries)], sources=sources)
 
 

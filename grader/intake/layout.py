@@ -13,7 +13,7 @@ from grader.intake.archives import SIGNATURES, is_document
 from grader.intake.limits import MAX_BYTES
 from grader.intake.listing import Entry, file_entry, list_folder, list_zip, name_of
 from grader.intake.lms import lms_students
-from grader.intake.names import CODE_NAME, printable, without_extensions
+from grader.intake.names import CODE_NAME, clean_name, without_extensions
 from grader.intake.submission import Unreadable
 from grader.messages import LANGUAGES
 
@@ -152,4 +152,4 @@ def _imported(item: list[Entry]) -> set[str]:
         if entry.read and entry.size < MAX_BYTES // MAX_OWN_ITEMS:
             with suppress(Unreadable):
                 modules |= {name for pair in IMPORTED.findall(entry.read()) for name in pair}
-    return {printable(name.decode(errors="replace")) for name in modules}
+    return {clean_name(name.decode(errors="replace")) for name in modules}

@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import TypeAlias
 
 from grader.intake.listing import Entry
-from grader.intake.names import CODE_NAME, COPY_MARK, printable
+from grader.intake.names import CODE_NAME, COPY_MARK, clean_name
 from grader.intake.students import Attempt, Student
 from grader.intake.submission import Unreadable
 from grader.text import NotText, decode
@@ -44,7 +44,7 @@ def lms_students(entries: list[Entry]) -> Sorted:
 def _matching(
     pattern: re.Pattern[str], entries: list[Entry]
 ) -> tuple[list[tuple[re.Match[str], Entry]], list[Entry]]:
-    matches = [(pattern.fullmatch(printable(entry.steps[0])), entry) for entry in entries]
+    matches = [(pattern.fullmatch(clean_name(entry.steps[0])), entry) for entry in entries]
     return [(m, entry) for m, entry in matches if m], [entry for m, entry in matches if not m]
 
 
@@ -105,7 +105,7 @@ def _signature(who: str, receipts: list[Entry]) -> tuple[str, str]:
             with suppress(Unreadable, NotText):
                 match = RECEIPT.match(decode(receipt.read())[:500])
                 if match and who.endswith("_" + match["username"]):
-                    return printable(match["name"]), match["username"]
+                    return clean_name(match["name"]), match["username"]
     return "", ""
 
 

@@ -38,19 +38,19 @@ def litter_in(steps: Iterable[str]) -> str | None:
     return next(filter(LITTER.fullmatch, steps), None)
 
 
-def printable(name: str) -> str:
+def clean_name(name: str) -> str:
     return UNPRINTABLE.sub("_", normalize("NFC", name[:MAX_PATH_BYTES]))
 
 
 def safe_path(path: str) -> str:
     steps = split_path(path)[-MAX_STEPS:]
-    safe = "/".join(_shortened(printable(step)) for step in steps) or "_"
+    safe = "/".join(_shortened(clean_name(step)) for step in steps) or "_"
     return safe if len(safe.encode()) <= MAX_PATH_BYTES else safe.rpartition("/")[2]
 
 
 def without_extensions(name: str) -> str:
     """`kim.minsu.ipynb.json` is `kim.minsu`."""
-    name = printable(name)
+    name = clean_name(name)
     while match := re.fullmatch(rf"(.+)\.(?:{EXTENSIONS})", name, re.IGNORECASE):
         name = match[1]
     return name.strip()
@@ -59,7 +59,7 @@ def without_extensions(name: str) -> str:
 def safe_id(wanted: str) -> str:
     """An id that can name a file. A changed one gains a digest, which keeps it distinct."""
     wanted = normalize("NFC", wanted)
-    safe = re.sub(r'[<>:"/\\|?*]|^\.+$|^$', "_", printable(wanted))
+    safe = re.sub(r'[<>:"/\\|?*]|^\.+$|^$', "_", clean_name(wanted))
     if DEVICE.match(safe):
         safe = "_" + safe
     return _shortened(safe if safe == wanted else f"{safe}~{_digest(wanted)}")
@@ -77,7 +77,7 @@ def numbered(path: str, taken: set[str] | dict[str, bytes]) -> str:
 
 def listed(names: Iterable[str]) -> str:
     """A few names, as code, for a message."""
-    shown = [f"`{printable(name).replace('`', '_')}`" for name in sorted(set(names))]
+    shown = [f"`{clean_name(name).replace('`', '_')}`" for name in sorted(set(names))]
     return ", ".join(shown[:SHOWN]) + (f", … (+{len(shown) - SHOWN})" if shown[SHOWN:] else "")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from unicodedata import normalize
 
 from grader.errors import InputError
-from grader.intake.names import printable, without_extensions
+from grader.intake.names import clean_name, without_extensions
 
 FIELD = re.compile(r"(\{\w*}|\*)")
 EXAMPLE = "Write it like '{name}_{id}_*', or as a regular expression with (?P<id>...)."
@@ -18,7 +18,7 @@ class Pattern:
     def read(self, file_name: str) -> tuple[str, str] | None:
         """The id, and the student's name if the pattern has one."""
         for reading in self.readings:
-            for text in (without_extensions(file_name), printable(file_name)):
+            for text in (without_extensions(file_name), clean_name(file_name)):
                 if (match := reading.search(text)) and match["id"]:
                     return match["id"], match.groupdict().get("name") or ""
         return None

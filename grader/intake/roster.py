@@ -7,7 +7,7 @@ from typing import TypeAlias
 from unicodedata import normalize
 
 from grader.errors import InputError
-from grader.intake.names import printable
+from grader.intake.names import clean_name
 from grader.sheets import read_sheet
 
 # Headers in lower case, with only letters and digits. The earlier in a list wins.
@@ -83,7 +83,7 @@ def _clean(cell: str) -> str:
     """Less invisible marks and the ways in which spreadsheets dress up a number."""
     cell = " ".join(re.sub("[\u200b-\u200f\ufeff]", "", normalize("NFKC", cell)).split())
     dressed = re.fullmatch(r"""'(\d+)|="(.*)"|(\d+)[.,]00?|(\d{1,3}(?:,\d{3})+)""", cell)
-    return printable("".join(dressed.groups("")).replace(",", "") if dressed else cell)
+    return clean_name("".join(dressed.groups("")).replace(",", "") if dressed else cell)
 
 
 def _header(path: Path, rows: list[list[str]]) -> tuple[int, Columns]:

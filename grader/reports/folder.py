@@ -8,7 +8,7 @@ from grader.files import write_atomically
 from grader.messages import Text
 from grader.reports.feedback import Pages, Reader
 from grader.reports.formats import grades_csv, junit_xml, results_json
-from grader.reports.names import fingerprint, page_name
+from grader.reports.names import page_name, short_hash
 from grader.reports.overview import class_page
 from grader.reports.rows import Row, row_of
 from grader.reports.verdicts import TableVerdict
@@ -33,7 +33,7 @@ class ClassReport:
             name = page_name(row.id)
             pages = Pages(self._assignment.spec, standing, self._language)
             for folder, reader in _FOLDERS.items():
-                page = pages.page(reader, seal=fingerprint(name), class_link="../index.html")
+                page = pages.page(reader, seal=short_hash(name), class_link="../index.html")
                 write_atomically(self._out / folder / name, page.encode())
         self.keep(row)
         return row
@@ -66,6 +66,6 @@ def _is_ours(path: Path) -> bool:
         return False
     try:
         with path.open("rb") as page:
-            return fingerprint(path.name).encode() in page.read(300)
+            return short_hash(path.name).encode() in page.read(300)
     except OSError:
         return False

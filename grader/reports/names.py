@@ -10,9 +10,9 @@ _LONGEST = 200
 def page_name(student: str) -> str:
     """`<id>.html`, unless the id cannot be a file's name."""
     if _UNSAFE.search(student) or len(student.encode()) > _LONGEST:
-        return f"{_UNSAFE.sub('_', student)[:40]}-{fingerprint(student)}.html"
+        return f"{_UNSAFE.sub('_', student)[:40]}-{short_hash(student)}.html"
     return f"{student}.html"
 
 
-def fingerprint(words: str) -> str:
+def short_hash(words: str) -> str:
     return hashlib.sha256(words.encode(errors="replace")).hexdigest()[:16]
