@@ -133,11 +133,7 @@ class _Run:
                 self._keep(position, result)
         outcome.tables = self._tables()
         self._refuse_if_edited()
-        unmatched = [
-            say("gradebook.unmatched", path=each.path, reason=each.reason)
-            for each in outcome.unmatched
-        ]
-        self._output.finish(outcome.tables, unmatched)
+        self._output.finish(outcome.tables, [each.text for each in outcome.unmatched])
         with book.database.transaction():
             self._changes.remember()
         outcome.changes = self._changes.found

@@ -33,6 +33,10 @@ class Attempt(msgspec.Struct, frozen=True, array_like=True):
     revision: int
     """Where a source has no times but numbers its uploads, as Canvas does. Otherwise 0."""
 
+    @property
+    def received_at(self) -> datetime:
+        return self.submitted_at or self.recorded_at
+
 
 class Attempts(Section):
     def record(

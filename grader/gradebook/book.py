@@ -195,8 +195,7 @@ class Gradebook:
 
     def _follows_release(self, attempt: Attempt) -> bool:
         released = self.decisions.first_released()
-        time = attempt.submitted_at or attempt.recorded_at
-        return released is not None and instant(time, self._deadline) > released
+        return released is not None and instant(attempt.received_at, self._deadline) > released
 
     def _add_marks(self, entry: Entry) -> None:
         checksum = entry.attempt.checksum if entry.attempt else None

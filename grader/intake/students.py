@@ -8,7 +8,7 @@ from grader.intake import limits
 from grader.intake.listing import Entry
 from grader.intake.names import numbered
 from grader.intake.submission import Submission, Unreadable
-from grader.messages import Text
+from grader.messages import Text, say
 
 
 @dataclass
@@ -59,6 +59,10 @@ class Unmatched:
     reason: Text
     graded_as: str | None
     """It is graded under an id of its own, unless it is plainly no code."""
+
+    @property
+    def text(self) -> Text:
+        return say("gradebook.unmatched", path=self.path, reason=self.reason)
 
 
 @dataclass

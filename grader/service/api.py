@@ -55,7 +55,7 @@ def submission(visit: Visit) -> Response:
 def _acknowledgement(visit: Visit, attempt: Attempt) -> Json:
     files = visit.edition.book.attempts.hashes(attempt)
     receipt = {
-        "received_at": _time(attempt.submitted_at or attempt.recorded_at, visit.edition.spec),
+        "received_at": _time(attempt.received_at, visit.edition.spec),
         "sha256": next(iter(files.values())) if len(files) == 1 else attempt.checksum,
         "files": list(files),
     }

@@ -29,7 +29,7 @@ def take_in(visit: Visit) -> Response:
     with _on_disk(one_file(visit, "file")) as path, find_submissions(path, roster) as found:
         for member in enrol(book, found, renames=roster is not None):
             hand_in(book, member)
-    strays = [say("gradebook.unmatched", path=e.path, reason=e.reason) for e in found.unmatched]
+    strays = [each.text for each in found.unmatched]
     with book.database.transaction():  # It waits for the disk, on behalf of all the above.
         book.memos.put(UNMATCHED, {"": strays})
     visit.service.dispatcher.catch_up(visit.edition)

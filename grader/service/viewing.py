@@ -21,10 +21,6 @@ class Receipt:
     is_late: bool
     counts: bool
 
-    @property
-    def received_at(self) -> datetime:
-        return self.attempt.submitted_at or self.attempt.recorded_at
-
 
 @dataclass
 class View:
