@@ -74,12 +74,11 @@ def test_the_latest_time_counts_in_whatever_order_attempts_arrive(book):
 def test_going_back_to_earlier_work_counts_and_keeps_its_result(book, at):
     fingerprint = Fingerprint(book.assignment)
     book.results.store(hand_in(book, b"first", at), result(3), fingerprint)
-    hand_in(book, b"second", at)
+    second = hand_in(book, b"second", at)
     third = hand_in(book, b"first", at)
     assert book.counted("ann") == third
     assert book.standing(book.entry("ann")).score == 3
-    assert book.ungraded(fingerprint) == []
-    assert len(book.ungraded(fingerprint, every_attempt=True)) == 1
+    assert book.ungraded(fingerprint) == [second]
 
 
 def test_seeing_a_download_again_does_not_displace_a_later_upload(book):

@@ -68,21 +68,16 @@ class Gradebook:
         """The attempt that the student's grade comes from."""
         return next(iter(contenders(self.attempts.of(student), self._deadline)), None)
 
-    def ungraded(self, fingerprint: Fingerprint, *, every_attempt: bool = False) -> list[Attempt]:
-        """The attempts that count, or all of them, that lack a current result. Oldest first.
+    def ungraded(self, fingerprint: Fingerprint) -> list[Attempt]:
+        """The attempts that lack a current result. Oldest first.
 
         A current grader_error is left out, so that a queue does not go round in circles.
         """
-        attempts = (
-            attempt
-            for student in self.students.ids()
-            for attempt in (self.attempts.of(student) if every_attempt else [self.counted(student)])
-        )
         lacking = (
             attempt
-            for attempt in attempts
-            if attempt
-            and not ((stored := self.results.label(attempt)) and stored.is_current(fingerprint))
+            for student in self.students.ids()
+            for attempt in self.attempts.of(student)
+            if not ((stored := self.results.label(attempt)) and stored.is_current(fingerprint))
         )
         return sorted(lacking, key=lambda attempt: attempt.number)
 

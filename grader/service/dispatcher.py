@@ -66,14 +66,14 @@ class Dispatcher:
     def catch_up(self, edition: Edition) -> None:
         """Queue every upload that was never graded, and every outdated attempt that counts."""
         book = edition.book
-        for attempt in book.ungraded(edition.fingerprint, every_attempt=True):
+        for attempt in book.ungraded(edition.fingerprint):
             is_fresh = attempt.source == SERVICE and not book.results.label(attempt)
             if is_fresh or (not edition.paused_at and attempt == book.counted(attempt.student)):
                 self._add(edition, attempt, is_fresh=is_fresh)
 
-    def waiting(self, assignment: str | None = None) -> int:
+    def waiting(self) -> int:
         with self._lock:
-            return sum(assignment in (None, job.assignment) for job in self._queue.jobs.values())
+            return len(self._queue.jobs)
 
     def _add(self, edition: Edition, attempt: Attempt, *, is_fresh: bool) -> None:
         with self._lock:
