@@ -18,8 +18,8 @@ from starlette.responses import JSONResponse, Response
 
 from grader.errors import GraderFault, InputError
 from grader.messages import pick, say
-from grader.service.transport import Refusal, bounded
-from grader.service.visit import Service, Visit, not_found
+from grader.service.transport import Refusal, bounded, not_found, too_large
+from grader.service.visit import Service, Visit
 
 FORM_BYTES = 100_000
 STAFF_FILE_BYTES = 500_000_000
@@ -105,10 +105,6 @@ class Gate:
             sent = str(visit.form.get("form_key")).encode(errors="replace")
             if not (visit.cookie and hmac.compare_digest(sent, visit.form_key.encode())):
                 raise Refusal(403, say("service.stale_form"))
-
-
-def too_large(limit: int) -> Refusal:
-    return Refusal(413, say("service.too_large", megabytes=limit // 10**6))
 
 
 def _bearer(request: Request) -> str | None:

@@ -19,9 +19,9 @@ from grader.intake.roster import Roster, read_roster
 from grader.messages import say
 from grader.reports.formats import grades_csv, junit_xml, results_json
 from grader.service.staff import UNMATCHED, Roll, unmatched
-from grader.service.transport import Refusal
+from grader.service.transport import Refusal, not_found
 from grader.service.uploads import name_of, one_file
-from grader.service.visit import Visit, download, not_found
+from grader.service.visit import Visit, download
 
 
 def take_in(visit: Visit) -> Response:

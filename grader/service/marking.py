@@ -11,8 +11,8 @@ from grader.gradebook import MarkConflict, Marking
 from grader.messages import Text, say
 from grader.reports.text import number
 from grader.service.staff import named_student
-from grader.service.transport import Refusal
-from grader.service.visit import Visit, not_found
+from grader.service.transport import Refusal, not_found
+from grader.service.visit import Visit
 
 COMMENTS_OFFERED = 12
 LONGEST_COMMENT = 2000

@@ -12,8 +12,8 @@ from starlette.types import ASGIApp
 from grader.reports import class_script, stylesheet
 from grader.service import api, joining, lms, marking, staff, students, uploads
 from grader.service.gate import Door, Gate
-from grader.service.transport import Protected
-from grader.service.visit import Service, Visit, not_found
+from grader.service.transport import Protected, not_found
+from grader.service.visit import Service, Visit
 
 STATIC = Path(__file__).with_name("static")
 
@@ -25,7 +25,7 @@ def home(visit: Visit) -> Response:
 def health(visit: Visit) -> Response:
     """For a monitor. It says nothing of any student, nor what a problem is."""
     course = visit.service.course
-    course.database.changes()
+    course.database.changes()  # It raises if the gradebook cannot be read.
     state = "degraded" if course.problems else "ok"
     waiting = visit.service.dispatcher.waiting()
     return JSONResponse({"status": state, "waiting": waiting}, 503 if course.problems else 200)

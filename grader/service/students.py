@@ -9,9 +9,9 @@ from grader.errors import InputError
 from grader.messages import say
 from grader.reports import Pages
 from grader.service import uploads
-from grader.service.transport import Refusal
+from grader.service.transport import Refusal, not_found
 from grader.service.viewing import View, prospect, receipts, view
-from grader.service.visit import Visit, download, not_found
+from grader.service.visit import Visit, download
 
 log = logging.getLogger(__name__)
 

@@ -34,10 +34,18 @@ class Refusal(Exception):
         self.status, self.why, self.retry_after = status, why, retry_after
 
 
-def bounded(request: Request, limit: int, too_large: Refusal) -> Request:
+def not_found() -> Refusal:
+    return Refusal(404, say("service.not_found"))
+
+
+def too_large(limit: int) -> Refusal:
+    return Refusal(413, say("service.too_large", megabytes=limit // 10**6))
+
+
+def bounded(request: Request, limit: int, refusal: Refusal) -> Request:
     """The same request, whose body is refused as soon as it passes the limit or stalls."""
     if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
+        raise refusal
     room = limit
 
     async def receive() -> Message:
@@ -49,7 +57,7 @@ def bounded(request: Request, limit: int, too_large: Refusal) -> Request:
             raise Refusal(408, say("service.stalled")) from None
         room -= len(message.get("body", b""))
         if room < 0:
-            raise too_large
+            raise refusal
         return message
 
     return Request(request.scope, receive)

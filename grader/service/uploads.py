@@ -10,8 +10,7 @@ from grader.intake.names import safe_path
 from grader.intake.submission import Submission
 from grader.messages import say
 from grader.service.dispatcher import SERVICE
-from grader.service.gate import too_large
-from grader.service.transport import Refusal
+from grader.service.transport import Refusal, too_large
 from grader.service.visit import Visit
 
 UPLOADS_PER_MINUTE = 30

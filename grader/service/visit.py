@@ -19,11 +19,11 @@ from grader.gradebook.attempts import assignment_of
 from grader.gradebook.invitations import Invitation
 from grader.gradebook.lateness import zoned
 from grader.intake.roster import Person
-from grader.messages import LANGUAGES, say
+from grader.messages import LANGUAGES
 from grader.reports.rendering import environment
 from grader.service.course import Course, Edition
 from grader.service.dispatcher import Dispatcher
-from grader.service.transport import Refusal
+from grader.service.transport import not_found
 
 LANGUAGE_COOKIE = "grader_language"
 
@@ -112,10 +112,6 @@ class Visit:
         if self.request.query_params.get("lang") == self.language:
             response.set_cookie(LANGUAGE_COOKIE, self.language, max_age=365 * 86400, httponly=True)
         return response
-
-
-def not_found() -> Refusal:
-    return Refusal(404, say("service.not_found"))
 
 
 def download(name: str, data: bytes) -> Response:
