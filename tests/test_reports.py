@@ -10,7 +10,7 @@ import pytest
 
 from grader.messages import verbatim
 from grader.reports import ClassReport, Row, TableVerdict, page_name
-from grader.results import Result
+from grader.results import Hint, Result
 from grader.standing import Mark, Standing
 from tests.standings import assignment, check, exercise, standing
 
@@ -144,3 +144,15 @@ def test_any_id_gets_a_page_of_its_own_inside_the_folder(tmp_path):
     assert {name for name in files(tmp_path) if name.count("/") > 1} == pages
     assert (len(pages), len(files(tmp_path))) == (2 * len(ids), 2 * len(ids) + 4)
     assert len(ElementTree.parse(tmp_path / "out/junit.xml").getroot()) == len(ids)
+
+
+@pytest.mark.parametrize(("other", "is_named"), [("avg", True), ("Mean", False)])
+def test_a_group_is_told_only_what_holds_for_all_in_it(tmp_path, other, is_named):
+    def misnamed(student, name):
+        hint = Hint("near_miss", verbatim(f"It goes by another name. You wrote `{name}`."))
+        return standing(student, mean=replace(exercise(check(4, "missing")), hints=[hint]))
+
+    write(tmp_path, [misnamed("first", "avg"), misnamed("second", other)])
+    page = (tmp_path / "index.html").read_text("utf-8")
+    assert "It goes by another name." in page
+    assert ("You wrote" in page) == is_named

@@ -98,11 +98,19 @@ def _mistakes(rows: Sequence[Row]) -> list[_Group]:
     groups: dict[str, _Group] = {}
     for row in rows:
         for mistake in row.mistakes:
-            if mistake.key not in groups:
-                groups[mistake.key] = _Group(mistake.text)
-            groups[mistake.key].students[row.id] = row
-            groups[mistake.key].exercises.add(mistake.exercise)
+            group = groups.setdefault(mistake.key, _Group(mistake.text))
+            if mistake.text != group.text:
+                group.text = _first_sentence(group.text)
+            group.students[row.id] = row
+            group.exercises.add(mistake.exercise)
     return sorted(groups.values(), key=lambda group: -len(group.students))
+
+
+def _first_sentence(hint: Text) -> Text:
+    """It names the mistake. The rest may name one student's function."""
+    return {
+        language: "".join(words.partition(". ")[:2]).strip() for language, words in hint.items()
+    }
 
 
 def _attention(spec: Spec, rows: Sequence[Row]) -> list[_Group]:
