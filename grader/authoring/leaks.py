@@ -55,7 +55,8 @@ def _secrets(assignment: Assignment) -> Iterator[tuple[str, str]]:
             source = path.read_text("utf-8-sig")
             for statement in ast.parse(source).body:
                 if isinstance(statement, ast.FunctionDef) and statement.name.startswith(_COLLECTED):
-                    first = (statement.decorator_list or [statement])[0].lineno
+                    decorators = statement.decorator_list
+                    first = decorators[0].lineno if decorators else statement.lineno
                     code = _lines(source, first, statement.end_lineno)
                     yield f"{statement.name} of {path.name}", code
 
