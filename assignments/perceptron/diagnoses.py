@@ -371,7 +371,10 @@ def show_table4_verdict(show):
 
 @each(*PERCEPTRONS, "table3")
 def show_regions(student, show, name):
-    if exhibit := function_exhibit(name, student[name], TABLE_OF[name]):
+    function, table = student[name], TABLE_OF[name]
+    if name.endswith("_np") and matches(function, table):
+        return  # Its table has been drawn already, and there is no wrong row to point at.
+    if exhibit := function_exhibit(name, function, table):
         show(exhibit)
 
 

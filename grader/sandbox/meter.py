@@ -35,7 +35,7 @@ class Meter:
         """Begin a new stretch of work."""
         self._allowance = seconds
         self._cpu_at_start = time.clock_gettime(self._cpu_clock)
-        self._slept = self._wall = 0.0
+        self._slept = self._wall = self._used_when_settled = 0.0
 
     @property
     def used(self) -> float:
@@ -62,7 +62,8 @@ class Meter:
 
     def settle(self) -> None:
         """End a stretch, so that what it wrote is never blamed on the next."""
-        if self.used > _TOO_SHORT_TO_FILL_A_DISK:
+        if (used := self.used) - self._used_when_settled > _TOO_SHORT_TO_FILL_A_DISK:
+            self._used_when_settled = used
             self._check_disk()
 
     def status(self) -> list[bytes]:
