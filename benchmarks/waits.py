@@ -92,7 +92,7 @@ class Waits:
 
     def separable(self) -> Rows:
         run = Course(self.folder).run
-        for rows, columns, separable in ((8, 2, True), (10_000, 10, True), (10_000, 10, False)):
+        for rows, columns, separable in ((8, 2, True), (10_000, 20, True), (10_000, 20, False)):
             table = inputs.table(self.folder, rows, columns, separable=separable)
             kind = f"{rows} rows, {columns} inputs, {'' if separable else 'not '}separable"
             yield "`grader separable`", kind, self._repeat(run, "separable", table)
