@@ -17,6 +17,7 @@ serve: setup
 	@$(BIN)/grader serve $(OPTIONS)
 
 test: dev
+	@.ci/browser
 	$(BIN)/pytest -n 2
 
 lint: dev

@@ -14,9 +14,8 @@ from playwright.sync_api import sync_playwright
 def browser():
     """One for each module, since Playwright holds the thread's event loop while it is open."""
     path = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert path, "These tests need `chromium` on the PATH."
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=path)
+        chromium = playwright.chromium.launch(executable_path=path)  # Or else Playwright's own.
         yield chromium
         chromium.close()
 
