@@ -75,7 +75,7 @@ def test_grades_over_tls_match_a_local_run(course, tmp_path, monkeypatch):
     tls = certificate(tmp_path, "course")
     with DaskCluster(tmp_path, tls) as cluster:
         worker = cluster.add_worker()
-        done = grade(course, "--scheduler", cluster.address, *tls)
+        done = grade(course, "--jobs", 1, "--scheduler", cluster.address, *tls)
         assert done.returncode == 0, done.stderr
         assert not cluster.copies_of_the_tests()
         assert have_ended(descendants(worker))

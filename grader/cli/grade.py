@@ -58,8 +58,6 @@ def command(
         raise InputError(f"Give --min-score a number from 0 to {spec.max_score:g}.")
     if scheduler is None and (wait is not None or any(tls.values())):
         raise InputError("--wait and the TLS options apply to a cluster. Add --scheduler ADDRESS.")
-    if scheduler is not None and jobs:
-        raise InputError("On a cluster, the workers' threads decide the jobs. Leave out --jobs.")
     cluster = None if scheduler is None else _cluster(loaded, scheduler, wait, tls)
     # Not every shell expands the ~ in `make grade SUBMISSIONS=~/class.zip`.
     # Path.expanduser would raise for a file named ~draft.
