@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.classes import FOUR, SIX, TEN, edit, make_course, scores, succeed, write
+from tests.classes import FOUR, SIX, TEN, column, edit, make_course, scores, succeed, write
 from tests.support import GRADER, REPOSITORY, run_grader
 
 CLASS = {"ann.py": TEN, "bob.py": SIX, "cy.py": FOUR}
@@ -88,6 +88,41 @@ def test_marks_and_results_follow_a_student_to_another_id_and_back(course):
     succeed(course, "override", "0003", "double", "1", "--reason", "A start.")
     grade(course)
     assert scores(course / "out") == {"ann": 10, "bob": 7, "cy": 5}
+
+
+def test_namesakes_in_two_sections_keep_their_own_work_and_marks(course):
+    def grade_section(number, work):
+        write(course, {"part/김가나.py": work, "roster.csv": f"학번,이름\n{number},김가나\n"})
+        succeed(course, "grade", "part", "--out", "out", "--roster", "roster.csv")
+        return scores(course / "out")
+
+    grade_section("0010", TEN)  # A slip in the roster, which the next one corrects.
+    succeed(course, "override", "0010", "double", "5", "--reason", "One slip.")
+    assert grade_section("0001", TEN) == {"0001": 9}
+    assert grade_section("0002", FOUR) == {"0002": 4}
+    assert grade_section("0001", TEN) == {"0001": 9}
+    succeed(course, "grade", "--out", "out")
+    assert scores(course / "out").items() >= {"0001": 9, "0002": 4}.items()
+
+
+def test_new_pages_describe_the_files_given_and_the_gradebook_keeps_the_rest(course):
+    write(course, {"late/ann.py": SIX, "roster.csv": "id,score\nann,\nbob,\n"})
+    for _ in range(2):
+        said = succeed(course, "grade", "late", "--out", "new", "--roster", "roster.csv")
+        assert scores(course / "new") == {"ann": 6, "bob": 0}
+        assert "Did not submit (1): bob\nOf those, export uses earlier work" in said
+    assert "has earlier work" in (course / "new/index.html").read_text("utf-8")
+    succeed(course, "export", "roster.csv", "--out", "upload.csv")
+    assert column(course / "upload.csv", "score") == ["6", "6"]
+    succeed(course, "grade", "late", "--out", "out", "--roster", "roster.csv")
+    assert scores(course / "out") == {"ann": 6, "bob": 6}
+
+
+def test_between_canvas_and_plain_files_what_was_graded_last_counts(course):
+    write(course, {"canvas/sample_4821_993012_hw.py": SIX, "plain/4821.py": FOUR})
+    for folder, score in [("plain", 4), ("canvas", 6)] * 2:
+        succeed(course, "grade", folder, "--out", "out")
+        assert scores(course / "out") == {"4821": score}
 
 
 def test_an_edited_test_regrades_and_says_whose_score_changed(course):

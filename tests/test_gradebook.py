@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from grader.assignment import load_assignment
-from grader.errors import InputError
+from grader.errors import GraderFault, InputError
 from grader.gradebook import Database, Fingerprint, Gradebook, MarkConflict, database
 from grader.intake.submission import Submission
 from grader.results import Cell, ExerciseResult, Result
@@ -209,3 +209,8 @@ def test_a_file_that_is_no_gradebook_is_left_alone(tmp_path):
         with pytest.raises(InputError, match=complaint):
             Database(tmp_path)
         assert path.read_bytes() == content
+
+
+def test_a_folder_where_no_gradebook_can_be_made_is_explained(tmp_path):
+    with pytest.raises(GraderFault, match="may write to it and to its folder"):
+        Database(tmp_path / "gone")

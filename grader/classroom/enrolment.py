@@ -44,6 +44,8 @@ def enrol(book: Gradebook, found: Found, *, renames: bool) -> list[Member]:
                 member.student = known.student
                 taken.add(known.student)
             for handle in reversed(handles):
+                if each.aliases and not each.lms:
+                    _part_from_namesake(book, each, handle, taken)
                 member.account = book.students.link(source, handle, member.student, each.name)
             _part_from_strangers(book, member)
         folders = {each.lms_id: each.moodle_folder for each in found.students if each.moodle_folder}
@@ -105,6 +107,16 @@ def _part_from_strangers(book: Gradebook, member: Member) -> None:
         for other in book.students.accounts(member.student):
             if other.source == member.found.lms and other.handle != member.found.lms_id:
                 book.students.link(other.source, other.handle, other.handle)
+
+
+def _part_from_namesake(book: Gradebook, student: Student, stem: str, ids: set[str]) -> None:
+    """Two sections' rosters may each have a 김민수.py. The same files mean a corrected id."""
+    known = book.students.account("file", stem)
+    if known and known.student not in ids and book.students.account(BY_ID, known.student):
+        files = student.attempts[-1].read().files
+        earlier = map(book.attempts.read, book.attempts.of(known.student))
+        if all(files != each.files for each in earlier):
+            book.students.release_handle(known)
 
 
 def _revision(student: Student) -> int:

@@ -10,6 +10,7 @@ from grader.errors import GraderFault, InputError
 from grader.files import remove_drafts
 from grader.gradebook import Entry, Fingerprint, Gradebook
 from grader.gradebook.fingerprint import digest, stamp
+from grader.intake.names import safe_id
 from grader.messages import Text
 from grader.reports import ClassReport, Row, TableVerdict, page_name, row_of
 from grader.results import Result
@@ -47,6 +48,11 @@ class Output:
             self._before[entry.student] if intact else self._seal(entry, pages)
         )
         return row
+
+    def has_page(self, student: str) -> bool:
+        """Under their id, or under one that they had before a roster was given."""
+        ids = {student, *(account.handle for account in self._book.students.accounts(student))}
+        return any((self._out / "feedback" / page_name(safe_id(each))).exists() for each in ids)
 
     def finish(self, tables: Sequence[TableVerdict], unmatched: Sequence[Text]) -> None:
         shown = (sorted(self._written.items()), tables, unmatched)

@@ -76,6 +76,8 @@ class Outcome:
     changes: list[Change] = field(default_factory=list)
     from_gradebook: list[str] = field(default_factory=list)
     """The attempt that counts is not the one in the download."""
+    only_in_gradebook: list[str] = field(default_factory=list)
+    """On the roster and shown as absent, although other work of theirs is on record."""
     went_back: list[str] = field(default_factory=list)
     """The download has no times, and holds work that a later attempt had replaced."""
     stale_marks: list[str] = field(default_factory=list)
@@ -156,6 +158,9 @@ class _Run:
             handed_in += [hand_in(self._book, each) for each in members[len(handed_in) : ahead]]
             entry = self._book.entry(member.student)
             if entry.attempt and self._job.download:
+                if not (handed_in[position] or self._output.has_page(member.student)):
+                    self._report_absent(member, entry.name)
+                    continue
                 self._compare_with_download(member, entry, handed_in[position])
             reusable = bool(entry.stored and entry.stored.is_reusable(self._fingerprint))
             if entry.attempt and not reusable:
@@ -164,6 +169,13 @@ class _Run:
             else:
                 self._outcome.reused += reusable
                 self._report(member, entry)
+
+    def _report_absent(self, member: Member, name: str) -> None:
+        """The pages describe the download, so work from elsewhere is only pointed out."""
+        entry = Entry(member.found.id, name, None, None, resubmitted=False)
+        entry.attention.append(say("gradebook.work_elsewhere"))
+        self._outcome.rows.append(self._output.add(entry))
+        self._outcome.only_in_gradebook.append(entry.student)
 
     def _compare_with_download(self, member: Member, entry: Entry, new: Attempt | None) -> None:
         if new is None or new != entry.attempt:

@@ -56,6 +56,9 @@ def summarise(spec: Spec, outcome: "Outcome", min_score: float | None) -> Iterat
     untimed = [row for row in rows if row.status == "graded" and not row.submitted_at]
     remarks = {
         "Did not submit": [row.id for row in rows if row.status == "not_submitted"],
+        "Of those, export uses earlier work, which grading with no PATH shows, for": (
+            outcome.only_in_gradebook
+        ),
         "Files that match no one": [each.path for each in outcome.unmatched],
         "Unreadable": [row.id for row in rows if row.status == "unreadable"],
         "Late": [row.id for row in rows if row.late],

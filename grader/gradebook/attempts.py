@@ -56,7 +56,11 @@ class Attempts(Section):
         with self.database.transaction():
             rivals = self._where("student = ? AND submitted_at IS ?", account.student, time)
             if anew:
-                rivals = [each for each in rivals if each.revision == revision][-1:]
+                rivals = [
+                    each
+                    for each in rivals
+                    if each.revision == revision or each.account != account.number
+                ][-1:]
             for known in rivals:
                 if (known.account, known.checksum, known.late) == same:
                     return known

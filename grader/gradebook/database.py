@@ -26,7 +26,7 @@ class Database:
         if self.path:
             # SQLite gives its side files the same mode. An existing file must not be opened
             # here: closing it would drop the locks that this process holds on it.
-            with suppress(FileExistsError):
+            with suppress(OSError):  # If it cannot be made, connecting says so.
                 self.path.touch(0o600, exist_ok=False)
         with self._explained():
             self._connection = sqlite3.connect(
@@ -151,7 +151,7 @@ class Database:
                 case sqlite3.SQLITE_BUSY:
                     cure = "Close the program that is writing to it and run again"
                 case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY:
-                    cure = "Run as the user who owns it and its folder"
+                    cure = "Run as a user who may write to it and to its folder"
                 case _:
                     raise
             raise GraderFault(f"{where}: {error}. {cure}.") from None

@@ -42,6 +42,11 @@ class Students(Section):
             )
         return Account(number, source, handle, student, name)
 
+    def release_handle(self, account: Account) -> None:
+        """Let someone else have the handle. The work stays, under one that no file can have."""
+        query = "UPDATE accounts SET handle = handle || '/' || number WHERE number = ?"
+        self.database.run(query, account.number)
+
     def account(self, source: str, handle: str) -> Account | None:
         return next(iter(self._where("handle = ? AND source = ?", handle, source)), None)
 
