@@ -32,6 +32,14 @@ COURSE = {
             """It triples."""
             assert student.triple(2) == 6
     ''',
+    "diagnoses.py": '''
+        import pytest
+
+        @pytest.mark.exercise("double")
+        def diagnose_slow(student):
+            """It is marked as slow."""
+            assert student.is_slow
+    ''',
 }
 DOUBLE = "def double(x):\n    return 2 * x"
 TRIPLE = "def triple(x):\n    return 3 * x"
@@ -144,6 +152,29 @@ triple = lambda x: three * x
         "hw.ipynb": notebook("from helper import double", TRIPLE),
         "helper.py": f"import nope\nif x\nwhile True: pass\n{DOUBLE}\ninput()".encode(),
     },
+    "accidents_in_a_file_that_is_run": {
+        "hw.ipynb": notebook("%run helper.py", TRIPLE),
+        "helper.py": f"import nope\nwhile True: pass\n{DOUBLE}".encode(),
+    },
+    "fallback_for_a_helper": {
+        "hw.ipynb": notebook(
+            "try:\n    from fast import twice as double\nexcept ImportError:\n    double = lambda x: 2 * x",
+            "try:\n    from slow import thrice as triple\nexcept ImportError:\n    print('oh')",
+        ),
+        "fast.py": b"import nope\ndef twice(x): return nope.twice(x)",
+        "slow.py": b"import nope\ndef thrice(x): return 3 * x",
+    },
+    "zipped_helper": notebook(
+        "import sys, zipfile\nwith zipfile.ZipFile('h.zip', 'w') as z: z.writestr('h.py', 'k = 2')",
+        "sys.path.append('h.zip')\nfrom h import k\ndouble = lambda x: k * x",
+        TRIPLE,
+    ),
+    "big_data_in_globals": notebook(
+        "import numpy\nrows = [numpy.ones(500) for _ in range(5000)]",
+        *[f"X = numpy.empty(5 * 10**6)\ndef f{n}(): return rows, X" for n in range(6)],
+        "k = len(bytes(5 * 10**7)) and 2\ndouble = lambda x: k * x",
+        TRIPLE,
+    ),
     "shared_value": "import multiprocessing as mp\nv = mp.Value('i', 2)\np = mp.Process(target=int); p.start(); p.terminate()\ndouble = lambda x: v.value * x\n"
     + TRIPLE,
     "many_hangs": notebook(DOUBLE, *["while True: pass"] * 9, TRIPLE),
@@ -198,6 +229,13 @@ OTHERS = {
         DOUBLE,
         *["import time\nend = time.process_time() + 0.02\nwhile time.process_time() < end: pass"]
         * 150,
+        TRIPLE,
+    ),
+    "slow_and_hangs": notebook(
+        *["import time\nend = time.process_time() + 0.3\nwhile time.process_time() < end: pass"]
+        * 7,
+        "k = 1\ndef double(x):\n    while k: pass\nk = 2",
+        "is_slow = True",
         TRIPLE,
     ),
     "plot_a": notebook(PLOT.format("가나")),
@@ -303,6 +341,13 @@ def test_when_the_time_is_gone_the_answers_so_far_are_still_tested(results):
     assert [each.outcome for each in result.exercises.values()] == ["passed", "missing"]
     assert "whole submission ran out" in incidents(result)[-1].advice["en"]
     assert result.attention
+
+
+def test_staff_hear_when_a_slow_submission_keeps_hanging(results):
+    result = results["slow_and_hangs"]
+    assert [each.outcome for each in result.exercises.values()] == ["timeout", "passed"]
+    assert result.exercises["double"].hints == []  # Nothing more of that exercise was run.
+    assert "restarted" in result.attention[0]["en"]
 
 
 def test_output_is_cut_at_the_limit(results):

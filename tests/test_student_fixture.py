@@ -71,6 +71,12 @@ class Door:
     def __repr__(self): return "Door()"
     def __float__(self): return 0.5
     def __mul__(self, by): return self
+basket, jar = [], []
+def put(x): basket.append(x), jar.append(x)
+def broken_clear(): basket = jar = []
+def sizes(): return len(basket)
+def jar_size(): return len(jar)
+jar.append("demo")
 def lookup(key): return {}[key]
 def decode(): b"\\xff".decode()
 """
@@ -215,6 +221,18 @@ def test_details_of_exceptions(student, capsys):
 def stack(student):
     return student.Stack(7)
 
+@pytest.fixture(scope="session")
+def tickets():
+    return itertools.count()
+
+def test_wide_fixtures_are_made_for_each_student(student, tickets):
+    assert student.same(next(tickets)) == 0
+
+def test_an_ordered_dict_changes_in_place(student):
+    seen = collections.OrderedDict(a=1)
+    student.remember("k", into=seen)
+    assert list(seen) == ["a", "k"]
+
 class TestOrdinaryPytest:
     def test_fixtures(self, stack, tmp_path, monkeypatch, seed):
         assert not hasattr(self, "ran")
@@ -222,6 +240,16 @@ class TestOrdinaryPytest:
         assert stack.pop() == pytest.approx(7) and tmp_path.is_dir() and isinstance(seed, int)
 """
 
+MUST_FAIL = """
+import pytest
+
+@pytest.mark.exercise("all")
+@pytest.mark.parametrize("size", ["sizes", "jar_size"])
+def test_clear(student, size):
+    student.put(1)
+    student.broken_clear()
+    assert student[size]() == 0
+"""
 
 NAMES = [
     each.name for each in ast.walk(ast.parse(TESTS)) if getattr(each, "name", "").startswith("test")
@@ -233,6 +261,7 @@ def results(tmp_path_factory):
     files = {
         "assignment.toml": 'title = "t"\npackages = ["pandas"]\nexercise = [{id = "all", points = 1, defines = ["same"]}]',
         "test_public.py": TESTS,
+        "test_hidden.py": MUST_FAIL,
         "data/things.csv": "kind,n\na,1\nb,2\na,3\n",
     }
     work = {
@@ -241,6 +270,10 @@ def results(tmp_path_factory):
     }
     course = make_course(tmp_path_factory.mktemp("course"), files)
     return grade_all(course, "demo", {"first": work, "blank": "x = 1", "second": work})
+
+
+def test_a_second_try_does_not_undo_what_the_test_did(results):
+    assert [each.outcome for each in results["first"].checks if each.hidden] == ["failed"] * 2
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -82,6 +82,10 @@ class Program:
             self._alarm.allow(seconds)
         return self._output or ""
 
+    @property
+    def is_slow_to_restart(self) -> bool:
+        return False
+
     def allow(self, seconds: float) -> None:
         if self._ran_with_input or not self._agent:
             self._ran_with_input = False

@@ -195,7 +195,7 @@ def _as_call(value: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 def _overwrite(target: Any, source: Any) -> None:
     if isinstance(target, dict | set):
         target.clear()
-        (dict if isinstance(target, dict) else set).update(target, source)  # type: ignore[arg-type]
+        target.update(source)
     elif hasattr(target, "extend"):
         target.clear()
         target.extend(source)

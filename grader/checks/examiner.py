@@ -48,6 +48,7 @@ class Try:
 class Examiner:
     def __init__(self, suite: Suite, folder: Path, link: Link) -> None:
         self._suite, self._folder, self._link = suite, folder, link
+        self._stopped: dict[str, Try] = {}
 
     def examine(self, test: Test, seconds: float) -> Try:
         """The first try that passes, or else the first try."""
@@ -58,9 +59,13 @@ class Examiner:
                 if again.outcome == "passed":
                     again.note = note
                     return again
+        if first.outcome in ("timeout", "crashed"):
+            self._stopped[test.exercise] = Try(first.outcome, first.failure)
         return first
 
     def try_once(self, test: Test, seconds: float, **manner: Any) -> Try:
+        if test.exercise in self._stopped and self._link.is_slow_to_restart:
+            return self._stopped[test.exercise]
         conversation = Conversation(self._link, seconds, **manner)
         printed = io.StringIO()
         exhibits: list[Exhibit] = []

@@ -18,6 +18,10 @@ class Link(Protocol):
     def output(self) -> str:
         """What the program printed."""
 
+    @property
+    def is_slow_to_restart(self) -> bool:
+        """Whether one exercise's hangs are using up the restarts that the others may need."""
+
     def allow(self, seconds: float) -> None:
         """Begin a test, with the program running and this much time."""
 

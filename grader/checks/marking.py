@@ -61,6 +61,7 @@ class Marking:
 
     def mark(self, prose: list[str]) -> None:
         spec = self._scheme.spec
+        self._scheme.suite.forget_fixtures()
         self._hint_at_names(prose)
         for exercise in filter(lambda each: each.manual, spec.exercises):
             self._read_written_answer(exercise)

@@ -109,6 +109,10 @@ class Suite:
             warnings.simplefilter("error", pytest.PytestReturnNotNoneWarning)
             item.runtest()
 
+    def forget_fixtures(self) -> None:
+        """Of every scope, so that no student meets what the one before left in them."""
+        self._session._setupstate.teardown_exact(None)
+
     @contextmanager
     def _set_up(self, item: Any) -> Iterator[None]:
         if item in self._plain:  # Setting up would cost more than the test.

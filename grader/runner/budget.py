@@ -12,6 +12,7 @@ _RATIONED_SHARE = 1 / 6
 _RATIONED_FRACTION = 1 / 20
 # Replays are free to the student until they cost this many times the submission's limit.
 _FREE_REPLAYS = 3
+_CAREFREE_REPLAYS = 0.5
 _ALL_REPLAYS = 5
 _LEAST_CHARGE = 0.002
 
@@ -47,6 +48,10 @@ class Budget:
     @property
     def ran_out(self) -> bool:
         return self._spent >= self._submission or self.is_beyond_replay
+
+    @property
+    def replays_are_costly(self) -> bool:
+        return self._replayed > self._submission * _CAREFREE_REPLAYS
 
     @property
     def is_beyond_replay(self) -> bool:

@@ -59,7 +59,13 @@ class Program:
 
     @property
     def attention(self) -> list[Text]:
-        return [say("runner.cut_short")] if self._budget.ran_out else []
+        if self._budget.ran_out:
+            return [say("runner.cut_short")]
+        return [say("runner.slow_to_replay")] if self._budget.replays_are_costly else []
+
+    @property
+    def is_slow_to_restart(self) -> bool:
+        return self._budget.replays_are_costly
 
     def close(self) -> None:
         sandbox, self._sandbox = self._sandbox, None

@@ -113,6 +113,7 @@ def _environment(folder: Path) -> dict[str, str]:
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
         **ONE_THREAD,
         "GRADER_SANDBOX": "1",  # So that a student's checker does nothing.
+        "JOBLIB_MULTIPROCESSING": "0",  # Its tasks then run in turn, whatever `n_jobs` is.
         "PATH": os.defpath,
         "HOME": str(folder),
         "TMPDIR": str(folder),

@@ -83,6 +83,7 @@ class Agent:
 
     def _begin(self, moment: int, stand_ins: dict[str, Any]) -> None:
         self.definitions.restore()
+        self.definitions.reused_names()
         self._objects.clear()
         self._moment, self._bound = moment, set()
         if stand_ins:

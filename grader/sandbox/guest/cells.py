@@ -11,8 +11,9 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.machinery import SourceFileLoader
+from importlib.util import decode_source
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any, Literal
 
 from IPython.core.async_helpers import get_asyncio_loop
@@ -23,7 +24,7 @@ from grader.sandbox.guest.definitions import Definitions
 from grader.sandbox.guest.errors import cell_file, places_of, summary_of
 from grader.sandbox.guest.importing import load_with
 from grader.sandbox.guest.shell import Shell
-from grader.sandbox.guest.statements import Unparsed, statements_of
+from grader.sandbox.guest.statements import Unparsed, has_fallback, statements_of
 from grader.sandbox.protocol import MAX_PROBLEMS, Problem, RunCell
 
 
@@ -65,18 +66,15 @@ class Cells:
         self._room_for_problems = MAX_PROBLEMS
         self._number, self._line, self._helper = 0, 1, ""
         self._is_asking = False
+        self._files: set[str] = set()
         shell.run_nested = lambda source: self._run_nested("\n" * self._line + source, self._main)
+        shell.run_file = self._run_helper
         shell.skip_shell_line = partial(self._report, "shell")
         shell.report_error = self._report_error
 
     def take_over_imports_from(self, folder: Path) -> None:
         """An accident in a helper module, too, costs only its own statement."""
-
-        def run(loader: SourceFileLoader, namespace: dict[str, Any]) -> None:
-            source = loader.get_source(loader.name) or ""
-            self._run_nested(source, Scope(namespace, loader.path, is_helper=True))
-
-        load_with(run, folder)
+        load_with(self._run_helper, folder)
 
     def run(self, cell: RunCell) -> list[Problem]:
         file, source = cell_file(cell.number), cell.source
@@ -97,6 +95,7 @@ class Cells:
         return self._problems
 
     def _run(self, source: str, scope: Scope, *, shows_value: bool = False) -> None:
+        self._files.add(scope.file)
         statements = statements_of(source, self._shell.transform_cell)
         for statement in statements:
             if scope.is_helper:
@@ -108,10 +107,16 @@ class Cells:
             elif self._may_run():
                 self._execute(statement, scope, shows_value and statement is statements[-1])
 
+    def _run_helper(self, file: str, namespace: dict[str, Any]) -> None:
+        source = decode_source(Path(file).read_bytes())
+        self._run_nested(source, Scope(namespace, file, is_helper=True))
+
     def _run_nested(self, source: str, scope: Scope) -> None:
         outer = self._line, self._helper
-        self._run(source, scope)
-        self._line, self._helper = outer
+        try:
+            self._run(source, scope)
+        finally:
+            self._line, self._helper = outer
         if not self._may_run():
             raise LeftOut
 
@@ -158,12 +163,23 @@ class Cells:
             self._report("flood")
 
     def _report_error(self, error: BaseException) -> None:
-        if exhausted_by(error):
+        if exhausted_by(error) or (isinstance(error, ImportError) and self._has_fallback()):
             raise error
         places = places_of(error)
         # The statement's own frame comes first. Those below it may be in any cell.
         line = places[0][1] if places and places[0][0] == self._number else None
         self._report("error", error, line, places[-1] if places else None)
+
+    def _has_fallback(self) -> bool:
+        """Whether the student is ready for the helper that is being imported to fail."""
+        return any(
+            has_fallback(statement, line)
+            for frame, line in walk_stack(inspect.currentframe())
+            if (file := frame.f_code.co_filename) in self._files
+            for statement in statements_of(
+                "".join(linecache.getlines(file)), self._shell.transform_cell
+            )
+        )
 
     def _report(
         self,

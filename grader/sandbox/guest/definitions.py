@@ -20,6 +20,7 @@ _ABSENT = object()
 _STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 _MAX_ITEMS_COPIED = 10_000
 _MAX_DEPTH_COPIED = 4
+_MAX_BYTES_KEPT = 2**25
 
 Globals = dict[str, Any]
 
@@ -32,10 +33,14 @@ class Definitions:
         self._of_this_cell: list[object] = []
         self._latest: list[object] = []
         self._displaced: list[tuple[Globals, str, object]] = []
+        self._reused: set[str] | None = None
+        self._rewound: object = None
+        self._as_left: Globals = {}
+        self._moved_on: set[str] = set()
 
     def record(self, names: Iterable[str]) -> None:
         """Call after each statement, with the names that it may have bound."""
-        new = []
+        new, self._reused = [], None
         for name in names:
             value = self._namespace.get(name)
             known = self.history.get(name, [])
@@ -56,16 +61,24 @@ class Definitions:
         """Those at which its globals were other than they are now, and than at the ones before."""
         moments, tried = [], [self._namespace]
         for moment in MOMENTS:
-            then = self._snapshots.get((id(function), moment), {})
+            then = self._then(function, moment)
             if not any(_agree(other, then) for other in tried):
                 moments.append(moment)
                 tried.append(then)
         return moments
 
     def rewind(self, function: object, moment: int, keep: Iterable[str]) -> None:
-        then = self._snapshots.get((id(function), moment), {})
-        for name in then.keys() - set(keep):
+        """What the test's earlier calls did to a global stays, or a broken `clear` would pass."""
+        then = self._then(function, moment)
+        if function is self._rewound or (self._as_left and not then):
+            return
+        self._moved_on.update(self._differing(self._as_left))
+        for name in then.keys() - set(keep) - self._moved_on:
             self.bind(self._namespace, name, then[name])
+        self._rewound = function
+        self._as_left = {
+            name: _copy(self._namespace.get(name, _ABSENT)) for name in self.reused_names()
+        }
         if then and hasattr(function, "cache_clear"):
             function.cache_clear()
 
@@ -77,6 +90,22 @@ class Definitions:
     def restore(self) -> None:
         while self._displaced:
             _set(*self._displaced.pop())
+        self._rewound, self._as_left, self._moved_on = None, {}, set()
+
+    def reused_names(self) -> set[str]:
+        """The globals that the cells changed. Call before any test can change others."""
+        if self._reused is None:
+            self._reused = {
+                name for then in self._snapshots.values() for name in self._differing(then)
+            }
+        return self._reused
+
+    def _differing(self, then: Globals) -> list[str]:
+        return [name for name in then if not _agree(self._namespace, {name: then[name]})]
+
+    def _then(self, function: object, moment: int) -> Globals:
+        then = self._snapshots.get((id(function), moment), {})
+        return {name: then[name] for name in then.keys() & self.reused_names()}
 
     def _remember(self, functions: list[object], moment: int) -> None:
         for function in functions:
@@ -102,7 +131,11 @@ class Definitions:
                         elif hasattr(builtins, name):  # A later `sum = 0` hides it.
                             then[name] = _ABSENT
         # A function that carries state from call to call is wrong by its own doing.
-        return {name: value for name, value in then.items() if name not in own_state}
+        return {
+            name: value
+            for name, value in then.items()
+            if name not in own_state and not _is_too_big_to_keep(value)
+        }
 
 
 def _set(namespace: Globals, name: str, value: object) -> None:
@@ -128,7 +161,7 @@ def _globals_stored(code: CodeType) -> list[str]:
 def _agree(other: Globals, then: Globals) -> bool:
     try:
         return all(_same(other.get(name, _ABSENT), then[name]) for name in then)
-    except (TypeError, RecursionError):
+    except Exception:  # Looking at a student's object can run their code.
         return False
 
 
@@ -158,22 +191,36 @@ def _is_small_array(value: Any) -> bool:
     return bool(numpy and type(value) is numpy.ndarray and value.size <= _MAX_ITEMS_COPIED)
 
 
+def _is_too_big_to_keep(value: Any) -> bool:
+    """Its old versions would use up memory that the student believes to be free."""
+    numpy = sys.modules.get("numpy")
+    return bool(numpy and type(value) is numpy.ndarray and value.nbytes > _MAX_BYTES_KEPT)
+
+
+def _is_small(value: Any) -> bool:
+    """Counting what is nested in it too."""
+    room, pending = _MAX_ITEMS_COPIED, [value]
+    while pending and room >= 0:
+        if type(each := pending.pop()) in (list, dict):
+            if (room := room - len(each)) >= 0:
+                pending.extend(each.values() if type(each) is dict else each)
+        elif _is_small_array(each):
+            room -= each.size // 10  # Its items are far cheaper to copy.
+    return room >= 0
+
+
 def _copy(value: Any, depth: int = 0) -> Any:
     """Small data is copied, because `w[0] = -1` reuses a global too."""
     kind = type(value)
     if _is_small_array(value):
         return value.copy()
-    if (
-        depth < _MAX_DEPTH_COPIED
-        and kind in (list, dict)
-        and len(value) <= _MAX_ITEMS_COPIED >> 4 * depth
-    ):
+    if kind in (list, dict) and depth < _MAX_DEPTH_COPIED and _is_small(value):
         if kind is list:
             return [_copy(item, depth + 1) for item in value]
         return {key: _copy(item, depth + 1) for key, item in value.items()}
     if not depth and _is_students(kind) and hasattr(value, "__dict__") and not callable(value):
         twin = copy.copy(value)
-        vars(twin).update(_copy(vars(value), 1))
+        vars(twin).update({name: _copy(field, 1) for name, field in vars(value).items()})
         return twin
     return value
 

@@ -8,15 +8,15 @@ from types import ModuleType
 from typing import Any
 
 
-def load_with(run: Callable[[SourceFileLoader, dict[str, Any]], None], folder: Path) -> None:
+def load_with(run: Callable[[str, dict[str, Any]], None], folder: Path) -> None:
     """Have `run` execute every module that is imported from within the folder."""
 
     class Loader(SourceFileLoader):
         def exec_module(self, module: ModuleType) -> None:
-            run(self, vars(module))
+            run(self.path, vars(module))
 
     def finder_for(entry: str) -> FileFinder:
-        if not Path(entry).resolve().is_relative_to(folder):
+        if not Path(entry).resolve().is_relative_to(folder) or Path(entry).is_file():
             raise ImportError(entry)
         return FileFinder(str(Path(entry).resolve()), (Loader, [".py"]))
 

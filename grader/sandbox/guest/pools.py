@@ -11,6 +11,8 @@ from multiprocessing import context, dummy, pool
 from types import SimpleNamespace
 from typing import Any
 
+from grader.sandbox.guest.importing import after_import
+
 
 class Pool(pool.ThreadPool):
     """One thread: tasks that were written for separate processes must not race over globals."""
@@ -78,7 +80,13 @@ def _exit_this_process_or_thread(status: int, real: Callable[[int], None] = os._
     real(status)
 
 
+def _find_no_thread_pools(threadpoolctl: Any) -> None:
+    """scikit-learn would look for them in /proc, and they have one thread each already."""
+    threadpoolctl.ThreadpoolController._load_libraries = lambda _: None
+
+
 def use_threads() -> None:
+    after_import("threadpoolctl", _find_no_thread_pools)
     os._exit = _exit_this_process_or_thread  # type: ignore[assignment]
     replacements: dict[str, Any] = {
         "Pool": Pool,

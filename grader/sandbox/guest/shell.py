@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.syspathcontext import prepended_to_syspath
 from IPython.utils.text import SList
 from traitlets.config import Config
 
@@ -41,6 +42,7 @@ class Shell(InteractiveShell):
     console: Console
     # What IPython would do by itself is handed to whoever runs the cells.
     run_nested: Callable[[str], None]
+    run_file: Callable[[str, dict[str, Any]], None]
     skip_shell_line: Callable[[], None]
     report_error: Callable[[BaseException], None]
 
@@ -70,6 +72,12 @@ class Shell(InteractiveShell):
     def run_cell(self, raw_cell: str, *_: object, **__: object) -> None:
         """Magics such as `%%capture` call this with the rest of their cell."""
         self.run_nested(raw_cell)
+
+    def safe_execfile(self, fname: Any, *where: Any, **_: object) -> None:
+        """`%run` calls this."""
+        path = Path(fname).expanduser().resolve()
+        with prepended_to_syspath(str(path.parent)):
+            self.run_file(str(path), where[0])
 
     def system(self, *_: object) -> None:
         self.skip_shell_line()

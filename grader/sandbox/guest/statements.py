@@ -18,6 +18,8 @@ _PROMPT = re.compile(r"^(?:In ?\[[\d ]*\]:| +\.{3,}:|>>>|\.\.\.(?= |$)) ?", re.M
 _FIRST_PROMPT = re.compile(r"^(?:In ?\[[\d ]*\]:|>>>) ", re.MULTILINE)
 _SURE_START = re.compile(r"(?:def|class|import|from) |\w+(?:, *\w+)* = ")
 _PARSE_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError, RuntimeError)
+_IMPORTS = (ast.Import, ast.ImportFrom)
+_OFFERS = (*_IMPORTS, ast.Assign, ast.FunctionDef, ast.ClassDef, ast.Return)
 
 
 @dataclass
@@ -40,6 +42,16 @@ def statements_of(source: str, translate: Translate) -> list[ast.stmt | Unparsed
             source = _PROMPT.sub("", source)
         found = list(_rescue(split_blocks(dedent(source)), translate))
     return [part for statement in found for part in _one_import_each(statement)]
+
+
+def has_fallback(statement: ast.stmt | Unparsed, line: int) -> bool:
+    """Whether this line is an import in a `try` whose `except` offers something in its place."""
+    return isinstance(statement, ast.stmt) and any(
+        isinstance(node, ast.Try)
+        and any(isinstance(each, _IMPORTS) and each.lineno == line for each in node.body)
+        and any(isinstance(each, _OFFERS) for handler in node.handlers for each in handler.body)
+        for node in ast.walk(statement)
+    )
 
 
 def _parse(source: str, first_line: int, translate: Translate) -> list[ast.stmt]:
@@ -97,7 +109,7 @@ def _above_a_stray_indent(
 
 def _one_import_each(statement: ast.stmt | Unparsed) -> Iterator[ast.stmt | Unparsed]:
     """`import missing, numpy` must still import numpy."""
-    if not isinstance(statement, ast.Import | ast.ImportFrom):
+    if not isinstance(statement, _IMPORTS):
         yield statement
         return
     for name in statement.names:
