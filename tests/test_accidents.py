@@ -148,6 +148,11 @@ triple = lambda x: three * x
     ),
     "captured_cell": notebook(f"%%capture out\n1 / 0\nwhile True: pass\n{DOUBLE}", TRIPLE),
     "bracket_closed_far_below": "print((1)\ndouble = lambda x: 2 * x\ntriple = lambda x: 3 * x\nprint(1))",
+    "helper_of_a_helper": {
+        "hw.ipynb": notebook("from mine import double", TRIPLE),
+        "mine/__init__.py": b"from .inner import double",
+        "mine/inner.py": DOUBLE.encode(),
+    },
     "accidents_in_a_helper": {
         "hw.ipynb": notebook("from helper import double", TRIPLE),
         "helper.py": f"import nope\nif x\nwhile True: pass\n{DOUBLE}\ninput()".encode(),

@@ -111,12 +111,8 @@ def choose_main(
         return bool(own[each]) or gathered > most or (gathered == most > 0 and not each.is_script)
 
     leaders = set(filter(leads, candidates))
-    helpers = {
-        module
-        for each in candidates
-        for module in uses[each]
-        if each in leaders or module not in leaders
-    }
+    helpers = {module for each in leaders for module in _reached(each, uses)}
+    helpers |= {module for each in candidates for module in uses[each]} - leaders
     rivals = [each for each in candidates if each not in helpers] or candidates
     rivals = (
         [each for each in rivals if each in leaders]
