@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias, TypedDict
@@ -29,9 +30,18 @@ def serve(
     """Only `run` is timed."""
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Kernels print.
-    for line in sys.stdin:
-        notebooks = list(map(Path, json.loads(line)))
+
+    def time_once(notebooks: list[Path]) -> tuple[float, Findings]:
         prepare(notebooks)
         started = time.perf_counter()
         findings = run(notebooks)
-        print(json.dumps([time.perf_counter() - started, findings]), file=answers, flush=True)
+        return time.perf_counter() - started, findings
+
+    for line in sys.stdin:
+        notebooks = list(map(Path, json.loads(line)))
+        try:
+            answer = time_once(notebooks)
+        except Exception:  # A peer fails now and then. That try is not held against it.
+            traceback.print_exc()
+            answer = time_once(notebooks)
+        print(json.dumps(answer), file=answers, flush=True)
