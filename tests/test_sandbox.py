@@ -33,16 +33,18 @@ def as_root():
     return [] if os.geteuid() == 0 else ["unshare", "--map-root-user"]
 
 
-def as_ordinary_user():
+def as_ordinary_user(spare_folder):
     if os.geteuid() != 0:
         return []
     # Python or the project may lie in root's home. Show those alone, in a private mount namespace.
-    hold, cover, show = [["mount", "-t", "tmpfs", "none", "/mnt"]], [], []
-    for number, path in enumerate(sorted({Path(sys.base_prefix).resolve(), REPOSITORY.resolve()})):
+    hold, cover, show = [], [], []
+    needed = {Path(each).resolve() for each in (sys.base_prefix, sys.prefix, REPOSITORY / "grader")}
+    for number, path in enumerate(sorted(needed)):
         if closed := [each for each in path.parents if not each.stat().st_mode & 0o001]:
-            hold += [["mkdir", f"/mnt/{number}"], ["mount", "--rbind", path, f"/mnt/{number}"]]
+            held = spare_folder / str(number)
+            hold += [["mkdir", held], ["mount", "--rbind", path, held]]
             cover += [["mount", "-t", "tmpfs", "none", closed[-1]]]
-            show += [["mkdir", "-p", path], ["mount", "--rbind", f"/mnt/{number}", path]]
+            show += [["mkdir", "-p", path], ["mount", "--rbind", held, path]]
     commands = [*hold, *cover, *show]
     script = " && ".join(shlex.join(map(str, command)) for command in commands)
     drop = (
@@ -66,8 +68,8 @@ def test_promises_hold_for_root():
     assert breaches(as_root()) == (0, [])
 
 
-def test_promises_hold_for_an_ordinary_user():
-    user, found = breaches(as_ordinary_user())
+def test_promises_hold_for_an_ordinary_user(tmp_path):
+    user, found = breaches(as_ordinary_user(tmp_path))
     assert user != 0
     assert found == []
 
