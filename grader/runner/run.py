@@ -31,8 +31,12 @@ def place_in(cells: list[Cell], number: int, line: int) -> Place | None:
     """Where a line that the sandbox names really is, if anywhere."""
     for cell in cells:
         if cell.number == number:
-            return Place(number, cell.first_line + min(max(line - 1, 0), cell.source.count("\n")))
+            return Place(number, _line_in(cell, line))
     return None
+
+
+def _line_in(cell: Cell, line: int) -> int:
+    return cell.first_line + min(max(line - 1, 0), cell.source.count("\n"))
 
 
 class Run:
@@ -59,7 +63,17 @@ class Run:
             "problems": protocol.MAX_PROBLEMS,
         }
         self.step: Step = (0, 0)
-        self.line, self.helper, self.allowance = 1, "", 0.0
+        self._cell, self._statement = Cell(0, "code", ""), Starting(1)
+        self.allowance = 0.0
+
+    @property
+    def line(self) -> int:
+        """Worked out only when something is to blame, since it reads the whole cell."""
+        return _line_in(self._cell, self._statement.line)
+
+    @property
+    def helper(self) -> str:
+        return self._statement.helper
 
     def execute(self, loop: asyncio.AbstractEventLoop, typed: Sequence[str]) -> list[Cell]:
         work = self._work
@@ -96,15 +110,14 @@ class Run:
             raise
         for problem in finished.problems:
             source = problem.source and place_in(self._work.cells, *problem.source)
-            line = self._line_of(cell, problem.line)
+            line = _line_in(cell, problem.line)
             self._incidents[cell.number].append(self._adviser.advise(problem, cell, line, source))
         return finished.shown
 
     def _enter(self, cell: Cell, count: int, statement: Starting) -> bool:
         if self._is_out_of_time:  # What is left of the last allowance is for saying no.
             return False
-        self.helper = statement.helper
-        self.step, self.line = (cell.number, count), self._line_of(cell, statement.line)
+        self.step, self._cell, self._statement = (cell.number, count), cell, statement
         self.allowance = self._budget.allowance(self.step)
         self._meter.allow(self.allowance)
         if self.step in self._fatal:
@@ -130,9 +143,3 @@ class Run:
         self._room["problems"] -= len(finished.problems)
         if min(self._room.values()) < 0:
             raise Stopped("crash")
-
-    @staticmethod
-    def _line_of(cell: Cell, line: int) -> int:
-        place = place_in([cell], cell.number, line)
-        assert place
-        return place.line
