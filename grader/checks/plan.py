@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 import pytest
 from _pytest.skipping import evaluate_skip_marks
 
-from grader.checks.suite import DIAGNOSES, HIDDEN, PUBLIC, shown_path
+from grader.checks.suite import DIAGNOSES, HIDDEN, PUBLIC, parameters_of, shown_path
 from grader.errors import InputError
 from grader.messages import LANGUAGES, Text
 
@@ -138,7 +138,7 @@ def _role(item: Any) -> Role:
 
 
 def _title(item: Any) -> Text:
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    parameters = parameters_of(item)
     from_name = item.originalname.removeprefix("test").replace("_", " ")
     untagged, *tagged = _TRANSLATION.split(item.function.__doc__ or from_name)
     title = dict.fromkeys(LANGUAGES, untagged if untagged.strip() else "".join(tagged[1:2]))

@@ -1,6 +1,6 @@
 """Collect an assignment's tests once, and run any of them any number of times.
 
-pytest has no public way to do that, so this is the one module that reaches into it.
+pytest has no public way to do that, so this module reaches into it.
 """
 
 import os
@@ -116,7 +116,7 @@ class Suite:
     @contextmanager
     def _set_up(self, item: Any) -> Iterator[None]:
         if item in self._plain:  # Setting up would cost more than the test.
-            item.funcargs = self._fixtures.values | _parameters(item)
+            item.funcargs = self._fixtures.values | parameters_of(item)
             yield
             return
         state = self._session._setupstate
@@ -132,7 +132,7 @@ class Suite:
             state.teardown_exact(item.parent)
 
 
-def _parameters(item: Any) -> dict[str, Any]:
+def parameters_of(item: Any) -> dict[str, Any]:
     return dict(item.callspec.params) if hasattr(item, "callspec") else {}
 
 
