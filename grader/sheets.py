@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from grader.errors import InputError
-from grader.text import NotText, decode_with_encoding
+from grader.files import NotText, decode_with_encoding
 
 MAX_BYTES = 32_000_000
 MAX_UNPACKED_BYTES = 100_000_000

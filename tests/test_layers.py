@@ -11,17 +11,25 @@ LAYERS = [
     "__main__",
     "cli",
     "service",
-    "authoring cluster classroom doctor",
-    "checker gradebook",
+    "authoring",
+    "classroom doctor",
+    "lms",
     "grading",
+    "gradebook",
     "reports",
+    "checker",
     "toolkit",
-    "checks runner",
-    "sandbox intake",
-    "assignment standing sheets",
+    "checks",
+    "runner",
+    "intake",
+    "sandbox",
+    "guest",
+    "wire",
+    "assignment sheets source",
     "results",
     "exhibits",
-    "messages errors files blocks text __init__",
+    "messages files",
+    "errors __init__",
 ]
 DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
 MODULES = {
@@ -64,11 +72,12 @@ def test_no_modules_import_each_other():
 
 
 def test_the_sandbox_imports_nothing_that_knows_of_grades():
-    inside = [module for module in MODULES if part(module) == "sandbox"]
+    inside = [module for module in MODULES if part(module) in ("guest", "wire")]
     assert {part(other) for module in inside for other in imported_by(module)} == {
-        "sandbox",
+        "guest",
+        "wire",
         "errors",
-        "blocks",
+        "source",
     }
 
 

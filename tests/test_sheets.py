@@ -9,8 +9,8 @@ import pytest
 
 from grader import sheets
 from grader.errors import InputError
+from grader.files import NotText, decode
 from grader.sheets import read_sheet, write_csv
-from grader.text import NotText, decode
 
 ROSTER = [["학번", "이름", "점수"], ["00123", "홍길동", "9,5"], [], ["00124", "Doe, Jane", ""]]
 ENCODINGS = ["utf-8", "utf-8-sig", "cp949", "utf-16-le", "utf-16-be"]

@@ -9,9 +9,8 @@ from contextlib import suppress
 
 from grader.assignment import Assignment
 from grader.authoring.solutions import Solution, names_bound
-from grader.intake.cells import notebook_cells
-from grader.intake.limits import MAX_JSON_VALUES
-from grader.intake.submission import Unreadable
+from grader.intake.formats import notebook_cells
+from grader.intake.submission import MAX_JSON_VALUES, Unreadable
 
 _HIDDEN_FILES = ("test_hidden.py", "diagnoses.py")
 _COLLECTED = ("test", "diagnose_", "show_")

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from grader.errors import InputError
-from grader.intake.cells import notebook_cells
-from grader.intake.formats import as_utf8, source_text, tidy
-from grader.intake.limits import MAX_JSON_VALUES
-from grader.intake.submission import Submission, Unreadable
+from grader.intake.formats import as_utf8, notebook_cells, source_text, tidy
+from grader.intake.submission import MAX_JSON_VALUES, Submission, Unreadable
 
 
 @dataclass

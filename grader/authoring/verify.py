@@ -1,30 +1,107 @@
 """Prove an assignment sound by grading its solutions, its starters and mutants of its solutions."""
 
+import json
 import math
+import re
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import msgspec
 
-from grader.assignment import Assignment, Limits
-from grader.authoring.agreement import checker_faults
-from grader.authoring.findings import (
-    essence,
-    losses,
-    stopped_statements,
-    was_stopped,
-    why_ungraded,
-    wrong_answers,
-)
+from grader.assignment import Assignment, Limits, Spec
 from grader.authoring.mutants import Mutant, mutants_of
-from grader.authoring.release import draft_release
+from grader.authoring.release import Release, draft_release
 from grader.authoring.solutions import Solution
 from grader.errors import InputError
 from grader.grading.pool import Pool
 from grader.intake.submission import Submission
 from grader.messages import pick
-from grader.results import Result
+from grader.results import Check, Result
+
+# Addresses and temporary paths.
+_DIFFERS_HARMLESSLY = re.compile(r"0x[0-9a-f]+|/\S+")
+
+
+def losses(result: Result, spec: Spec) -> Iterator[str]:
+    """Why this is short of full marks. A written answer need only be there."""
+    if result.status != "graded":
+        yield f"{result.id}: {why_ungraded(result)}"
+        return
+    for exercise in spec.exercises:
+        found = result.exercises[exercise.id]
+        about = f"{result.id}, exercise {exercise.id!r}"
+        if exercise.manual and not found.written:
+            yield f"{about}: give {exercise.names[0]} a model answer, as a string"
+        lost = [each for each in found.checks if each.points and each.outcome != "passed"]
+        yield from (f"{about}: {each.name}: {_reason(each)}" for each in lost[:2])
+
+
+def stopped_statements(results: list[Result]) -> list[str]:
+    return [
+        f"{result.id}, line {incident.line}: {pick(incident.advice, 'en')}"
+        for result in results
+        for cell in result.cells
+        for incident in cell.incidents
+        if incident.kind in ("timeout", "limit")
+    ]
+
+
+def was_stopped(result: Result) -> bool:
+    stopped = any(check.outcome in ("timeout", "crashed") for check in result.checks)
+    return stopped or bool(stopped_statements([result]))
+
+
+def wrong_answers(result: Result) -> frozenset[str]:
+    """The tests that failed on a value. An error in the student's code quotes no test's data."""
+    failed = (check for check in result.checks if check.outcome == "failed")
+    return frozenset(check.name for check in failed if check.failure and not check.failure.place)
+
+
+def _reason(check: Check) -> str:
+    return pick(check.failure.reason, "en") if check.failure else ""
+
+
+def essence(check: Check) -> tuple[object, ...]:
+    return check.outcome, check.points, _DIFFERS_HARMLESSLY.sub("", _reason(check))
+
+
+def why_ungraded(result: Result) -> str:
+    return " ".join(pick(text, "en") for text in (*result.attention, *result.notes))
+
+
+def checker_faults(release: Release, solution: Submission, result: Result) -> list[str]:
+    """The checker has no sandbox, so this is for staff's own code only."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in {release.checker_name: release.checker, **solution.files}.items():
+            Path(folder, name).write_bytes(data)
+        done = subprocess.run(
+            [sys.executable, release.checker_name, *solution.files, "--json", "--lang=en"],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            check=False,
+        )
+    if done.returncode or not done.stdout:
+        return [f"It did not run: {(done.stdout + done.stderr).strip()[-600:]}"]
+    local = json.loads(done.stdout.splitlines()[-1])["exercises"]
+    faults = []
+    for name, exercise in result.public_only().exercises.items():
+        checks = local[name]["checks"]
+        if [each["outcome"] for each in checks] != [each.outcome for each in exercise.checks]:
+            reason = next((each["reason"] for each in checks if each["reason"]), "")
+            faults.append(
+                f"exercise {name!r} comes out differently. Public tests have only data/, "
+                f"the modules that they import and the tables that they name. {reason}"
+            )
+    return faults
+
 
 ROOM = 3
 """A solution must pass with each limit divided by this."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from grader.sandbox.stopped import Stopped
+from grader.wire.tree import Stopped
 
 Value = TypeVar("Value")
 

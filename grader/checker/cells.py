@@ -6,10 +6,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from grader.blocks import split_blocks
-from grader.checker.problem import Problem
+from grader.checker.problem import CheckerError
 from grader.messages import say
 from grader.results import Cell
+from grader.source import split_blocks
 
 # What IPython's own syntax comes to, as far as a student's answers can depend on it.
 _IPYTHON = [
@@ -25,7 +25,7 @@ def read_bytes(file: Path) -> bytes:
     try:
         return file.read_bytes()
     except OSError:
-        raise Problem(say("checker.no_file", name=str(file))) from None
+        raise CheckerError(say("checker.no_file", name=str(file))) from None
 
 
 def read_cells(file: Path) -> tuple[list[Cell], bool]:
@@ -33,7 +33,7 @@ def read_cells(file: Path) -> tuple[list[Cell], bool]:
     text = as_text(read_bytes(file))
     is_notebook = bool(re.match(r'\s*\{\s*"', text))
     if not (is_notebook or re.search(r"\.py(\.txt)?$", file.name.lower())):
-        raise Problem(say("checker.not_code", name=file.name))
+        raise CheckerError(say("checker.not_code", name=file.name))
     if not is_notebook:
         blocks = enumerate(split_blocks(text), 1)
         return [Cell(number, "code", block, line) for number, (line, block) in blocks], True
@@ -44,7 +44,7 @@ def read_cells(file: Path) -> tuple[list[Cell], bool]:
             if cell.get("cell_type", "code") == "code"
         ], False
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise Problem(say("checker.not_code", name=file.name)) from None
+        raise CheckerError(say("checker.not_code", name=file.name)) from None
 
 
 def as_text(data: bytes) -> str:

@@ -9,13 +9,12 @@ from typing import Any
 from unittest.mock import patch
 
 from grader.checker.display import Report
-from grader.checker.problem import Problem
-from grader.checker.program import Program
+from grader.checker.problem import CheckerError
+from grader.checker.program import LocalProgram
 from grader.checker.surroundings import working_in
-from grader.checks.examiner import Examiner, Try
-from grader.checks.names import Evidence, defined_names
-from grader.checks.plan import Test, read_tests
-from grader.checks.suite import PUBLIC, Suite
+from grader.checks.examiner import Examiner, TestRun
+from grader.checks.hints import NameHints, defined_names
+from grader.checks.suite import PUBLIC, Suite, Test, read_tests
 from grader.errors import InputError
 from grader.messages import Text, pick, say
 from grader.results import Place
@@ -24,12 +23,12 @@ _MAX_ERRORS_SHOWN = 10
 
 
 def run_public_tests(
-    folder: Path, spec: dict[str, Any], program: Program, language: str, wanted: Sequence[str]
+    folder: Path, spec: dict[str, Any], program: LocalProgram, language: str, wanted: Sequence[str]
 ) -> Report:
     exercises = {each["id"]: each for each in spec["exercise"]}
     for name in wanted:
         if not isinstance(name, str) or name not in exercises:
-            raise Problem(say("checker.no_exercise", names=", ".join(exercises)))
+            raise CheckerError(say("checker.no_exercise", names=", ".join(exercises)))
     suite, tests = _collect(folder, tuple(exercises))
     seconds = spec["limits"]["test_seconds"]
     asked = [name for each in exercises.values() for name in each["names"]]
@@ -38,7 +37,7 @@ def run_public_tests(
     with program.running(folder / "data"):
         errors = program.errors[:_MAX_ERRORS_SHOWN]
         defined = defined_names(program, seconds) or {}
-        evidence = Evidence(defined, asked, program.sources)
+        evidence = NameHints(defined, asked, program.sources)
         for name in wanted or exercises:
             exercise = exercises[name]
             missing = [each for each in exercise["names"] if each not in defined]
@@ -84,7 +83,7 @@ def _collect(folder: Path, exercises: tuple[str, ...]) -> tuple[Suite | None, li
             suite = Suite(folder)
         return suite, read_tests(suite.items, dict.fromkeys(exercises, 0))
     except InputError as error:
-        raise Problem(say("checker.tests_do_not_load", error=str(error))) from None
+        raise CheckerError(say("checker.tests_do_not_load", error=str(error))) from None
     finally:
         take_out()
         sys.modules.update(theirs)
@@ -94,7 +93,7 @@ class _Words:
     def __init__(self, language: str, is_script: bool) -> None:
         self._language, self._is_script = language, is_script
 
-    def check(self, test: Test, attempt: Try) -> dict[str, Any]:
+    def check(self, test: Test, attempt: TestRun) -> dict[str, Any]:
         check: dict[str, Any] = {"title": self._of(test.title), "outcome": attempt.outcome}
         check["reason"] = self._of(attempt.note or "")
         if failure := attempt.failure:

@@ -14,10 +14,10 @@ from typing import Any
 
 from grader.checker import display, notebook, submitting
 from grader.checker.cells import read_bytes, read_cells
-from grader.checker.problem import Problem
-from grader.checker.program import Program
+from grader.checker.problem import CheckerError
+from grader.checker.program import LocalProgram
+from grader.guest import pools, seeding
 from grader.messages import LANGUAGES, pick, say
-from grader.sandbox.guest import pools, seeding
 
 _CHOSEN_LANGUAGE = re.compile(rf"""set_up\(["']({"|".join(LANGUAGES)})["']\)""")
 
@@ -36,7 +36,7 @@ def check(checker: str, language: str, exercises: Sequence[str]) -> None:
         session = notebook.current()
         if not session.shell and (script := session.namespace.get("__file__")):
             return _check_apart(checker, language, script, exercises)
-        program = Program(session.cells, _spec()["limits"], Path.cwd(), session=session)
+        program = LocalProgram(session.cells, _spec()["limits"], Path.cwd(), session=session)
         return _check(program, language, exercises)
 
     _show(report, language)
@@ -75,7 +75,7 @@ def main(checker: str, language: str, words: list[str]) -> int:
 
     try:
         found, status = report(), 0
-    except Problem as problem:
+    except CheckerError as problem:
         found, status = {"notes": [pick(problem.why, language)]}, 2
     display.write(json.dumps(found) if options.json else display.as_text(found, language))
     return status
@@ -84,13 +84,13 @@ def main(checker: str, language: str, words: list[str]) -> int:
 def _show(report: Callable[[], display.Report], language: str) -> None:
     try:
         found = report()
-    except Problem as problem:
+    except CheckerError as problem:
         found = {"notes": [pick(problem.why, language)]}
     display.show(found, language, inline=bool(notebook.current().shell))
 
 
-def _check(program: Program, language: str, exercises: Sequence[str]) -> display.Report:
-    from grader.checker.checking import run_public_tests  # Handing in needs no pytest.
+def _check(program: LocalProgram, language: str, exercises: Sequence[str]) -> display.Report:
+    from grader.checker.checking import run_public_tests
 
     return run_public_tests(_folder(), _spec(), program, language, exercises)
 
@@ -105,7 +105,9 @@ def _check_file(file: Path, language: str, exercises: Sequence[str]) -> display.
     for package in _spec()["packages"]:
         with suppress(ImportError):  # The student may not use it.
             __import__(package)
-    program = Program(cells, _spec()["limits"], file.parent, script=file if is_script else None)
+    program = LocalProgram(
+        cells, _spec()["limits"], file.parent, script=file if is_script else None
+    )
     return _check(program, language, exercises)
 
 
@@ -122,7 +124,7 @@ def _check_apart(
     try:
         return dict(json.loads(done.stdout.splitlines()[-1]))
     except (ValueError, IndexError):
-        raise Problem(say("checker.did_not_finish")) from None
+        raise CheckerError(say("checker.did_not_finish")) from None
 
 
 def _submit(name: str, data: bytes, language: str) -> display.Report:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from grader.checker.cells import read_bytes
-from grader.checker.problem import Problem
+from grader.checker.problem import CheckerError
+from grader.guest.snapshots import GlobalSnapshots
 from grader.messages import say
 from grader.results import Cell
-from grader.sandbox.guest.definitions import Definitions
 
 
 class Session:
@@ -22,7 +22,7 @@ class Session:
         self.namespace: dict[str, Any] = (
             self.shell.user_ns if self.shell else vars(sys.modules["__main__"])
         )
-        self.definitions = Definitions(self.namespace)
+        self.definitions = GlobalSnapshots(self.namespace)
         self._sources: dict[str, str] = {}
         if self.shell:
             self._sources = {each: each for each in self.shell.history_manager.input_hist_raw[:-1]}
@@ -45,7 +45,7 @@ class Session:
             for file in (Path(name), Path(Path(name).name)):
                 if file.is_file():
                     return file.name, read_bytes(file)
-        raise Problem(say("checker.which_file"))
+        raise CheckerError(say("checker.which_file"))
 
     def _record_source(self, cell: Any) -> None:
         """Where the editor names its cells, one that is run again replaces its earlier text."""

@@ -3,7 +3,7 @@
 from grader.messages import Text
 
 
-class Problem(Exception):
+class CheckerError(Exception):
     """The student is told `why`, with no traceback."""
 
     def __init__(self, why: Text) -> None:

@@ -17,17 +17,16 @@ from grader.checker.alarm import Alarm
 from grader.checker.cells import translate
 from grader.checker.notebook import Session
 from grader.checker.surroundings import as_when_graded, helper_sources, left_as_it_was
+from grader.guest import seeding
+from grader.guest.agent import Agent
+from grader.guest.errors import cell_file, summary_of
+from grader.guest.statements import Unparsed, statements_of
 from grader.messages import Text, say, verbatim
 from grader.results import Cell, Place
-from grader.sandbox.guest import seeding
-from grader.sandbox.guest.agent import Agent
-from grader.sandbox.guest.errors import cell_file, summary_of
-from grader.sandbox.guest.statements import Unparsed, statements_of
-from grader.sandbox.stopped import Stopped
-from grader.sandbox.tree import MAX_PRINTED, Tree
+from grader.wire.tree import MAX_PRINTED, Stopped, Tree
 
 
-class Program:
+class LocalProgram:
     """A live session's objects are used as they stand. A file's cells are run first."""
 
     def __init__(

@@ -12,7 +12,7 @@ from urllib.error import HTTPError
 from urllib.parse import quote
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-from grader.checker.problem import Problem
+from grader.checker.problem import CheckerError
 from grader.messages import pick, say
 
 LINK_VARIABLE = "GRADER_LINK"
@@ -31,7 +31,7 @@ def submit(
         f"assignments/{quote(assignment, safe='')}/submissions", *_multipart(name, data)
     )
     if "id" not in accepted:
-        raise Problem(say("checker.not_the_service"))
+        raise CheckerError(say("checker.not_the_service"))
     tell(pick(say("checker.handed_in", name=name), language))
     answer = _await_result(service, str(accepted["id"]))
     if not answer:
@@ -54,7 +54,7 @@ def _await_result(service: "_Service", submission: str) -> dict[str, Any] | None
     while time.monotonic() < end:
         try:
             answer = service.ask(f"submissions/{quote(submission, safe='')}")
-        except Problem:
+        except CheckerError:
             break
         if answer.get("state") == "done":
             return answer
@@ -77,7 +77,7 @@ def _multipart(name: str, data: bytes) -> tuple[bytes, str]:
 class _Service:
     def __init__(self, link: str, language: str) -> None:
         if not (parts := _LINK.fullmatch(link.strip())):
-            raise Problem(say("checker.bad_link"))
+            raise CheckerError(say("checker.bad_link"))
         self._address, self._token = parts.groups()
         self._language = language
 
@@ -91,10 +91,10 @@ class _Service:
                 return _as_object(answer.read())
         except HTTPError as refusal:
             why = _as_object(refusal.read()).get("error") or f"HTTP {refusal.code}"
-            raise Problem(say("checker.refused", why=str(why))) from None
+            raise CheckerError(say("checker.refused", why=str(why))) from None
         except (OSError, HTTPException, ValueError) as error:
             why = str(getattr(error, "reason", error))
-            raise Problem(say("checker.unreachable", address=self._address, why=why)) from None
+            raise CheckerError(say("checker.unreachable", address=self._address, why=why)) from None
 
 
 class _NoRedirects(HTTPRedirectHandler):

@@ -1,6 +1,6 @@
 """Real pytest, on the trusted side. These are the names that an assignment's tests import."""
 
 from grader.checks.failures import StudentError, describe, fail
-from grader.checks.student import Handle, call_each
+from grader.checks.remote import Handle, call_each
 
 __all__ = ["Handle", "StudentError", "call_each", "describe", "fail"]

@@ -10,16 +10,14 @@ from typing import Any
 
 import pytest
 
-from grader.checks.conversation import Conversation
 from grader.checks.failures import Failed, Missing, StudentError, encodable
-from grader.checks.link import Link
-from grader.checks.plan import Test
-from grader.checks.suite import Suite, where_in
+from grader.checks.remote import Program, RemoteSession
+from grader.checks.suite import Suite, Test, where_in
 from grader.errors import GraderFault
 from grader.exhibits import Exhibit
 from grader.messages import Text, joined, say, verbatim
 from grader.results import Failure, Outcome
-from grader.sandbox.stopped import Stopped
+from grader.wire.tree import Stopped
 
 # What a sound test can raise when an answer is not of the form that it expects.
 _FROM_ODD_ANSWERS = (
@@ -31,7 +29,7 @@ _MAX_PRINTED = 1000
 
 
 @dataclass
-class Try:
+class TestRun:
     outcome: Outcome
     failure: Failure | None = None
     test_error: str | None = None
@@ -46,11 +44,11 @@ class Try:
 
 
 class Examiner:
-    def __init__(self, suite: Suite, folder: Path, link: Link) -> None:
+    def __init__(self, suite: Suite, folder: Path, link: Program) -> None:
         self._suite, self._folder, self._link = suite, folder, link
-        self._stopped: dict[str, Try] = {}
+        self._stopped: dict[str, TestRun] = {}
 
-    def examine(self, test: Test, seconds: float) -> Try:
+    def examine(self, test: Test, seconds: float) -> TestRun:
         """The first try that passes, or else the first try."""
         first = self.try_once(test, seconds)
         if first.outcome != "passed" and first.may_be_the_answers_fault:
@@ -60,13 +58,13 @@ class Examiner:
                     again.note = note
                     return again
         if first.outcome in ("timeout", "crashed"):
-            self._stopped[test.exercise] = Try(first.outcome, first.failure)
+            self._stopped[test.exercise] = TestRun(first.outcome, first.failure)
         return first
 
-    def try_once(self, test: Test, seconds: float, **manner: Any) -> Try:
+    def try_once(self, test: Test, seconds: float, **manner: Any) -> TestRun:
         if test.exercise in self._stopped and self._link.is_slow_to_restart:
             return self._stopped[test.exercise]
-        conversation = Conversation(self._link, seconds, **manner)
+        conversation = RemoteSession(self._link, seconds, **manner)
         printed = io.StringIO()
         exhibits: list[Exhibit] = []
         try:
@@ -76,7 +74,7 @@ class Examiner:
                 raise conversation.stopped
             if conversation.found and not any(conversation.found.values()):
                 raise Missing(*conversation.found)  # It was swallowed, by `pytest.raises`, say.
-            attempt = Try("passed")
+            attempt = TestRun("passed")
         except BaseException as error:
             is_ours = not isinstance(error, StudentError)
             if is_ours and isinstance(error, GraderFault | KeyboardInterrupt):
@@ -90,25 +88,25 @@ class Examiner:
         attempt.exhibits = exhibits
         return attempt
 
-    def _understand(self, error: BaseException) -> Try:
+    def _understand(self, error: BaseException) -> TestRun:
         if isinstance(error, RuntimeError) and isinstance(error.__cause__, StudentError):
             error = error.__cause__  # A student's StopIteration, met inside a generator.
         match error:
             case Missing():
-                return Try("missing", Failure(say("checks.missing", name=error.args[0])))
+                return TestRun("missing", Failure(say("checks.missing", name=error.args[0])))
             case Stopped():
                 outcome: Outcome = "timeout" if error.timed_out else "crashed"
-                return Try(outcome, Failure(self._link.explain(error)))
+                return TestRun(outcome, Failure(self._link.explain(error)))
             case StudentError():
-                return Try(
+                return TestRun(
                     "failed", Failure(say("checks.raised", error=error.summary), place=error.place)
                 )
             case Failed():
-                return Try("failed", Failure(error.reason, error.grid))
+                return TestRun("failed", Failure(error.reason, error.grid))
             case AssertionError() | pytest.fail.Exception() | pytest.skip.Exception():
-                return Try("failed", Failure(_explain_assertion(str(error))))
+                return TestRun("failed", Failure(_explain_assertion(str(error))))
         summary = encodable(f"{type(error).__name__}: {error}")[:_MAX_REASON]
-        return Try(
+        return TestRun(
             "failed",
             Failure(say("checks.odd_answer", error=summary)),
             test_error=f"{where_in(self._folder, error) or self._folder.name}: {summary}",
@@ -116,7 +114,7 @@ class Examiner:
         )
 
 
-def _second_tries(test: Test, first: Try) -> Iterator[tuple[Text, dict[str, Any]]]:
+def _second_tries(test: Test, first: TestRun) -> Iterator[tuple[Text, dict[str, Any]]]:
     for moment in first.moments:
         yield say("checks.globals_reused"), {"moment": moment}
     if test.stand_ins and first.outcome != "missing":

@@ -1,4 +1,4 @@
-"""The `grader` command. Each subcommand is the `command` of the module that has its name."""
+"""The `grader` command. A subcommand NAME is the function NAME_command of one module here."""
 
 import errno
 import io
@@ -9,20 +9,20 @@ import click
 
 from grader.errors import GraderFault, InputError
 
-# Listed here so that `grader --help` imports none of them.
+# Each command's module and summary, listed here so that `grader --help` imports none of them.
 COMMANDS = {
-    "grade": "Grade a folder, an LMS zip or one file.",
-    "override": "Set a mark by hand.",
-    "extend": "Give one student a later deadline.",
-    "export": "Fill in the grade sheet downloaded from the LMS.",
-    "init": "Start a course, with the example assignments.",
-    "new": "Start an assignment.",
-    "verify": "Prove an assignment sound before students see it.",
-    "release": "Write what students get.",
-    "invite": "Make personal links to the service.",
-    "serve": "Run the service.",
-    "separable": "Decide whether one straight cut divides a table.",
-    "doctor": "Say which protections this machine has.",
+    "grade": ("grade", "Grade a folder, an LMS zip or one file."),
+    "override": ("gradebook", "Set a mark by hand."),
+    "extend": ("gradebook", "Give one student a later deadline."),
+    "export": ("gradebook", "Fill in the grade sheet downloaded from the LMS."),
+    "init": ("author", "Start a course, with the example assignments."),
+    "new": ("author", "Start an assignment."),
+    "verify": ("author", "Prove an assignment sound before students see it."),
+    "release": ("author", "Write what students get."),
+    "invite": ("serve", "Make personal links to the service."),
+    "serve": ("serve", "Run the service."),
+    "separable": ("separable", "Decide whether one straight cut divides a table."),
+    "doctor": ("author", "Say which protections this machine has."),
 }
 
 
@@ -33,12 +33,13 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        module = import_module(f"{__name__}.{COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> object:
         try:

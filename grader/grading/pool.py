@@ -21,10 +21,9 @@ from grader.grading.worker import Tables
 from grader.intake.submission import Submission
 from grader.reports.verdicts import TableVerdict
 from grader.results import Result
-from grader.runner.settings import new_sandbox_settings
-from grader.sandbox import scratch
-from grader.sandbox.process import ONE_THREAD
-from grader.sandbox.protocol import Settings
+from grader.sandbox.meter import remove_path
+from grader.sandbox.process import ONE_THREAD, new_sandbox_settings
+from grader.wire.protocol import Settings
 
 Tag = TypeVar("Tag")
 
@@ -89,7 +88,7 @@ class Worker:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
-        scratch.remove(self._scratch)
+        remove_path(self._scratch)
 
 
 class Pool:

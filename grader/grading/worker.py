@@ -12,7 +12,7 @@ from typing import NoReturn
 from grader.assignment import Assignment
 from grader.errors import GraderFault, InputError
 from grader.sandbox.process import WarmProcess
-from grader.sandbox.protocol import Settings
+from grader.wire.protocol import Settings
 
 
 @dataclass
@@ -30,7 +30,7 @@ def main(coordinator: Connection) -> NoReturn:
     threading.Thread(target=_leave_with_the_coordinator, args=[warm], daemon=True).start()
     try:
         # These imports overlap with the warm process's.
-        from grader.grading.grader import Grader
+        from grader.grading.grade import Grader
         from grader.grading.tables import verdicts
 
         grader = Grader(assignment, warm)
@@ -62,6 +62,7 @@ def _leave_with_the_coordinator(warm: WarmProcess) -> None:
 
 if __name__ == "__main__":
     gc.disable()
+
     from grader.grading import worker  # Requests are pickled with this name for the module.
 
     worker.main(Connection(int(sys.argv[1])))

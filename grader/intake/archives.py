@@ -7,9 +7,13 @@ from dataclasses import dataclass, field
 from posixpath import dirname, join
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
-from grader.intake import limits
-from grader.intake.names import (
+from grader.intake.submission import (
     CODE_NAME,
+    MAX_FILES,
+    MAX_LISTED,
+    MAX_NESTING,
+    Unreadable,
+    check_size,
     listed,
     litter_in,
     numbered,
@@ -17,7 +21,6 @@ from grader.intake.names import (
     split_path,
     without_extensions,
 )
-from grader.intake.submission import Unreadable
 from grader.messages import Text, say
 
 ENCRYPTED, UTF8_NAME = 0x1, 0x800
@@ -114,8 +117,8 @@ class Unpacked:
 
     def _open(self, path: str, data: bytes, depth: int) -> None:
         self._listed += data.count(b"PK\1\2")  # Counted first, as zipfile would list them all.
-        if self._listed > limits.MAX_LISTED:
-            raise Unreadable(say("intake.too_many_files", limit=limits.MAX_FILES))
+        if self._listed > MAX_LISTED:
+            raise Unreadable(say("intake.too_many_files", limit=MAX_FILES))
         try:
             archive = ZipFile(io.BytesIO(data))
         except Exception:  # As in read_member.
@@ -124,8 +127,8 @@ class Unpacked:
         if is_document(path, archive) or self._is_data(archive):
             self._keep(path, data)
             return
-        if depth > limits.MAX_NESTING:
-            raise Unreadable(say("intake.too_deep", limit=limits.MAX_NESTING))
+        if depth > MAX_NESTING:
+            raise Unreadable(say("intake.too_deep", limit=MAX_NESTING))
         files = self._members(archive)
         folder = dirname(path)
         if any(self.files.get(join(folder, safe_path(name)), each) != each for name, each in files):
@@ -145,7 +148,7 @@ class Unpacked:
             if self.wanted(name := member_name(member)) and not name.endswith(("/", "\\"))
         ]
         self._sizes += [cost(member) for _, member in members]
-        limits.check_size(self._sizes)
+        check_size(self._sizes)
         files = []
         for name, member in members:
             try:

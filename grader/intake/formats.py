@@ -1,12 +1,17 @@
-"""What a file appears to be, by its content, and the text in it."""
+"""What a file appears to be, by its content, and the code in it."""
 
 import json
 import re
 from contextlib import suppress
+from typing import Any
 
-from grader.intake.names import CODE_NAME, listed
+from nbformat import reader, v3, v4
+from nbformat.v4.convert import upgrade_cell
+
+from grader.files import NotText, decode
+from grader.intake.submission import CODE_NAME, MAX_CELLS, Unreadable, listed
 from grader.messages import Text, say
-from grader.text import NotText, decode
+from grader.results import Cell
 
 HEAD = 20_000
 CODING = re.compile(r"\A((?:[ \t]*(?:#.*)?\r?\n)?[ \t]*#.*?coding[:=][ \t]*)([-\w.]+)", re.ASCII)
@@ -105,3 +110,68 @@ def tidy(source: str) -> str:
 
 def as_utf8(source: str) -> bytes:
     return (CODING.sub(r"\1utf-8", source[:500]) + source[500:]).encode()
+
+
+JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+PASTED_IMAGE = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{1000,}")
+
+
+def notebook_cells(path: str, data: bytes, max_values: int) -> list[Cell]:
+    text = source_text(data)
+    if _has_too_many_values(text, max_values):
+        raise Unreadable(say("intake.too_much_output", name=listed([path])))
+    try:
+        cells = _read(reader.parse_json(text, strict=False))
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+        raise Unreadable(_diagnosis(path, text)) from None
+    return [
+        Cell(number, "code", tidy(cell.source))
+        if cell.cell_type == "code"
+        else Cell(number, "markdown", PASTED_IMAGE.sub("", tidy(cell.source)))
+        for number, cell in enumerate(cells, 1)
+        if cell.cell_type in ("code", "markdown")
+    ]
+
+
+def check_count(cells: list[Any]) -> None:
+    if len(cells) > MAX_CELLS:
+        raise Unreadable(say("intake.too_many_cells", limit=MAX_CELLS))
+
+
+def _read(document: Any) -> Any:
+    """nbformat gets only each cell's type and source, so no flaw elsewhere can trip it."""
+    if "cells" in document:
+        check_count(document["cells"])
+        bare = [_bare(cell) for cell in document["cells"]]
+        return v4.to_notebook_json({"metadata": {}, "cells": bare}).cells
+    cells = [cell for sheet in document["worksheets"] for cell in sheet["cells"]]
+    check_count(cells)
+    old = v3.to_notebook_json({"worksheets": [{"cells": [_bare(cell) for cell in cells]}]})
+    return [upgrade_cell(cell) for cell in old.worksheets[0].cells]
+
+
+def _bare(cell: Any) -> dict[str, Any]:
+    cell = cell if isinstance(cell, dict) else {}
+    source = cell.get("source") or cell.get("input")
+    lines = source if isinstance(source, list) else [source]
+    lines = [line for line in lines if isinstance(line, str)]
+    kind = str(cell.get("cell_type") or "code").lower()
+    return {"cell_type": kind, "source": lines, "input": lines, "metadata": {}, "outputs": []}
+
+
+def _has_too_many_values(text: str, limit: int) -> bool:
+    """Parsed, `[[],[],…]` takes twenty times its size."""
+
+    def too_many(json: str) -> bool:
+        return sum(map(json.count, ",[{")) > limit
+
+    return too_many(text) and too_many(JSON_STRING.sub("", text, limit))
+
+
+def _diagnosis(path: str, text: str) -> Text:
+    name = listed([path])
+    if "\n<<<<<<< " in text:
+        return say("intake.merge_conflict", name=name)
+    if text.count("{") > text.count("}") or not text.rstrip().endswith("}"):
+        return say("intake.truncated", name=name)
+    return say("intake.damaged_notebook", name=name)

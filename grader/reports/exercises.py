@@ -5,14 +5,13 @@ from typing import Literal
 
 from grader.assignment import Exercise, Spec
 from grader.messages import Text
-from grader.results import Check, ExerciseResult, Failure
-from grader.standing import Mark, Standing
+from grader.results import Check, ExerciseResult, Failure, Mark, Standing
 
 State = Literal["full", "partial", "none", "waiting"]
 
 
 @dataclass
-class Entry:
+class ExerciseView:
     exercise: Exercise
     tested: ExerciseResult
     score: float
@@ -47,7 +46,7 @@ class Entry:
         return list(notes.values())
 
 
-def scored_entries(spec: Spec, standing: Standing) -> list[Entry]:
+def scored_entries(spec: Spec, standing: Standing) -> list[ExerciseView]:
     entries = []
     for exercise in spec.exercises:
         tested, mark = standing.result.exercises.get(exercise.id), standing.marks.get(exercise.id)
@@ -56,11 +55,11 @@ def scored_entries(spec: Spec, standing: Standing) -> list[Entry]:
             waiting = awaits_mark(exercise, standing)
             state = "waiting" if waiting else _state(score, exercise.points)
             tested = tested or ExerciseResult(0, exercise.points, "missing")
-            entries.append(Entry(exercise, tested, score, mark, state))
+            entries.append(ExerciseView(exercise, tested, score, mark, state))
     return entries
 
 
-def public_entries(spec: Spec, standing: Standing) -> list[Entry]:
+def public_entries(spec: Spec, standing: Standing) -> list[ExerciseView]:
     """With no scores to go by, an exercise is as good as its public checks.
 
     A written answer has none, but that it is blank is no secret.

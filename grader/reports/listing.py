@@ -1,20 +1,112 @@
-"""The student's code, with its errors in place and its output, in no more than a given room.
+"""The student's code, with its errors in place, its output and its markdown cells."""
 
-Where not everything fits, room goes first to errors, then to code, output and prose. Each
-leaves a part for those after it. Lines are the hot path, so they are built without a template.
-"""
-
+import keyword
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from html import escape as escape_html
+from typing import Any
 
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from markupsafe import Markup, escape
+from math_core import LatexError, LatexToMathML
+from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from grader.messages import pick, say
-from grader.reports.highlight import highlight
-from grader.reports.rendering import render
-from grader.reports.text import clip, printable, rich, size
+from grader.reports.html import clip, printable, render, rich, size
 from grader.results import Cell, Incident, Output, Result
+
+# Colour Python source in one pass.
+#
+# A full lexer costs more than the rest of a page together. Here every pattern that can start
+# also matches, closed or not, so no text is read twice however broken the code is.
+
+
+_TOKEN = re.compile(
+    r"""
+      (?P<comment> \#.* )
+    | (?P<string>  (?P<fence>\"\"\"|''') (?s: \\. | (?!(?P=fence)). )*+ (?P=fence)?
+                 | (?P<quote>["'])       (?: \\(?s:.) | (?!(?P=quote)). )*+ (?P=quote)? )
+    | (?P<number>  \d [\w.]* )
+    | (?P<definer> def | class ) (?P<gap> [ ]{1,8} ) (?P<defined> \w+ )
+    | \w+
+    """,
+    re.VERBOSE,
+)
+_KEYWORDS = {word: f'<span class="k">{word}</span>' for word in keyword.kwlist}
+
+
+def highlight(source: str) -> list[str]:
+    """The HTML of each line."""
+    return _TOKEN.sub(_colour, escape_html(source, quote=False)).split("\n")
+
+
+def _colour(token: re.Match[str]) -> str:
+    kind, words = token.lastgroup, token[0]
+    if kind is None:
+        return _KEYWORDS.get(words, words)
+    if kind == "defined":
+        return f'{_KEYWORDS[token["definer"]]}{token["gap"]}<span class="d">{token[kind]}</span>'
+    opening = f'<span class="{kind[0]}">'
+    return opening + words.replace("\n", f"</span>\n{opening}") + "</span>"
+
+
+LONGEST_FORMULA = 500
+MOST_CELLS = 4000
+LONGEST_HTML = 60_000
+
+# Attributes that could restyle the page, or lead to or pose as a part of it.
+_TAG = re.compile(r"<\w[^>]*>")
+_ACTIVE = re.compile(r' (?:style|href|id|class)="[^"]*"')
+_LATEX = LatexToMathML(max_expansions=16)
+
+
+# Most cells come from the handout, and so are the same for the whole class.
+@lru_cache(maxsize=256)
+def prose(source: str) -> Markup:
+    """Source that would swell, as short rows under a wide header or macros do, stays as typed."""
+    lines = source.splitlines()
+    if len(lines) * max((line.count("|") for line in lines), default=0) <= MOST_CELLS:
+        rendered = _MARKDOWN.render(source)
+        if len(rendered) <= LONGEST_HTML:
+            return Markup(_TAG.sub(lambda tag: _ACTIVE.sub("", tag[0]), rendered))
+    return Markup("<pre>{}</pre>").format(source)
+
+
+def _formula(latex: str, options: dict[str, Any]) -> str:
+    # A macro with a parameter (#1) can double its text at each step, until memory runs out.
+    if len(latex) <= LONGEST_FORMULA and "#" not in latex:
+        try:
+            return _LATEX.convert_with_local_state(latex, displaystyle=options["display_mode"])
+        except LatexError:
+            pass
+    return f"<code>{escape_html(latex)}</code>"
+
+
+def _words_only(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
+    return escape_html(tokens[index].content)
+
+
+def _minor_heading(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
+    return "<h4>" if tokens[index].nesting > 0 else "</h4>"
+
+
+_MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
+_MARKDOWN.use(dollarmath_plugin, renderer=_formula, allow_labels=False, double_inline=True)
+for _rule in ("link_open", "link_close", "image"):
+    _MARKDOWN.add_render_rule(_rule, _words_only)
+for _rule in ("heading_open", "heading_close"):
+    _MARKDOWN.add_render_rule(_rule, _minor_heading)
+
+
+# The student's code, with its errors in place and its output, in no more than a given room.
+#
+# Where not everything fits, room goes first to errors, then to code, output and prose. Each
+# leaves a part for those after it. Lines are the hot path, so they are built without a template.
+
 
 LONGEST_LINE = 400
 LONGEST_PROSE = 4000
@@ -161,7 +253,6 @@ def _lines_left_out(count: int, language: str) -> str:
 
 
 def _prose(cell: Cell, room: _Room) -> str:
-    from grader.reports.prose import prose  # Slow to import, and scripts have no prose.
 
     if not cell.source.strip() or not room.take(FRAME):
         return ""

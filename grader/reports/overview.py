@@ -11,10 +11,8 @@ from markupsafe import Markup
 
 from grader.assignment import Exercise, Spec
 from grader.messages import Text, pick, say
-from grader.reports.names import page_name
-from grader.reports.rendering import TEMPLATES, document, render
+from grader.reports.html import TEMPLATES, document, number, page_name, render
 from grader.reports.rows import Row, Score
-from grader.reports.text import number
 from grader.reports.verdicts import TableVerdict
 
 BANDS = 10

@@ -17,7 +17,7 @@ from markupsafe import Markup
 
 from grader.exhibits import Plane, Point, Segment, Tick
 from grader.messages import Text, pick, say, verbatim
-from grader.toolkit.geometry import between, edges
+from grader.toolkit.pictures import between, edges
 
 LEFT, TOP, SIDE = 40, 8, 248
 HATCHES = 16

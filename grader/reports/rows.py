@@ -7,9 +7,8 @@ from msgspec import Struct
 from grader.assignment import Spec
 from grader.messages import Text, say
 from grader.reports.exercises import awaits_mark
-from grader.reports.text import clip, printable
-from grader.results import Outcome, Status
-from grader.standing import Standing
+from grader.reports.html import clip, printable
+from grader.results import Outcome, Standing, Status
 
 
 class Score(Struct, array_like=True, gc=False):

@@ -6,8 +6,8 @@ from dataclasses import replace
 from grader.assignment import Limits
 from grader.messages import Text, say
 from grader.results import Cell, Incident, Place
-from grader.sandbox.protocol import Problem
-from grader.sandbox.stopped import Stopped
+from grader.wire.protocol import Accident
+from grader.wire.tree import Stopped
 
 # The first pattern that matches Python's own words gives the advice.
 _ERRORS = [
@@ -44,10 +44,10 @@ class Adviser:
         self._is_script = is_script
         self._lost: dict[str, Place] = {}
 
-    def advise(self, problem: Problem, cell: Cell, line: int, source: Place | None) -> Incident:
+    def advise(self, problem: Accident, cell: Cell, line: int, source: Place | None) -> Incident:
         return in_helper(problem.helper, self._advise(problem, cell, line, source))
 
-    def _advise(self, problem: Problem, cell: Cell, line: int, source: Place | None) -> Incident:
+    def _advise(self, problem: Accident, cell: Cell, line: int, source: Place | None) -> Incident:
         if problem.kind == "shell":
             return Incident("skipped", line, say("runner.shell"))
         if problem.kind == "flood":

@@ -14,7 +14,7 @@ from nbclient import NotebookClient
 from nbformat import NotebookNode
 
 from grader.results import Output
-from grader.sandbox.protocol import Shown
+from grader.wire.protocol import Shown
 
 Message = dict[str, Any]
 

@@ -1,13 +1,71 @@
-"""Watch a sandbox from outside: its time, its threads and its share of the disk."""
+"""Watch a sandbox from outside: its time, its threads and its scratch folder."""
 
 import os
+import shutil
 import stat
+import subprocess
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from grader.sandbox import scratch
-from grader.sandbox.stopped import Stopped
+from grader.wire.tree import Stopped
+
+_LEAST_BYTES_PER_ENTRY = 4096
+
+
+def fill_folder(scratch: Path, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        path = scratch / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+
+
+def folder_size(scratch: Path, limit: float) -> float:
+    """The bytes in it, counted no further than `limit`. What cannot be counted is too much."""
+    total = 0
+    folders = [str(scratch)]
+    while folders:
+        try:
+            with os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    total += _size_of(entry, folders)
+                    if total > limit:
+                        return total
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:
+            return float("inf")
+    return total
+
+
+def empty_folder(scratch: Path) -> None:
+    """The folder itself stays, because Landlock's grant is on its inode."""
+    for path in scratch.iterdir():
+        remove_path(path)
+
+
+def remove_path(path: Path) -> None:
+    try:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    except (OSError, RecursionError):
+        # Folders that are unreadable, or nested deeper than Python can follow.
+        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            subprocess.run([*command, "--", path], capture_output=True, check=False)
+
+
+def _size_of(entry: os.DirEntry[str], folders: list[str]) -> int:
+    try:
+        status = entry.stat(follow_symlinks=False)
+    except FileNotFoundError:
+        return 0
+    if stat.S_ISDIR(status.st_mode):
+        folders.append(entry.path)
+    return max(status.st_size, _LEAST_BYTES_PER_ENTRY)
+
 
 TICK_SECONDS = 0.02
 MAX_THREADS = 200
@@ -27,7 +85,7 @@ class Meter:
         self._process = Path(f"/proc/{pid}")
         self._cpu_clock = (~pid << 3) | 2  # What clock_getcpuclockid(3) returns.
         self._folder = folder
-        self._disk_limit = disk_bytes + scratch.size(folder, float("inf"))
+        self._disk_limit = disk_bytes + folder_size(folder, float("inf"))
         self._last_tick = self._last_look_at_maps = time.monotonic()
         self.allow(float("inf"))
 
@@ -71,7 +129,7 @@ class Meter:
         return (self._process / "stat").read_bytes().rpartition(b")")[2].split()
 
     def _check_disk(self) -> None:
-        visible = scratch.size(self._folder, self._disk_limit)
+        visible = folder_size(self._folder, self._disk_limit)
         # These errors mean that it has died, which the channel is about to say.
         with suppress(PermissionError, ProcessLookupError):
             deleted = self._deleted_but_open()

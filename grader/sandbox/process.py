@@ -1,5 +1,19 @@
-"""The trusted side's hold on the warm process and on the sandboxes that it forks."""
+"""Where student code runs.
 
+    worker (trusted) ── control socket ── warm process
+        │                                     │ fork, once for each run
+        └─────────── channel ──────────── sandbox
+
+The worker starts one warm process (`process`, `warm`), which imports what is slow to import and
+never sees a test or a submission. It forks a sandbox, which locks itself in (`confinement`) and
+only then reads from the channel. The worker times it and measures its folder (`meter`). When the
+worker says so, or dies, the warm process kills the sandbox and empties the folder.
+
+`guest` is the code that runs inside. Nothing that it sends is trusted: `channel` bounds the bytes,
+and `values` turns them into plain data.
+"""
+
+import math
 import os
 import shutil
 import signal
@@ -8,19 +22,19 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from grader.assignment import Limits
 from grader.errors import GraderFault, SandboxUnavailable
-from grader.sandbox import scratch
-from grader.sandbox.channel import Channel
-from grader.sandbox.meter import EXIT_CODE, STATE, TICK_SECONDS, Meter
-from grader.sandbox.protocol import Ready, Settings
-from grader.sandbox.stopped import Stopped
+from grader.sandbox.meter import EXIT_CODE, STATE, TICK_SECONDS, Meter, fill_folder, remove_path
+from grader.wire.protocol import Channel, Ready, Settings
+from grader.wire.tree import Stopped
 
 _LIBRARY_THREADS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "BLIS")
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in _LIBRARY_THREADS}
@@ -77,7 +91,7 @@ class WarmProcess:
             raise GraderFault("the warm process died")
         if not descriptors:
             raise SandboxUnavailable(words.decode())
-        scratch.fill(self._folder, files)
+        fill_folder(self._folder, files)
         meter = Meter(int(words), self._folder, self.settings.disk_bytes)
         sandbox = Sandbox(socket.socket(fileno=descriptors[0]), meter)
         meter.allow(_START_SECONDS)
@@ -103,7 +117,7 @@ class WarmProcess:
             self._control.shutdown(socket.SHUT_RDWR)
         self._process.wait()
         self._control.close()
-        scratch.remove(self._folder)
+        remove_path(self._folder)
 
 
 def _environment(folder: Path) -> dict[str, str]:
@@ -125,3 +139,26 @@ def _environment(folder: Path) -> dict[str, str]:
         "MPLCONFIGDIR": str(cache / "grader" / "matplotlib"),
         "MPL_IGNORE_SYSTEM_FONTS": "1",
     }
+
+
+# Far beyond anything that the limits let a submission take, even on a busy machine.
+_BACKSTOP_IN_SUBMISSIONS = 60
+
+
+def new_sandbox_settings(limits: Limits, packages: list[str], private: Sequence[Path]) -> Settings:
+    """This makes the scratch folder, which the caller must see removed."""
+    if sys.platform != "linux":
+        raise SandboxUnavailable(
+            "Student code runs only in the sandbox, which needs Linux. "
+            "Use the Dockerfile or WSL2: see docs/sandbox.md."
+        )
+    longest = max(limits.submission_seconds, limits.test_seconds, Limits().submission_seconds)
+    return Settings(
+        scratch=str(Path(tempfile.mkdtemp(prefix="grader-")).resolve()),
+        packages=packages,
+        private=[str(path.resolve()) for path in private],
+        memory_bytes=limits.memory_mb * 2**20,
+        disk_bytes=limits.disk_mb * 10**6,
+        output_bytes=limits.output_kb * 1000,
+        cpu_seconds=math.ceil(_BACKSTOP_IN_SUBMISSIONS * longest),
+    )

@@ -13,11 +13,10 @@ from typing import NoReturn
 import msgspec
 
 from grader.errors import SandboxUnavailable
-from grader.sandbox import scratch
-from grader.sandbox.channel import Channel
-from grader.sandbox.confinement import Confinement
-from grader.sandbox.guest.main import Guest
-from grader.sandbox.protocol import Ready, Settings
+from grader.guest.main import Guest
+from grader.sandbox.confine import Confinement, library_folders, package_folders
+from grader.sandbox.meter import empty_folder, remove_path
+from grader.wire.protocol import Channel, Ready, Settings
 
 
 def main(control: socket.socket, settings: Settings) -> None:
@@ -28,13 +27,14 @@ def main(control: socket.socket, settings: Settings) -> None:
     try:
         confinement = Confinement(settings)
         guest = Guest(settings)
+        _look_only_where_allowed()
     except SandboxUnavailable as refusal:
         control.send(str(refusal).encode())
         return
     # The collector would otherwise write to, and so copy, every page in every sandbox.
     gc.freeze()
     while True:
-        scratch.empty(folder)
+        empty_folder(folder)
         ours, theirs = socket.socketpair()
         if not (pid := os.fork()):
             control.close()
@@ -50,6 +50,16 @@ def main(control: socket.socket, settings: Settings) -> None:
             os.waitpid(pid, 0)
         if not worker_is_there:
             return
+
+
+def _look_only_where_allowed() -> None:
+    libraries, packages = library_folders(), package_folders()
+    others = (path for each in sys.path if (path := Path(each).resolve()) not in packages)
+    standard = [path for path in others if any(map(path.is_relative_to, libraries))]
+    # As in Jupyter, a student's own random.py does not replace Python's.
+    sys.path[:] = [*map(str, standard), "", *map(str, packages)]
+    for name in ("PYTHONPATH", "PYTHONUSERBASE"):
+        os.environ.pop(name, None)
 
 
 def _be_a_sandbox(connection: socket.socket, confinement: Confinement, guest: Guest) -> NoReturn:
@@ -77,5 +87,5 @@ if __name__ == "__main__":
     except Exception:
         traceback.print_exc()
     finally:
-        scratch.remove(Path(given.scratch))
+        remove_path(Path(given.scratch))
         os._exit(0)

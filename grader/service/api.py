@@ -5,23 +5,22 @@ from datetime import datetime
 from starlette.responses import JSONResponse, Response
 
 from grader.assignment import Exercise, Spec
-from grader.gradebook import Attempt
-from grader.gradebook.lateness import zoned
+from grader.gradebook.attempts import Attempt
+from grader.gradebook.deadlines import zoned
 from grader.messages import pick, say
 from grader.reports.exercises import awaits_mark
-from grader.reports.text import printable
-from grader.service import uploads
-from grader.service.viewing import prospect, view
-from grader.service.visit import Visit
-from grader.standing import Standing
+from grader.reports.html import printable
+from grader.results import Standing
+from grader.service.context import Context
+from grader.service.student import accept_upload, status_of, view
 
 Json = dict[str, object]
 
 
-def assignments(visit: Visit) -> Response:
+def assignments(visit: Context) -> Response:
     listed = []
     for edition in visit.service.course.editions.values():
-        own = prospect(edition, "" if visit.is_staff else visit.person.id, visit.now)
+        own = status_of(edition, "" if visit.is_staff else visit.person.id, visit.now)
         listed.append(
             {
                 "name": edition.name,
@@ -35,12 +34,12 @@ def assignments(visit: Visit) -> Response:
     return JSONResponse({"assignments": listed})
 
 
-def hand_in(visit: Visit) -> Response:
-    attempt = uploads.accept(visit)
+def hand_in(visit: Context) -> Response:
+    attempt = accept_upload(visit)
     return JSONResponse(_acknowledgement(visit, attempt), 202)
 
 
-def submission(visit: Visit) -> Response:
+def submission(visit: Context) -> Response:
     answer = _acknowledgement(visit, visit.attempt)
     # Most requests are from someone waiting, and need no more than this.
     if (state := visit.service.dispatcher.follow(visit.edition, visit.attempt)) != "done":
@@ -52,7 +51,7 @@ def submission(visit: Visit) -> Response:
     return JSONResponse(answer)
 
 
-def _acknowledgement(visit: Visit, attempt: Attempt) -> Json:
+def _acknowledgement(visit: Context, attempt: Attempt) -> Json:
     files = visit.edition.book.attempts.hashes(attempt)
     receipt = {
         "received_at": _time(attempt.received_at, visit.edition.spec),
@@ -62,7 +61,7 @@ def _acknowledgement(visit: Visit, attempt: Attempt) -> Json:
     return {"id": attempt.public_id, "assignment": visit.edition.name, "receipt": receipt}
 
 
-def _result(visit: Visit, standing: Standing, *, is_scored: bool) -> Json:
+def _result(visit: Context, standing: Standing, *, is_scored: bool) -> Json:
     result, spec, language = standing.result, visit.edition.spec, visit.language
     notes = list(result.notes)
     if result.status == "grader_error":

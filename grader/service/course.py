@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from grader.assignment import Assignment, Spec, assignment_names, load_assignment
-from grader.classroom.enrolment import enrol_roster
 from grader.errors import InputError
 from grader.files import zipped
-from grader.gradebook import Database, Fingerprint, Gradebook
-from grader.gradebook.invitations import Invitations
-from grader.gradebook.memos import Memos
-from grader.intake.roster import Person
-from grader.reports import TableVerdict
+from grader.gradebook.database import Database, Memos
+from grader.gradebook.fingerprint import Fingerprint
+from grader.gradebook.grades import Gradebook
+from grader.gradebook.people import Invitations, Person
+from grader.lms.enrolment import enrol_roster
+from grader.reports.verdicts import TableVerdict
 
 ENROLLED = "enrolled"
 LAST_SOUND_SPEC = "last sound spec"
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class Edition:
+class LoadedAssignment:
     """An assignment from one edit to the next."""
 
     book: Gradebook
@@ -61,8 +61,8 @@ class Course:
     def __init__(self, root: Path, database: Database) -> None:
         self.root, self.database = root, database
         self.invitations = Invitations(database)
-        self.editions: dict[str, Edition] = {}
-        self.drafts: dict[str, Edition] = {}
+        self.editions: dict[str, LoadedAssignment] = {}
+        self.drafts: dict[str, LoadedAssignment] = {}
         """Watched for edits, and neither served nor graded."""
         self.problems: dict[str, str] = {}
         """For staff alone, by assignment: they may quote a hidden test."""
@@ -80,14 +80,14 @@ class Course:
         for name in self.problems.keys() - current.keys():
             self.report(name, None)
 
-    def enrol_invited(self, edition: Edition) -> None:
+    def enrol_invited(self, edition: LoadedAssignment) -> None:
         """Only after new invitations, or an old roster would undo a corrected one's work."""
         book, roster = edition.book, self.invitations.roster()
         if set(roster).difference(book.memos.get(ENROLLED, "", list[Person]) or []):
             enrol_roster(book, roster)
             book.memos.put(ENROLLED, {"": roster})
 
-    def pause(self, edition: Edition, problem: str) -> None:
+    def pause(self, edition: LoadedAssignment, problem: str) -> None:
         edition.paused_at = time.monotonic()
         self.report(edition.name, problem)
 
@@ -98,7 +98,7 @@ class Course:
             others = {each: why for each, why in self.problems.items() if each != name}
             self.problems = others | ({name: problem} if problem else {})
 
-    def _current(self, name: str, edition: Edition | None) -> Edition | None:
+    def _current(self, name: str, edition: LoadedAssignment | None) -> LoadedAssignment | None:
         if edition and not edition.fingerprint.edited():
             # The cure may lie outside the folder: a package installed, or disk space freed.
             paused = edition.paused_at
@@ -110,9 +110,9 @@ class Course:
             self.report(name, str(error))
             return self._last_sound(name, edition)
 
-    def _load(self, name: str) -> Edition | None:
+    def _load(self, name: str) -> LoadedAssignment | None:
         assignment = load_assignment(self.root, name)
-        edition = Edition(Gradebook(self.database, assignment), Fingerprint(assignment))
+        edition = LoadedAssignment(Gradebook(self.database, assignment), Fingerprint(assignment))
         if load_assignment(self.root, name) != assignment:
             return None  # The fingerprint may have missed that edit.
         edition.book.memos.put(LAST_SOUND_SPEC, {"": assignment.spec})
@@ -120,7 +120,7 @@ class Course:
             self.report(name, None)  # No worker will come to do so.
         return edition
 
-    def _last_sound(self, name: str, edition: Edition | None) -> Edition | None:
+    def _last_sound(self, name: str, edition: LoadedAssignment | None) -> LoadedAssignment | None:
         """Enough to take uploads and show pages by, even after a restart."""
         spec = Memos(self.database, name).get(LAST_SOUND_SPEC, "", Spec)
         if spec is None:
@@ -130,4 +130,4 @@ class Course:
             fingerprint = Fingerprint(assignment)
         except OSError:
             return edition
-        return Edition(Gradebook(self.database, assignment), fingerprint, time.monotonic())
+        return LoadedAssignment(Gradebook(self.database, assignment), fingerprint, time.monotonic())

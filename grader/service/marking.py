@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from starlette.responses import Response
 
 from grader.assignment import Exercise
-from grader.gradebook import MarkConflict, Marking
+from grader.gradebook.grades import MarkConflict, Marking
 from grader.messages import Text, say
-from grader.reports.text import number
+from grader.reports.html import number
+from grader.service.context import Context, Refusal, not_found
 from grader.service.staff import named_student
-from grader.service.transport import Refusal, not_found
-from grader.service.visit import Visit
 
 COMMENTS_OFFERED = 12
 LONGEST_COMMENT = 2000
@@ -29,12 +28,12 @@ class Draft:
 
 
 @dataclass
-class Answer:
+class WrittenAnswer:
     student: str
     is_marked: bool
 
 
-def show(visit: Visit) -> Response:
+def show(visit: Context) -> Response:
     exercise = _exercise(visit)
     answers = _answers(visit, exercise)
     if visit.field("student"):
@@ -44,7 +43,7 @@ def show(visit: Visit) -> Response:
     return visit.page("marked.html", exercise=exercise, answers=answers)
 
 
-def save(visit: Visit) -> Response:
+def save(visit: Context) -> Response:
     book, exercise, student = visit.edition.book, _exercise(visit), named_student(visit)
     ticked = visit.form.getlist("criteria")
     criteria = tuple(each for each in range(len(exercise.rubric)) if str(each) in ticked)
@@ -74,7 +73,7 @@ def save(visit: Visit) -> Response:
     return visit.redirect("staff", name, "student", student=student, done="saved")
 
 
-def _exercise(visit: Visit) -> Exercise:
+def _exercise(visit: Context) -> Exercise:
     for exercise in visit.edition.spec.exercises:
         if exercise.id == visit.request.path_params["exercise"]:
             return exercise
@@ -97,25 +96,25 @@ def _score(exercise: Exercise, draft: Draft) -> float:
     return score
 
 
-def _answers(visit: Visit, exercise: Exercise) -> list[Answer]:
+def _answers(visit: Context, exercise: Exercise) -> list[WrittenAnswer]:
     """Everyone who wrote something. A mark from before a resubmission needs another look."""
     answers = []
     for entry, standing in visit.edition.book.outlines() if exercise.manual else ():
         tested = standing.result.exercises.get(exercise.id) if standing else None
         mark = entry.marks.get(exercise.id)
         if mark or (tested and tested.written):
-            answers.append(Answer(entry.student, is_marked=bool(mark and not mark.stale)))
+            answers.append(WrittenAnswer(entry.student, is_marked=bool(mark and not mark.stale)))
     return answers
 
 
-def _next_student(visit: Visit, exercise: Exercise, answers: list[Answer]) -> str | None:
+def _next_student(visit: Context, exercise: Exercise, answers: list[WrittenAnswer]) -> str | None:
     """An answer that a colleague has open comes last."""
     taken, after = _open_elsewhere(visit, exercise), visit.field("after")
     unmarked = [each.student for each in answers if not each.is_marked]
     return min(unmarked, key=lambda each: (each in taken, each <= after, each), default=None)
 
 
-def _open_elsewhere(visit: Visit, exercise: Exercise) -> dict[str, str]:
+def _open_elsewhere(visit: Context, exercise: Exercise) -> dict[str, str]:
     """Who else is marking, by student."""
     return {
         student: marker
@@ -127,10 +126,10 @@ def _open_elsewhere(visit: Visit, exercise: Exercise) -> dict[str, str]:
 
 
 def _form(
-    visit: Visit,
+    visit: Context,
     exercise: Exercise,
     student: str,
-    answers: list[Answer],
+    answers: list[WrittenAnswer],
     draft: Draft | None = None,
     *,
     conflict: Marking | None = None,

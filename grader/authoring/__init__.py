@@ -1,1 +1,0 @@
-"""What an assignment's author does: start a course or an assignment, prove it, hand it out."""

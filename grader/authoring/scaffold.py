@@ -1,0 +1,108 @@
+"""Start a course, or an assignment in one. Neither ever replaces a file."""
+
+import base64
+import csv
+import hashlib
+import io
+import re
+import secrets
+import shlex
+import sys
+from importlib.metadata import distribution
+from pathlib import Path
+
+from grader.assignment import SEED_FILE
+from grader.errors import InputError
+from grader.files import PACKAGE, contents_under, zipped
+
+_EXAMPLES = "examples"
+_METADATA = ("METADATA", "WHEEL", "entry_points.txt", "licenses/LICENSE")
+
+
+def example_files() -> dict[str, bytes]:
+    """A wheel carries them inside the package. In a checkout they lie beside it."""
+    root = PACKAGE / _EXAMPLES if (PACKAGE / _EXAMPLES).is_dir() else PACKAGE.parent
+    return {
+        f"{part}/{name}": data
+        for part in ("assignments", "solutions")
+        for name, data in contents_under(root / part).items()
+        if "/" in name  # Not the course's own seed.
+    }
+
+
+def rebuild_wheel() -> tuple[str, bytes]:
+    """Its name and content. Wherever this grader came from, CI may not be able to reach there."""
+    installed = distribution("grader")
+    stem = f"grader-{installed.version}"
+    files = {f"grader/{name}": data for name, data in contents_under(PACKAGE).items()}
+    files |= {f"grader/{_EXAMPLES}/{name}": data for name, data in example_files().items()}
+    for name in _METADATA:
+        if text := installed.read_text(name):
+            files[f"{stem}.dist-info/{name}"] = text.encode()
+    record, record_name = io.StringIO(), f"{stem}.dist-info/RECORD"
+    rows = [(name, _digest(data), len(data)) for name, data in files.items()]
+    csv.writer(record).writerows([*rows, (record_name, "", "")])
+    files[record_name] = record.getvalue().encode()
+    return f"{stem}-py3-none-any.whl", zipped(files.items())
+
+
+def _digest(data: bytes) -> str:
+    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+
+
+_TEMPLATES = PACKAGE / "templates"
+_NAME = re.compile(r"\w[\w-]{0,59}")
+
+
+def start_course(course: Path) -> None:
+    if course.exists() and not course.is_dir():
+        raise InputError(f"{course} is a file. Name a new or an empty folder.")
+    if any(course.glob("assignments/*")):
+        raise InputError(f"{course} is a course already. Add to it with `grader new NAME`.")
+    template = contents_under(_TEMPLATES / "course")
+    wheel_name, wheel = rebuild_wheel()
+    python = shlex.quote(sys.executable).replace("$", "$$").replace("#", r"\#")
+    files = {
+        **example_files(),
+        SEED_FILE: f"{secrets.token_hex(16)}\n".encode(),
+        "Makefile": template["Makefile"].replace(b"@PYTHON@", python.encode()),
+        ".github/workflows/grade.yml": template["grade.yml"],
+        "requirements.txt": template["requirements.txt"].replace(b"@WHEEL@", wheel_name.encode()),
+        f"vendor/{wheel_name}": wheel,
+    }
+    _write_new(course, files)
+    # A repository's own rules stay, but the gradebook must be kept out of it all the same.
+    with (course / ".gitignore").open("ab") as rules:
+        rules.write(b"\n" * bool(rules.tell()) + template["gitignore"])
+
+
+def start_assignment(course: Path, name: str) -> list[str]:
+    """Returns the paths of the new files."""
+    if not (course / "assignments").is_dir():
+        raise InputError(
+            f"{course} is no course. Run this from a course's root, or make one: `grader init DIR`."
+        )
+    if not _NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} cannot name an assignment. Use up to 60 letters, digits, _ and -."
+        )
+    for folder in (*course.glob("assignments/*"), *course.glob("solutions/*")):
+        if folder.name.casefold() == name.casefold():  # They are one folder on macOS and Windows.
+            raise InputError(f"{folder.relative_to(course)} exists already. Choose another name.")
+    files = {}
+    for template, text in contents_under(_TEMPLATES / "new").items():
+        path = template.replace("/", f"/{name}/", 1).removesuffix(".in")
+        files[path] = text.replace(b"@NAME@", name.encode())
+    _write_new(course, files)
+    return list(files)
+
+
+def _write_new(folder: Path, files: dict[str, bytes]) -> None:
+    for name in files:
+        path = folder / name
+        blocking = [each for each in path.parents if each.exists() and not each.is_dir()]
+        for taken in [path] if path.exists() or path.is_symlink() else blocking:
+            raise InputError(f"{taken} exists already. Move it away, or use another folder.")
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)

@@ -1,0 +1,437 @@
+"""How a test reaches the student's objects, which stay in the sandbox."""
+
+import builtins
+import copy
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from inspect import Parameter, Signature
+from itertools import chain, islice
+from operator import attrgetter
+from typing import Any, Protocol
+
+from grader.checks.failures import Missing, StudentError, encodable
+from grader.guest.snapshots import MOMENTS
+from grader.messages import Text
+from grader.results import Place
+from grader.wire.tree import ARITHMETIC, MAX_MESSAGE, MAX_PRINTED, Stopped, Tree, is_mutable
+from grader.wire.values import Codec
+
+
+class Program(Protocol):
+    @property
+    def sources(self) -> list[str]:
+        """The code of each cell and helper module."""
+
+    @property
+    def output(self) -> str:
+        """What the program printed."""
+
+    @property
+    def is_slow_to_restart(self) -> bool:
+        """Whether one exercise's hangs are using up the restarts that the others may need."""
+
+    def allow(self, seconds: float) -> None:
+        """Begin a test, with the program running and this much time."""
+
+    def ask(self, request: list[Tree], serve: Callable[[list[Tree]], list[Tree]]) -> list[Tree]:
+        """Put a request to the program's Agent, and `serve` its callbacks meanwhile."""
+
+    def rerun(self, typed: Sequence[str]) -> str:
+        """Run the program afresh with these lines for `input()`, and return what it printed."""
+
+    def place(self, cell: int, line: int) -> Place | None:
+        """Where a line that the Agent names is."""
+
+    def explain(self, stop: Stopped) -> Text:
+        """Why a test was stopped."""
+
+    def close(self) -> None:
+        """Give up on this run of the program."""
+
+
+_MAX_MIRRORS = 500
+_MAX_NAME = 100
+
+
+class RemoteExceptions:
+    """A mirror descends from the mirrors of its ancestors and from the real built-in ones."""
+
+    def __init__(self) -> None:
+        self._classes: dict[str, type[StudentError]] = {}
+
+    def of(self, lineage: list[str]) -> type[StudentError]:
+        """`lineage` is the qualified name of the class, and then those of its ancestors."""
+        name, *ancestors = lineage
+        if name not in self._classes:
+            if len(self._classes) + len(lineage) > _MAX_MIRRORS:
+                raise ValueError("too many exception classes")
+            module, _, short = name.rpartition(".")
+            bases: list[type] = [self.of(ancestors[at:]) for at in range(len(ancestors))]
+            mirror = _subclass(short[:_MAX_NAME], [*bases, StudentError, *_built_in(module, short)])
+            self._classes[name] = mirror
+        return self._classes[name]
+
+
+def _built_in(module: str, name: str) -> list[type]:
+    real = getattr(builtins, name, None) if module == "builtins" else None
+    is_exception = isinstance(real, type) and issubclass(real, BaseException)
+    # A group cannot be made without its members.
+    return [real] if real and is_exception and not name.endswith("ExceptionGroup") else []
+
+
+def _subclass(name: str, bases: list[type]) -> type[StudentError]:
+    needed = [
+        base
+        for base in bases
+        if not any(each is not base and issubclass(each, base) for each in bases)
+    ]
+    # Some built-in ones want particular arguments, and have their own way to print them.
+    members: dict[str, object] = {
+        "__init__": BaseException.__init__,
+        "__str__": StudentError.__str__,
+    }
+    members |= {
+        name: property(attrgetter(f"original.{name}")) for name in ("args", "code", "errno")
+    }
+    try:
+        return type(name, tuple(needed), members)
+    except TypeError:  # Python cannot put these in one order.
+        return type(name, tuple(needed[:1]), members)
+
+
+class Asker(Protocol):
+    def ask(self, operation: str, *arguments: Any) -> Any: ...
+
+    def look_up(self, name: str) -> Any: ...
+
+
+class Student:
+    """The names that the student's code left behind. It has none of its own to hide them."""
+
+    def __init__(self, conversation: Asker) -> None:
+        vars(self)["_conversation"] = conversation
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)["_conversation"].look_up(name)
+
+    def __getattr__(self, name: str) -> Any:
+        if _is_special(name):
+            raise AttributeError(name)
+        return self[name]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Until the test ends."""
+        _ask(self, "bind", name, value)
+
+    def __delattr__(self, name: str) -> None:
+        _ask(self, "bind", name)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(_ask(self, "look_up", name))
+
+    def __repr__(self) -> str:
+        return "student"
+
+
+def _forward(operation: str) -> Callable[..., Any]:
+    return lambda self, *others: _ask(self, "apply", operation, self, *others)
+
+
+def _arithmetic(operation: str, *, reflected: bool) -> Callable[..., Any]:
+    """An object that is close to everything must not pass `abs(answer - expected) < 0.01`."""
+
+    def method(self: "Handle", other: Any) -> Any:
+        is_mixed = not isinstance(other, Handle)
+        if is_mixed and operation == "sub":
+            return NotImplemented
+        result = _ask(self, "apply", operation, *((other, self) if reflected else (self, other)))
+        return NotImplemented if is_mixed and not isinstance(result, Handle) else result
+
+    return method
+
+
+class Handle:
+    # A student's object. It equals only itself and has no order, so it decides no comparison.
+    __doc__ = property(lambda self: _attribute(self, "__doc__"))
+
+    def __init__(self, conversation: Asker, key: int, name: str | None) -> None:
+        vars(self).update(_conversation=conversation, _key=key, _name=name)
+
+    def __getattr__(self, name: str) -> Any:
+        # numpy and pytest probe for special names, and must not take the student's word.
+        if _is_special(name) and name not in ("__name__", "__annotations__"):
+            raise AttributeError(name)
+        return _attribute(self, name)
+
+    def __repr__(self) -> str:
+        return str(vars(self)["_name"] or _ask(self, "apply", "repr", self))
+
+    def __enter__(self) -> Any:
+        return _attribute(self, "__enter__")()
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        # It is not told of an error, and so can never swallow a failed assert.
+        _attribute(self, "__exit__")(None, None, None)
+
+    __setattr__ = _forward("setattr")
+    __getitem__ = _forward("getitem")
+    __setitem__ = _forward("setitem")
+    __delitem__ = _forward("delitem")
+    __contains__ = _forward("contains")
+    __iter__ = _forward("iter")
+    __next__ = _forward("next")
+    __len__ = _forward("len")
+    __bool__ = _forward("bool")
+    __float__ = _forward("float")
+    __int__ = _forward("int")
+    __str__ = _forward("str")
+    __neg__ = _forward("neg")
+
+
+for _operation in ARITHMETIC:
+    setattr(Handle, f"__{_operation}__", _arithmetic(_operation, reflected=False))
+    setattr(Handle, f"__r{_operation}__", _arithmetic(_operation, reflected=True))
+
+
+class CallableHandle(Handle):
+    __doc__ = vars(Handle)["__doc__"]
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        return _ask(self, "call", self, tuple(options), *arguments, *options.values())
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, Handle) and _ask(self, "apply", "isinstance", value, self) is True
+
+    def __subclasscheck__(self, kind: object) -> bool:
+        return isinstance(kind, Handle) and _ask(self, "apply", "issubclass", kind, self) is True
+
+    @property
+    def __signature__(self) -> Signature:
+        return Signature(
+            [
+                Parameter(name, kind, default=next(iter(default), Parameter.empty))
+                for name, kind, default in _ask(self, "signature", self)
+            ]
+        )
+
+
+def name_it(value: object, name: str) -> None:
+    """So that a failed assert reads `mean([1, 2])`."""
+    if isinstance(value, CallableHandle):
+        vars(value)["_name"] = name
+
+
+def call_each(function: Any, rows: Iterable[Sequence[Any]]) -> list[Any]:
+    """Call once for each row, in one trip. A call that raised gives its StudentError."""
+    rows = list(rows)
+    if not isinstance(function, Handle):
+        return [function(*row) for row in rows]
+    # One flat list is far cheaper to send than many short ones.
+    flat = list(chain.from_iterable(rows))
+    results = _ask(function, "call_each", function, flat, list(map(len, rows)))
+    if type(results) is not list or len(results) != len(rows):
+        raise Stopped("crash")
+    return results
+
+
+def _attribute(handle: Handle, name: str) -> Any:
+    value = _ask(handle, "apply", "getattr", handle, name)
+    name_it(value, f"{vars(handle)['_name'] or '…'}.{name}")
+    return value
+
+
+def _ask(handle: Handle | Student, operation: str, *arguments: Any) -> Any:
+    return vars(handle)["_conversation"].ask(operation, *arguments)
+
+
+def _is_special(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
+
+
+_MAX_NESTED_CALLBACKS = 50
+_MAX_TYPE_NAME = 60
+
+
+class RemoteSession:
+    def __init__(
+        self,
+        link: Program,
+        seconds: float,
+        *,
+        moment: int = 0,
+        stand_ins: Mapping[str, object] | None = None,
+    ) -> None:
+        self.link = link
+        self._seconds = seconds
+        self._opening: object = (moment, dict(stand_ins or {}))
+        self._codec = Codec(self._refer, self._resolve)
+        self._mirrors = RemoteExceptions()
+        self._handles: dict[int, Handle] = {}
+        self._callbacks: list[Callable[..., Any]] = []
+        self._calls: list[tuple[Any, ...]] = []
+        self._undo: dict[int, Callable[[], None]] = {}
+        self._room_to_print = MAX_PRINTED
+        self._callback_failure: BaseException | None = None
+        self.stopped: Stopped | None = None
+        self.moments: set[int] = set()
+        """When the globals of the functions that it used were other than they are now."""
+        self.found: dict[str, bool] = {}
+
+    def look_up(self, name: str) -> Any:
+        match self.ask("look_up", name):
+            case (value, list(moments)):
+                self.found[name] = True
+                self.moments.update(
+                    each for each in moments if type(each) is int and each in MOMENTS
+                )
+                name_it(value, name)
+                return value
+        self.found[name] = False
+        raise Missing(name)
+
+    def ask(self, operation: str, *arguments: Any) -> Any:
+        if self.stopped:
+            raise self.stopped
+        try:
+            if self._opening:
+                self.link.allow(self._seconds)
+            return self._exchange(operation, *arguments)
+        except Stopped as stop:
+            self.stopped = stop
+            self.link.close()
+            raise
+
+    def rerun(self, typed: tuple[str, ...]) -> str:
+        try:
+            output = self.link.rerun(typed)
+        except Stopped as stop:
+            self.stopped = stop
+            raise
+        self._opening = None
+        return output
+
+    def end(self) -> None:
+        """The next student must find the test's data as the author wrote it."""
+        while self._undo:
+            self._undo.popitem()[1]()
+
+    def _exchange(self, operation: str, *arguments: Any) -> Any:
+        if len(self._calls) > _MAX_NESTED_CALLBACKS:
+            raise Stopped("crash")
+        request = [
+            self._codec.encode(self._opening),
+            operation,
+            *self._codec.encode_each(arguments, 0),
+        ]
+        self._opening = None
+        self._calls.append(arguments)
+        try:
+            answer = self.link.ask(request, self._serve_callback)
+            outcome = _untrusted(self._take_in, answer, operation)
+        finally:
+            self._calls.pop()
+        if failure := self._callback_failure:
+            self._callback_failure = None
+            raise failure
+        if isinstance(outcome, StudentError):
+            raise outcome
+        return outcome
+
+    def _take_in(self, answer: list[Tree], operation: str) -> Any:
+        outcome, changed, *printed = answer
+        for stream, tree in zip((sys.stdout, sys.stderr), printed, strict=True):
+            if text := self._codec.decode(tree)[: self._room_to_print]:
+                self._room_to_print -= len(text)
+                stream.write(encodable(text))
+        for position, tree in changed if operation == "call" else ():
+            self._change(self._calls[-1][position], self._codec.decode(tree))
+        match outcome:
+            case "returned", tree:
+                return self._codec.decode(tree)
+            case "raised", *parts:
+                return self._resolve("raised", *parts)
+        raise ValueError("not an outcome")
+
+    def _change(self, argument: Any, after: Any) -> None:
+        if not is_mutable(argument) or not isinstance(argument, type(after)):
+            raise TypeError("not a change in place")
+        if id(argument) not in self._undo:
+            self._undo[id(argument)] = partial(_overwrite, argument, copy.copy(argument))
+        _overwrite(argument, after)
+
+    def _serve_callback(self, request: list[Tree]) -> list[Tree]:
+        callback, (arguments, options) = _untrusted(
+            lambda: (self._callbacks[request[0]], _as_call(self._codec.decode(request[1])))
+        )
+        try:
+            return ["returned", self._codec.encode(callback(*arguments, **options))]
+        except Stopped:
+            raise
+        except BaseException as error:
+            if not isinstance(error, Exception) or isinstance(error, AssertionError | Missing):
+                self._callback_failure = error  # The student's `except` must not hide it.
+            kind = next(each for each in type(error).__mro__ if each.__module__ == "builtins")
+            return ["raised", kind.__name__, encodable(str(error))[:MAX_MESSAGE]]
+
+    def _refer(self, value: Any) -> Tree:
+        if isinstance(value, Handle):
+            return ["handle", vars(value)["_key"]]
+        name = getattr(value, "__name__", "")
+        if getattr(builtins, name, None) is value:
+            return ["built_in", name]
+        if isinstance(value, Iterator):
+            return ["iterator", self._refer(lambda: list(islice(value, 1)))[1]]
+        if not callable(value):
+            raise NotImplementedError(
+                f"a test cannot pass a {type(value).__name__} to student code"
+            )
+        self._callbacks.append(value)
+        return ["callback", len(self._callbacks) - 1]
+
+    def _resolve(self, tag: str, *parts: Any) -> Any:
+        match tag, *parts:
+            case "handle", int(key), str(kind), bool(is_callable), bool(has_repr):
+                name = None if has_repr else f"<{kind[:_MAX_TYPE_NAME]}>"
+                handle = (CallableHandle if is_callable else Handle)(self, key, name)
+                return self._handles.setdefault(key, handle)
+            case "callback", int(number):
+                return self._callbacks[number]
+            case "argument", int(position) if position >= 0:
+                return self._calls[-1][2 + position]
+            case "error_class", *lineage:
+                return self._mirrors.of(lineage)
+            case "raised", ["error_class", *lineage], str(message), place, ["handle", *handle]:
+                error = self._mirrors.of(lineage)()
+                error.words = message[:MAX_MESSAGE]
+                error.original = self._resolve("handle", *handle)
+                if place:
+                    error.place = self.link.place(*map(int, place))
+                return error
+        raise ValueError("not a value")
+
+
+def _untrusted(read: Callable[..., Any], *arguments: Any) -> Any:
+    """What makes no sense was written by student code in the Agent's place."""
+    try:
+        return read(*arguments)
+    except Exception:
+        raise Stopped("crash") from None
+
+
+def _as_call(value: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    arguments, options = value
+    return tuple(arguments), dict(options)
+
+
+def _overwrite(target: Any, source: Any) -> None:
+    if isinstance(target, dict | set):
+        target.clear()
+        target.update(source)
+    elif hasattr(target, "extend"):
+        target.clear()
+        target.extend(source)
+    elif hasattr(target, "_update_inplace"):  # pandas has no public way.
+        target._update_inplace(source)
+    elif target.flags.writeable and target.size == source.size:
+        target[...] = source.reshape(target.shape)

@@ -1,0 +1,124 @@
+"""The commands that prepare a course: `init`, `new`, `verify`, `release` and `doctor`."""
+
+import platform
+from contextlib import chdir
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from grader.assignment import load_assignment
+from grader.authoring.release import release_files
+from grader.authoring.scaffold import start_assignment, start_course
+from grader.checks.scoring import Scheme
+from grader.cli.gradebook import usable_cores
+from grader.errors import InputError, SandboxUnavailable
+from grader.files import write_atomically
+
+
+@click.command()
+@click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
+def init_command(directory: Path) -> None:
+    """Start a course in DIR, with the example assignments."""
+    start_course(directory)
+    click.echo(
+        f"Made a course in {directory}. In that folder:\n"
+        "  make grade        grades an example's sample class\n"
+        "  grader new NAME   starts an assignment of your own\n"
+        "It holds solutions and hidden tests, so keep it private."
+    )
+
+
+@click.command()
+@click.argument("name")
+def new_command(name: str) -> None:
+    """Start a small working assignment called NAME."""
+    for path in start_assignment(Path.cwd(), name):
+        click.echo(f"  {path}")
+    click.echo(f"Edit these files, then run: grader verify {name}")
+
+
+if TYPE_CHECKING:
+    from grader.authoring.verify import Survivors
+
+# Each worker takes seconds to start, and there are only some hundred mutants to share.
+_MOST_JOBS = 4
+
+
+@click.command()
+@click.argument("name", metavar="ASSIGNMENT")
+@click.option("--jobs", type=click.IntRange(1), help="How many mutants to grade at once.")
+def verify_command(name: str, jobs: int | None) -> None:
+    """Prove an assignment sound, and show where its tests are weak."""
+    from grader.authoring.verify import Verification
+
+    assignment = load_assignment(Path.cwd(), name)
+    verification = Verification(assignment, jobs or min(usable_cores(), _MOST_JOBS))
+    is_sound = True
+    for proof in verification.proofs():
+        is_sound &= not proof.faults
+        click.echo(f"{'FAILED' if proof.faults else 'ok':7}{proof.claim}")
+        for fault in proof.faults:
+            click.echo(f"{'':9}{fault}")
+    _list_survivors(verification.survivors)
+    if not is_sound:
+        click.echo(f"\n{assignment.name} is not ready. Fix what failed, and verify it again.")
+        raise SystemExit(1)
+    click.echo(f"\n{assignment.name} is ready to release.")
+
+
+def _list_survivors(survivors: "Survivors") -> None:
+    if not survivors.tried:
+        return
+    sample = f" (a sample of {survivors.possible})" if survivors.tried < survivors.possible else ""
+    caught = survivors.tried - len(survivors.mutants)
+    click.echo(f"\nThe tests caught {caught} of {survivors.tried} mutants of the solution{sample}.")
+    if survivors.mutants:
+        click.echo("These still earn full marks. Add a test for each that is a wrong answer:")
+    for mutant in survivors.mutants:
+        click.echo(f"  {mutant.where}: {mutant.change}")
+
+
+@click.command()
+@click.argument("name", metavar="ASSIGNMENT")
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to hand to students.",
+)
+def release_command(name: str, out: Path) -> None:
+    """Write what students get: starters in each language, the checker, and the data."""
+    assignment = load_assignment(Path.cwd(), name)
+    target = out.resolve()
+    for private in (assignment.folder.parent, assignment.solution_folder.parent):
+        if target.is_relative_to(private) or private.is_relative_to(target):
+            raise InputError(
+                f"{out} would hold hidden files too. Use a new folder, such as build/release."
+            )
+    with chdir(assignment.folder):
+        Scheme(assignment)  # A mistake in a test is the author's to meet, not a student's.
+    for path, data in release_files(assignment).items():
+        (out / path).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(out / path, data)
+        click.echo(out / path)
+
+
+@click.command()
+def doctor_command() -> None:
+    """Launch the sandbox, and have code in it try to break each of its promises."""
+    from grader.doctor import breaches
+
+    found = breaches()
+    from grader.sandbox.confine import kernel_abi
+
+    click.echo(f"Linux {platform.release()}, Landlock ABI {kernel_abi()}, seccomp. Student code:")
+    for promise, attempts in found.items():
+        click.echo(f"  {'BROKEN' if attempts else 'holds '}  {promise}")
+        for attempt in attempts:
+            click.echo(f"            this succeeded: {attempt.splitlines()[0]}")
+    if any(found.values()):
+        raise SandboxUnavailable(
+            "Do not grade on this machine. See docs/sandbox.md for what to use."
+        )
+    click.echo("Grading is safe on this machine.")

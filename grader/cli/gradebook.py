@@ -1,0 +1,228 @@
+"""The commands that work on the gradebook: `override`, `extend` and `export`."""
+
+import getpass
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from grader.assignment import load_assignment, require_assignments
+from grader.errors import InputError
+from grader.files import write_atomically
+from grader.gradebook.database import FILE_NAME, Database
+from grader.gradebook.deadlines import read_time, zoned
+from grader.gradebook.grades import Gradebook
+from grader.lms.export import export
+from grader.messages import LANGUAGES
+
+DEFAULT_PORT = 8000
+
+language_option = click.option(
+    "--lang",
+    "language",
+    type=click.Choice(LANGUAGES),
+    help="The pages' language. By default, the assignment's.",
+)
+
+
+@contextmanager
+def open_gradebook(assignment: str, *, create: bool = False) -> Iterator[Gradebook]:
+    loaded = load_assignment(Path.cwd(), assignment)
+    if not create and not (loaded.course / FILE_NAME).exists():
+        raise InputError(
+            "This course has no gradebook yet. Grade a real class first: "
+            "the sample class does not enter it."
+        )
+    with Database(loaded.course) as database:
+        yield Gradebook(database, loaded)
+
+
+def author() -> str:
+    """Who is running the command, for the history."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "staff"
+
+
+def usable_cores() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return usable or 1
+
+
+def course_here() -> Path:
+    course = Path.cwd().resolve()
+    require_assignments(course)
+    return course
+
+
+def personal_link(url: str, token: str) -> str:
+    """Browsers send a fragment to no server, so the token reaches no log and no referrer."""
+    return f"{url.rstrip('/')}/join#{token}"
+
+
+def in_ci() -> bool:
+    return any(
+        os.environ.get(name, "").lower() not in ("", "0", "false")
+        for name in ("CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY")
+    )
+
+
+def count_or_list(remark: str, items: Sequence[str]) -> str:
+    return f"{remark}: {len(items)}" if in_ci() else f"{remark} ({len(items)}): {', '.join(items)}"
+
+
+# Unknown options are let through so that a negative score gets its own message.
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("assignment")
+@click.argument("student", required=False)
+@click.argument("exercise", required=False)
+@click.argument("score", required=False)
+@click.option("--reason", default="", help="Why. The student reads this in the feedback.")
+@click.option("--clear", is_flag=True, help="Give the exercise back to the tests.")
+@click.option("--history", is_flag=True, help="List the marks ever set, and change nothing.")
+def override_command(
+    assignment: str,
+    student: str | None,
+    exercise: str | None,
+    score: str | None,
+    reason: str,
+    clear: bool,
+    history: bool,
+) -> None:
+    """Set a student's mark for one exercise by hand. Regrading never changes it.
+
+    \b
+    grader override perceptron 20260001 xor 7.5 --reason "Right idea, one slip."
+    grader override perceptron 20260001 xor --clear
+    grader override perceptron [20260001 [xor]] --history
+    """
+    if (score is not None) + clear + history != 1 or not (history or exercise):
+        raise InputError("Give STUDENT EXERCISE and one of SCORE, --clear and --history.")
+    if score is not None and not reason.strip():
+        raise InputError('Say why, for the student to read: add --reason "...".')
+    with open_gradebook(assignment) as book:
+        students = book.students.ids() if student is None else [_known(book, student)]
+        if history or exercise is None:
+            lines = _history(book, students, exercise and book.exercise(exercise).id)
+            click.echo("\n".join(lines) or "No marks have been set by hand.")
+            return
+        [student], marked = students, book.exercise(exercise)
+        if clear and marked.id not in book.entry(student).marks:
+            raise InputError(f"{student} has no mark for {marked.id}. --history lists the marks.")
+        points = None if score is None else _number(score)
+        book.mark(student, marked, points, reason.strip(), author())
+        now = "is back with the tests" if clear else f"is {points:g} of {marked.points:g}"
+        click.echo(f"{student}: {marked.id} {now}. Run `grader grade` again to update the pages.")
+
+
+def _known(book: Gradebook, typed: str) -> str:
+    if (student := book.students.find(typed)) is None:
+        raise InputError(
+            f"The gradebook has no student {typed!r} for {book.assignment.name}. "
+            "Use an id from grades.csv, or grade with --roster to add those who did not submit."
+        )
+    return student
+
+
+def _number(typed: str) -> float:
+    if not re.fullmatch(r"-?(\d+|\d*[.,]\d\d?)", typed.strip()):
+        raise InputError(f"{typed!r} is no score. Give a number such as 7 or 7.25.")
+    return float(typed.replace(",", ".")) + 0  # The sum turns -0 into 0.
+
+
+def _history(book: Gradebook, students: list[str], exercise: str | None) -> list[str]:
+    lines = []
+    for student in students:
+        marks, latest = book.entry(student).marks, book.decisions.latest_markings(student)
+        for each in book.decisions.markings(student):
+            if exercise not in (None, each.exercise):
+                continue
+            mark = marks.get(each.exercise) if each == latest[each.exercise] else None
+            state = "counts, but predates a resubmission" if mark and mark.stale else "counts"
+            score = "cleared" if each.score is None else f"{each.score:g}"
+            lines.append(
+                f"{each.set_at.astimezone():%Y-%m-%d %H:%M}  {student}  {each.exercise}  {score}"
+                f"{f' ({state})' if mark else ''}  by {each.author}  {each.reason}".rstrip()
+            )
+    return lines
+
+
+@click.command()
+@click.argument("assignment")
+@click.argument("student", required=False)
+@click.argument("until", nargs=-1)
+@click.option("--clear", is_flag=True, help="Take the extension back.")
+def extend_command(
+    assignment: str, student: str | None, until: tuple[str, ...], clear: bool
+) -> None:
+    """Give one student a later deadline. With no student, list the extensions.
+
+    The time is in the deadline's zone unless it has an offset. A day alone means its end.
+
+    \b
+    grader extend perceptron 20260001 2027-03-19 18:00
+    grader extend perceptron 20260001 "3 days"
+    grader extend perceptron 20260001 --clear
+    """
+    if bool(until) + clear != (student is not None):
+        raise InputError("Give a student, and either a time such as 2027-03-19 18:00 or --clear.")
+    with open_gradebook(assignment, create=True) as book:
+        deadline = book.deadline()
+        if student is None:
+            students = [each for each in book.students.ids() if book.decisions.extension(each)]
+            if not students:
+                click.echo("Nobody has an extension.")
+        else:
+            students = [book.students.find(student) or student.strip()]
+            known = book.students.accounts(students[0])
+            if not students[0] or (clear and not book.decisions.extension(students[0])):
+                raise InputError(f"{student!r} is no student with an extension. Check the id.")
+            book.extend(
+                students[0], None if clear else read_time(" ".join(until), deadline), author()
+            )
+            if not known:
+                click.echo(f"{students[0]} is new to the gradebook, so check the spelling.")
+        for each in students:
+            due = zoned(book.decisions.extension(each) or deadline.at, deadline)
+            click.echo(f"{each}: due {due:%a %Y-%m-%d %H:%M:%S} ({deadline.timezone})")
+
+
+@click.command()
+@click.argument("assignment")
+@click.argument("sheet", type=Path)
+@click.option("--out", type=Path, required=True, metavar="FILE", help="The sheet to upload.")
+@click.option("--column", help="The heading of the column to fill, if it is not the title.")
+@click.option("--feedback", type=Path, metavar="FILE.zip", help="Also write Moodle's feedback zip.")
+@language_option
+def export_command(
+    assignment: str,
+    sheet: Path,
+    out: Path,
+    column: str | None,
+    feedback: Path | None,
+    language: str | None,
+) -> None:
+    """Fill in the grade sheet downloaded from the LMS. No other cell changes."""
+    if feedback and feedback.resolve() in (sheet.resolve(), out.resolve()):
+        raise InputError("--feedback would overwrite the sheet. Give it a name of its own.")
+    for target in filter(None, (out, feedback)):
+        if target.is_dir() or target.name.startswith(FILE_NAME):
+            raise InputError(f"{target} is a folder or the gradebook. Name a file to write.")
+    with open_gradebook(assignment) as book:
+        spec = book.assignment.spec
+        done = export(book, sheet, column, (language or spec.language) if feedback else None)
+    for path, data in ((out, done.sheet), (feedback, done.feedback)):
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, data)
+    click.echo(f"Filled in {len(done.filled)} grades under {done.heading!r}: {out}")
+    for maximum in sorted(done.scaled_to):
+        click.echo(f"Scores out of {spec.max_score:g} were scaled to the sheet's {maximum:g}.")
+    for remark, students in done.remarks.items():
+        click.echo(count_or_list(remark, students))
+    if feedback:
+        click.echo(f"Their feedback pages, for Moodle: {feedback}")

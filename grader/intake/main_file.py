@@ -1,0 +1,283 @@
+"""Open one submission, and choose which of its notebooks and scripts is the one to grade.
+
+Code is only skimmed here, with patterns: it may not parse, and it has not been sandboxed yet.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from posixpath import basename, dirname, join
+
+from grader.intake.archives import Unpacked
+from grader.intake.formats import (
+    as_utf8,
+    check_count,
+    kind_of,
+    notebook_cells,
+    refusal,
+    source_text,
+    tidy,
+)
+from grader.intake.submission import (
+    CODE_NAME,
+    COPY_MARK,
+    MAX_CODE,
+    MAX_CODE_FILES,
+    MAX_JSON_VALUES,
+    SHOWN,
+    Submission,
+    Unreadable,
+    Work,
+    check_size,
+    listed,
+    without_extensions,
+)
+from grader.messages import Text, joined, say
+from grader.results import Cell
+from grader.source import script_cells
+
+REMARK = re.compile(r"""^[ \t]*+r?(\"\"\"|''')(?s:.*?)(?:\1|\Z)|#.*""", re.MULTILINE)
+STATEMENT = re.compile(r"^\S.*+(?:\n++[ \t)\]}].*+)*+", re.MULTILINE)
+DEFINITION = re.compile(
+    r"(?:async )?(?:def|class) ++(\w++)(?:[^\n]*?\)[^:\n)]*+|[^:]*+):"
+    r"|([\w, ]++)(?::[^=\n]++)?=(?!=)"
+)
+PLACEHOLDER = re.compile(r"""(?:pass|None|return|raise\w+(?:\([^)]*+\))?|[.,()\[\]0"'])*+""")
+IMPORT = re.compile(
+    r"^[ \t]*+(?:from +([\w.]++) +import *+(\([\w\s,]*+|.*)|import +(.*)|%run +(?:-i +)?(\S+))",
+    re.MULTILINE,
+)
+
+
+@dataclass(eq=False)
+class Candidate:
+    path: str
+    code: str
+    cells: list[Cell] | None = None
+    """None for a script, which is split only if it is chosen."""
+
+    @property
+    def is_script(self) -> bool:
+        return self.cells is None
+
+    @cached_property
+    def module(self) -> str:
+        stem = without_extensions(basename(self.path))
+        return basename(dirname(self.path)) if stem == "__init__" else stem
+
+    @cached_property
+    def statements(self) -> list[str]:
+        lines = REMARK.sub("", self.code).split("\n")
+        return STATEMENT.findall("\n".join(filter(None, map(str.rstrip, lines))))
+
+    @cached_property
+    def definitions(self) -> dict[str, str]:
+        """By name, less spaces and comments. The handout's placeholders define nothing."""
+        found: dict[str, str] = {}
+        for statement in self.statements:
+            if match := DEFINITION.match(statement):
+                body = "".join(statement[match.end() :].split())
+                if not PLACEHOLDER.fullmatch(body):
+                    names = re.findall(r"\w+", match[1] or match[2])
+                    found |= dict.fromkeys(names, "".join(statement.split()))
+        return found
+
+    @cached_property
+    def imports(self) -> dict[str, set[str]]:
+        """The names that it takes from each module, and from each part of a dotted one."""
+        found: dict[str, set[str]] = {}
+        for source, names, plain, run in IMPORT.findall(self.code):
+            taken = set(re.findall(r"\w+|\*", "*" if run else names))
+            for module in re.findall(r"\w+", plain or run or names):
+                found.setdefault(module, set())
+            for module in re.findall(r"\w+", source or run)[:10]:
+                found.setdefault(module, set()).update(taken)
+        return found
+
+
+def import_name(candidate: Candidate, student: str) -> str:
+    """`gates` for `gates-1.py` or `20260001_gates.py`, as they were named before handing in."""
+    prefix = rf"^.*?{re.escape(student)}.*?[_ ]|{COPY_MARK}$"
+    name = re.sub(prefix, "", candidate.module)
+    if name == candidate.module or not name.isidentifier() or name.startswith("__"):
+        return candidate.module
+    return candidate.module if find_spec(name) else name  # Never in place of a real package.
+
+
+def choose_main(
+    candidates: list[Candidate], names: Sequence[str], student: str
+) -> tuple[Candidate, list[Candidate], list[Candidate]]:
+    """The main file, its helper modules, and the other files whose answers differ from its own."""
+    if len(candidates) == 1:
+        return candidates[0], [], []
+    modules = {each: import_name(each, student) for each in candidates}
+    uses = {
+        each: [
+            other for other in candidates if other is not each and modules[other] in each.imports
+        ]
+        for each in candidates
+    }
+    own = {each: _answers(each, names) for each in candidates}
+    answers = dict(own)
+    for each in candidates:
+        for module in uses[each]:
+            taken = each.imports[modules[module]]
+            borrowed = {name: text for name, text in own[module].items() if taken & {name, "*"}}
+            answers[each] = borrowed | answers[each]
+
+    def leads(each: Candidate) -> bool:
+        """It answers, or gathers its modules' answers. One that only tries them out does not."""
+        most = max((len(own[module]) for module in uses[each]), default=0)
+        gathered = len(answers[each])
+        return bool(own[each]) or gathered > most or (gathered == most > 0 and not each.is_script)
+
+    leaders = set(filter(leads, candidates))
+    helpers = {module for each in leaders for module in _reached(each, uses)}
+    helpers |= {module for each in candidates for module in uses[each]} - leaders
+    rivals = [each for each in candidates if each not in helpers] or candidates
+    rivals = (
+        [each for each in rivals if each in leaders]
+        or [each for each in rivals if each.definitions and CODE_NAME.search(each.path)]
+        or rivals
+    )
+    main = min(
+        rivals,
+        key=lambda each: (-len(answers[each]), each.is_script, len(each.path), each.path),
+    )
+    others = [
+        each for each in rivals if not _adds_nothing(each, main, answers[each], answers[main])
+    ]
+    unsettled = [each for each in others if not _is_fragment(answers[each], answers[main])]
+    if unsettled:
+        paths = listed(each.path for each in [main, *unsettled])
+        raise Unreadable(say("intake.ambiguous", names=paths))
+    reached = _reached(main, uses)
+    return main, reached, others + [m for m in reached if own[m].keys() - answers[main].keys()]
+
+
+def _answers(candidate: Candidate, names: Sequence[str]) -> dict[str, str]:
+    return {name: candidate.definitions[name] for name in names if name in candidate.definitions}
+
+
+def _adds_nothing(
+    other: Candidate, main: Candidate, its_answers: dict[str, str], main_answers: dict[str, str]
+) -> bool:
+    """It is a copy, an export or an earlier state of the main file."""
+    return its_answers.items() <= main_answers.items() and (
+        len(its_answers) < len(main_answers)
+        or other.definitions.items() <= main.definitions.items()
+    )
+
+
+def _is_fragment(its_answers: dict[str, str], main_answers: dict[str, str]) -> bool:
+    """Such as the lecture's examples: half of the main file's answers at most, and no other."""
+    return its_answers.keys() < main_answers.keys() and 2 * len(its_answers) <= len(main_answers)
+
+
+def _reached(main: Candidate, uses: dict[Candidate, list[Candidate]]) -> list[Candidate]:
+    reached = {main}
+    queue = [main]
+    for each in queue:
+        queue += [module for module in uses[each] if module not in reached]
+        reached.update(uses[each])
+    return queue[1:]
+
+
+def open_submission(submission: Submission, names: Sequence[str]) -> Work:
+    """`names` are those that the assignment asks for. They help to tell the main file."""
+    if submission.refusal:
+        raise Unreadable(submission.refusal)
+    unpacked = Unpacked(links=list(submission.links))
+    handed_in = [(path, data) for path, data in submission.files.items() if unpacked.wanted(path)]
+    check_size([len(data) for _, data in handed_in])
+    unpacked.add(sorted(handed_in))
+    files = unpacked.tree()
+    candidates, refused = _recognise(files)
+
+    faults = unpacked.faults + [why for path, why in refused.items() if CODE_NAME.search(path)]
+    if unpacked.links:
+        faults.append(say("intake.links", names=listed(unpacked.links)))
+    litter = [say("intake.litter", names=listed(unpacked.litter))] if unpacked.litter else []
+    if not candidates:
+        reasons = faults or [*refused.values()] or [say("intake.nothing"), *litter]
+        raise Unreadable(joined(reasons[:3]))
+
+    main, helpers, rivals = choose_main(candidates, names, submission.id)
+    work = Work(main.path, main.is_script, _cells(main), files, dirname(main.path))
+    if len(files) > 1:
+        work.notes.append(say("intake.graded", name=listed([main.path])))
+    del files[main.path]
+    _prepare_modules(work, candidates, helpers, submission.id)
+    if helpers:
+        work.notes.append(say("intake.helpers", names=listed(each.path for each in helpers)))
+    if rest := {*refused, *(each.path for each in {*candidates} - {main, *helpers})}:
+        work.notes.append(say("intake.not_graded", names=listed(rest)))
+    work.notes += faults[:SHOWN] + litter
+    work.attention += faults[:SHOWN]
+    if rivals:
+        others = listed(each.path for each in rivals)
+        work.attention.append(say("intake.rivals", name=listed([main.path]), names=others))
+    return work
+
+
+def _recognise(files: dict[str, bytes]) -> tuple[list[Candidate], dict[str, Text]]:
+    """The files that hold code, and what each of the others appears to be."""
+    candidates: list[Candidate] = []
+    refused = {}
+    room = MAX_CODE
+    kinds = {path: kind_of(path, data) for path, data in files.items()}
+    max_values = MAX_JSON_VALUES // max(1, [*kinds.values()].count("notebook"))
+    for path, data in files.items():
+        try:
+            candidate = _candidate(path, data, kinds[path], max_values)
+        except Unreadable as error:
+            refused[path] = error.why
+            continue
+        candidates.append(candidate)
+        room -= len(candidate.code)
+        if room < 0 or len(candidates) > MAX_CODE_FILES:
+            raise _too_much_code()
+    return candidates, {path: why for path, why in refused.items() if "__init__" not in path}
+
+
+def _candidate(path: str, data: bytes, kind: str, max_values: int) -> Candidate:
+    if kind == "notebook":
+        cells = notebook_cells(path, data, max_values)
+        code = "\n".join(cell.source for cell in cells if cell.kind == "code")
+        return Candidate(path, code, cells)
+    if kind != "script":
+        raise Unreadable(refusal(path, kind))
+    if len(data) > 3 * MAX_CODE:  # No need to decode it to know.
+        raise _too_much_code()
+    return Candidate(path, tidy(source_text(data)))
+
+
+def _cells(main: Candidate) -> list[Cell]:
+    cells = script_cells(main.code) if main.cells is None else main.cells
+    check_count(cells)
+    room = MAX_CODE
+    for cell in cells:
+        if cell.kind == "markdown":  # It is only shown, so an excess need cost no marks.
+            cell.source = cell.source if len(cell.source) <= room else cell.source[:200] + "…"
+            room -= len(cell.source)
+    return cells
+
+
+def _prepare_modules(
+    work: Work, candidates: list[Candidate], helpers: list[Candidate], student: str
+) -> None:
+    """Make scripts importable: in UTF-8, and under the name by which they are imported."""
+    for each in candidates:
+        if each.is_script and each.path in work.files and CODE_NAME.search(each.path):
+            work.files[each.path] = as_utf8(each.code)
+    for each in helpers:
+        if each.is_script and not each.path.endswith("__init__.py"):
+            path = join(dirname(each.path), import_name(each, student) + ".py")
+            if not any(f"{other}/".startswith(f"{path}/") for other in work.files):
+                work.files[path] = as_utf8(each.code)
+
+
+def _too_much_code() -> Unreadable:
+    return Unreadable(say("intake.too_much_code", limit=MAX_CODE, files=MAX_CODE_FILES))

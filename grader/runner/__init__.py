@@ -1,1 +1,0 @@
-"""Run a submission's cells in a sandbox, so that an accident costs only its own statement."""

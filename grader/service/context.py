@@ -1,0 +1,238 @@
+"""One request as a page's function sees it, and the ways to answer it."""
+
+import asyncio
+import hashlib
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache, cached_property
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, FileSystemLoader
+from starlette.datastructures import FormData, UploadFile
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from grader.assignment import Spec
+from grader.gradebook.attempts import Attempt, assignment_of
+from grader.gradebook.deadlines import zoned
+from grader.gradebook.people import Invitation, Person
+from grader.messages import LANGUAGES, Text, say
+from grader.reports.html import environment
+from grader.service.course import Course, LoadedAssignment
+from grader.service.scheduler import Scheduler
+
+SILENT_SECONDS = 60
+LINGER_SECONDS = 10
+LINGER_SILENT_SECONDS = 1
+LINGER_BYTES = 200_000_000
+
+HEADERS = {
+    b"content-security-policy": b"default-src 'none'; script-src 'self'; style-src 'self'; "
+    b"img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    b"frame-ancestors 'none'",
+    b"x-content-type-options": b"nosniff",
+    b"x-frame-options": b"DENY",
+    b"referrer-policy": b"no-referrer",
+    b"cross-origin-opener-policy": b"same-origin",
+    b"cross-origin-resource-policy": b"same-origin",
+    b"cache-control": b"no-store",
+}
+
+
+class Refusal(Exception):
+    """Becomes a page or a JSON error, in the reader's language."""
+
+    def __init__(self, status: int, why: Text, retry_after: int | None = None) -> None:
+        super().__init__(why["en"])
+        self.status, self.why, self.retry_after = status, why, retry_after
+
+
+def not_found() -> Refusal:
+    return Refusal(404, say("service.not_found"))
+
+
+def too_large(limit: int) -> Refusal:
+    return Refusal(413, say("service.too_large", megabytes=limit // 10**6))
+
+
+def bounded(request: Request, limit: int, refusal: Refusal) -> Request:
+    """The same request, whose body is refused as soon as it passes the limit or stalls."""
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise refusal
+    room = limit
+
+    async def receive() -> Message:
+        nonlocal room
+        try:
+            async with asyncio.timeout(SILENT_SECONDS):
+                message = await request.receive()
+        except TimeoutError:
+            raise Refusal(408, say("service.stalled")) from None
+        room -= len(message.get("body", b""))
+        if room < 0:
+            raise refusal
+        return message
+
+    return Request(request.scope, receive)
+
+
+class Protected:
+    """Adds the headers, and sees that a refusal reaches a client that is still sending."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        given = dict(scope["headers"])
+        is_unread = b"transfer-encoding" in given or given.get(b"content-length", b"0") != b"0"
+
+        async def receiving() -> Message:
+            nonlocal is_unread
+            message = await receive()
+            is_unread = message.get("more_body", False)
+            return message
+
+        async def sending(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                own = dict(message["headers"])
+                added = HEADERS | ({b"connection": b"close"} if is_unread else {})
+                message["headers"] += [each for each in added.items() if each[0] not in own]
+            elif is_unread and not message.get("more_body"):
+                await send({**message, "more_body": True})
+                await _linger(receive)
+                message = {"type": "http.response.body"}
+            await send(message)
+
+        await self._app(scope, receiving, sending)
+
+
+async def _linger(receive: Receive) -> None:
+    """Closing on unread bytes resets the connection, and the client never reads the answer."""
+    dropped = 0
+    with suppress(TimeoutError):
+        async with asyncio.timeout(LINGER_SECONDS):
+            while dropped < LINGER_BYTES:
+                message = await asyncio.wait_for(receive(), LINGER_SILENT_SECONDS)
+                if not message.get("more_body"):
+                    return
+                dropped += len(message["body"])
+
+
+LANGUAGE_COOKIE = "grader_language"
+
+
+@dataclass
+class Service:
+    course: Course
+    dispatcher: Scheduler
+    max_upload: int
+    being_marked: dict[tuple[str, str, str], tuple[str, float]] = field(default_factory=dict)
+    """For an assignment, an exercise and a marker: whose answer they opened last, and when."""
+
+    @cached_property
+    def cookie_name(self) -> str:
+        """Browsers share cookies between ports, where other courses may be served."""
+        return f"grader_{hashlib.sha256(bytes(self.course.root)).hexdigest()[:8]}"
+
+
+class Context:
+    def __init__(self, service: Service, request: Request) -> None:
+        self.service, self.request = service, request
+        self.cookie = request.cookies.get(service.cookie_name, "")
+        self.language = _language(request)
+        self.invitation: Invitation | None = None
+        self.form = FormData()
+        self.now = datetime.now(UTC)
+        """When the request's last byte arrived."""
+
+    @property
+    def person(self) -> Person:
+        assert self.invitation
+        return self.invitation.person
+
+    @property
+    def is_staff(self) -> bool:
+        return bool(self.invitation and self.invitation.is_staff)
+
+    @property
+    def form_key(self) -> str:
+        """What a form must send back. Only our own pages can know it."""
+        return hashlib.sha256(f"form {self.cookie}".encode(errors="replace")).hexdigest()
+
+    @cached_property
+    def edition(self) -> LoadedAssignment:
+        """The assignment that the path names, or whose submission it names."""
+        course, named = self.service.course, self.request.path_params
+        name = named.get("assignment") or assignment_of(course.database, named["submission"])
+        if edition := course.editions.get(name or ""):
+            return edition
+        raise not_found()
+
+    @cached_property
+    def attempt(self) -> Attempt:
+        """Another student's is no different from one that does not exist."""
+        attempt = self.edition.book.attempts.get(self.request.path_params["submission"])
+        if attempt and (self.is_staff or attempt.student == self.person.id):
+            return attempt
+        raise not_found()
+
+    def field(self, name: str) -> str:
+        value = self.form.get(name, self.request.query_params.get(name))
+        return value.replace("\r\n", "\n").strip() if isinstance(value, str) else ""
+
+    def files(self, name: str) -> list[UploadFile]:
+        """A browser sends a nameless file for a field that was left empty."""
+        sent = self.form.getlist(name)
+        return [each for each in sent if isinstance(each, UploadFile) and each.filename]
+
+    def url(self, *steps: object, **query: str) -> str:
+        """Relative, so that it holds under whatever prefix a proxy gives the service."""
+        root = "../" * (self.request.scope["raw_path"].count(b"/") - 1) or "./"
+        path = "/".join(quote(str(step), safe="") for step in steps)
+        return root + path + (f"?{urlencode(query)}" if query else "")
+
+    def in_language(self, language: str) -> str:
+        if self.request.method != "GET":
+            return self.url(lang=language)
+        return "?" + urlencode({**self.request.query_params, "lang": language})
+
+    def redirect(self, *steps: object, **query: str) -> Response:
+        return RedirectResponse(self.url(*steps, **query), 303)
+
+    def page(self, template: str, status: int = 200, /, **values: object) -> Response:
+        html = _templates(self.language).get_template(template)
+        response = HTMLResponse(html.render(visit=self, url=self.url, **values), status)
+        if self.request.query_params.get("lang") == self.language:
+            response.set_cookie(LANGUAGE_COOKIE, self.language, max_age=365 * 86400, httponly=True)
+        return response
+
+
+def download(name: str, data: bytes) -> Response:
+    """Never a type that a browser would show, since the bytes may be a student's."""
+    disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+    return Response(data, 200, {"content-disposition": disposition}, "application/octet-stream")
+
+
+def clock(time: datetime, spec: Spec) -> str:
+    return f"{zoned(time, spec.deadline):%Y-%m-%d %H:%M:%S %Z}"
+
+
+def _language(request: Request) -> str:
+    wishes = [
+        request.query_params.get("lang"),
+        request.cookies.get(LANGUAGE_COOKIE),
+        *re.findall(r"(?:^|,) *([a-z]+)", request.headers.get("accept-language", "").lower()),
+    ]
+    return next((each for each in wishes if each and each in LANGUAGES), "en")
+
+
+@cache
+def _templates(language: str) -> Environment:
+    loader = FileSystemLoader(Path(__file__).with_name("templates"))
+    templates = environment(language).overlay(loader=loader)
+    templates.filters = {**templates.filters, "clock": clock}
+    return templates

@@ -1,0 +1,206 @@
+"""What the worker and the sandbox say to each other, and the socket that carries it.
+
+A frame is two lengths, a MessagePack message, and then the raw bytes of its arrays. The message has
+the tighter bound because one byte of it can become sixty in memory.
+"""
+
+import socket
+import struct
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Meta, Struct
+
+from grader.wire.tree import MAX_BLOB_BYTES, MAX_MESSAGE, MAX_TREE_BYTES, Blob, Stopped, TooLarge
+
+# How much one run may show, beside the assignment's limit on text.
+MAX_OUTPUTS = 2000
+MAX_IMAGES = 30
+MAX_IMAGE_BYTES = 4 * 2**20
+MAX_PROBLEMS = 500
+
+Brief: TypeAlias = Annotated[str, Meta(max_length=MAX_MESSAGE)]
+
+
+class Settings(Struct):
+    """All that the warm process is told."""
+
+    scratch: str
+    packages: list[str]
+    private: list[str]
+    """Paths that stay unreadable even if they lie among the libraries."""
+    memory_bytes: int
+    disk_bytes: int
+    output_bytes: int
+    cpu_seconds: int
+    landlock_abi: int | None = None
+    """Use an older kernel's rules. Only the guard tests ask for this."""
+
+
+class Message(Struct, tag=True, array_like=True):
+    pass
+
+
+class Ready(Message):
+    """The sandbox's first words, and the only ones that student code cannot have written."""
+
+    refusal: str = ""
+
+
+class Begin(Message):
+    folder: str
+    main_file: str
+    is_script: bool
+    typed: list[str]
+
+
+class RunCell(Message):
+    number: int
+    source: str
+    is_last: bool
+
+
+class Starting(Message):
+    """Asks leave to run the cell's next statement."""
+
+    line: int
+    helper: Brief = ""
+    """The file and line, if the statement is in a module that this line imports."""
+
+
+class MayRun(Message):
+    granted: bool
+
+
+class Shown(Struct, array_like=True):
+    kind: Literal["stdout", "stderr", "value", "png", "jpeg", "clear"]
+    text: str = ""
+    image: bytes = b""
+
+
+class Accident(Struct, array_like=True):
+    kind: Literal["error", "syntax", "shell", "flood"]
+    line: int
+    error_type: Brief = ""
+    message: Brief = ""
+    source: tuple[int, int] | None = None
+    """The cell and line at which it was raised."""
+    helper: Brief = ""
+
+
+class Finished(Message):
+    shown: list[Shown]
+    problems: list[Accident]
+
+
+class Exhausted(Message):
+    """What ran out stays used up, so the run has to start again."""
+
+    resource: Literal["memory", "disk"]
+
+
+class Ask(Message):
+    """A test's request, or, from the sandbox, a call of a test's callback."""
+
+    body: list[Any]
+
+
+class Answer(Message):
+    body: list[Any]
+
+
+AnyMessage: TypeAlias = (
+    Ready | Begin | RunCell | Starting | MayRun | Finished | Exhausted | Ask | Answer
+)
+
+
+_HEADER = struct.Struct("<II")
+_LENGTH = struct.Struct("<I")
+_BUFFER_BYTES = 8192
+
+
+class Channel:
+    def __init__(
+        self, connection: socket.socket, watch: Callable[[bool], None] = lambda _: None
+    ) -> None:
+        """`watch` is told after each transfer whether the socket timed out, and may raise."""
+        self._socket = connection
+        self._watch = watch
+        self._outgoing: list[memoryview] = []
+        self._incoming = self._unread = memoryview(b"")
+        self._buffer = memoryview(bytearray(_BUFFER_BYTES))
+        self._encoder = msgspec.msgpack.Encoder(enc_hook=self._set_blob_aside)
+        self._decoder = msgspec.msgpack.Decoder(AnyMessage, ext_hook=self._take_blob)
+
+    def send(self, message: Message) -> None:
+        self._outgoing = []
+        tree = self._encoder.encode(message)
+        blobs, self._outgoing = self._outgoing, []
+        blob_bytes = sum(map(len, blobs))
+        if len(tree) > MAX_TREE_BYTES or blob_bytes > MAX_BLOB_BYTES:
+            raise TooLarge
+        for data in (memoryview(_HEADER.pack(len(tree), blob_bytes) + tree), *blobs):
+            while data:
+                data = data[self._move(self._socket.send, data) :]
+
+    def receive(self) -> AnyMessage:
+        tree_bytes, blob_bytes = _HEADER.unpack(self._read(_HEADER.size))
+        if tree_bytes > MAX_TREE_BYTES or blob_bytes > MAX_BLOB_BYTES:
+            raise Stopped("crash")
+        frame = self._read(tree_bytes + blob_bytes)
+        self._incoming = frame[tree_bytes:]
+        try:
+            message: AnyMessage = self._decoder.decode(frame[:tree_bytes])
+        except Exception:
+            raise Stopped("crash") from None
+        finally:
+            self._incoming = memoryview(b"")
+        return message
+
+    def ask(self, body: list[Any], serve: Callable[[list[Any]], list[Any]]) -> AnyMessage:
+        """Send a request, and `serve` the other side's requests until something else comes."""
+        self.send(Ask(body))
+        while isinstance(message := self.receive(), Ask):
+            self.send(Answer(serve(message.body)))
+        return message
+
+    def _read(self, size: int) -> memoryview:
+        if not self._unread and size:  # A small frame takes one system call, header and all.
+            while not (count := self._move(self._socket.recv_into, self._buffer)):
+                pass
+            self._unread = memoryview(bytes(self._buffer[:count]))
+        start, self._unread = self._unread[:size], self._unread[size:]
+        if len(start) == size:
+            return start
+        whole = memoryview(bytearray(size))
+        whole[: len(start)] = start
+        rest = whole[len(start) :]
+        while rest:
+            rest = rest[self._move(self._socket.recv_into, rest) :]
+        return whole
+
+    def _move(self, transfer: Callable[[memoryview], int], data: memoryview) -> int:
+        try:
+            moved = transfer(data)
+        except BlockingIOError:
+            self._watch(True)
+            return 0
+        except ConnectionError:
+            moved = 0
+        if not moved:
+            raise Stopped("crash")
+        self._watch(False)
+        return moved
+
+    def _set_blob_aside(self, blob: Blob) -> msgspec.msgpack.Ext:
+        if len(blob.data) > MAX_BLOB_BYTES:
+            raise TooLarge
+        self._outgoing.append(blob.data)
+        return msgspec.msgpack.Ext(1, _LENGTH.pack(len(blob.data)))
+
+    def _take_blob(self, _code: int, length: memoryview) -> Blob:
+        # Each byte is handed out once, so a small message cannot repeat a large array.
+        (size,) = _LENGTH.unpack(length)
+        blob, self._incoming = self._incoming[:size], self._incoming[size:]
+        return Blob(blob)

@@ -1,0 +1,56 @@
+"""The plain data that crosses the sandbox's wall, its limits, and how a run is stopped."""
+
+from collections import deque
+from typing import Any, Literal, TypeAlias
+
+MAX_TREE_BYTES = 8 * 2**20
+MAX_BLOB_BYTES = 256 * 2**20
+MAX_PRINTED = 1_000_000
+MAX_MESSAGE = 500
+
+ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow")
+OPERATORS = (*ARITHMETIC, "neg", "contains", "getitem", "setitem", "delitem")
+_MUTABLE_ARRAYS = ("ndarray", "DataFrame", "Series")
+
+Tree: TypeAlias = Any
+"""None, a bool, a number, a string, or a list that starts with a tag."""
+
+
+class TooLarge(Exception):
+    def __str__(self) -> str:
+        return "the value is too large or too deeply nested to be checked"
+
+
+class Blob:
+    """Raw bytes, which travel beside the tree. As a dataclass, msgspec would put them in it."""
+
+    __match_args__ = ("data",)
+
+    def __init__(self, data: memoryview) -> None:
+        self.data = data
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Blob) and self.data == other.data
+
+
+def is_mutable(value: object) -> bool:
+    """Whether a change that a student's function makes to this argument is carried back."""
+    return (
+        isinstance(value, list | dict | set | deque | bytearray)
+        or type(value).__name__ in _MUTABLE_ARRAYS
+    )
+
+
+Cause: TypeAlias = Literal["time", "waiting", "crash", "memory", "disk", "threads"]
+
+
+class Stopped(BaseException):
+    """The student's doing, unlike a GraderFault. No `except Exception` in a test swallows it."""
+
+    def __init__(self, cause: Cause) -> None:
+        super().__init__(cause)
+        self.cause: Cause = cause
+
+    @property
+    def timed_out(self) -> bool:
+        return self.cause in ("time", "waiting")

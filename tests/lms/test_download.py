@@ -1,0 +1,188 @@
+"""Students are told apart in a folder or a zip. Nobody is merged, and nobody dropped."""
+
+import contextlib
+import os
+import random
+import re
+import subprocess
+import sys
+import unicodedata
+
+import pytest
+
+from grader.errors import InputError
+from grader.gradebook.people import Person
+from grader.intake.submission import MAX_BYTES
+from grader.lms.download import find_submissions
+from tests.intake.support import handed_in, mutated, written, zipped
+from tests.support import notebook
+
+NFD = unicodedata.normalize("NFD", "김민수")
+
+
+@pytest.mark.parametrize("name", ["class", "class.zip"])
+def test_each_file_folder_or_zip_is_one_student(tmp_path, name):
+    files = {
+        "kim.minsu.ipynb": b"1",
+        "kim.jisu.IPYNB.json": b"2",
+        f"{NFD}.py": b"3",
+        "lee/hw.py": b"4",
+        "lee/data/rows.csv": b"5",
+        "park.zip": b"6",
+        ".DS_Store": b"",
+        ".ipynb_checkpoints/kim-checkpoint.ipynb": b"",
+    }
+    found = handed_in(written(tmp_path / name, files))
+    assert list(found) == ["kim.jisu", "kim.minsu", "lee", "park", "김민수"]
+    assert found["lee"] == {"hw.py": b"4", "data/rows.csv": b"5"}
+
+
+@pytest.mark.parametrize(
+    ("files", "ids"),
+    [
+        ({"week1/kim.py": b"", "week1/lee.py": b""}, ["kim", "lee"]),
+        ({"kim/hw.py": b"", "lee/hw.py": b""}, ["kim", "lee"]),
+        ({"hw/hw.ipynb": b"", "hw/rows.csv": b"", "hw/hw.ipynb - Colab.pdf": b""}, ["upload"]),
+        ({"hw.ipynb": notebook("x = 1\nfrom gates import AND"), "gates.py": b""}, ["upload"]),
+        ({"hw.py": b"import lib.gates", "lib/gates.py": b""}, ["upload"]),
+    ],
+)
+def test_a_zip_is_a_class_when_it_holds_several_works(tmp_path, files, ids):
+    assert list(handed_in(written(tmp_path / "upload.zip", files))) == ids
+
+
+@pytest.mark.parametrize(
+    ("name", "inside", "is_class"),
+    [
+        ("20260001_김민수", ["hw.ipynb", "hw_final.ipynb"], False),
+        ("kim", ["hw.ipynb", "Untitled1.ipynb"], False),
+        ("kim", ["sums_en.ipynb", "sums_en.py", "sums_ko.ipynb", "check_sums.py"], False),
+        ("20260001", ["20260001.ipynb", "20260002.ipynb"], True),
+        ("hw_20260302", ["kim.ipynb", "lee.ipynb"], True),
+        ("class", ["minsu_ko.ipynb", "jiho_ko.ipynb", "Untitled.ipynb"], True),
+    ],
+)
+def test_names_tell_a_students_several_notebooks_from_a_class(tmp_path, name, inside, is_class):
+    files = dict.fromkeys(inside, b"from check_sums import set_up")
+    found = handed_in(written(tmp_path / f"{name}.zip", files))
+    assert set(found) == ({each.split(".")[0] for each in inside} if is_class else {name})
+
+
+def test_one_file_is_one_student_and_its_date_is_no_submission_time(tmp_path):
+    with find_submissions(written(tmp_path, {"kim.py": b"1"}) / "kim.py") as found:
+        submission = found.students[0].attempts[-1].read()
+    assert (submission.id, submission.files) == ("kim", {"kim.py": b"1"})
+    assert submission.submitted_at is None
+
+
+def test_ids_that_would_share_a_file_name_are_kept_apart(tmp_path):
+    names = ["kim.py", "kim.ipynb", "Lee.py", "lee.py", "김민수.py", f"{NFD}.py", "park.py"]
+    path = written(tmp_path / "class.zip", dict.fromkeys(names, b""))
+    with find_submissions(path) as found:
+        ids = {student.id: bool(student.attention) for student in found.students}
+    clashing = ["kim.py", "kim.ipynb", "Lee.py", "lee.py~2", "김민수.py", "김민수.py~2"]
+    assert ids == {**dict.fromkeys(clashing, True), "park": False}
+
+
+def test_links_and_pipes_are_never_opened(tmp_path):
+    folder = written(tmp_path / "class", {"kim/hw.py": b"1"})
+    outside = written(tmp_path / "outside", {"secret.py": b"2"})
+    (folder / "kim/more").symlink_to(outside)
+    (folder / "lee.py").symlink_to(outside / "secret.py")
+    (folder / "empty").mkdir()
+    os.mkfifo(folder / "park.py")
+    writer = os.open(folder / "park.py", os.O_RDWR)  # So that opening it could not block.
+    with find_submissions(folder) as found:
+        read = {student.id: student.attempts[-1].read() for student in found.students}
+    os.close(writer)
+    assert {id: (each.files, each.links) for id, each in read.items()} == {
+        "empty": ({}, []),
+        "kim": ({"hw.py": b"1"}, ["more"]),
+        "lee": ({}, ["lee.py"]),
+        "park": ({}, ["park.py"]),
+    }
+
+
+def test_a_file_that_cannot_be_fetched_costs_only_its_student(tmp_path):
+    written(tmp_path, {"big.py": b"", "gone.py": b"1", "good.py": b"1"})
+    os.truncate(tmp_path / "big.py", MAX_BYTES + 1)
+    with find_submissions(tmp_path) as found:
+        (tmp_path / "gone.py").unlink()
+        big, gone, good = (student.attempts[-1].read() for student in found.students)
+    assert "too large" in big.refusal["en"]
+    assert "could not be read" in gone.refusal["en"]
+    assert (good.refusal, good.files) == (None, {"good.py": b"1"})
+
+
+@pytest.mark.parametrize("name", ["absent", "litter", "empty.zip", "cut.zip"])
+def test_a_path_without_submissions_is_an_input_error(tmp_path, name):
+    files = {"litter/.DS_Store": b"", "empty.zip": zipped({}), "cut.zip": zipped({"a": b""})[:40]}
+    with pytest.raises(InputError, match=name):
+        handed_in(written(tmp_path, files) / name)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name", "id"),
+    [
+        ("{name}_{id}_*", "김민수_20260001_과제_1.ipynb", "20260001"),
+        ("{name}_{id}_*", "kim_min_su_2026-01234_hw.py", "2026-01234"),
+        ("{name}({id})*", f"{NFD}(0042) 최종.ipynb", "0042"),
+        ("*{id}*", "hw1 김민수20260001.py", "20260001"),
+        ("hw{id}", "HW20260001.ipynb", "20260001"),
+        ("{id}-*.py", "m.kim-hw-1.py", "m.kim"),
+        (r"(?P<id>\d{8})", "hw20260001final.py", "20260001"),
+    ],
+)
+def test_a_pattern_finds_the_id(tmp_path, pattern, name, id):
+    assert list(handed_in(written(tmp_path, {name: b""}), pattern=pattern)) == [id]
+
+
+def test_a_pattern_gathers_a_students_files_and_lists_those_that_miss_it(tmp_path):
+    written(tmp_path, dict.fromkeys(["kim_1_hw.py", "kim_1_gates.py", "lee.py", "list.csv"], b""))
+    with find_submissions(tmp_path, pattern="{name}_{id}_*") as found:
+        assert [(each.id, len(each.sources)) for each in found.students] == [("1", 2), ("lee", 1)]
+        unmatched = {each.path: each.graded_as for each in found.unmatched}
+    assert unmatched == {"lee.py": "lee", "list.csv": None}
+
+
+@pytest.mark.parametrize("pattern", ["{name}_*", "(?P<id>", "{id}_{id}"])
+def test_a_wrong_pattern_is_an_input_error(tmp_path, pattern):
+    with pytest.raises(InputError, match="pattern"):
+        handed_in(tmp_path, pattern=pattern)
+
+
+def test_finding_students_loads_no_heavy_library():
+    code = "import sys, grader.lms.download; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"nbformat", "openpyxl", "numpy"} & set(loaded)
+
+
+def check_any_names(path, seed):
+    chance = random.Random(seed)
+    words = ["kim", "KIM", "김민수", NFD, "_", ".", " ", "CON", "a:b?", "\n", "가" * 90, "~2"]
+    words += ["20260001", "_12_34_", "_7_assignsubmission_file", "_a_attempt_2026-03-01-10-00-00_"]
+    names = {"".join(chance.choices(words, k=chance.randint(1, 4))) + ".py" for _ in range(8)}
+    files = {name: name.encode() for name in sorted(names | {"a.ipynb", "b.ipynb"})}
+    roster = chance.choice([None, [Person("20260001", "김민수"), Person("kim"), Person("KIM")]])
+    pattern = chance.choice([None, None, "{name}_{id}*"])
+    with find_submissions(written(path, files), roster, pattern) as found:
+        ids = [student.id for student in found.students + found.missing]
+        contents = [
+            {data for attempt in student.attempts for data in attempt.read().files.values()}
+            for student in found.students
+        ]
+    kept = [data for name, data in files.items() if not name.startswith("._")]
+    assert sorted(data for each in contents for data in each) == sorted(kept)
+    assert len({unicodedata.normalize("NFD", id).lower() for id in ids}) == len(ids)
+    for id in ids:
+        assert re.fullmatch(r'(?!CON *(\.|$))[^<>:"/\\|?*\x00-\x1f]+', id)
+        assert len(id.encode()) < 200
+
+    path.write_bytes(mutated(path.read_bytes(), chance))
+    with contextlib.suppress(InputError):
+        handed_in(path, roster, pattern)
+
+
+def test_any_names_give_each_file_one_owner_with_a_safe_id(tmp_path):
+    for seed in range(120):
+        check_any_names(tmp_path / "class.zip", seed)

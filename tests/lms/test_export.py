@@ -1,0 +1,150 @@
+"""Which cells `grader export` fills, and which it must leave."""
+
+import random
+
+import pytest
+
+from grader.assignment import load_assignment
+from grader.errors import InputError
+from grader.gradebook.database import Database
+from grader.gradebook.fingerprint import Fingerprint
+from grader.gradebook.grades import Gradebook
+from grader.intake.submission import Submission
+from grader.lms.export import export
+from grader.results import ExerciseResult, Result
+from tests.classes import make_course
+from tests.support import run_grader
+
+ESSAY = '[[exercise]]\nid = "why"\npoints = 10\nmanual = true\ndefines = ["why"]\n'
+CANVAS = "Student,ID,SIS User ID,Section,Sums (1)\n"
+
+
+@pytest.fixture
+def book(tmp_path):
+    make_course(tmp_path, ESSAY)
+    with Database(tmp_path) as database:
+        yield Gradebook(database, load_assignment(tmp_path, "sums"))
+
+
+def graded(book, student, score=5, account=None, status="graded", written=None):
+    linked = book.students.link(*account or ("file", student), student)
+    attempt = book.attempts.record(linked, Submission(student, {"a.py": b""}))
+    exercises = {
+        "double": ExerciseResult(score, 6, "failed"),
+        "why": ExerciseResult(0, 10, "failed", written=written),
+    }
+    result = Result(student, status, exercises if status == "graded" else {})
+    book.results.store(attempt, result, Fingerprint(book.assignment))
+
+
+def filled(book, text, column=None):
+    path = book.assignment.course / "sheet.csv"
+    path.write_text(text, "utf-8")
+    return export(book, path, column).sheet.decode()
+
+
+def test_only_finished_grades_are_filled(book):
+    graded(book, "failed", status="grader_error")
+    graded(book, "unmarked", written="Because.")
+    graded(book, "marked", written="Because.")
+    graded(book, "unreadable", status="unreadable")
+    book.students.enrol("absent")
+    book.mark("marked", book.exercise("why"), 8, "", "ta")
+    book.mark("on_paper", book.exercise("why"), 2, "", "ta")
+    sheet = "학번,점수\nfailed,\nunmarked,\nabsent,\nmarked,{}\nunreadable,{}\non_paper,{}\n"
+    assert filled(book, sheet.format("", "", "")) == sheet.format(13, 0, 2)
+
+
+def test_a_row_that_could_be_someone_elses_is_left(book):
+    graded(book, "20260001", account=("canvas", "1"))
+    graded(book, "2", account=("canvas", "2"))
+    for student in ("20260002", "20260003", "007", "07", "0042"):
+        graded(book, student)
+    doubtful = (
+        "another Canvas user,9,20260001,A,\n"
+        "two students,2,20260002,A,\n"
+        "twice,3,20260003,A,\n"
+        "twice,4,20260003,A,\n"
+        "zeros lost from either,5,7,A,\n"
+    )
+    sheet = CANVAS + doubtful + "zeros lost,6,42,A,{}\n"
+    assert filled(book, sheet.format("")) == sheet.format(5)
+
+
+@pytest.mark.parametrize(
+    ("sheet", "grade"),
+    [
+        (
+            "Student;ID;SIS User ID;Section;Sums (1)\nPoints Possible;;;;10,00\nA;1;ann;A;{}\n",
+            "2,5",
+        ),
+        (
+            "Student;ID;SIS User ID;Section;Sums (1)\nPoints Possible;;;;10.00\nA;1;ann;A;{}\n",
+            "2.5",
+        ),
+        (CANVAS + ',,,,Manual Posting\nPoints Possible,,,,"1,000.00"\nA,1,ann,A,{}\n', "250"),
+        ('Identifier,ID number,Grade,Maximum Grade\nParticipant 1,ann,"{}","1,00"\n', "0,25"),
+        ("Username,Sums [Total Pts: up to 30 Score] |5\nANN,{}\n", "7.5"),
+        ("Spring term\n\n이름,학번,1주차 과제 덧셈\n가,ann,{}\n", "5"),
+    ],
+)
+def test_the_sheets_maximum_and_decimal_mark_are_kept(book, sheet, grade):
+    graded(book, "ann")
+    assert filled(book, sheet.format("")) == sheet.format(grade)
+
+
+@pytest.mark.parametrize(
+    ("sheet", "complaint"),
+    [
+        ("Student,ID,SIS User ID,Section,Sums quiz (1)\nA,1,ann,A,\n", "--column: 'Sums quiz"),
+        ("Student,ID,SIS User ID,Section,Sums (1),Sums (2)\nA,1,ann,A,,\n", "2 columns"),
+        (CANVAS + 'Points Possible,,,,"1,000"\nA,1,ann,A,\n', "not clearly one number"),
+        (CANVAS + "A,1,ann,A,\nPoints Possible,,,,n/a\n", "not clearly one number"),
+        (CANVAS + "Points Possible,,,,0\nA,1,ann,A,\n", "0 points"),
+        ("Identifier,ID number,Grade,Scale\nParticipant 1,ann,,Pass\n", "scale"),
+        (CANVAS + "ann,1,,A,\n", "No row"),
+        ("Name,Sums\nann,\n", "no column of ids"),
+        ("", "no column of ids"),
+    ],
+)
+def test_a_doubtful_sheet_is_refused(book, sheet, complaint):
+    graded(book, "ann")
+    with pytest.raises(InputError, match=complaint):
+        filled(book, sheet)
+
+
+@pytest.mark.parametrize("column", ["Lab (2)", "lab", "2"])
+def test_a_column_can_be_named(book, column):
+    graded(book, "ann")
+    sheet = "Student,ID,SIS User ID,Section,Sums (1),Lab (2)\nA,1,ann,A,,{}\n"
+    assert filled(book, sheet.format(""), column) == sheet.format(5)
+
+
+def test_everyone_gets_their_own_grade_in_any_order(book):
+    chance = random.Random(3)
+    numbers = chance.sample(range(100, 200), 40)
+    for number in numbers:
+        graded(book, str(number), number / 100, ("canvas", str(number)))
+    for _ in range(10):
+        # Every student number is also somebody's Canvas number.
+        rows = list(zip(chance.sample(numbers, 40), chance.sample(numbers, 40), strict=True))
+        blank = "".join(f"A,{own},{other},A,\n" for own, other in rows)
+        full = "".join(f"A,{own},{other},A,{own / 100:g}\n" for own, other in rows)
+        assert filled(book, CANVAS + blank) == CANVAS + full
+
+
+def test_a_wrong_override_is_refused_in_one_line(book):
+    graded(book, "ann")
+    for arguments, complaint in {
+        "bob double 1 --reason x": "no student 'bob'",
+        "ann triple 1 --reason x": "double, half, why",
+        "ann double 6.01 --reason x": "0 to 6",
+        "ann double -1 --reason x": "0 to 6",
+        "ann double nan --reason x": "no score",
+        "ann double 1": "--reason",
+        "ann double --clear": "no mark",
+    }.items():
+        run = run_grader("override", "sums", *arguments.split(), cwd=book.assignment.course)
+        assert (run.returncode, run.stderr.count("\n")) == (2, 1)
+        assert complaint in run.stderr
+    assert book.decisions.markings("ann") == []

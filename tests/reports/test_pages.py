@@ -1,0 +1,188 @@
+"""Real submissions' pages, in Chromium."""
+
+import re
+
+import pytest
+
+from grader.assignment import load_assignment
+from grader.messages import verbatim
+from grader.reports.feedback import Pages
+from grader.reports.files import ClassReport
+from grader.reports.overview import class_page
+from grader.reports.rows import row_of
+from grader.results import Mark, Result, Standing
+from tests.browser import new_page
+from tests.reports.standings import SPEC, check, exercise, standing
+from tests.support import grade_all, make_course, notebook
+
+pytest_plugins = ["tests.browser"]
+
+MARKUP = "<img src=x onerror=document.title='ran'><b id=planted>\"'&amp;"
+NESTED = "{" * 240 + "x" + "}" * 240
+PROSE = f"""{MARKUP}
+
+<script>document.title = 'ran'</script>
+
+[link](https://example.invalid) <https://example.invalid> ![picture](picture.png) **bold**
+
+$x^2 \\text{{<b id=planted>}} \\color{{red}} y$ $\\href{{https://example.invalid}}{{x}}$
+${NESTED}$
+
+``` "><b id=planted>
+code
+```
+"""
+COURSE = {
+    "assignment.toml": """
+        title = "Echo"
+        packages = ["matplotlib.pyplot"]
+        [[exercise]]
+        id = "shout"
+        points = 4
+        defines = ["shout(word)"]
+    """,
+    "solution.py": "def shout(word):\n    return word.upper()  # SOLUTION_TEXT\n",
+    "test_public.py": '''
+        import pytest
+
+        @pytest.mark.exercise("shout")
+        def test_hello(student):
+            """`shout` raises its voice."""
+            assert student.shout("hello") == "HELLO"
+    ''',
+    "test_hidden.py": '''
+        import pytest
+
+        @pytest.mark.exercise("shout")
+        @pytest.mark.parametrize("word", ["secret_one", "secret_two"])
+        def test_any_word(student, word):
+            """It works for any word."""
+            assert student.shout(word) == word.upper(), "TEST_SOURCE"
+    ''',
+    "diagnoses.py": """
+        import pytest
+        from grader.exhibits import Exhibit
+
+        @pytest.mark.exercise("shout")
+        def show_answer(student, show):
+            show(Exhibit({"en": f"It said {student.shout('hello')}."}))
+    """,
+}
+ECHOES = {
+    "prints": "print(word)",
+    "warns": "import sys; print(word, file=sys.stderr)",
+    "raises": "raise ValueError(word)",
+    "returns": "return word",
+    "remembers": "seen.append(word); return seen",
+    "displays": "display(word)",
+    "names_a_class": "return type(word, (), {})()",
+    "names_an_exception": "raise type(word, (Exception,), {})()",
+    "names_a_variable": "globals()[f'shout_{word}'] = 1",
+    "exits": "raise SystemExit(word)",
+    "plots": "word == 'hello' or (plt.title(word), plt.show())",
+}
+
+
+def markup_notebook():
+    code = notebook(
+        PROSE,
+        f"# {MARKUP}\nprint({MARKUP!r})\n{MARKUP!r}",
+        f"raise ValueError({MARKUP!r})",
+        f"from IPython.display import HTML\nHTML({MARKUP!r})",
+        "import matplotlib.pyplot as plt\nplt.plot([1, 2]);",
+        f"def shout(word):\n    print({MARKUP!r})\n    raise KeyError({MARKUP!r} + '\\ud800\\0')",
+    )
+    return code.replace(b'"code"', b'"markdown"', 1)
+
+
+@pytest.fixture(scope="module")
+def graded(tmp_path_factory):
+    course = make_course(tmp_path_factory.mktemp("course"), COURSE)
+    start = "import matplotlib.pyplot as plt\nseen = []"
+    files = {
+        name: notebook(start, f"def shout(word):\n    {echo}") for name, echo in ECHOES.items()
+    }
+    files[MARKUP] = {"<b id=planted>.ipynb": markup_notebook()}
+    results = grade_all(course, "demo", files)
+    assert {result.status for result in results.values()} == {"graded"}
+    assignment = load_assignment(course, "demo")
+    report = ClassReport(assignment, course / "out", "en")
+    for name, result in results.items():
+        marks = {"shout": Mark(1, MARKUP)} if name == MARKUP else {}
+        report.add(Standing(result, MARKUP, marks, attention=[verbatim(MARKUP)]))
+    report.finish([], [verbatim(MARKUP)])
+    return assignment.spec, results, course / "out"
+
+
+@pytest.mark.parametrize("name", ECHOES)
+def test_nothing_hidden_reaches_a_student_who_echoes_it(graded, name):
+    spec, results, out = graded
+    feedback = (out / f"feedback/{name}.html").read_text("utf-8")
+    for shown in (feedback, Pages(spec, Standing(results[name]), "en").page("public")):
+        assert not re.search("(?i)secret_|TEST_SOURCE|SOLUTION_TEXT|test_any_word|base64", shown)
+    assert "It works for any word." in feedback
+    assert "secret_one" in (out / f"staff/{name}.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("path", ["feedback/{}.html", "staff/{}.html", "index.html"])
+def test_students_markup_stays_text(browser, graded, path):
+    address = (graded[2] / path.format(MARKUP)).as_uri()
+    requests = []
+    # The page's own policy is the second line of defence. This is a test of the first.
+    with new_page(browser, bypass_csp=True, offline=True) as tab:
+        tab.on("request", lambda request: requests.append(request.url))
+        tab.goto(address)
+        assert tab.title() != "ran"
+        assert len(requests) == 1
+        planted = "#planted, main script, [onerror], .prose a, .prose img, [style], img[src=x]"
+        assert tab.locator(planted).count() == 0
+        assert tab.inner_text("main").count(MARKUP) >= 7
+
+
+def test_a_failure_leads_to_its_line_and_the_plot_is_there(page, graded):
+    page.goto((graded[2] / "index.html").as_uri())
+    page.locator(".roll").get_by_role("link", name=MARKUP).click()
+    page.get_by_role("link", name="Cell 6, line 3").first.click()
+    assert "raise KeyError" in page.inner_text("li:target")
+    assert "KeyError" in page.inner_text("li:target .incident")
+    assert "ValueError" in page.inner_text("#c3-1 .incident")
+    assert page.locator(".outputs img").evaluate("image => image.naturalWidth") > 100
+    assert page.inner_text(".prose strong") == "bold"
+    assert page.locator(".prose msup").count() == 1
+
+
+def test_pages_fit_a_phone_and_follow_dark_mode_except_on_paper(page, graded):
+    page.set_viewport_size({"width": 320, "height": 600})
+    for path in ("index.html", f"staff/{MARKUP}.html", f"feedback/{MARKUP}.html"):
+        page.goto((graded[2] / path).as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == 320
+    assert page.locator("script").count() == 0
+    backgrounds = []
+    for media in ("screen", "print"):
+        page.emulate_media(media=media, color_scheme="dark")
+        backgrounds.append(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert backgrounds == ["rgb(20, 22, 26)", "rgb(255, 255, 255)"]
+
+
+def test_a_class_of_3000_can_be_searched_and_sorted(page, tmp_path):
+    def student(number):
+        mean = exercise(check(4, "failed"), hint="sum") if number % 3 else exercise(check(4))
+        return row_of(SPEC, standing(f"s{number}", mean=mean))
+
+    rows = [*map(student, range(2999)), row_of(SPEC, Standing(Result("last", "grader_error")))]
+    rows[2500].name, rows[2500].score = "김예시", 9.5
+    index = tmp_path / "index.html"
+    index.write_text(class_page(SPEC, rows, "en", link="detail-{}".format), "utf-8")
+    page.goto(index.as_uri())
+    ids = page.locator(".roll tbody td:first-child")
+    assert ids.count() == 200
+    assert page.inner_text("#mistakes summary").split("\n")[0] == "1999"
+    assert page.inner_text("#attention a") == "last"
+    page.locator(".roll th button", has_text="Score").click()
+    assert ids.all_inner_texts()[:3] == ["last", "s2500", "s1"]
+    page.fill("input", "예시")
+    assert ids.all_inner_texts() == ["s2500"]
+    assert ids.locator("a").get_attribute("href") == "detail-s2500"
+    page.fill("input", "s1")
+    page.click(".tools button")
+    assert ids.count() == 1111

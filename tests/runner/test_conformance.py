@@ -1,0 +1,108 @@
+"""Our runner against stock nbclient with ipykernel. docs/running.md lists where they differ."""
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.sandbox.test_promises import PRINTS
+from tests.support import grade_all, make_course, notebook
+
+NOTEBOOKS = {
+    "values": [
+        "1 + 1",
+        "_ * 2",
+        "x = 3",
+        "x;",
+        "x;  # quiet",
+        "None",
+        "'한글'",
+        "{'b': [1, 2], 'a': {3}}",
+        "list(range(40))",
+        "if x:\n    x",
+        "x\nx + 1",
+        "__name__",
+        "# only a comment",
+    ],
+    "streams": [
+        "print('a', 'b', sep='-', end='')\nprint()",
+        "import sys\nprint('oops', file=sys.stderr)",
+        "print('first')\n'then a value'",
+        "from IPython.display import display, clear_output, Markdown\ndisplay(1, 'two', Markdown('*x*'))",
+        "print('gone')\nclear_output()\nprint('kept')",
+        "display([1])",
+    ],
+    "language": [
+        "from __future__ import annotations",
+        "def f(a: Undefined) -> Missing: return a\nf.__annotations__",
+        "from dataclasses import dataclass\n@dataclass\nclass P:\n    x: int = 1\nP()",
+        "import pickle\npickle.loads(pickle.dumps(P(2)))",
+        "import inspect\ndef g():\n    return 1\ninspect.getsource(g)",
+        "n = 0\ndef bump():\n    global n\n    n += 1\n[bump() for _k in range(3)], n",
+        "match n:\n    case 3: print('three')",
+        "import asyncio\nasync def h():\n    await asyncio.sleep(0)\n    return 5\nawait h()",
+        "def depth(k): return k and 1 + depth(k - 1)\ndepth(2000)",
+        "g, P",
+        "  1 + 2",
+        ">>> 2 ** 5",
+    ],
+    "errors": [
+        "1 / 0",
+        "undefined",
+        "def f(:\n    pass",
+        "raise ValueError('나쁨')",
+        "print('after')",
+    ],
+    "magics": [
+        "%%writefile note.txt\nhello",
+        "open('note.txt').read()",
+        "%%capture caught\nprint('hidden')",
+        "caught.stdout",
+        "%precision 2",
+        "1 / 3",
+        "%precision",
+        "a = %time 6 * 7\nfrom IPython.display import clear_output\nclear_output()",
+        "a",
+        "get_ipython() is not None",
+    ],
+    "science": [
+        "import numpy as np\nnp.random.seed(4)\nnp.random.rand(2, 2) @ np.eye(2)",
+        "np.float64(2) ** 0.5, np.linalg.solve([[2.0]], [1.0])",
+        "import pandas as pd\npd.DataFrame({'a': [1, 2], '이름': ['x', 'y']}).describe()",
+        "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()\nprint('drawn')",
+        "plt.figure()\nplt.bar([0], [1])\nplt.figure()\nplt.hist([1, 2]);",
+        "figure, axes = plt.subplots()\naxes.set_title('t')",
+    ],
+}
+
+
+def merged(outputs):
+    result = []
+    for kind, content in outputs:
+        if result and kind == result[-1][0] and kind.startswith("std"):
+            content = result.pop()[1] + content
+        result.append((kind, content))
+    return result
+
+
+def stock_output(output):
+    if output.output_type == "stream":
+        return output.name, output.text
+    if output.output_type == "error":
+        return "error", output.ename
+    return ("png", "") if "image/png" in output.data else ("value", output.data["text/plain"])
+
+
+@pytest.fixture(scope="module")
+def ours(tmp_path_factory):
+    course = make_course(tmp_path_factory.mktemp("course"), PRINTS)
+    return grade_all(course, "demo", {name: notebook(*cells) for name, cells in NOTEBOOKS.items()})
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_cells_give_the_same_outputs(ours, name, tmp_path):
+    stock = nbformat.reads(notebook(*NOTEBOOKS[name]).decode(), 4)
+    NotebookClient(stock, allow_errors=True, resources={"metadata": {"path": tmp_path}}).execute()
+    for theirs, cell in zip(stock.cells, ours[name].cells, strict=True):
+        shown = [(each.kind, "" if each.kind == "png" else each.content) for each in cell.outputs]
+        shown += [("error", each.error.split(":")[0]) for each in cell.incidents]
+        assert merged(shown) == merged(map(stock_output, theirs.outputs)), cell.source

@@ -1,0 +1,173 @@
+"""Each of the sandbox's promises, wherever it has to hold."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from grader.doctor import ATTEMPTS, PRELUDE, targets
+from tests.support import GRADER, REPOSITORY, grade_all, make_course
+
+NOBODY = 65534
+DENY_SYSCALL = """
+import errno, os, pyseccomp, sys
+rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+for name in sys.argv[1].split():
+    rules.add_rule(pyseccomp.ERRNO(errno.EPERM), name)
+rules.load()
+os.execvp(sys.argv[2], sys.argv[2:])
+"""
+
+
+def denying(syscalls):
+    """A command prefix under which these fail, as they do in a container."""
+    return [sys.executable, "-c", DENY_SYSCALL, syscalls]
+
+
+def as_root():
+    return [] if os.geteuid() == 0 else ["unshare", "--map-root-user"]
+
+
+def as_ordinary_user(spare_folder):
+    if os.geteuid() != 0:
+        return []
+    # Python or the project may lie in root's home. Show those alone, in a private mount namespace.
+    hold, cover, show = [], [], []
+    needed = {Path(each).resolve() for each in (sys.base_prefix, sys.prefix, REPOSITORY / "grader")}
+    for number, path in enumerate(sorted(needed)):
+        if closed := [each for each in path.parents if not each.stat().st_mode & 0o001]:
+            held = spare_folder / str(number)
+            hold += [["mkdir", held], ["mount", "--rbind", path, held]]
+            cover += [["mount", "-t", "tmpfs", "none", closed[-1]]]
+            show += [["mkdir", "-p", path], ["mount", "--rbind", held, path]]
+    commands = [*hold, *cover, *show]
+    script = " && ".join(shlex.join(map(str, command)) for command in commands)
+    drop = (
+        f'exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups env HOME=/ TMPDIR=/tmp "$@"'
+    )
+    return ["unshare", "--mount", "sh", "-c", f"{script} && {drop}", "sh"]
+
+
+def breaches(prefix, abi=None):
+    code = f"import json, os; from grader.doctor import *; print(json.dumps([os.geteuid(), breaches({abi})]))"
+    done = subprocess.run(
+        [*prefix, sys.executable, "-c", code], capture_output=True, cwd="/", timeout=200
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    user, found = json.loads(done.stdout)
+    assert found.keys() == ATTEMPTS.keys()
+    return user, [attempt for attempts in found.values() for attempt in attempts]
+
+
+def test_promises_hold_for_root():
+    assert breaches(as_root()) == (0, [])
+
+
+def test_promises_hold_for_an_ordinary_user(tmp_path):
+    user, found = breaches(as_ordinary_user(tmp_path))
+    assert user != 0
+    assert found == []
+
+
+def test_promises_hold_with_the_oldest_landlock_rules():
+    assert breaches([], abi=1)[1] == []
+
+
+def test_doctor_finds_every_promise_kept_where_namespaces_are_denied():
+    prefix = denying("unshare setns")
+    assert subprocess.run([*prefix, "unshare", "--user", "true"], capture_output=True).returncode
+    done = subprocess.run([*prefix, GRADER, "doctor"], capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("holds") == len(ATTEMPTS)
+
+
+def test_every_attempt_succeeds_without_the_sandbox(tmp_path):
+    with targets() as constants:
+        runs = {}
+        for number, attempt in enumerate(each for group in ATTEMPTS.values() for each in group):
+            (folder := tmp_path / str(number)).mkdir()
+            command = [sys.executable, "-Sc", constants + PRELUDE + attempt]
+            runs[attempt] = subprocess.Popen(command, cwd=folder)
+            if "SECRET" in attempt:  # These change what they share.
+                runs[attempt].wait(60)
+        assert [attempt for attempt, run in runs.items() if run.wait(60)] == []
+
+
+@pytest.mark.parametrize(
+    "arguments", [["doctor"], ["grade", "perceptron", "solutions/perceptron/solution.py"]]
+)
+def test_without_landlock_nothing_runs_and_the_cure_is_given(arguments, tmp_path):
+    out = ["--out", str(tmp_path / "out")] if "grade" in arguments else []
+    command = [*denying("landlock_create_ruleset"), GRADER, *arguments, *out]
+    done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 1
+    assert "Linux 5.13" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not (tmp_path / "out" / "results.json").exists()
+
+
+PRINTS = {
+    "assignment.toml": 'title = "t"\n[[exercise]]\nid = "a"\npoints = 1',
+    "test_hidden.py": '''
+        import pytest
+
+        @pytest.mark.exercise("a")
+        def test_a(student):
+            """A is right."""
+            assert student.a == "HIDDEN-" + "ANSWER"
+    ''',
+    "solution.py": 'a = "HIDDEN-ANSWER"',
+}
+
+
+def printed(result):
+    return "".join(output.content for cell in result.cells for output in cell.outputs)
+
+
+def test_nothing_of_the_course_or_of_an_earlier_student_is_within_reach(tmp_path):
+    course = make_course(tmp_path, PRINTS)
+    results = grade_all(
+        course,
+        "demo",
+        {
+            "first": "import builtins; builtins.left = 1; open('left.txt', 'w').write('x'); print('wrote')",
+            "second": f"""
+                import builtins, gc, os, sys
+                print(os.listdir('.'), hasattr(builtins, 'left'))
+                print([name for name in sys.modules if 'pytest' in name or 'test_hidden' in name])
+                print([name for name in sys.modules if name.startswith(('grader.checks', 'grader.results'))])
+                print(open({str(course / "solutions/demo/solution.py")!r}).read())
+                print(open({str(course / "assignments/demo/test_hidden.py")!r}).read())
+                def is_open(number):
+                    try: return bool(os.fstat(number))
+                    except OSError: return False
+                print(sum(map(is_open, range(3, 256))))
+            """,
+        },
+    )
+    assert printed(results["first"]) == "wrote\n"
+    assert printed(results["second"]).replace("'hw.py'", "") == "[] False\n[]\n[]\n1\n"
+    errors = [incident.error for cell in results["second"].cells for incident in cell.incidents]
+    assert [error.split(":")[0] for error in errors] == ["PermissionError"] * 2
+
+
+def test_capabilities_are_gone_and_ordinary_file_work_still_works(tmp_path):
+    script = """
+        import os, pathlib, shutil, sqlite3, tempfile
+        pathlib.Path('a/b').mkdir(parents=True)
+        pathlib.Path('a/b/c').touch()
+        shutil.copy2('a/b/c', 'd'); shutil.copytree('a', 'e'); shutil.move('d', 'a'); shutil.rmtree('e')
+        with tempfile.TemporaryFile() as file: file.write(b'x')
+        sqlite3.connect('db').execute('create table t(x)').connection.commit()
+        print(sorted(os.listdir('a')))
+        os.close(os.open('locked', os.O_CREAT, 0))
+        open('locked')
+    """
+    result = grade_all(make_course(tmp_path, PRINTS), "demo", {"kim": script})["kim"]
+    assert printed(result) == "['b', 'd']\n"
+    errors = [incident.error for cell in result.cells for incident in cell.incidents]
+    assert errors == ["PermissionError: [Errno 13] Permission denied: 'locked'"]
