@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any, Protocol
 
 from grader.checks.failures import Missing, StudentError, encodable
-from grader.guest.snapshots import MOMENTS
+from grader.guest.snapshots import SNAPSHOTS
 from grader.messages import Text
 from grader.results import Place
 from grader.wire.tree import ARITHMETIC, MAX_MESSAGE, MAX_PRINTED, Stopped, Tree, is_mutable
@@ -283,7 +283,7 @@ class RemoteSession:
             case (value, list(moments)):
                 self.found[name] = True
                 self.moments.update(
-                    each for each in moments if type(each) is int and each in MOMENTS
+                    each for each in moments if type(each) is int and each in SNAPSHOTS
                 )
                 name_it(value, name)
                 return value

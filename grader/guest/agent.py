@@ -120,7 +120,7 @@ class Agent:
         if name not in self._namespace:
             return ()
         value = self._namespace[name]
-        return value, self.definitions.moments_to_try(value)
+        return value, self.definitions.snapshots_to_try(value)
 
     def _do_names(self) -> dict[str, bool]:
         """Each with whether it can be called."""

@@ -14,7 +14,7 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-AFTER_ITS_CELL, WHEN_DEFINED, BEFORE_THE_NEXT = MOMENTS = (1, 2, 3)
+AFTER_ITS_CELL, WHEN_DEFINED, BEFORE_THE_NEXT = SNAPSHOTS = (1, 2, 3)
 
 _ABSENT = object()
 _STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
@@ -57,10 +57,10 @@ class GlobalSnapshots:
         self._remember(self._of_this_cell, AFTER_ITS_CELL)
         self._of_this_cell = []
 
-    def moments_to_try(self, function: object) -> list[int]:
+    def snapshots_to_try(self, function: object) -> list[int]:
         """Those at which its globals were other than they are now, and than at the ones before."""
         moments, tried = [], [self._namespace]
-        for moment in MOMENTS:
+        for moment in SNAPSHOTS:
             then = self._then(function, moment)
             if not any(_agree(other, then) for other in tried):
                 moments.append(moment)
