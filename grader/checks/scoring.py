@@ -59,7 +59,7 @@ class Scoring:
         self.doubtful: dict[str, str] = {}
         """Tests that raised, perhaps only because the answer was odd, with their errors."""
 
-    def mark(self, prose: list[str]) -> None:
+    def mark(self, prose: list[str], *, public_only: bool) -> None:
         spec = self._scheme.spec
         self._scheme.suite.forget_fixtures()
         self._hint_at_names(prose)
@@ -73,7 +73,10 @@ class Scoring:
         for exercise_id in tested:
             if exercise_id in failed_in_public:
                 self._diagnose(exercise_id, public=True)
-            self._draw(exercise_id)
+            if not public_only:
+                self._draw(exercise_id)
+        if public_only:
+            return
         for exercise_id in tested:
             self._test(exercise_id, "hidden")
         for exercise_id in tested:

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-from functools import cached_property
 from types import FrameType
 
 from grader.assignment import Assignment
@@ -27,31 +26,34 @@ class Grader:
         self._scheme = Scheme(assignment)
         self._data = assignment.data_files()
         self._loop = asyncio.new_event_loop()
+        self._passed: dict[bool, set[str]] = {}
         signal.signal(signal.SIGVTALRM, _stop_a_stuck_test)
 
-    def grade(self, submission: Submission) -> Result:
+    def grade(self, submission: Submission, *, public_only: bool = False) -> Result:
+        """With `public_only`, neither the result nor the time taken depends on a hidden test."""
         try:
             work = open_submission(submission, self._assignment.spec.names)
         except Unreadable as unreadable:
             return Result(submission.id, "unreadable", notes=[unreadable.why])
         try:
-            result, doubtful = self._mark(submission.id, work)
+            result, doubtful = self._mark(submission.id, work, public_only)
             for name, error in doubtful.items():
-                if name not in self._passed_by_the_solution:
+                if name not in self._passed_by_the_solution(public_only):
                     raise BrokenTest(error)
                 result.attention.append(say("checks.test_error", error=error))
         except BrokenTest as broken:
             return Result.grader_error(submission.id, str(broken))
-        return result
+        return result.public_only() if public_only else result
 
-    def _mark(self, student: str, work: Work) -> tuple[Result, dict[str, str]]:
+    def _mark(self, student: str, work: Work, public_only: bool) -> tuple[Result, dict[str, str]]:
         program = SandboxedProgram(
             self._warm, self._loop, work, self._data, self._assignment.spec.limits
         )
         marking = Scoring(self._scheme, program, _time_the_test)
         try:
             program.run()
-            marking.mark([cell.source for cell in work.cells if cell.kind == "markdown"])
+            prose = [cell.source for cell in work.cells if cell.kind == "markdown"]
+            marking.mark(prose, public_only=public_only)
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             program.close()
@@ -67,16 +69,15 @@ class Grader:
         )
         return result, marking.doubtful
 
-    @cached_property
-    def _passed_by_the_solution(self) -> set[str]:
+    def _passed_by_the_solution(self, public_only: bool) -> set[str]:
         """A test that the solution passes is sound, so an error in it comes from the answer."""
-        for path in self._assignment.solutions[:1]:
+        if public_only not in self._passed and self._assignment.solutions:
+            path = self._assignment.solutions[0]
             solution = Submission("solution", {path.name: path.read_bytes()})
-            result, _ = self._mark(
-                solution.id, open_submission(solution, self._assignment.spec.names)
-            )
-            return {check.name for check in result.checks if check.outcome == "passed"}
-        return set()
+            work = open_submission(solution, self._assignment.spec.names)
+            checks = self._mark(solution.id, work, public_only)[0].checks
+            self._passed[public_only] = {each.name for each in checks if each.outcome == "passed"}
+        return self._passed.get(public_only, set())
 
 
 def _time_the_test(students_seconds: float) -> None:
