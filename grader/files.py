@@ -3,12 +3,17 @@
 import io
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from math import inf
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 PACKAGE = Path(__file__).parent
+# Left to choose among all encodings, charset_normalizer misreads short files.
+ENCODINGS = ["utf_8", "utf_16", "cp949", "cp1252"]
+
+
+class NotText(ValueError):
+    """The bytes are not text in any of the encodings that we read."""
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -55,20 +60,20 @@ def zipped(files: Iterable[tuple[str, bytes]]) -> bytes:
     return buffer.getvalue()
 
 
-# Left to choose among all encodings, the library misreads short files.
-ENCODINGS = ["utf_8", "utf_16", "cp949", "cp1252"]
+def decode(data: bytes, *declared: str) -> str:
+    """The text, without any byte order mark. Line ends stay as they are.
 
-
-class NotText(ValueError):
-    """The bytes are not text in any of the encodings that we read."""
-
-
-def decode(data: bytes) -> str:
-    """The text, without any byte order mark. Line ends stay as they are."""
+    `declared` are encodings that the file or its format names. The first that fits is believed.
+    """
+    for encoding in declared:
+        with suppress(LookupError, ValueError):
+            return data.decode(encoding)
     return decode_with_encoding(data)[0]
 
 
 def decode_with_encoding(data: bytes) -> tuple[str, str]:
+    from charset_normalizer import from_bytes  # Slow to import, and seldom needed for code.
+
     # The library rates a reading by how much it looks like prose, which code and numbers do
     # not: it would take the UTF-8 of "−1" for CP1252. So none is ruled out, and UTF-8 wins.
     matches = from_bytes(

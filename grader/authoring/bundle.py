@@ -103,6 +103,7 @@ def _files_of(name: str, root: Path) -> Iterator[Path]:
 
 def _refuse_staff_packages(tree: ast.Module, file: Path, assignment: Assignment) -> None:
     allowed = _STUDENTS_HAVE | {each.partition(".")[0] for each in assignment.spec.packages}
+    allowed.add("charset_normalizer")  # grader.files imports it only for text that is not UTF-8.
     for package in {name.partition(".")[0] for name in _imported(ast.walk(tree), file)} - allowed:
         raise InputError(
             f"assignments/{assignment.name}: its public tests import {file.as_posix()}, directly "

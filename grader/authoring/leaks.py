@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from grader.assignment import Assignment
 from grader.authoring.solutions import Solution, names_bound
-from grader.intake.formats import notebook_cells
+from grader.intake.formats import read_notebook
 from grader.intake.submission import MAX_JSON_VALUES, Unreadable
 
 _HIDDEN_FILES = ("test_hidden.py", "diagnoses.py")
@@ -38,7 +38,7 @@ def find_leaks(assignment: Assignment, released: Mapping[str, bytes]) -> list[st
 def _readable(name: str, data: bytes) -> str:
     if name.endswith(".ipynb"):
         with suppress(Unreadable):
-            return "\n".join(cell.source for cell in notebook_cells(name, data, MAX_JSON_VALUES))
+            return "\n".join(cell.source for cell in read_notebook(name, data, MAX_JSON_VALUES))
     return data.decode(errors="replace")
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from grader.errors import InputError
-from grader.intake.formats import as_utf8, notebook_cells, source_text, tidy
+from grader.intake.formats import read_notebook
 from grader.intake.submission import MAX_JSON_VALUES, Submission, Unreadable
+from grader.source import as_utf8, source_text
 
 
 @dataclass
@@ -20,9 +21,9 @@ class Solution:
     @classmethod
     def read(cls, path: Path) -> "Solution":
         if path.suffix == ".py":
-            return cls(path.name, {0: tidy(source_text(path.read_bytes()))})
+            return cls(path.name, {0: source_text(path.read_bytes())})
         try:
-            cells = notebook_cells(path.name, path.read_bytes(), MAX_JSON_VALUES)
+            cells = read_notebook(path.name, path.read_bytes(), MAX_JSON_VALUES)
         except Unreadable as error:
             raise InputError(f"solutions/{path.parent.name}: {error}") from None
         return cls(path.name, {each.number: each.source for each in cells if each.kind == "code"})

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from posixpath import dirname, join
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
+from grader.files import decode
 from grader.intake.submission import (
     CODE_NAME,
     MAX_FILES,
@@ -31,13 +32,8 @@ DOCUMENT_NAME = re.compile(r"\.(npz|pth?|keras|whl|jar)\Z", re.IGNORECASE)
 
 
 def decode_name(raw: bytes) -> str:
-    """A name is too short for detection: it is UTF-8, or else from Korean Windows."""
-    for encoding in ("utf-8", "cp949"):
-        try:
-            return raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return raw.decode("cp437")
+    """A name is too short for detection: it is UTF-8, from Korean Windows, or in zip's default."""
+    return decode(raw, "utf-8", "cp949", "cp437")
 
 
 def member_name(member: ZipInfo) -> str:

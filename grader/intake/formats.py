@@ -1,20 +1,13 @@
 """What a file appears to be, by its content, and the code in it."""
 
-import json
 import re
-from contextlib import suppress
-from typing import Any
 
-from nbformat import reader, v3, v4
-from nbformat.v4.convert import upgrade_cell
-
-from grader.files import NotText, decode
 from grader.intake.submission import CODE_NAME, MAX_CELLS, Unreadable, listed
 from grader.messages import Text, say
 from grader.results import Cell
+from grader.source import is_notebook, notebook_cells, source_text
 
 HEAD = 20_000
-CODING = re.compile(r"\A((?:[ \t]*(?:#.*)?\r?\n)?[ \t]*#.*?coding[:=][ \t]*)([-\w.]+)", re.ASCII)
 PYTHON = re.compile(
     r"^(def +\w+ *\(|class +\w+ *[:(]|import +[\w.]+ *(,|as |$)|from +[\w.]+ +import )",
     re.MULTILINE,
@@ -39,7 +32,8 @@ TEXTUAL = {
     "shortcut": r'\s*(\[InternetShortcut]|https?://\S+\s*\Z|\{.*"doc_id"|<\?xml.*<key>URL<)',
     "empty": r"\s*\Z",
 }
-NOTEBOOK = re.compile(r'\s*\{\s*"(cells|metadata|nbformat|nbformat_minor|worksheets)"\s*:')
+JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+PASTED_IMAGE = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{1000,}")
 
 
 def kind_of(path: str, data: bytes) -> str:
@@ -48,10 +42,10 @@ def kind_of(path: str, data: bytes) -> str:
     for kind, signature in BINARY.items():
         if re.match(signature, head, re.DOTALL):
             return "hwp" if kind == "office" and path.lower().endswith(".hwp") else kind
+    if is_notebook(data):
+        return "notebook"
     # Enough to see ASCII marks in any encoding, with no need to decode a large data file.
     text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").decode("latin-1")
-    if NOTEBOOK.match(text) or (text.lstrip().startswith("{") and b'"cell_type"' in data):
-        return "notebook"
     for kind, opening in TEXTUAL.items():
         if re.match(opening, text, re.DOTALL | re.IGNORECASE):
             return kind
@@ -86,77 +80,20 @@ def refusal(path: str, kind: str) -> Text:
     }.get(kind) or say("intake.not_code", name=name, thing=things[kind])
 
 
-def source_text(data: bytes) -> str:
-    """Code in the encoding that it declares, as Python would read it, or else as it was saved."""
-    encoding: str = json.detect_encoding(data)  # Tells UTF-8 from UTF-16, by the first bytes.
-    if encoding.startswith("utf-8"):
-        data = data.replace(b"\0", b"")
-        declared = CODING.match(data[:500].decode("latin-1"))
-        encoding = declared[2] if declared and not data.isascii() else encoding
-    with suppress(LookupError, ValueError):
-        return data.decode(encoding)
-    try:
-        return decode(data)
-    except NotText:  # A stray byte in a comment must not cost the whole file.
-        return data.decode("utf-8-sig", errors="replace")
-
-
-def tidy(source: str) -> str:
-    """Text that Python can compile and JSON can hold, with Unix line ends."""
-    return re.sub(
-        r"[\0\ud800-\udfff]|\A\ufeff", "", source.replace("\r\n", "\n").replace("\r", "\n")
-    )
-
-
-def as_utf8(source: str) -> bytes:
-    return (CODING.sub(r"\1utf-8", source[:500]) + source[500:]).encode()
-
-
-JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-PASTED_IMAGE = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{1000,}")
-
-
-def notebook_cells(path: str, data: bytes, max_values: int) -> list[Cell]:
+def read_notebook(path: str, data: bytes, max_values: int) -> list[Cell]:
     text = source_text(data)
     if _has_too_many_values(text, max_values):
         raise Unreadable(say("intake.too_much_output", name=listed([path])))
     try:
-        cells = _read(reader.parse_json(text, strict=False))
-    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+        cells = notebook_cells(text, MAX_CELLS)
+    except OverflowError:
+        raise Unreadable(say("intake.too_many_cells", limit=MAX_CELLS)) from None
+    except ValueError:
         raise Unreadable(_diagnosis(path, text)) from None
-    return [
-        Cell(number, "code", tidy(cell.source))
-        if cell.cell_type == "code"
-        else Cell(number, "markdown", PASTED_IMAGE.sub("", tidy(cell.source)))
-        for number, cell in enumerate(cells, 1)
-        if cell.cell_type in ("code", "markdown")
-    ]
-
-
-def check_count(cells: list[Any]) -> None:
-    if len(cells) > MAX_CELLS:
-        raise Unreadable(say("intake.too_many_cells", limit=MAX_CELLS))
-
-
-def _read(document: Any) -> Any:
-    """nbformat gets only each cell's type and source, so no flaw elsewhere can trip it."""
-    if "cells" in document:
-        check_count(document["cells"])
-        bare = [_bare(cell) for cell in document["cells"]]
-        return v4.to_notebook_json({"metadata": {}, "cells": bare}).cells
-    cells = [cell for sheet in document["worksheets"] for cell in sheet["cells"]]
-    check_count(cells)
-    old = v3.to_notebook_json({"worksheets": [{"cells": [_bare(cell) for cell in cells]}]})
-    return [upgrade_cell(cell) for cell in old.worksheets[0].cells]
-
-
-def _bare(cell: Any) -> dict[str, Any]:
-    cell = cell if isinstance(cell, dict) else {}
-    source = cell.get("source") or cell.get("input")
-    lines = source if isinstance(source, list) else [source]
-    lines = [line for line in lines if isinstance(line, str)]
-    kind = str(cell.get("cell_type") or "code").lower()
-    return {"cell_type": kind, "source": lines, "input": lines, "metadata": {}, "outputs": []}
+    for cell in cells:
+        if cell.kind == "markdown":
+            cell.source = PASTED_IMAGE.sub("", cell.source)
+    return cells
 
 
 def _has_too_many_values(text: str, limit: int) -> bool:

@@ -11,18 +11,11 @@ from importlib.util import find_spec
 from posixpath import basename, dirname, join
 
 from grader.intake.archives import Unpacked
-from grader.intake.formats import (
-    as_utf8,
-    check_count,
-    kind_of,
-    notebook_cells,
-    refusal,
-    source_text,
-    tidy,
-)
+from grader.intake.formats import kind_of, read_notebook, refusal
 from grader.intake.submission import (
     CODE_NAME,
     COPY_MARK,
+    MAX_CELLS,
     MAX_CODE,
     MAX_CODE_FILES,
     MAX_JSON_VALUES,
@@ -36,7 +29,7 @@ from grader.intake.submission import (
 )
 from grader.messages import Text, joined, say
 from grader.results import Cell
-from grader.source import script_cells
+from grader.source import as_utf8, script_cells, source_text
 
 REMARK = re.compile(r"""^[ \t]*+r?(\"\"\"|''')(?s:.*?)(?:\1|\Z)|#.*""", re.MULTILINE)
 STATEMENT = re.compile(r"^\S.*+(?:\n++[ \t)\]}].*+)*+", re.MULTILINE)
@@ -244,19 +237,20 @@ def _recognise(files: dict[str, bytes]) -> tuple[list[Candidate], dict[str, Text
 
 def _candidate(path: str, data: bytes, kind: str, max_values: int) -> Candidate:
     if kind == "notebook":
-        cells = notebook_cells(path, data, max_values)
+        cells = read_notebook(path, data, max_values)
         code = "\n".join(cell.source for cell in cells if cell.kind == "code")
         return Candidate(path, code, cells)
     if kind != "script":
         raise Unreadable(refusal(path, kind))
     if len(data) > 3 * MAX_CODE:  # No need to decode it to know.
         raise _too_much_code()
-    return Candidate(path, tidy(source_text(data)))
+    return Candidate(path, source_text(data))
 
 
 def _cells(main: Candidate) -> list[Cell]:
     cells = script_cells(main.code) if main.cells is None else main.cells
-    check_count(cells)
+    if len(cells) > MAX_CELLS:
+        raise Unreadable(say("intake.too_many_cells", limit=MAX_CELLS))
     room = MAX_CODE
     for cell in cells:
         if cell.kind == "markdown":  # It is only shown, so an excess need cost no marks.
