@@ -86,7 +86,7 @@ def main(students: int, seconds: float) -> None:
             quiet = [clients[f.stem].hand_in(f, 0.01, 0.01) for f in files[:QUIET_UPLOADS]]
             _tell("Idle, upload to result page", [each.shown - each.sent for each in quiet])
             _rush(clients, files[QUIET_UPLOADS:], seconds)
-            results = clients["staff"].ask(f"/staff/{ASSIGNMENT}/export/results.json")
+            results = _await_grades(clients["staff"])
         _check(json.loads(results)["students"], losses)
 
 
@@ -126,6 +126,17 @@ def _rush(clients: dict[str, Client], files: list[Path], seconds: float) -> None
     _tell("  the class page", overview.result())
     last_shown = max(each.shown for each in trips) - start
     click.echo(f"  everyone had their result {last_shown:.1f} s after the first upload")
+
+
+def _await_grades(staff: Client) -> bytes:
+    """Hidden tests wait until no student does."""
+    start = time.monotonic()
+    while b'class="pending' in staff.ask(f"/staff/{ASSIGNMENT}"):
+        if time.monotonic() - start > PATIENCE_SECONDS:
+            raise click.ClickException("Some work was never graded in full.")
+        time.sleep(1)
+    click.echo(f"  staff had every grade {time.monotonic() - start:.1f} s after that")
+    return staff.ask(f"/staff/{ASSIGNMENT}/export/results.json")
 
 
 def _browse(

@@ -1,6 +1,6 @@
-"""What grading one submission finds out.
+"""A Result is what the tests found. A Grade adds what people decided.
 
-A Result holds everything, for staff. `for_student` and `public_only` are the only ways
+Both hold everything, for staff. `for_student` and `public_only` are the only ways
 by which any of it reaches a student.
 """
 
@@ -11,7 +11,8 @@ from typing import Literal, TypeAlias
 from grader.exhibits import Exhibit, Grid
 from grader.messages import Text, say
 
-Status: TypeAlias = Literal["graded", "unreadable", "not_submitted", "grader_error"]
+Status: TypeAlias = Literal["graded", "unreadable", "not_submitted", "grader_error", "pending"]
+"""A pending submission is in the gradebook and has not been graded yet. No report shows one."""
 Outcome: TypeAlias = Literal["passed", "missing", "crashed", "timeout", "failed"]
 
 PRECEDENCE: tuple[Outcome, ...] = ("missing", "crashed", "timeout", "failed")
@@ -129,14 +130,22 @@ class Result:
 
     @property
     def score(self) -> float | None:
-        """What the tests gave. None, never zero, when the grader itself failed."""
-        if self.status == "grader_error":
+        """What the tests gave. None, never zero, where they have not been run to the end."""
+        if self.status in ("grader_error", "pending"):
             return None
         return round(sum(exercise.score for exercise in self.exercises.values()), 2)
 
     @property
     def checks(self) -> list[Check]:
         return [check for exercise in self.exercises.values() for check in exercise.checks]
+
+    def outline(self) -> "Result":
+        """Enough for a list of the class, and far smaller: no cells, checks or exhibits."""
+        exercises = {
+            name: replace(exercise, checks=[], exhibits=[])
+            for name, exercise in self.exercises.items()
+        }
+        return replace(self, exercises=exercises, cells=[])
 
     def for_student(self) -> "Result":
         """Final feedback: of hidden tests, only the verdicts and what staff wrote."""
@@ -187,7 +196,7 @@ class Mark:
 
 
 @dataclass
-class Standing:
+class Grade:
     result: Result
     name: str = ""
     marks: dict[str, Mark] = field(default_factory=dict)
@@ -196,6 +205,14 @@ class Standing:
     penalty_percent: float = 0
     attention: list[Text] = field(default_factory=list)
     """For staff, beside the result's own."""
+
+    @property
+    def id(self) -> str:
+        return self.result.id
+
+    @property
+    def status(self) -> Status:
+        return self.result.status
 
     def score_of(self, exercise: str) -> float:
         if exercise in self.marks:
@@ -212,6 +229,25 @@ class Standing:
         return "failed" if tested.outcome == "passed" else tested.outcome
 
     @property
+    def awaiting_marks(self) -> list[str]:
+        """The exercises with a written answer that nobody has marked."""
+        return [
+            name
+            for name, tested in self.result.exercises.items()
+            if tested.written and tested.written.strip() and name not in self.marks
+        ]
+
+    @property
+    def reasons_to_look(self) -> list[Text]:
+        """Every reason for staff to look at this student."""
+        reasons = [*self.result.attention, *self.attention]
+        if self.status == "unreadable":
+            return (self.result.notes[:1] or [say("class.unreadable")]) + reasons
+        if self.status == "grader_error":
+            return reasons or [say("class.grader_error")]
+        return reasons
+
+    @property
     def earned(self) -> float:
         """The total before any late penalty."""
         return round(sum(map(self.score_of, self.result.exercises | self.marks)), 2)
@@ -221,3 +257,9 @@ class Standing:
         if self.result.score is None:
             return None
         return round(self.earned * (1 - self.penalty_percent / 100), 2)
+
+    def for_student(self) -> "Grade":
+        return replace(self, result=self.result.for_student(), attention=[])
+
+    def public_only(self) -> "Grade":
+        return Grade(self.result.public_only())

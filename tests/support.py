@@ -43,8 +43,9 @@ def notebook(*sources):
 
 def grade_all(course, name, files, jobs=1):
     """Grade {id: bytes} in real workers. A dict in the place of bytes is a folder of files."""
-    with Pool(load_assignment(course, name), jobs) as pool:
-        return dict(pool.grade_all((each, submission(each, files[each])) for each in files))
+    submissions = ((each, submission(each, files[each])) for each in files)
+    with Pool(jobs) as pool:
+        return dict(pool.grade_all(load_assignment(course, name), submissions))
 
 
 def submission(student, content):

@@ -1,6 +1,7 @@
 """Imports point one way. docs/contributing.md draws the same order."""
 
 import ast
+from collections import Counter
 from graphlib import TopologicalSorter
 
 from tests.support import REPOSITORY
@@ -79,6 +80,31 @@ def test_the_sandbox_imports_nothing_that_knows_of_grades():
         "errors",
         "source",
     }
+
+
+def test_only_the_reports_and_the_tools_for_tables_know_of_tables():
+    knowing = {part(module) for module in MODULES if is_about_tables(module)}
+    assert knowing <= {"toolkit", "reports", "authoring", "classroom", "cli"}
+
+
+def is_about_tables(module):
+    """It imports the toolkit, the verdicts, or a type that describes a table or its picture."""
+    nodes = ast.walk(ast.parse(MODULES[module].read_bytes()))
+    names = {each.name for node in nodes if isinstance(node, ast.ImportFrom) for each in node.names}
+    return bool(names & {"TableSpec", "Plane"}) or any(
+        part(other) == "toolkit" or other == "grader.reports.tables"
+        for other in imported_by(module)
+    )
+
+
+def test_no_class_name_is_used_twice():
+    classes = Counter(
+        node.name
+        for path in MODULES.values()
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in classes.items() if count > 1] == []
 
 
 def test_the_grader_knows_no_assignment():

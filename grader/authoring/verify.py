@@ -21,6 +21,7 @@ from grader.errors import InputError
 from grader.grading.pool import Pool
 from grader.intake.submission import Submission
 from grader.messages import pick
+from grader.reports.tables import table_verdicts
 from grader.results import Check, Result
 
 # Addresses and temporary paths.
@@ -143,27 +144,28 @@ class Verification:
     def proofs(self) -> Iterator[Proof]:
         """Each as soon as it is known. Those that need a right solution wait for one."""
         with ExitStack() as pools:
-            pool = pools.enter_context(Pool(self._assignment, 1))
-            results = _grade(pool, self._as_saved)
+            pool = pools.enter_context(Pool(1))
+            results = _grade(pool, self._assignment, self._as_saved)
             unsolved = self._losses(results)
-            yield Proof(
-                "The solution scores full marks", unsolved and unsolved + self._tables(pool)
-            )
+            yield Proof("The solution scores full marks", unsolved and unsolved + self._tables())
             yield Proof("The untouched handout scores 0", list(self._handout_faults(pool)))
             yield Proof("The release holds nothing hidden", self._release.leaks)
             if unsolved:
                 return
             yield Proof(
                 "The solution scores full marks inside the starter too",
-                self._losses(_grade(pool, self._inside_the_starter())),
+                self._losses(_grade(pool, self._assignment, self._inside_the_starter())),
             )
             yield Proof(
                 "The checker agrees with the grader",
                 checker_faults(self._release, self._as_saved[0], results[0]),
             )
             for haste in (_HASTE, ROOM):
-                hasty = pools.enter_context(Pool(_tightened(self._assignment, haste), self._jobs))
-                again = _grade(hasty, self._as_saved)
+                hasty, tight = (
+                    pools.enter_context(Pool(self._jobs)),
+                    _tightened(self._assignment, haste),
+                )
+                again = _grade(hasty, tight, self._as_saved)
                 if not (cramped := self._losses(again) + stopped_statements(again)):
                     break
                 hasty.close()
@@ -171,7 +173,7 @@ class Verification:
             yield Proof("The limits leave room", cramped and [*cramped, cure])
             if cramped:
                 return
-            graded = self._grade_mutants(hasty)
+            graded = self._grade_mutants(hasty, tight)
             errors = [
                 f"{m.where}, {m.change}: {why_ungraded(r)}" for m, r in graded if r.score is None
             ]
@@ -181,19 +183,21 @@ class Verification:
     def _losses(self, results: list[Result]) -> list[str]:
         return [fault for each in results for fault in losses(each, self._assignment.spec)]
 
-    def _tables(self, pool: Pool) -> list[str]:
+    def _tables(self) -> list[str]:
         """A solution is written out like a student's work, so an edit of a table can outdate it."""
         tables = self._assignment.spec.tables
         verdicts = [
             f"  {each.name}: {pick(each.statement, 'en')}"
-            for each in (pool.tables() if tables else [])
+            for each in table_verdicts(self._assignment.spec)
             if tables[each.name].title
         ]
         return verdicts and ["If you edited a table, make the solution agree with it:", *verdicts]
 
     def _handout_faults(self, pool: Pool) -> Iterator[str]:
         starters = self._release.starters.items()
-        for result in _grade(pool, [Submission(name, {name: data}) for name, data in starters]):
+        for result in _grade(
+            pool, self._assignment, [Submission(name, {name: data}) for name, data in starters]
+        ):
             if result.status != "graded":
                 yield f"{result.id}: {why_ungraded(result)}"
             elif result.score:
@@ -217,7 +221,7 @@ class Verification:
         submission.files[self._release.checker_name] = self._release.checker
         return [submission]
 
-    def _grade_mutants(self, pool: Pool) -> list[tuple[Mutant, Result]]:
+    def _grade_mutants(self, pool: Pool, tight: Assignment) -> list[tuple[Mutant, Result]]:
         mutants: list[Mutant] = []
         for solution in self._solutions:
             # A notebook and a script of the same code need not be mutated twice.
@@ -225,7 +229,7 @@ class Verification:
             found = mutants_of(solution, self._assignment.spec)
             mutants += (each for each in found if each.identity not in seen)
         chosen = mutants[:: math.ceil(len(mutants) / MAX_MUTANTS) or 1]
-        results = _grade(pool, [each.solution.submission() for each in chosen])
+        results = _grade(pool, tight, [each.solution.submission() for each in chosen])
         graded = list(zip(chosen, results, strict=True))
         survivors = [mutant for mutant, result in graded if not self._losses([result])]
         self.survivors = Survivors(len(chosen), len(mutants), survivors)
@@ -246,7 +250,7 @@ class Verification:
             if not covered.issuperset(failures):
                 covered.update(failures)
                 first.append(by_failures[failures])
-        second = _grade(pool, [submission for submission, _ in first])
+        second = _grade(pool, self._assignment, [submission for submission, _ in first])
         differing = {
             before.name.partition("[")[0]
             for (_, one), two in zip(first, second, strict=True)
@@ -259,8 +263,8 @@ class Verification:
         ]
 
 
-def _grade(pool: Pool, submissions: list[Submission]) -> list[Result]:
-    results = dict(pool.grade_all(enumerate(submissions)))
+def _grade(pool: Pool, assignment: Assignment, submissions: list[Submission]) -> list[Result]:
+    results = dict(pool.grade_all(assignment, enumerate(submissions)))
     return [results[number] for number in range(len(submissions))]
 
 

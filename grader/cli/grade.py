@@ -4,123 +4,26 @@ import os
 import signal
 import sys
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean, median
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from grader.assignment import Assignment, Spec, load_assignment
-from grader.classroom import Download, GradeOptions, Graders, RunSummary, grade_class
+from grader.assignment import Spec, load_assignment
+from grader.classroom import GradeOptions, RunSummary, grade_class
 from grader.cli.gradebook import count_or_list, in_ci, language_option, usable_cores
 from grader.errors import InputError
 from grader.messages import pick
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    from grader.grading.pool import Executor
 
 SECONDS_BETWEEN_LINES = 5
-
-
-class Display(ExitStack):
-    def __init__(self) -> None:
-        super().__init__()
-        self._last_line = time.monotonic()
-
-    def waiting(self) -> None:
-        click.echo("Waiting for another run that is writing to the same folder...", err=True)
-
-    def advance(self, done: int, total: int) -> None:
-        if sys.stderr.isatty():
-            self._bar.update(self._bar.task_ids[0], completed=done, total=total)
-        elif time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
-            self._last_line = time.monotonic()
-            click.echo(f"{done} of {total} done", err=True)
-
-    @cached_property
-    def _bar(self) -> "Progress":
-        """Made at first use, since a run with nothing to grade would mostly be importing rich."""
-        from rich import progress
-        from rich.console import Console
-
-        bar = progress.Progress(
-            "Grading",
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeRemainingColumn(),
-            console=Console(stderr=True),
-            transient=True,
-            refresh_per_second=5,
-        )
-        bar.add_task("")
-        return self.enter_context(bar)
-
-
-def below(outcome: RunSummary, min_score: float | None) -> list[str]:
-    """Who fails the gate."""
-    scored = ((row.id, row.score) for row in outcome.rows if row.score is not None)
-    return [student for student, score in scored if min_score and score < min_score]
-
-
-def summarise(spec: Spec, outcome: RunSummary, min_score: float | None) -> Iterator[str]:
-    rows = outcome.rows
-    handed_in = outcome.graded + outcome.reused
-    yield (
-        f"{handed_in} submission{'s' * (handed_in != 1)}: "
-        f"{outcome.graded} graded now, {outcome.reused} unchanged."
-    )
-    # In a small class, an average is as good as someone's grade.
-    scores = [row.score for row in rows if row.status == "graded" and row.score is not None]
-    if scores and not in_ci():
-        yield f"Mean {fmean(scores):.1f}, median {median(scores):g}, out of {spec.max_score:g}."
-    # A verdict can be the answer to an exercise, but whoever reads the log has the tests too.
-    for table in outcome.tables:
-        if title := spec.tables[table.name].title:
-            yield f"{pick(title, 'en')}: {pick(table.statement, 'en')}".replace("`", "")
-
-    changed = defaultdict(list)
-    for each in outcome.changes:
-        changed[f"Score changed, {each.why}"].append(
-            f"{each.student} {each.before:g} -> {each.after:g}"
-        )
-    penalised = spec.deadline and spec.deadline.penalty_percent_per_day
-    untimed = [row for row in rows if row.status == "graded" and not row.submitted_at]
-    remarks = {
-        "Did not submit": [row.id for row in rows if row.status == "not_submitted"],
-        "Of those, export uses earlier work, which grading with no PATH shows, for": (
-            outcome.only_in_gradebook
-        ),
-        "Files that match no one": [each.path for each in outcome.unmatched],
-        "Unreadable": [row.id for row in rows if row.status == "unreadable"],
-        "Late": [row.id for row in rows if row.late],
-        "Written answers to mark": [
-            row.id for row in rows if any(each.awaiting_mark for each in row.exercises.values())
-        ],
-        "The attempt that counts is in the gradebook, not in these files": outcome.from_gradebook,
-        "Back to earlier work; if this is an old download, grade the newest": outcome.went_back,
-        **changed,
-        "A mark by hand predates a resubmission": outcome.stale_marks,
-        "The class page asks for a look at": [
-            row.id for row in rows if row.attention and row.status == "graded"
-        ],
-        "The grader failed, and the class page says why": [r.id for r in rows if r.score is None],
-        f"Below {min_score or 0:g}": below(outcome, min_score),
-    }
-    yield from (count_or_list(remark, sorted(who)) for remark, who in remarks.items() if who)
-    if penalised and untimed:
-        yield f"No time came with {len(untimed)} of the submissions, so they had no late penalty."
-    if outcome.elsewhere:
-        yield f"{outcome.elsewhere} more in the gradebook were not in these files."
-
-
-def add_to_job_summary(title: str, lines: Sequence[str]) -> None:
-    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with Path(path).open("a", encoding="utf-8") as file:
-            file.write(f"### {title}\n\n" + "".join(f"- {line}\n" for line in lines) + "\n")
+tell = partial(click.echo, err=True)
 
 
 @click.command()
@@ -164,33 +67,112 @@ def grade_command(
         raise InputError(f"Give --min-score a number from 0 to {spec.max_score:g}.")
     if scheduler is None and (wait is not None or any(tls.values())):
         raise InputError("--wait and the TLS options apply to a cluster. Add --scheduler ADDRESS.")
-    cluster = None if scheduler is None else _cluster(loaded, scheduler, wait, tls)
+    cluster = None if scheduler is None else _cluster(scheduler, wait, tls)
     # Not every shell expands the ~ in `make grade SUBMISSIONS=~/class.zip`.
     # Path.expanduser would raise for a file named ~draft.
-    path, out = map(os.path.expanduser, (path or "", out))
-    download = Download(Path(path), roster, pattern) if path else None
-    language = language or spec.language
-    job = GradeOptions(
-        loaded, download, Path(out).resolve(), language, jobs or usable_cores(), cluster
-    )
-    with _stopping_cleanly(), Display() as display:
-        outcome = grade_class(job, display)
-    lines = list(summarise(spec, outcome, min_score))
-    add_to_job_summary(loaded.name, lines)
-    click.echo("\n".join([*lines, f"Open {Path(out) / 'index.html'}"]))
-    if below(outcome, min_score) or any(row.score is None for row in outcome.rows):
+    work = Path(os.path.expanduser(path)) if path else None  # noqa: PTH111
+    folder = Path(os.path.expanduser(out))  # noqa: PTH111
+
+    def executor() -> "Executor":
+        from grader.grading.pool import Pool  # An unchanged rerun never needs it.
+
+        return cluster or Pool(jobs or usable_cores(), [folder, *filter(None, [work])])
+
+    with _stopping_cleanly(), _progress() as progress:
+        options = GradeOptions(
+            work,
+            folder.resolve(),
+            language or spec.language,
+            roster,
+            pattern,
+            executor,
+            tell,
+            progress,
+        )
+        summary = grade_class(loaded, options)
+    scores = {each.id: each.score for each in summary.grades}
+    below = [id for id, score in scores.items() if score is not None and score < (min_score or 0)]
+    lines = list(_summary_lines(spec, summary))
+    if below:
+        lines.append(count_or_list(f"Below {min_score:g}", sorted(below)))
+    if job_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(job_summary).open("a", encoding="utf-8") as file:
+            file.write(f"### {loaded.name}\n\n" + "".join(f"- {line}\n" for line in lines) + "\n")
+    click.echo("\n".join([*lines, f"Open {folder / 'index.html'}"]))
+    if below or None in scores.values():
         raise SystemExit(1)
 
 
-def _cluster(
-    assignment: Assignment, address: str, wait: int | None, tls: dict[str, Path | None]
-) -> AbstractContextManager[Graders]:
+def _cluster(address: str, wait: int | None, tls: dict[str, Path | None]) -> "Executor":
     try:
         from grader.grading.cluster import Cluster, Tls
     except ModuleNotFoundError:
         raise InputError("--scheduler needs Dask. Install the grader's `cluster` extra.") from None
-    files = Tls(tls["tls_ca_file"], tls["tls_cert"], tls["tls_key"])
-    return Cluster(assignment, address, files, lambda line: click.echo(line, err=True), wait)
+    return Cluster(address, Tls(tls["tls_ca_file"], tls["tls_cert"], tls["tls_key"]), tell, wait)
+
+
+def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
+    """In CI, where logs are widely read, it has counts and names nobody."""
+    grades, handed_in = summary.grades, summary.graded + summary.reused
+    graded = [each for each in grades if each.status == "graded"]
+    yield (
+        f"{handed_in} submission{'s' * (handed_in != 1)}: "
+        f"{summary.graded} graded now, {summary.reused} unchanged."
+    )
+    if graded and not in_ci():  # In a small class, an average is as good as someone's grade.
+        scores = [each.score or 0 for each in graded]
+        yield f"Mean {fmean(scores):.1f}, median {median(scores):g}, out of {spec.max_score:g}."
+    # A verdict can be the answer to an exercise, but whoever reads the log has the tests too.
+    for table in summary.tables:
+        if title := spec.tables[table.name].title:
+            yield f"{pick(title, 'en')}: {pick(table.statement, 'en')}".replace("`", "")
+    remarks = {
+        "Did not submit": [each.id for each in grades if each.status == "not_submitted"],
+        "Not in these files, but export will use their earlier work": summary.only_in_gradebook,
+        "Files that match no one": [each.path for each in summary.unmatched],
+        "Unreadable": [each.id for each in grades if each.status == "unreadable"],
+        "Late": [each.id for each in grades if each.late],
+        "Written answers to mark": [each.id for each in grades if each.awaiting_marks],
+        "The attempt that counts is in the gradebook, not in these files": summary.from_gradebook,
+        "Back to earlier work; if this is an old download, grade the newest": summary.went_back,
+        **{f"Score changed, {why}": changes for why, changes in summary.changes.items()},
+        "A mark by hand predates a resubmission": [
+            each.id for each in grades if any(mark.stale for mark in each.marks.values())
+        ],
+        "The class page asks for a look at": [each.id for each in graded if each.reasons_to_look],
+        "The grader failed, and the class page says why": [
+            each.id for each in grades if each.score is None
+        ],
+    }
+    yield from (count_or_list(remark, sorted(who)) for remark, who in remarks.items() if who)
+    untimed = sum(not each.submitted_at for each in graded)
+    if untimed and spec.deadline and spec.deadline.penalty_percent_per_day:
+        yield f"No time came with {untimed} of the submissions, so they had no late penalty."
+    if summary.elsewhere:
+        yield f"{summary.elsewhere} more in the gradebook were not in these files."
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal, and a line now and then in a log."""
+    last_line = time.monotonic()
+
+    @cache
+    def bar(total: int) -> Any:
+        return stack.enter_context(
+            click.progressbar(length=total, label="Grading", show_pos=True, file=sys.stderr)
+        )
+
+    def show(done: int, total: int) -> None:
+        nonlocal last_line
+        if sys.stderr.isatty():
+            bar(total).update(done - bar(total).pos)
+        elif time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            tell(f"{done} of {total} done")
+
+    with ExitStack() as stack:
+        yield show
 
 
 @contextmanager

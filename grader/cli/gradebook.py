@@ -111,7 +111,7 @@ def override_command(
             click.echo("\n".join(lines) or "No marks have been set by hand.")
             return
         [student], marked = students, book.exercise(exercise)
-        if clear and marked.id not in book.entry(student).marks:
+        if clear and marked.id not in book.grade(student, outline=True).marks:
             raise InputError(f"{student} has no mark for {marked.id}. --history lists the marks.")
         points = None if score is None else _number(score)
         book.mark(student, marked, points, reason.strip(), author())
@@ -137,8 +137,8 @@ def _number(typed: str) -> float:
 def _history(book: Gradebook, students: list[str], exercise: str | None) -> list[str]:
     lines = []
     for student in students:
-        marks, latest = book.entry(student).marks, book.decisions.latest_markings(student)
-        for each in book.decisions.markings(student):
+        marks, latest = book.grade(student, outline=True).marks, book.latest_markings(student)
+        for each in book.markings(student):
             if exercise not in (None, each.exercise):
                 continue
             mark = marks.get(each.exercise) if each == latest[each.exercise] else None
@@ -173,13 +173,13 @@ def extend_command(
     with open_gradebook(assignment, create=True) as book:
         deadline = book.deadline()
         if student is None:
-            students = [each for each in book.students.ids() if book.decisions.extension(each)]
+            students = [each for each in book.students.ids() if book.extension(each)]
             if not students:
                 click.echo("Nobody has an extension.")
         else:
             students = [book.students.find(student) or student.strip()]
             known = book.students.accounts(students[0])
-            if not students[0] or (clear and not book.decisions.extension(students[0])):
+            if not students[0] or (clear and not book.extension(students[0])):
                 raise InputError(f"{student!r} is no student with an extension. Check the id.")
             book.extend(
                 students[0], None if clear else read_time(" ".join(until), deadline), author()
@@ -187,7 +187,7 @@ def extend_command(
             if not known:
                 click.echo(f"{students[0]} is new to the gradebook, so check the spelling.")
         for each in students:
-            due = zoned(book.decisions.extension(each) or deadline.at, deadline)
+            due = zoned(book.extension(each) or deadline.at, deadline)
             click.echo(f"{each}: due {due:%a %Y-%m-%d %H:%M:%S} ({deadline.timezone})")
 
 

@@ -139,7 +139,7 @@ def separable_command(path: Path, as_json: bool, picture: Path | None, decimal: 
 
 
 def _draw(table: LabelledPoints, verdict: Separable | Inseparable, path: Path) -> None:
-    from grader.reports.plane import plane_svg
+    from grader.reports.tables import plane_svg
     from grader.toolkit.pictures import table_exhibit
     from grader.toolkit.table import Table
 

@@ -2,14 +2,15 @@
 
 import hashlib
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from typing import Any
+from datetime import datetime
+from typing import Any, Literal
 
 import msgspec
 
 from grader.assignment import Deadline
-from grader.gradebook.database import AssignmentTables, Database
+from grader.gradebook.database import AssignmentTables, Database, now
 from grader.gradebook.deadlines import instant
 from grader.gradebook.fingerprint import Fingerprint, digest
 from grader.gradebook.people import Account
@@ -66,18 +67,22 @@ class Attempts(AssignmentTables):
             for known in rivals:
                 if (known.account, known.checksum, known.late) == same:
                     return known
-            [(number,)] = self.database.run(
-                "INSERT INTO attempts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
-                *(secrets.token_hex(16), account.number, checksum, time, submission.late),
-                *(datetime.now(UTC).isoformat(), revision, details),
+            number = self.database.insert(
+                "attempts",
+                (
+                    None,
+                    secrets.token_hex(16),
+                    *same[:2],
+                    time,
+                    submission.late,
+                    now(),
+                    revision,
+                    details,
+                ),
             )
             for position, (path, data) in enumerate(submission.files.items()):
-                self.database.run(
-                    "INSERT OR IGNORE INTO contents VALUES (?, ?)", hashes[path], data
-                )
-                self.database.run(
-                    "INSERT INTO files VALUES (?, ?, ?, ?)", number, position, path, hashes[path]
-                )
+                self.database.insert("contents", (hashes[path], data), "OR IGNORE")
+                self.database.insert("files", (number, position, path, hashes[path]))
             return self._where("attempts.number = ?", number)[0]
 
     def of(self, student: str) -> list[Attempt]:
@@ -147,8 +152,8 @@ def contenders(attempts: list[Attempt], deadline: Deadline | None) -> list[Attem
 
 
 @dataclass(frozen=True)
-class Stored:
-    """A result's label. It tells whether the result can be trusted, without decoding it."""
+class ResultLabel:
+    """What a stored result was graded with. It can be read without decoding the result."""
 
     tests: str
     software: str
@@ -162,51 +167,47 @@ class Stored:
         return self.is_current(fingerprint) and self.status != "grader_error"
 
 
-class Results(AssignmentTables):
+@dataclass
+class Results:
     """An account's attempts with the same files share one result."""
+
+    database: Database
+    table: Literal["results", "public_results"]
 
     def store(self, attempt: Attempt, result: Result, fingerprint: Fingerprint) -> bool:
         """Keep a result, unless someone else got there first. Tells whether it was kept.
 
         The caller checks `fingerprint.edited()` first: a result may have seen half an edit.
         """
-        whole = msgspec.msgpack.encode(result)
+        outline, whole = map(msgspec.msgpack.encode, (result.outline(), result))
+        label = fingerprint.tests, fingerprint.software, result.status, digest(whole)
         with self.database.transaction(durable=False):
             if (stored := self.label(attempt)) and stored.is_reusable(fingerprint):
                 return False
-            self.database.run(
-                "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                *(attempt.account, attempt.checksum, fingerprint.tests, fingerprint.software),
-                *(result.status, hashlib.sha256(whole).hexdigest()),
-                *(msgspec.msgpack.encode(_outline(result)), whole),
-            )
+            row = attempt.account, attempt.checksum, *label, outline, whole
+            self.database.insert(self.table, row, "OR REPLACE")
         return True
 
     def expire(self, attempt: Attempt) -> None:
         """Have it graded again. The old result can be read until then."""
-        query = "UPDATE results SET tests = '' WHERE account = ? AND checksum = ?"
+        query = f"UPDATE {self.table} SET tests = '' WHERE account = ? AND checksum = ?"
         self.database.run(query, attempt.account, attempt.checksum)
 
-    def label(self, attempt: Attempt) -> Stored | None:
+    def label(self, attempt: Attempt) -> ResultLabel | None:
         row = self._select("tests, software, status, digest", attempt)
-        return Stored(*row) if row else None
+        return ResultLabel(*row) if row else None
 
-    def read(self, attempt: Attempt, *, outline: bool = False) -> Result | None:
-        """The stored result, current or not. An outline has no cells, checks or exhibits."""
-        row = self._select("outline" if outline else "result", attempt)
-        try:
-            return msgspec.msgpack.decode(row[0], type=Result) if row else None
-        except msgspec.ValidationError:  # Another version of the grader wrote it.
-            return None
+    def is_current(self, attempt: Attempt, fingerprint: Fingerprint) -> bool:
+        """A current `grader_error` counts, so that the service does not try it for ever."""
+        return bool((label := self.label(attempt)) and label.is_current(fingerprint))
+
+    def read(self, attempt: Attempt, *, outline: bool = False) -> Result:
+        """The stored result, current or not. If there is none, its status is `pending`."""
+        if row := self._select("outline" if outline else "result", attempt):
+            with suppress(msgspec.ValidationError):  # Another version of the grader wrote it.
+                return replace(msgspec.msgpack.decode(row[0], type=Result), id=attempt.student)
+        return Result(attempt.student, "pending")
 
     def _select(self, columns: str, attempt: Attempt) -> Any:
-        query = f"SELECT {columns} FROM results WHERE account = ? AND checksum = ?"
+        query = f"SELECT {columns} FROM {self.table} WHERE account = ? AND checksum = ?"
         return next(iter(self.database.run(query, attempt.account, attempt.checksum)), None)
-
-
-def _outline(result: Result) -> Result:
-    exercises = {
-        name: replace(exercise, checks=[], exhibits=[])
-        for name, exercise in result.exercises.items()
-    }
-    return replace(result, exercises=exercises, cells=[])

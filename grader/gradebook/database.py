@@ -7,8 +7,10 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -17,12 +19,12 @@ import msgspec
 from grader.errors import GraderFault, InputError
 from grader.files import draft_beside
 
-# The gradebook's tables. A change is a new migration at the end, never an edit to an old one.
-#
+FILE_NAME = "gradebook.db"
+PATIENCE_SECONDS = 60
+T = TypeVar("T")
+
 # Work, marks and extensions belong to an account, and an account points at a student. So
 # when a roster gives someone another id, one row changes, and a corrected roster undoes it.
-
-
 MIGRATIONS = [
     """
     CREATE TABLE accounts (
@@ -127,11 +129,24 @@ MIGRATIONS = [
         PRIMARY KEY (assignment, topic, key)
     );
     """,
+    """
+    CREATE TABLE public_results AS SELECT * FROM results WHERE false;
+    CREATE UNIQUE INDEX public_results_by_attempt ON public_results (account, checksum);
+
+    CREATE TABLE moodle_folders (assignment, participant, folder, UNIQUE (assignment, participant));
+    INSERT INTO moodle_folders SELECT assignment, key, text_of(value) FROM memos
+        WHERE topic = 'moodle folders';
+    CREATE TABLE unmatched (assignment TEXT PRIMARY KEY, files TEXT NOT NULL);
+    INSERT INTO unmatched SELECT assignment, text_of(value) FROM memos WHERE topic = 'unmatched';
+    CREATE TABLE enrolled (assignment TEXT PRIMARY KEY, roster TEXT NOT NULL);
+    INSERT INTO enrolled SELECT assignment, text_of(value) FROM memos WHERE topic = 'enrolled';
+    CREATE TABLE specs (assignment TEXT PRIMARY KEY, spec TEXT NOT NULL);
+    INSERT INTO specs SELECT assignment, text_of(value) FROM memos WHERE topic = 'last sound spec';
+
+    DELETE FROM memos WHERE topic != 'reported';
+    ALTER TABLE memos RENAME TO cache;
+    """,
 ]
-
-
-FILE_NAME = "gradebook.db"
-PATIENCE_SECONDS = 60
 
 
 class Database:
@@ -139,7 +154,7 @@ class Database:
 
     def __init__(self, course: Path | None) -> None:
         self.path = course / FILE_NAME if course else None
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         if self.path:
             # SQLite gives its side files the same mode. An existing file must not be opened
             # here: closing it would drop the locks that this process holds on it.
@@ -162,13 +177,23 @@ class Database:
         self.close()
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             self._connection.close()
 
     def run(self, statement: str, *values: object) -> list[Any]:
         """The rows that one statement gives."""
-        with self._lock, self._explained():
+        with self.lock, self._explained():
             return self._connection.execute(statement, values).fetchall()
+
+    def value(self, query: str, *values: object) -> Any:
+        """The first column of the first row, or None."""
+        return next((row[0] for row in self.run(query, *values)), None)
+
+    def insert(self, table: str, row: Sequence[object], on_conflict: str = "") -> int:
+        """Returns the new row's number."""
+        statement = f"INSERT {on_conflict} INTO {table} VALUES ({', '.join('?' * len(row))})"
+        with self.lock, self._explained():
+            return self._connection.execute(statement, row).lastrowid or 0
 
     @contextmanager
     def transaction(self, *, durable: bool = True) -> Iterator[None]:
@@ -177,7 +202,7 @@ class Database:
         Every commit survives `kill -9`. A durable one also waits for the disk, so that it
         and all before it survive a power cut; what can be worked out again need not wait.
         """
-        with self._lock:
+        with self.lock:
             if self._connection.in_transaction:
                 yield
                 return
@@ -188,10 +213,6 @@ class Database:
                 self.run("COMMIT")
             finally:
                 self._connection.rollback()
-
-    def held(self) -> AbstractContextManager[object]:
-        """For a run of small reads, which is far slower when other threads keep cutting in."""
-        return self._lock
 
     def changes(self) -> tuple[int, int]:
         """Two counters: one moves when this process writes, and one when another does."""
@@ -219,6 +240,7 @@ class Database:
         self.run("PRAGMA foreign_keys = ON")
         if up_to_date:
             return
+        self._connection.create_function("text_of", 1, _text_of)
         with self.transaction():
             for migration in MIGRATIONS[self._version() :]:
                 # executescript() would commit first, and so let another process in halfway.
@@ -274,23 +296,20 @@ class Database:
             raise GraderFault(f"{where}: {error}. {cure}.") from None
 
 
+@dataclass
 class AssignmentTables:
     """One assignment's share of some tables."""
 
-    def __init__(self, database: Database, assignment: str) -> None:
-        self.database = database
-        self.assignment = assignment
+    database: Database
+    assignment: str
 
 
-T = TypeVar("T")
+class Cache(AssignmentTables):
+    """What one run leaves for the next. Losing it costs time, never a grade."""
 
-
-class Memos(AssignmentTables):
     def get(self, topic: str, key: str, shape: type[T]) -> T | None:
-        for (value,) in self.database.run(
-            "SELECT value FROM memos WHERE assignment = ? AND topic = ? AND key = ?",
-            *(self.assignment, topic, key),
-        ):
+        query = "SELECT value FROM cache WHERE assignment = ? AND topic = ? AND key = ?"
+        if value := self.database.value(query, self.assignment, topic, key):
             with suppress(msgspec.DecodeError):  # Another version of the grader wrote it.
                 return msgspec.msgpack.decode(value, type=shape)
         return None
@@ -298,7 +317,15 @@ class Memos(AssignmentTables):
     def put(self, topic: str, values: Mapping[str, object]) -> None:
         with self.database.transaction(durable=False):
             for key, value in values.items():
-                self.database.run(
-                    "INSERT OR REPLACE INTO memos VALUES (?, ?, ?, ?)",
-                    *(self.assignment, topic, key, msgspec.msgpack.encode(value)),
-                )
+                row = self.assignment, topic, key, msgspec.msgpack.encode(value)
+                self.database.insert("cache", row, "OR REPLACE")
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat()
+
+
+def _text_of(packed: bytes) -> str:
+    """A value from format 1's `memos`: a string as it is, and anything else as JSON."""
+    value = msgspec.msgpack.decode(packed)
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

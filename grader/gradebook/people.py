@@ -1,17 +1,18 @@
 """Who is who: the accounts of students, and the links that let people into the service."""
 
 import hashlib
+import json
 import secrets
 import time
 import unicodedata
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import TypeAlias
 
 import msgspec
 
 from grader.errors import InputError
-from grader.gradebook.database import AssignmentTables, Database
+from grader.gradebook.database import AssignmentTables, Database, now
+from grader.messages import Text
 
 BY_ID = "id"
 """The source of an account that is only a name for someone: an id on a roster, or a login."""
@@ -41,18 +42,34 @@ class Students(AssignmentTables):
         if known and known.student == student and name in ("", known.name):
             return known
         with self.database.transaction(durable=False):
-            [(number,)] = self.database.run(
-                "INSERT INTO accounts (assignment, source, handle, student, name) "
-                "VALUES (?1, ?2, ?3, ?4, ?5) "
-                "ON CONFLICT DO UPDATE SET student = ?4, name = ?5 RETURNING number",
+            self.database.run(
+                "INSERT INTO accounts VALUES (NULL, ?1, ?2, ?3, ?4, ?5) "
+                "ON CONFLICT (assignment, handle, source) DO UPDATE SET student = ?4, name = ?5",
                 *(self.assignment, source, handle, student, name),
             )
-        return Account(number, source, handle, student, name)
+            return self._where("handle = ? AND source = ?", handle, source)[0]
 
     def release_handle(self, account: Account) -> None:
         """Let someone else have the handle. The work stays, under one that no file can have."""
         query = "UPDATE accounts SET handle = handle || '/' || number WHERE number = ?"
         self.database.run(query, account.number)
+
+    def remember_folder(self, participant: str, folder: str) -> None:
+        self.database.insert("moodle_folders", (self.assignment, participant, folder), "OR REPLACE")
+
+    def folder(self, participant: str) -> str | None:
+        """Moodle takes feedback back in the folder in which it gave out the work."""
+        query = "SELECT folder FROM moodle_folders WHERE assignment = ? AND participant = ?"
+        folder: str | None = self.database.value(query, self.assignment, participant)
+        return folder
+
+    def set_unmatched(self, files: list[Text]) -> None:
+        self.database.insert("unmatched", (self.assignment, json.dumps(files)), "OR REPLACE")
+
+    def unmatched(self) -> list[Text]:
+        """The files of the last download that was uploaded to the service, that are nobody's."""
+        query = "SELECT files FROM unmatched WHERE assignment = ?"
+        return list(json.loads(self.database.value(query, self.assignment) or "[]"))
 
     def account(self, source: str, handle: str) -> Account | None:
         return next(iter(self._where("handle = ? AND source = ?", handle, source)), None)
@@ -87,11 +104,6 @@ class Students(AssignmentTables):
         return [Account(*row) for row in rows]
 
 
-# Who may use the service. Only hashes of tokens and cookies are kept.
-#
-# Both are long and random, so a fast hash is enough, and guessing needs no limit.
-
-
 SIGN_IN_SECONDS = 30 * 24 * 3600
 BROWSERS_PER_LINK = 20
 
@@ -120,6 +132,8 @@ class Invitation:
 
 
 class Invitations:
+    """Tokens and cookies are long and random, so keeping a fast hash of each is enough."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -127,10 +141,8 @@ class Invitations:
         """The new link's token, which cannot be had again."""
         token = new_secret()
         with self._database.transaction():
-            self._database.run(
-                "INSERT INTO invitations VALUES (NULL, ?, ?, ?, ?, NULL)",
-                *(_hashed(token), person.id, is_staff, msgspec.msgpack.encode(person)),
-            )
+            row = None, _hashed(token), person.id, is_staff, msgspec.msgpack.encode(person), None
+            self._database.insert("invitations", row)
         return token
 
     def revoke(self, person: str, *, is_staff: bool) -> None:
@@ -139,7 +151,7 @@ class Invitations:
             self._database.run(
                 "UPDATE invitations SET revoked_at = ? "
                 "WHERE person = ? AND is_staff = ? AND revoked_at IS NULL",
-                *(datetime.now(UTC).isoformat(), person, is_staff),
+                *(now(), person, is_staff),
             )
 
     def live(self) -> list[Invitation]:
@@ -164,10 +176,8 @@ class Invitations:
         """A new cookie. It is not the token, so signing out can end it."""
         cookie = new_secret()
         with self._database.transaction(durable=False):
-            self._database.run(
-                "INSERT INTO sign_ins VALUES (NULL, ?, ?, ?)",
-                *(_hashed(cookie), invitation.number, time.time() + SIGN_IN_SECONDS),
-            )
+            row = None, _hashed(cookie), invitation.number, time.time() + SIGN_IN_SECONDS
+            self._database.insert("sign_ins", row)
             self._database.run(
                 "DELETE FROM sign_ins WHERE number IN (SELECT number FROM sign_ins "
                 "WHERE invitation = ? ORDER BY number DESC LIMIT -1 OFFSET ?)",

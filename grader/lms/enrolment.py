@@ -10,8 +10,6 @@ from grader.intake.submission import without_extensions
 from grader.lms.files import Found, Submitter
 from grader.lms.systems import CANVAS
 
-MOODLE_FOLDERS = "moodle folders"
-
 
 @dataclass
 class ClassMember:
@@ -48,8 +46,8 @@ def enrol(book: Gradebook, found: Found, *, renames: bool) -> list[ClassMember]:
                     _part_from_namesake(book, each, handle, taken)
                 member.account = book.students.link(source, handle, member.student, each.name)
             _part_from_strangers(book, member)
-        folders = {each.lms_id: each.moodle_folder for each in found.students if each.moodle_folder}
-        book.memos.put(MOODLE_FOLDERS, folders)
+            if each.moodle_folder:
+                book.students.remember_folder(each.lms_id, each.moodle_folder)
     return members
 
 

@@ -11,14 +11,13 @@ from grader.assignment import Assignment
 from grader.errors import InputError
 from grader.files import zipped
 from grader.gradebook.fingerprint import Fingerprint
-from grader.gradebook.grades import Entry, Gradebook
+from grader.gradebook.grades import Gradebook
 from grader.gradebook.people import BY_ID, ROSTER_LMS, Account
 from grader.intake.submission import clean_name, safe_id
-from grader.lms.enrolment import MOODLE_FOLDERS
 from grader.lms.roster import HEADERS, IDENTIFYING, ROLES, name_key
 from grader.messages import say
 from grader.reports.feedback import feedback_page
-from grader.reports.rows import Row, row_of
+from grader.results import Grade
 from grader.sheets import Sheet, read_sheet
 
 HEADER_WITHIN = 30
@@ -274,47 +273,44 @@ def export(
     if feedback_language and sheet.lms != "moodle":
         raise InputError(f"--feedback is for Moodle, and {path} is not its grading worksheet.")
     spec, fingerprint = book.assignment.spec, Fingerprint(book.assignment)
-    entries = {entry.student: entry for entry in map(book.entry, book.students.ids())}
     # A bare place on a roster is no rival to the same person's work under an LMS number.
-    entries = {
-        student: entry
-        for student, entry in entries.items()
-        if entry.attempt or entry.marks or book.decisions.extension(student)
+    grades = {
+        grade.id: grade
+        for grade in book.outlines()
+        if grade.status != "not_submitted" or grade.marks or book.extension(grade.id)
     }
-    lines, doubtful = match(sheet, [a for a in book.students.accounts() if a.student in entries])
+    lines, doubtful = match(sheet, [a for a in book.students.accounts() if a.student in grades])
     if not lines and not doubtful:
         raise InputError(
             f"No row of {path} matches anyone graded for {book.assignment.name}. Check that it is "
             "this assignment's sheet, or grade with --roster so that students have its ids."
         )
-    rows = {student: _current_row(book, entries[student], fingerprint) for student in lines}
-    if outdated := sum(row is None for row in rows.values()):
+    if outdated := sum(_is_outdated(book, grades[student], fingerprint) for student in lines):
         raise InputError(
             f"{outdated} of these students have not been graded since the assignment or their "
             f"work changed. First run: grader grade {book.assignment.name} --out DIR"
         )
 
     done, changes = Export(heading=sheet.heading), {}
-    for student, row in rows.items():
-        line, entry = lines[student], entries[student]
-        assert row is not None
-        if reason := _reason_to_leave(row, line, entry):
+    for student, line in lines.items():
+        grade = grades[student]
+        if reason := _reason_to_leave(grade, line):
             done.concerned[reason].append(student)
             continue
         maximum = sheet.maximum(line) or spec.max_score
         done.scaled_to |= {maximum} - {spec.max_score}
-        grade = sheet.spell((row.score or 0) * maximum / spec.max_score)
-        changes[line.row, sheet.column], done.filled[student] = grade, line
-        if line.grade[:1].isdigit() and _amount(line.grade) != _amount(grade):
+        cell = sheet.spell((grade.score or 0) * maximum / spec.max_score)
+        changes[line.row, sheet.column], done.filled[student] = cell, line
+        if line.grade[:1].isdigit() and _amount(line.grade) != _amount(cell):
             done.concerned["gradebook.replaced_grade"].append(student)
-        if any(mark.stale for mark in entry.marks.values()):
+        if any(mark.stale for mark in grade.marks.values()):
             done.concerned["gradebook.filled_stale"].append(student)
-        elif row.attention:
+        elif grade.reasons_to_look:
             done.concerned["gradebook.filled_flagged"].append(student)
     taken = {line.row for line in lines.values()}
     for remark, concerned in {
         "gradebook.left_doubtful": sorted(doubtful),
-        "gradebook.not_in_sheet": sorted(entries.keys() - lines - doubtful),
+        "gradebook.not_in_sheet": sorted(grades.keys() - lines - doubtful),
         "gradebook.rows_unmatched": [
             line.ids[0] if line.ids else line.handle
             for line in sheet.lines
@@ -325,27 +321,24 @@ def export(
             done.concerned[remark] = concerned
     done.sheet = source.filled(changes)
     if feedback_language:
-        graded = [(entries[student], line) for student, line in done.filled.items()]
-        done.feedback = zipped(_feedback_files(book, graded, feedback_language))
+        done.feedback = zipped(_feedback_files(book, done.filled, feedback_language))
     return done
 
 
-def _current_row(book: Gradebook, entry: Entry, fingerprint: Fingerprint) -> Row | None:
+def _is_outdated(book: Gradebook, grade: Grade, fingerprint: Fingerprint) -> bool:
     """The software may differ: a class graded in a container is exported outside it."""
-    if entry.stored and entry.stored.tests != fingerprint.tests:
-        return None
-    standing = book.standing(entry, outline=True)
-    return row_of(book.assignment.spec, standing) if standing else None
+    label = (attempt := book.counted(grade.id)) and book.results.label(attempt)
+    return grade.status == "pending" or bool(label and label.tests != fingerprint.tests)
 
 
-def _reason_to_leave(row: Row, line: Line, entry: Entry) -> str | None:
+def _reason_to_leave(grade: Grade, line: Line) -> str | None:
     if line.grade.casefold() in EXCUSED:
         return "gradebook.left_excused"
-    if row.score is None:
+    if grade.score is None:
         return "gradebook.left_fault"
-    if any(score.awaiting_mark for score in row.exercises.values()):
+    if grade.awaiting_marks:
         return "gradebook.left_unmarked"
-    if not (entry.attempt or entry.marks):
+    if grade.status == "not_submitted" and not grade.marks:
         return "gradebook.left_absent"
     return None
 
@@ -356,14 +349,14 @@ def _amount(grade: str) -> str:
 
 
 def _feedback_files(
-    book: Gradebook, graded: list[tuple[Entry, Line]], language: str
+    book: Gradebook, lines: dict[str, Line], language: str
 ) -> Iterator[tuple[str, bytes]]:
-    for entry, line in graded:
-        if (standing := book.standing(entry)) is None:
+    for student, line in lines.items():
+        if (grade := book.grade(student)).status == "pending":
             raise InputError("Another version of the grader graded this class. Grade it again.")
         # Moodle reads the number after the first underscore.
-        name = safe_id(entry.name or entry.student).replace("_", " ")
-        folder = book.memos.get(MOODLE_FOLDERS, line.handle, str)
+        name = safe_id(grade.name or student).replace("_", " ")
+        folder = book.students.folder(line.handle)
         folder = folder or f"{name}_{safe_id(line.handle)}_assignsubmission_file_"
-        page = feedback_page(book.assignment.spec, standing, language)
+        page = feedback_page(book.assignment.spec, grade, language)
         yield f"{folder}/feedback.html", page.encode()

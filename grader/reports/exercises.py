@@ -5,7 +5,7 @@ from typing import Literal
 
 from grader.assignment import Exercise, Spec
 from grader.messages import Text
-from grader.results import Check, ExerciseResult, Failure, Mark, Standing
+from grader.results import Check, ExerciseResult, Failure, Grade, Mark
 
 State = Literal["full", "partial", "none", "waiting"]
 
@@ -46,37 +46,31 @@ class ExerciseView:
         return list(notes.values())
 
 
-def scored_entries(spec: Spec, standing: Standing) -> list[ExerciseView]:
+def scored_entries(spec: Spec, grade: Grade) -> list[ExerciseView]:
     entries = []
     for exercise in spec.exercises:
-        tested, mark = standing.result.exercises.get(exercise.id), standing.marks.get(exercise.id)
+        tested, mark = grade.result.exercises.get(exercise.id), grade.marks.get(exercise.id)
         if tested or mark:
-            score = standing.score_of(exercise.id)
-            waiting = awaits_mark(exercise, standing)
+            score = grade.score_of(exercise.id)
+            waiting = exercise.id in grade.awaiting_marks
             state = "waiting" if waiting else _state(score, exercise.points)
             tested = tested or ExerciseResult(0, exercise.points, "missing")
             entries.append(ExerciseView(exercise, tested, score, mark, state))
     return entries
 
 
-def public_entries(spec: Spec, standing: Standing) -> list[ExerciseView]:
+def public_entries(spec: Spec, grade: Grade) -> list[ExerciseView]:
     """With no scores to go by, an exercise is as good as its public checks.
 
     A written answer has none, but that it is blank is no secret.
     """
-    entries = scored_entries(spec, standing)
+    entries = scored_entries(spec, grade)
     for entry in entries:
         checks = entry.tested.checks
         entry.state = _state(len(entry.passed), len(checks)) if checks else "waiting"
-        if entry.exercise.manual and not awaits_mark(entry.exercise, standing):
+        if entry.exercise.manual and entry.exercise.id not in grade.awaiting_marks:
             entry.state, entry.tested = "none", replace(entry.tested, outcome="missing")
     return entries
-
-
-def awaits_mark(exercise: Exercise, standing: Standing) -> bool:
-    tested = standing.result.exercises.get(exercise.id)
-    answered = bool(tested and tested.written and tested.written.strip())
-    return answered and exercise.id not in standing.marks
 
 
 def _state(earned: float, possible: float) -> State:

@@ -17,8 +17,7 @@ from grader.messages import Text, pick, say
 from grader.reports.exercises import ExerciseView, public_entries, scored_entries
 from grader.reports.html import document, render, size, stylesheet
 from grader.reports.listing import listing
-from grader.reports.rows import attention_of
-from grader.results import Cell, Place, Standing
+from grader.results import Cell, Grade, Place
 
 # Choose the one thing to fix first.
 #
@@ -107,54 +106,52 @@ DETAILS = (64, 16, 4, 1, 0)
 """How many checks of an exercise, or rows of a grid, to show. Texts shrink in step."""
 
 
-def feedback_page(spec: Spec, standing: Standing, language: str) -> str:
+def feedback_page(spec: Spec, grade: Grade, language: str) -> str:
     """Final feedback, safe to hand to that student."""
-    return Pages(spec, standing, language).page("student")
+    return Pages(spec, grade, language).page("student")
 
 
 class Pages:
     """Draws what the readers' pages have in common only once."""
 
-    def __init__(self, spec: Spec, standing: Standing, language: str) -> None:
-        self._spec, self._standing, self._language = spec, standing, language
+    def __init__(self, spec: Spec, grade: Grade, language: str) -> None:
+        self._spec, self._grade, self._language = spec, grade, language
         self._listings: dict[int, Markup] = {}
 
     def page(self, reader: Reader, *, seal: str = "", class_link: str = "") -> str:
-        title = f"{self._standing.result.id} · {pick(self._spec.title, self._language)}"
+        title = f"{self._grade.result.id} · {pick(self._spec.title, self._language)}"
         return document(self.body(reader, class_link), title, self._language, seal=seal)
 
     def body(self, reader: Reader, class_link: str = "") -> Markup:
-        standing = self._seen_by(reader)
-        assessment = self._assessment(standing, reader, class_link)
+        grade = self._seen_by(reader)
+        assessment = self._assessment(grade, reader, class_link)
         # In coarse steps, so that the readers' rooms are usually the same.
         room = (PAGE_BYTES - size(stylesheet() + str(assessment))) // 60_000 * 60_000
-        if standing.result.cells and room not in self._listings:
-            self._listings[room] = listing(standing.result, self._language, room)
+        if grade.result.cells and room not in self._listings:
+            self._listings[room] = listing(grade.result, self._language, room)
         return assessment + self._listings.get(room, "")
 
-    def _seen_by(self, reader: Reader) -> Standing:
+    def _seen_by(self, reader: Reader) -> Grade:
         """The templates get nothing that their reader may not see."""
-        standing = self._standing
+        grade = self._grade
         if reader == "staff":
-            return replace(standing, attention=attention_of(standing))
-        if reader == "student":
-            return replace(standing, result=standing.result.for_student(), attention=[])
-        return Standing(standing.result.public_only())
+            return replace(grade, attention=grade.reasons_to_look)
+        return grade.for_student() if reader == "student" else grade.public_only()
 
-    def _assessment(self, standing: Standing, reader: Reader, class_link: str) -> Markup:
-        entries = (public_entries if reader == "public" else scored_entries)(self._spec, standing)
-        focus = first_thing_to_fix(entries, standing.result.cells)
+    def _assessment(self, grade: Grade, reader: Reader, class_link: str) -> Markup:
+        entries = (public_entries if reader == "public" else scored_entries)(self._spec, grade)
+        focus = first_thing_to_fix(entries, grade.result.cells)
         for detail in DETAILS:
             html = render(
                 "assessment.html",
                 self._language,
                 spec=self._spec,
-                standing=standing,
-                result=standing.result,
+                grade=grade,
+                result=grade.result,
                 reader=reader,
                 entries=entries,
                 focus=focus,
-                handed_in=self._handed_in(standing),
+                handed_in=self._handed_in(grade),
                 class_link=class_link,
                 detail=detail,
             )
@@ -162,8 +159,8 @@ class Pages:
                 break
         return html
 
-    def _handed_in(self, standing: Standing) -> str:
-        time, deadline = standing.submitted_at, self._spec.deadline
+    def _handed_in(self, grade: Grade) -> str:
+        time, deadline = grade.submitted_at, self._spec.deadline
         if time and time.tzinfo and deadline:
             time = time.astimezone(ZoneInfo(deadline.timezone))
         return f"{time:%Y-%m-%d %H:%M %Z}".strip() if time else ""

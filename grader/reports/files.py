@@ -1,37 +1,36 @@
 """The output folder, and the files in it that other programs read."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 from markupsafe import escape
 
-from grader.assignment import Assignment, Spec
+from grader.assignment import Assignment, Exercise, Spec
 from grader.files import write_atomically
 from grader.messages import Text, pick
 from grader.reports.feedback import Pages, Reader
-from grader.reports.html import number, page_name, printable, short_hash
-from grader.reports.overview import class_page
-from grader.reports.rows import Row, Score, row_of
-from grader.reports.verdicts import TableVerdict
-from grader.results import Standing
+from grader.reports.html import clip, number, page_name, printable, short_hash
+from grader.reports.overview import MOST_REASONS, class_page
+from grader.reports.tables import TableVerdict, table_verdicts
+from grader.results import Grade
 from grader.sheets import write_csv
 
 
 def results_json(
     assignment: Assignment,
-    rows: Sequence[Row],
-    tables: Sequence[TableVerdict],
+    grades: Sequence[Grade],
     unmatched: Sequence[Text],
+    tables: Sequence[TableVerdict] = (),
 ) -> bytes:
     spec = assignment.spec
-    points = {exercise.id: number(exercise.points) for exercise in spec.exercises}
     results = {
         "format": 1,
         "assignment": assignment.name,
         "max_score": number(spec.max_score),
-        "tables": {table.name: _table(table) for table in tables},
-        "students": [_student(row, points) for row in rows],
+        "tables": {table.name: _table(table) for table in tables or table_verdicts(spec)},
+        "students": [_student(spec, grade) for grade in grades],
         "unmatched": [printable(pick(reason, "en")) for reason in unmatched],
     }
     return msgspec.json.format(msgspec.json.encode(results), indent=1) + b"\n"
@@ -43,48 +42,49 @@ def _table(table: TableVerdict) -> dict[str, object]:
     return {"separable": False, "witness": table.witness}
 
 
-def _student(row: Row, points: dict[str, float]) -> dict[str, object]:
+def _student(spec: Spec, grade: Grade) -> dict[str, object]:
     return {
-        "id": row.id,
-        "name": row.name,
-        "status": row.status,
-        "score": _score(row.score),
-        "submitted_at": row.submitted_at,
-        "late": row.late,
-        "penalty_percent": number(row.penalty_percent),
-        "awaiting_marks": [name for name, each in row.exercises.items() if each.awaiting_mark],
-        "attention": [pick(reason, "en") for reason in row.attention],
+        "id": grade.id,
+        "name": printable(grade.name),
+        "status": grade.status,
+        "score": None if grade.score is None else number(grade.score),
+        "submitted_at": grade.submitted_at,
+        "late": grade.late,
+        "penalty_percent": number(grade.penalty_percent),
+        "awaiting_marks": grade.awaiting_marks,
+        "attention": [clip(pick(each, "en"), 500) for each in grade.reasons_to_look[:MOST_REASONS]],
         "exercises": {
-            name: {"score": _score(each.score), "max_score": points[name], "outcome": each.outcome}
-            for name, each in row.exercises.items()
+            each.id: {
+                "score": None if grade.score is None else number(grade.score_of(each.id)),
+                "max_score": number(each.points),
+                "outcome": grade.outcome_of(each.id, each.points),
+            }
+            for each in spec.exercises
         },
     }
 
 
-def grades_csv(spec: Spec, rows: Sequence[Row]) -> bytes:
-    exercises = [exercise.id for exercise in spec.exercises]
-    header = ["id", "name", "status", "score", *exercises, "late", "penalty_percent"]
-    return write_csv([header, *map(_grades, rows)])
+def grades_csv(spec: Spec, grades: Sequence[Grade]) -> bytes:
+    names = [exercise.id for exercise in spec.exercises]
+    rows: list[list[object]] = [
+        ["id", "name", "status", "score", *names, "late", "penalty_percent"]
+    ]
+    for grade in grades:
+        total = None if grade.score is None else number(grade.score)
+        blank = names if total is None else grade.awaiting_marks
+        scores = [None if name in blank else number(grade.score_of(name)) for name in names]
+        lateness = ["yes" if grade.late else "no", number(grade.penalty_percent)]
+        rows.append([grade.id, printable(grade.name), grade.status, total, *scores, *lateness])
+    return write_csv(rows)
 
 
-def _grades(row: Row) -> list[str | float | None]:
-    scores = [None if each.awaiting_mark else _score(each.score) for each in row.exercises.values()]
-    lateness: list[str | float] = ["yes" if row.late else "no", number(row.penalty_percent)]
-    return [row.id, row.name, row.status, _score(row.score), *scores, *lateness]
-
-
-def _score(score: float | None) -> float | None:
-    return None if score is None else number(score)
-
-
-def junit_xml(assignment: Assignment, rows: Sequence[Row]) -> bytes:
+def junit_xml(assignment: Assignment, grades: Sequence[Grade]) -> bytes:
     """A suite for each student, with a case for each exercise. It quotes no test and no code."""
-    points = {exercise.id: number(exercise.points) for exercise in assignment.spec.exercises}
     suites: list[str] = []
     everything: list[str] = []
-    for row in rows:
-        student = str(escape(printable(row.id)))
-        verdicts = {name: _verdict(row, each, points[name]) for name, each in row.exercises.items()}
+    for grade in grades:
+        student = str(escape(printable(grade.id)))
+        verdicts = {each.id: _verdict(grade, each) for each in assignment.spec.exercises}
         cases = "".join(
             f'  <testcase classname="{student}" name="{name}">{verdict}</testcase>\n'
             for name, verdict in verdicts.items()
@@ -99,15 +99,18 @@ def junit_xml(assignment: Assignment, rows: Sequence[Row]) -> bytes:
     ).encode()
 
 
-def _verdict(row: Row, exercise: Score, points: float) -> str:
-    if exercise.score is None:
+def _verdict(grade: Grade, exercise: Exercise) -> str:
+    if grade.status == "grader_error":
         return '<error message="grader_error"/>'
-    if exercise.outcome == "passed":
+    if (outcome := grade.outcome_of(exercise.id, exercise.points)) == "passed":
         return ""
-    if row.status == "not_submitted" or exercise.awaiting_mark:
-        return f'<skipped message="{"awaiting_mark" if exercise.awaiting_mark else row.status}"/>'
-    cause = exercise.outcome if row.status == "graded" else row.status
-    return f'<failure type="{cause}" message="{cause}: {number(exercise.score)} of {points}"/>'
+    if exercise.id in grade.awaiting_marks:
+        return '<skipped message="awaiting_mark"/>'
+    if grade.status == "not_submitted":
+        return '<skipped message="not_submitted"/>'
+    cause = outcome if grade.status == "graded" else grade.status
+    score = f"{number(grade.score_of(exercise.id))} of {number(exercise.points)}"
+    return f'<failure type="{cause}" message="{cause}: {score}"/>'
 
 
 def _counts(verdicts: list[str]) -> str:
@@ -116,47 +119,47 @@ def _counts(verdicts: list[str]) -> str:
     return f'tests="{len(verdicts)}" failures="{failures}" errors="{errors}" skipped="{skipped}"'
 
 
-_FOLDERS: dict[str, Reader] = {"feedback": "student", "staff": "staff"}
+CLASS_FILES = ("index.html", "grades.csv", "junit.xml", "results.json")
+PAGE_FOLDERS: dict[str, Reader] = {"feedback": "student", "staff": "staff"}
 
 
 class ClassReport:
-    """Writes each student's pages as they come, and holds on to their Row alone."""
+    """Writes each student's pages as they come, and holds on to only an outline of their grade."""
 
     def __init__(self, assignment: Assignment, out: Path, language: str) -> None:
         self._assignment, self._out, self._language = assignment, out, language
-        self._rows: dict[str, Row] = {}
-        for folder in _FOLDERS:
+        self.grades: dict[str, Grade] = {}
+        for folder in PAGE_FOLDERS:
             (out / folder).mkdir(parents=True, exist_ok=True)
 
-    def add(self, standing: Standing) -> Row:
+    def add(self, grade: Grade) -> None:
         """A student who handed in nothing has a row and no pages."""
-        row = row_of(self._assignment.spec, standing)
-        if row.status != "not_submitted":
-            name = page_name(row.id)
-            pages = Pages(self._assignment.spec, standing, self._language)
-            for folder, reader in _FOLDERS.items():
+        if grade.status != "not_submitted":
+            name = page_name(grade.id)
+            pages = Pages(self._assignment.spec, grade, self._language)
+            for folder, reader in PAGE_FOLDERS.items():
                 page = pages.page(reader, seal=short_hash(name), class_link="../index.html")
                 write_atomically(self._out / folder / name, page.encode())
-        self.keep(row)
-        return row
+        self.keep(replace(grade, result=grade.result.outline()))
 
-    def keep(self, row: Row) -> None:
+    def keep(self, grade: Grade) -> None:
         """Take in a student whose pages from an earlier run still hold."""
-        self._rows[row.id] = row
+        self.grades[grade.id] = grade
 
-    def finish(self, tables: Sequence[TableVerdict] = (), unmatched: Sequence[Text] = ()) -> None:
+    def finish(self, unmatched: Sequence[Text] = (), tables: Sequence[TableVerdict] = ()) -> None:
         assignment, spec = self._assignment, self._assignment.spec
-        rows = [row for _, row in sorted(self._rows.items())]
-        index = class_page(spec, rows, self._language, tables, unmatched)
+        grades = [grade for _, grade in sorted(self.grades.items())]
+        index = class_page(spec, grades, self._language, unmatched, tables)
         write_atomically(self._out / "index.html", index.encode())
-        write_atomically(self._out / "grades.csv", grades_csv(spec, rows))
-        write_atomically(self._out / "junit.xml", junit_xml(assignment, rows))
-        results = results_json(assignment, rows, tables, unmatched)
+        write_atomically(self._out / "grades.csv", grades_csv(spec, grades))
+        write_atomically(self._out / "junit.xml", junit_xml(assignment, grades))
+        results = results_json(assignment, grades, unmatched, tables)
         write_atomically(self._out / "results.json", results)
-        self._remove_pages_except({page_name(r.id) for r in rows if r.status != "not_submitted"})
+        handed_in = (each for each in grades if each.status != "not_submitted")
+        self._remove_pages_except({page_name(each.id) for each in handed_in})
 
     def _remove_pages_except(self, current: set[str]) -> None:
-        for folder in _FOLDERS:
+        for folder in PAGE_FOLDERS:
             for path in (self._out / folder).iterdir():
                 if path.name not in current and _is_ours(path):
                     path.unlink(missing_ok=True)

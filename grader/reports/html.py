@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 
 from grader.exhibits import Plane
 from grader.messages import Text, pick, say
-from grader.reports.plane import plane_svg
+from grader.reports.tables import plane_svg
 
 # What XML forbids or UTF-8 cannot hold, and the overrides that would turn a page's text around.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f\u202d\u202e\ud800-\udfff\ufffe\uffff]")

@@ -12,10 +12,11 @@ from markupsafe import Markup
 from grader.assignment import Exercise, Spec
 from grader.messages import Text, pick, say
 from grader.reports.html import TEMPLATES, document, number, page_name, render
-from grader.reports.rows import Row, Score
-from grader.reports.verdicts import TableVerdict
+from grader.reports.tables import TableVerdict, table_verdicts
+from grader.results import Grade
 
 BANDS = 10
+MOST_REASONS = 10
 
 
 @dataclass
@@ -23,7 +24,7 @@ class _Group:
     """Students of whom the same can be said."""
 
     text: Text
-    students: dict[str, Row] = field(default_factory=dict)
+    students: dict[str, Grade] = field(default_factory=dict)
     exercises: set[str] = field(default_factory=set)
 
 
@@ -33,41 +34,42 @@ def staff_link(student: str) -> str:
 
 def class_page(
     spec: Spec,
-    rows: Sequence[Row],
+    grades: Sequence[Grade],
     language: str,
-    tables: Sequence[TableVerdict] = (),
     unmatched: Sequence[Text] = (),
-    link: Callable[[str], str] = staff_link,
+    tables: Sequence[TableVerdict] = (),
 ) -> str:
-    """`link` gives the address of a student's detail from their id."""
-    body = class_body(spec, rows, language, tables, unmatched, link)
+    body = class_body(spec, grades, language, unmatched, tables=tables)
     title = pick(say("class.title", assignment=spec.title), language)
     return document(body, title, language, script=class_script())
 
 
 def class_body(
     spec: Spec,
-    rows: Sequence[Row],
+    grades: Sequence[Grade],
     language: str,
-    tables: Sequence[TableVerdict] = (),
     unmatched: Sequence[Text] = (),
     link: Callable[[str], str] = staff_link,
+    tables: Sequence[TableVerdict] = (),
 ) -> Markup:
-    """A fragment to show with `stylesheet()`. With `class_script()` it sorts and searches."""
-    graded = [row for row in rows if row.status == "graded"]
-    scores = [row.score or 0 for row in graded]
+    """A fragment to show with `stylesheet()`. With `class_script()` it sorts and searches.
+
+    `link` gives the address of a student's page. `tables` are worked out if they are not given.
+    """
+    graded = [grade for grade in grades if grade.status == "graded"]
+    scores = [grade.score or 0 for grade in graded]
     return render(
         "class.html",
         language,
         spec=spec,
-        rows=rows,
-        counts=Counter(row.status for row in rows),
+        grades=grades,
+        counts=Counter(grade.status for grade in grades),
         averages=(fmean(scores), median(scores)) if scores else None,
         bands=_bands(scores, spec.max_score),
         rates=[(exercise, *_rates(exercise, graded)) for exercise in spec.exercises if graded],
-        mistakes=_mistakes(rows),
-        attention=_attention(spec, rows),
-        tables=tables,
+        mistakes=_mistakes(grades),
+        attention=_attention(spec, grades),
+        tables=tables or table_verdicts(spec),
         unmatched=unmatched,
         link=cache(link),
         score_cells=_score_cells,
@@ -85,22 +87,23 @@ def _bands(scores: list[float], max_score: float) -> list[int]:
     return [counts[band] for band in range(BANDS)]
 
 
-def _rates(exercise: Exercise, graded: list[Row]) -> tuple[float, float]:
+def _rates(exercise: Exercise, graded: list[Grade]) -> tuple[float, float]:
     """The percentages of students with full marks, and with at least some."""
-    scores = [row.exercises[exercise.id].score or 0 for row in graded]
+    scores = [grade.score_of(exercise.id) for grade in graded]
     full = sum(score >= exercise.points for score in scores)
     return 100 * full / len(scores), 100 * sum(score > 0 for score in scores) / len(scores)
 
 
-def _mistakes(rows: Sequence[Row]) -> list[_Group]:
+def _mistakes(grades: Sequence[Grade]) -> list[_Group]:
     groups: dict[str, _Group] = {}
-    for row in rows:
-        for mistake in row.mistakes:
-            group = groups.setdefault(mistake.key, _Group(mistake.text))
-            if mistake.text != group.text:
-                group.text = _first_sentence(group.text)
-            group.students[row.id] = row
-            group.exercises.add(mistake.exercise)
+    for grade in grades:
+        for name, exercise in grade.result.exercises.items():
+            for hint in exercise.hints:
+                group = groups.setdefault(hint.key, _Group(hint.text))
+                if hint.text != group.text:
+                    group.text = _first_sentence(group.text)
+                group.students[grade.id] = grade
+                group.exercises.add(name)
     return sorted(groups.values(), key=lambda group: -len(group.students))
 
 
@@ -111,29 +114,32 @@ def _first_sentence(hint: Text) -> Text:
     }
 
 
-def _attention(spec: Spec, rows: Sequence[Row]) -> list[_Group]:
+def _attention(spec: Spec, grades: Sequence[Grade]) -> list[_Group]:
     """Students with no grade at all come first."""
     unmarked = {
         exercise.id: say("class.awaiting_mark", exercise=exercise.title)
         for exercise in spec.exercises
     }
-    students: dict[tuple[tuple[str, str], ...], dict[str, Row]] = defaultdict(dict)
-    for row in sorted(rows, key=lambda row: (row.score is not None, row.status == "graded")):
-        waiting = [unmarked[name] for name, score in row.exercises.items() if score.awaiting_mark]
-        for reason in row.attention + waiting:
-            students[tuple(reason.items())][row.id] = row
+    students: dict[tuple[tuple[str, str], ...], dict[str, Grade]] = defaultdict(dict)
+    for grade in sorted(
+        grades, key=lambda grade: (grade.score is not None, grade.status == "graded")
+    ):
+        waiting = [unmarked[name] for name in grade.awaiting_marks if name in unmarked]
+        for reason in grade.reasons_to_look[:MOST_REASONS] + waiting:
+            students[tuple(reason.items())][grade.id] = grade
     return [_Group(dict(reason), members) for reason, members in students.items()]
 
 
-def _score_cells(row: Row) -> Markup:
+def _score_cells(spec: Spec, grade: Grade) -> Markup:
     """These are most of a large class's page, so they are built without the template."""
-    if row.status != "graded" and not row.score:
-        return Markup("<td>–</td>" * len(row.exercises))
-    return Markup("".join(map(_score_cell, row.exercises.values())))
-
-
-def _score_cell(cell: Score) -> str:
-    if cell.awaiting_mark:
-        return "<td>…</td>"
-    shown = f"{number(cell.score or 0)}{'*' if cell.by_hand else ''}"
-    return f"<td>{shown}</td>" if cell.outcome == "passed" else f'<td class="lost">{shown}</td>'
+    if grade.status != "graded" and not grade.score:
+        return Markup("<td>–</td>" * len(spec.exercises))
+    cells, waiting = [], grade.awaiting_marks
+    for exercise in spec.exercises:
+        score = grade.score_of(exercise.id)
+        shown = f"{number(score)}{'*' if exercise.id in grade.marks else ''}"
+        if exercise.id in waiting:
+            cells.append("<td>…</td>")
+        else:
+            cells.append(f"<td{' class=lost' if score < exercise.points else ''}>{shown}</td>")
+    return Markup("".join(cells))

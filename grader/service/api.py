@@ -8,24 +8,25 @@ from grader.assignment import Exercise, Spec
 from grader.gradebook.attempts import Attempt
 from grader.gradebook.deadlines import zoned
 from grader.messages import pick, say
-from grader.reports.exercises import awaits_mark
 from grader.reports.html import printable
-from grader.results import Standing
+from grader.results import Grade
 from grader.service.context import Context
-from grader.service.student import accept_upload, status_of, view
+from grader.service.student import AssignmentStatus, AttemptView, accept_upload
 
 Json = dict[str, object]
 
 
-def assignments(visit: Context) -> Response:
+def assignments(context: Context) -> Response:
     listed = []
-    for edition in visit.service.course.editions.values():
-        own = status_of(edition, "" if visit.is_staff else visit.person.id, visit.now)
+    for assignment in context.service.course.assignments.values():
+        own = AssignmentStatus(
+            assignment, "" if context.is_staff else context.person.id, context.now
+        )
         listed.append(
             {
-                "name": edition.name,
-                "title": pick(edition.spec.title, visit.language),
-                "due": own.due and _time(own.due, edition.spec),
+                "name": assignment.name,
+                "title": pick(assignment.spec.title, context.language),
+                "due": own.due and _time(own.due, assignment.spec),
                 "released": own.is_released,
                 "attempts_left": own.attempts_left,
                 "submission": own.counted and own.counted.public_id,
@@ -34,40 +35,37 @@ def assignments(visit: Context) -> Response:
     return JSONResponse({"assignments": listed})
 
 
-def hand_in(visit: Context) -> Response:
-    attempt = accept_upload(visit)
-    return JSONResponse(_acknowledgement(visit, attempt), 202)
+def hand_in(context: Context) -> Response:
+    attempt = accept_upload(context)
+    return JSONResponse(_acknowledgement(context, attempt), 202)
 
 
-def submission(visit: Context) -> Response:
-    answer = _acknowledgement(visit, visit.attempt)
-    # Most requests are from someone waiting, and need no more than this.
-    if (state := visit.service.dispatcher.follow(visit.edition, visit.attempt)) != "done":
-        return JSONResponse(answer | {"state": state})
-    seen = view(visit, visit.attempt)
-    answer |= {"state": seen.state, "late": seen.receipt.is_late, "counts": seen.receipt.counts}
-    if seen.standing and seen.state == "done":
-        answer |= _result(visit, seen.standing, is_scored=seen.reader != "public")
+def submission(context: Context) -> Response:
+    seen = AttemptView(context, context.attempt)
+    answer = _acknowledgement(context, context.attempt) | {"state": seen.state}
+    if seen.state == "done" and seen.grade:
+        answer |= {"late": seen.receipt.is_late, "counts": seen.receipt.counts}
+        answer |= _result(context, seen.grade, is_scored=not seen.is_public)
     return JSONResponse(answer)
 
 
-def _acknowledgement(visit: Context, attempt: Attempt) -> Json:
-    files = visit.edition.book.attempts.hashes(attempt)
+def _acknowledgement(context: Context, attempt: Attempt) -> Json:
+    files = context.assignment.book.attempts.hashes(attempt)
     receipt = {
-        "received_at": _time(attempt.received_at, visit.edition.spec),
+        "received_at": _time(attempt.received_at, context.assignment.spec),
         "sha256": next(iter(files.values())) if len(files) == 1 else attempt.checksum,
         "files": list(files),
     }
-    return {"id": attempt.public_id, "assignment": visit.edition.name, "receipt": receipt}
+    return {"id": attempt.public_id, "assignment": context.assignment.name, "receipt": receipt}
 
 
-def _result(visit: Context, standing: Standing, *, is_scored: bool) -> Json:
-    result, spec, language = standing.result, visit.edition.spec, visit.language
+def _result(context: Context, grade: Grade, *, is_scored: bool) -> Json:
+    result, spec, language = grade.result, context.assignment.spec, context.language
     notes = list(result.notes)
     if result.status == "grader_error":
         notes += [say("page.grader_error_why"), say("page.grader_error_next")]
     exercises = {
-        each.id: _tested(each, standing, language) | (_scored(each, standing) if is_scored else {})
+        each.id: _tested(each, grade, language) | (_scored(each, grade) if is_scored else {})
         for each in spec.exercises
         if each.id in result.exercises
     }
@@ -78,15 +76,15 @@ def _result(visit: Context, standing: Standing, *, is_scored: bool) -> Json:
     }
     if is_scored:
         answer |= {
-            "score": standing.score,
+            "score": grade.score,
             "max_score": spec.max_score,
-            "penalty_percent": standing.penalty_percent,
+            "penalty_percent": grade.penalty_percent,
         }
     return answer
 
 
-def _tested(exercise: Exercise, standing: Standing, language: str) -> Json:
-    tested = standing.result.exercises[exercise.id]
+def _tested(exercise: Exercise, grade: Grade, language: str) -> Json:
+    tested = grade.result.exercises[exercise.id]
     checks = [
         {
             "title": pick(check.title, language),
@@ -99,10 +97,10 @@ def _tested(exercise: Exercise, standing: Standing, language: str) -> Json:
     return {"title": pick(exercise.title, language), "checks": checks, "hints": hints}
 
 
-def _scored(exercise: Exercise, standing: Standing) -> Json:
-    mark = standing.marks.get(exercise.id)
+def _scored(exercise: Exercise, grade: Grade) -> Json:
+    mark = grade.marks.get(exercise.id)
     return {
-        "score": None if awaits_mark(exercise, standing) else standing.score_of(exercise.id),
+        "score": None if exercise.id in grade.awaiting_marks else grade.score_of(exercise.id),
         "max_score": exercise.points,
         "comment": mark.reason if mark else "",
     }

@@ -1,11 +1,11 @@
 """The web service: students hand in and see results, and staff mark and release.
 
-One process. Its event loop only moves bytes (`transport`, `gate`), and each page is a plain
-function that runs in a thread (`routes` lists them all). An upload is committed to the gradebook
-before it is acknowledged. The `queue` is only a view of what the gradebook has no result for,
-so it is rebuilt at every start. The `dispatcher` hands its jobs to the `crew` of workers.
+It is one process. Its event loop only moves bytes, and each page is a plain function from a Context
+to a response that runs in a thread. To add a page, write that function and its template, and list
+it in ROUTES with whom it allows.
 """
 
+import asyncio
 import fcntl
 import logging
 import os
@@ -13,7 +13,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route as StarletteRoute
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from grader.errors import InputError
 from grader.gradebook.database import Database
@@ -30,31 +30,47 @@ from grader.gradebook.people import Invitations
 from grader.reports.html import stylesheet
 from grader.reports.overview import class_script
 from grader.service import api, marking, staff, student
-from grader.service.auth import Gate, Route, join, join_form, leave
-from grader.service.context import Context, Protected, Service, not_found
+from grader.service.auth import Guard, Route, sign_in, sign_in_form, sign_out
+from grader.service.context import Context, Service, not_found
 from grader.service.course import Course
 from grader.service.scheduler import Scheduler
 from grader.service.staff import export_file, fill_sheet, take_in
 from grader.service.student import check_upload
 
+LINGER_SECONDS = 10
+LINGER_SILENT_SECONDS = 1
+LINGER_BYTES = 200_000_000
+
+HEADERS = {
+    b"content-security-policy": b"default-src 'none'; script-src 'self'; style-src 'self'; "
+    b"img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    b"frame-ancestors 'none'",
+    b"x-content-type-options": b"nosniff",
+    b"x-frame-options": b"DENY",
+    b"referrer-policy": b"no-referrer",
+    b"cross-origin-opener-policy": b"same-origin",
+    b"cross-origin-resource-policy": b"same-origin",
+    b"cache-control": b"no-store",
+}
+SECONDS_TO_FINISH_REQUESTS = 5
 STATIC = Path(__file__).with_name("static")
 
 
-def home(visit: Context) -> Response:
-    return staff.home(visit) if visit.is_staff else student.home(visit)
+def home(context: Context) -> Response:
+    return staff.home(context) if context.is_staff else student.home(context)
 
 
-def health(visit: Context) -> Response:
+def health(context: Context) -> Response:
     """For a monitor. It says nothing of any student, nor what a problem is."""
-    course = visit.service.course
+    course = context.service.course
     course.database.changes()  # It raises if the gradebook cannot be read.
     state = "degraded" if course.problems else "ok"
-    waiting = visit.service.dispatcher.waiting()
+    waiting = context.service.scheduler.waiting()
     return JSONResponse({"status": state, "waiting": waiting}, 503 if course.problems else 200)
 
 
-def static(visit: Context) -> Response:
-    if (found := _static_files().get(visit.request.path_params["file"])) is None:
+def static(context: Context) -> Response:
+    if (found := _static_files().get(context.request.path_params["file"])) is None:
         raise not_found()
     text, kind = found
     return Response(text, headers={"cache-control": "max-age=300"}, media_type=kind)
@@ -70,24 +86,24 @@ def _static_files() -> dict[str, tuple[str, str]]:
 
 
 _upload = partial(
-    Route, "POST", admits="students", takes_files=True, check_first=check_upload, is_crowded=True
+    Route, "POST", allows="students", takes_files=True, check_first=check_upload, is_rushed=True
 )
 
 ROUTES = [
     Route("GET", "/health", "anyone", health),
     Route("GET", "/static/{file}", "anyone", static),
-    Route("GET", "/join", "anyone", join_form),
-    Route("POST", "/join", "anyone", join),
-    Route("POST", "/leave", "invited", leave),
+    Route("GET", "/join", "anyone", sign_in_form),
+    Route("POST", "/join", "anyone", sign_in),
+    Route("POST", "/leave", "invited", sign_out),
     Route("GET", "/", "invited", home),
-    Route("GET", "/assignments/{assignment}", "students", student.assignment),
+    Route("GET", "/assignments/{assignment}", "students", student.assignment_page),
     Route("GET", "/assignments/{assignment}/handout.zip", "invited", student.handout),
     _upload("/assignments/{assignment}/submissions", answer=student.hand_in),
     Route("GET", "/submissions/{submission}", "invited", student.submission),
     Route("GET", "/submissions/{submission}/files/{position}", "invited", student.file),
     Route("GET", "/api/assignments", "invited", api.assignments),
     _upload("/api/assignments/{assignment}/submissions", answer=api.hand_in),
-    Route("GET", "/api/submissions/{submission}", "invited", api.submission, is_crowded=True),
+    Route("GET", "/api/submissions/{submission}", "invited", api.submission, is_rushed=True),
     Route("GET", "/staff/{assignment}", "staff", staff.overview),
     Route("GET", "/staff/{assignment}/student", "staff", staff.student),
     Route("GET", "/staff/{assignment}/manage", "staff", staff.manage),
@@ -103,19 +119,58 @@ ROUTES = [
 
 
 def application(service: Service) -> ASGIApp:
-    gate = Gate(service)
+    guard = Guard(service)
     app = Starlette(
         routes=[
-            StarletteRoute(each.path, partial(gate.enter, each), methods=[each.method])
+            StarletteRoute(each.path, partial(guard.handle, each), methods=[each.method])
             for each in ROUTES
         ],
-        exception_handlers={HTTPException: gate.no_such_door},
+        exception_handlers={HTTPException: guard.no_such_route},
     )
     app.router.redirect_slashes = False  # It would send people out of a proxy's prefix.
     return Protected(app)
 
 
-SECONDS_TO_FINISH_REQUESTS = 5
+class Protected:
+    """Adds the headers, and sees that a refusal reaches a client that is still sending."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        given = dict(scope["headers"])
+        is_unread = b"transfer-encoding" in given or given.get(b"content-length", b"0") != b"0"
+
+        async def receiving() -> Message:
+            nonlocal is_unread
+            message = await receive()
+            is_unread = message.get("more_body", False)
+            return message
+
+        async def sending(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                own = dict(message["headers"])
+                added = HEADERS | ({b"connection": b"close"} if is_unread else {})
+                message["headers"] += [each for each in added.items() if each[0] not in own]
+            elif is_unread and not message.get("more_body"):
+                await send({**message, "more_body": True})
+                await _linger(receive)
+                message = {"type": "http.response.body"}
+            await send(message)
+
+        await self._app(scope, receiving, sending)
+
+
+async def _linger(receive: Receive) -> None:
+    """Closing on unread bytes resets the connection, and the client never reads the answer."""
+    dropped = 0
+    with suppress(TimeoutError):
+        async with asyncio.timeout(LINGER_SECONDS):
+            while dropped < LINGER_BYTES:
+                message = await asyncio.wait_for(receive(), LINGER_SILENT_SECONDS)
+                if not message.get("more_body"):
+                    return
+                dropped += len(message["body"])
 
 
 def serve(
@@ -131,9 +186,9 @@ def serve(
     sys.setswitchinterval(0.0005)
     with _alone_in(root), _listening(*address) as listener, Database(root) as database:
         course = Course(root, database)
-        dispatcher = Scheduler(course, jobs)
+        scheduler = Scheduler(course, jobs)
         config = uvicorn.Config(
-            application(Service(course, dispatcher, max_upload)),
+            application(Service(course, scheduler, max_upload)),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -147,7 +202,7 @@ def serve(
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        with dispatcher:
+        with scheduler:
             host = f"[{address[0]}]" if ":" in address[0] else address[0]
             url = f"http://{host}:{listener.getsockname()[1]}"
             on_ready(url, course.invitations, course.drafts)

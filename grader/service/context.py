@@ -1,9 +1,7 @@
 """One request as a page's function sees it, and the ways to answer it."""
 
-import asyncio
 import hashlib
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache, cached_property
@@ -14,33 +12,18 @@ from jinja2 import Environment, FileSystemLoader
 from starlette.datastructures import FormData, UploadFile
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from grader.assignment import Spec
 from grader.gradebook.attempts import Attempt, assignment_of
 from grader.gradebook.deadlines import zoned
 from grader.gradebook.people import Invitation, Person
+from grader.intake.submission import safe_path
 from grader.messages import LANGUAGES, Text, say
 from grader.reports.html import environment
 from grader.service.course import Course, LoadedAssignment
 from grader.service.scheduler import Scheduler
 
-SILENT_SECONDS = 60
-LINGER_SECONDS = 10
-LINGER_SILENT_SECONDS = 1
-LINGER_BYTES = 200_000_000
-
-HEADERS = {
-    b"content-security-policy": b"default-src 'none'; script-src 'self'; style-src 'self'; "
-    b"img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
-    b"frame-ancestors 'none'",
-    b"x-content-type-options": b"nosniff",
-    b"x-frame-options": b"DENY",
-    b"referrer-policy": b"no-referrer",
-    b"cross-origin-opener-policy": b"same-origin",
-    b"cross-origin-resource-policy": b"same-origin",
-    b"cache-control": b"no-store",
-}
+LANGUAGE_COOKIE = "grader_language"
 
 
 class Refusal(Exception):
@@ -59,76 +42,10 @@ def too_large(limit: int) -> Refusal:
     return Refusal(413, say("service.too_large", megabytes=limit // 10**6))
 
 
-def bounded(request: Request, limit: int, refusal: Refusal) -> Request:
-    """The same request, whose body is refused as soon as it passes the limit or stalls."""
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise refusal
-    room = limit
-
-    async def receive() -> Message:
-        nonlocal room
-        try:
-            async with asyncio.timeout(SILENT_SECONDS):
-                message = await request.receive()
-        except TimeoutError:
-            raise Refusal(408, say("service.stalled")) from None
-        room -= len(message.get("body", b""))
-        if room < 0:
-            raise refusal
-        return message
-
-    return Request(request.scope, receive)
-
-
-class Protected:
-    """Adds the headers, and sees that a refusal reaches a client that is still sending."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        given = dict(scope["headers"])
-        is_unread = b"transfer-encoding" in given or given.get(b"content-length", b"0") != b"0"
-
-        async def receiving() -> Message:
-            nonlocal is_unread
-            message = await receive()
-            is_unread = message.get("more_body", False)
-            return message
-
-        async def sending(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                own = dict(message["headers"])
-                added = HEADERS | ({b"connection": b"close"} if is_unread else {})
-                message["headers"] += [each for each in added.items() if each[0] not in own]
-            elif is_unread and not message.get("more_body"):
-                await send({**message, "more_body": True})
-                await _linger(receive)
-                message = {"type": "http.response.body"}
-            await send(message)
-
-        await self._app(scope, receiving, sending)
-
-
-async def _linger(receive: Receive) -> None:
-    """Closing on unread bytes resets the connection, and the client never reads the answer."""
-    dropped = 0
-    with suppress(TimeoutError):
-        async with asyncio.timeout(LINGER_SECONDS):
-            while dropped < LINGER_BYTES:
-                message = await asyncio.wait_for(receive(), LINGER_SILENT_SECONDS)
-                if not message.get("more_body"):
-                    return
-                dropped += len(message["body"])
-
-
-LANGUAGE_COOKIE = "grader_language"
-
-
 @dataclass
 class Service:
     course: Course
-    dispatcher: Scheduler
+    scheduler: Scheduler
     max_upload: int
     being_marked: dict[tuple[str, str, str], tuple[str, float]] = field(default_factory=dict)
     """For an assignment, an exercise and a marker: whose answer they opened last, and when."""
@@ -164,18 +81,18 @@ class Context:
         return hashlib.sha256(f"form {self.cookie}".encode(errors="replace")).hexdigest()
 
     @cached_property
-    def edition(self) -> LoadedAssignment:
+    def assignment(self) -> LoadedAssignment:
         """The assignment that the path names, or whose submission it names."""
         course, named = self.service.course, self.request.path_params
         name = named.get("assignment") or assignment_of(course.database, named["submission"])
-        if edition := course.editions.get(name or ""):
-            return edition
+        if assignment := course.assignments.get(name or ""):
+            return assignment
         raise not_found()
 
     @cached_property
     def attempt(self) -> Attempt:
         """Another student's is no different from one that does not exist."""
-        attempt = self.edition.book.attempts.get(self.request.path_params["submission"])
+        attempt = self.assignment.book.attempts.get(self.request.path_params["submission"])
         if attempt and (self.is_staff or attempt.student == self.person.id):
             return attempt
         raise not_found()
@@ -188,6 +105,13 @@ class Context:
         """A browser sends a nameless file for a field that was left empty."""
         sent = self.form.getlist(name)
         return [each for each in sent if isinstance(each, UploadFile) and each.filename]
+
+    def one_file(self, name: str) -> UploadFile:
+        if len(files := self.files(name)) != 1:
+            raise Refusal(400, say("service.one_file"))
+        if not files[0].size:
+            raise Refusal(400, say("service.empty_file"))
+        return files[0]
 
     def url(self, *steps: object, **query: str) -> str:
         """Relative, so that it holds under whatever prefix a proxy gives the service."""
@@ -205,7 +129,7 @@ class Context:
 
     def page(self, template: str, status: int = 200, /, **values: object) -> Response:
         html = _templates(self.language).get_template(template)
-        response = HTMLResponse(html.render(visit=self, url=self.url, **values), status)
+        response = HTMLResponse(html.render(context=self, url=self.url, **values), status)
         if self.request.query_params.get("lang") == self.language:
             response.set_cookie(LANGUAGE_COOKIE, self.language, max_age=365 * 86400, httponly=True)
         return response
@@ -215,6 +139,10 @@ def download(name: str, data: bytes) -> Response:
     """Never a type that a browser would show, since the bytes may be a student's."""
     disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
     return Response(data, 200, {"content-disposition": disposition}, "application/octet-stream")
+
+
+def name_of(file: UploadFile) -> str:
+    return safe_path(file.filename or "").rpartition("/")[2]
 
 
 def clock(time: datetime, spec: Spec) -> str:

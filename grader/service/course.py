@@ -3,56 +3,44 @@
 import logging
 import threading
 import time
-from dataclasses import dataclass, field
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+
+import msgspec
 
 from grader.assignment import Assignment, Spec, assignment_names, load_assignment
 from grader.errors import InputError
 from grader.files import zipped
-from grader.gradebook.database import Database, Memos
+from grader.gradebook.database import Database
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
-from grader.gradebook.people import Invitations, Person
+from grader.gradebook.people import Invitations, Roster
 from grader.lms.enrolment import enrol_roster
-from grader.reports.verdicts import TableVerdict
 
-ENROLLED = "enrolled"
-LAST_SOUND_SPEC = "last sound spec"
 SECONDS_BEFORE_A_RETRY = 30
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(eq=False)
 class LoadedAssignment:
     """An assignment from one edit to the next."""
 
-    book: Gradebook
-    fingerprint: Fingerprint
-    paused_at: float | None = None
-    """Since when it cannot be graded. Uploads are still taken."""
-    tables: list[TableVerdict] | None = None
-    """None until a worker has loaded the tests."""
-    expects_uploads: bool = True
-    _handout: bytes = b""
-    _packing: threading.Lock = field(default_factory=threading.Lock)
+    def __init__(self, database: Database, assignment: Assignment) -> None:
+        self.name, self.spec = assignment.name, assignment.spec
+        self.book, self.fingerprint = Gradebook(database, assignment), Fingerprint(assignment)
+        self.paused_at: float | None = None
+        """Since when it cannot be graded. Uploads are still taken."""
+        self.needs_a_worker = True
+        """Even with nothing to grade: its tests have yet to be loaded, or uploads are open."""
+        self.has_loaded_tests = False
 
-    @property
-    def name(self) -> str:
-        return self.book.assignment.name
-
-    @property
-    def spec(self) -> Spec:
-        return self.book.assignment.spec
-
+    @cached_property
     def handout(self) -> bytes:
         """The release, as a zip."""
         from grader.authoring.release import release_files
 
-        with self._packing:
-            if not self._handout:
-                self._handout = zipped(release_files(self.book.assignment).items())
-            return self._handout
+        return zipped(release_files(self.book.assignment).items())
 
 
 class Course:
@@ -61,35 +49,38 @@ class Course:
     def __init__(self, root: Path, database: Database) -> None:
         self.root, self.database = root, database
         self.invitations = Invitations(database)
-        self.editions: dict[str, LoadedAssignment] = {}
+        self.assignments: dict[str, LoadedAssignment] = {}
         self.drafts: dict[str, LoadedAssignment] = {}
         """Watched for edits, and neither served nor graded."""
         self.problems: dict[str, str] = {}
         """For staff alone, by assignment: they may quote a hidden test."""
         self._lock = threading.Lock()
 
+    def gradable(self) -> dict[str, LoadedAssignment]:
+        return {name: each for name, each in self.assignments.items() if not each.paused_at}
+
     def refresh(self) -> None:
-        before = self.editions | self.drafts
+        before = self.assignments | self.drafts
         # Some editors take a file away for a moment as they save it.
         known = {name for name in before if (self.root / "assignments" / name).is_dir()}
         names = sorted(known.union(assignment_names(self.root)))
-        current = {name: self._current(name, before.get(name)) for name in names}
-        loaded = {name: edition for name, edition in current.items() if edition}
+        loaded = {name: each for name in names if (each := self._current(name, before.get(name)))}
         self.drafts = {name: each for name, each in loaded.items() if each.spec.draft}
-        self.editions = {name: each for name, each in loaded.items() if not each.spec.draft}
-        for name in self.problems.keys() - current.keys():
+        self.assignments = {name: each for name, each in loaded.items() if not each.spec.draft}
+        for name in self.problems.keys() - names:
             self.report(name, None)
 
-    def enrol_invited(self, edition: LoadedAssignment) -> None:
+    def enrol_invited(self, assignment: LoadedAssignment) -> None:
         """Only after new invitations, or an old roster would undo a corrected one's work."""
-        book, roster = edition.book, self.invitations.roster()
-        if set(roster).difference(book.memos.get(ENROLLED, "", list[Person]) or []):
-            enrol_roster(book, roster)
-            book.memos.put(ENROLLED, {"": roster})
+        roster, name = self.invitations.roster(), assignment.name
+        known = self.database.value("SELECT roster FROM enrolled WHERE assignment = ?", name)
+        if set(roster).difference(msgspec.json.decode(known or "[]", type=Roster)):
+            enrol_roster(assignment.book, roster)
+            self.database.insert("enrolled", (name, msgspec.json.encode(roster)), "OR REPLACE")
 
-    def pause(self, edition: LoadedAssignment, problem: str) -> None:
-        edition.paused_at = time.monotonic()
-        self.report(edition.name, problem)
+    def pause(self, assignment: LoadedAssignment, problem: str) -> None:
+        assignment.paused_at = time.monotonic()
+        self.report(assignment.name, problem)
 
     def report(self, name: str, problem: str | None) -> None:
         with self._lock:
@@ -98,36 +89,30 @@ class Course:
             others = {each: why for each, why in self.problems.items() if each != name}
             self.problems = others | ({name: problem} if problem else {})
 
-    def _current(self, name: str, edition: LoadedAssignment | None) -> LoadedAssignment | None:
-        if edition and not edition.fingerprint.edited():
-            # The cure may lie outside the folder: a package installed, or disk space freed.
-            paused = edition.paused_at
+    def _current(self, name: str, known: LoadedAssignment | None) -> LoadedAssignment | None:
+        if known and not known.fingerprint.edited():
+            # The fix may lie outside the folder: a package installed, or disk space freed.
+            paused = known.paused_at
             if paused is None or time.monotonic() - paused < SECONDS_BEFORE_A_RETRY:
-                return edition
+                return known
         try:
-            return self._load(name) or edition
+            loaded = LoadedAssignment(self.database, load_assignment(self.root, name))
+            if load_assignment(self.root, name) != loaded.book.assignment:
+                return known  # It was edited just now, and the fingerprint may have missed that.
         except (InputError, OSError) as error:
             self.report(name, str(error))
-            return self._last_sound(name, edition)
+            return self._with_last_good_spec(name) or known
+        self.database.insert("specs", (name, msgspec.json.encode(loaded.spec)), "OR REPLACE")
+        if loaded.spec.draft:
+            self.report(name, None)  # Otherwise that waits until a worker has loaded the tests.
+        return loaded
 
-    def _load(self, name: str) -> LoadedAssignment | None:
-        assignment = load_assignment(self.root, name)
-        edition = LoadedAssignment(Gradebook(self.database, assignment), Fingerprint(assignment))
-        if load_assignment(self.root, name) != assignment:
-            return None  # The fingerprint may have missed that edit.
-        edition.book.memos.put(LAST_SOUND_SPEC, {"": assignment.spec})
-        if assignment.spec.draft:
-            self.report(name, None)  # No worker will come to do so.
-        return edition
-
-    def _last_sound(self, name: str, edition: LoadedAssignment | None) -> LoadedAssignment | None:
+    def _with_last_good_spec(self, name: str) -> LoadedAssignment | None:
         """Enough to take uploads and show pages by, even after a restart."""
-        spec = Memos(self.database, name).get(LAST_SOUND_SPEC, "", Spec)
-        if spec is None:
-            return None
-        assignment = Assignment(self.root, name, spec, seed="")
-        try:
-            fingerprint = Fingerprint(assignment)
-        except OSError:
-            return edition
-        return LoadedAssignment(Gradebook(self.database, assignment), fingerprint, time.monotonic())
+        stored = self.database.value("SELECT spec FROM specs WHERE assignment = ?", name)
+        with suppress(OSError, msgspec.DecodeError):
+            spec = msgspec.json.decode(stored or "", type=Spec)
+            loaded = LoadedAssignment(self.database, Assignment(self.root, name, spec, seed=""))
+            loaded.paused_at = time.monotonic()
+            return loaded
+        return None

@@ -1,30 +1,38 @@
-"""Whose work is graded next."""
+"""Whose work is graded next.
+
+Before the release, nothing that a student can see or time may depend on a hidden test. So work is
+graded in two passes, each with its own queue and workers. The public pass runs no hidden test, and
+is all that students see or wait for. The full pass gives the grade. Its workers are suspended
+whenever the public pass has anything to do, so it does not even take CPU time from an upload.
+
+The queues are only a view of what the gradebook has no result for, and are rebuilt at every start.
+"""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Container, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Container
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
 from grader.errors import GraderFault, InputError, SandboxUnavailable
-from grader.gradebook.attempts import Attempt
+from grader.gradebook.attempts import Attempt, Results
 from grader.grading.pool import Pool
-from grader.intake.submission import Submission
+from grader.results import Result
 from grader.service.course import Course, LoadedAssignment
-
-# Whose work is graded next. No thread, clock or worker is in here.
-#
-# Only `cores` jobs start at a time, but one that overruns stops counting, and up to SLOW_LANES
-# of those run beside the rest. If yet more overrun while an upload waits, the latest is stopped,
-# and starts again when a slow lane is free. Slow jobs come in bursts, so while one is running,
-# every other turn goes to the newest job, which need not wait for the whole burst to start.
-
 
 OVERRUN_SECONDS = 0.5
 SLOW_SECONDS = 2
 SLOW_LANES = 4
+IDLE_SECONDS = 600
+NICENESS = 2
+"""Enough for pages to come first. More would starve grading on a machine that is shared."""
+SECONDS_BETWEEN_LOOKS = 0.5
+SECONDS_BETWEEN_TURNS = 0.1
+
+log = logging.getLogger(__name__)
 
 State: TypeAlias = Literal["queued", "running", "done"]
 
@@ -33,8 +41,8 @@ State: TypeAlias = Literal["queued", "running", "done"]
 class Job:
     assignment: str
     attempt: Attempt
-    is_fresh: bool
-    """A student is waiting for it. Regrades and LMS downloads are not fresh."""
+    is_urgent: bool
+    """Someone is waiting for its first result. A regrade is not urgent."""
     arrived: float
     started: float | None = None
     was_stopped: bool = False
@@ -47,6 +55,14 @@ class Job:
 
 
 class Queue:
+    """The order of jobs. No thread, clock or worker is in here.
+
+    Only `cores` jobs start at a time, but one that overruns stops counting, and up to SLOW_LANES
+    of those run beside the rest. If yet more overrun while an upload waits, the latest is stopped,
+    and starts again when a slow lane is free. Slow jobs come in bursts, so while one is running,
+    every other turn goes to the newest job, which need not wait for the whole burst to start.
+    """
+
     def __init__(self, cores: int) -> None:
         self.cores, self.capacity = cores, cores + SLOW_LANES
         self.jobs: dict[tuple[int, str], Job] = {}
@@ -56,7 +72,7 @@ class Queue:
 
     def add(self, job: Job) -> None:
         known = self.jobs.setdefault(_key(job.attempt), job)
-        known.is_fresh |= job.is_fresh
+        known.is_urgent |= job.is_urgent
 
     def state(self, attempt: Attempt) -> State:
         job = self.jobs.get(_key(attempt))
@@ -81,7 +97,7 @@ class Queue:
         newcomers = [job for job in slow if not job.was_stopped]
         if len(slow) <= SLOW_LANES or len(self.running) < self.capacity or not newcomers:
             return None
-        if not any(job.is_fresh and not job.was_stopped for job in self._waiting(gradable)):
+        if not any(job.is_urgent and not job.was_stopped for job in self._waiting(gradable)):
             return None
         job = newcomers[-1]
         job.was_stopped = True
@@ -108,7 +124,7 @@ class Queue:
     def _place(self, job: Job, newest_first: bool) -> tuple[bool, bool, float]:
         """After each turn, a student goes to the back."""
         turn = max(job.arrived, self._last_turn.get(job.attempt.student, 0))
-        return not job.is_fresh, job.was_stopped, -job.arrived if newest_first else turn
+        return not job.is_urgent, job.was_stopped, -job.arrived if newest_first else turn
 
 
 def _key(attempt: Attempt) -> tuple[int, str]:
@@ -116,100 +132,81 @@ def _key(attempt: Attempt) -> tuple[int, str]:
     return attempt.account, attempt.checksum
 
 
-IDLE_SECONDS = 600
-NICENESS = 2
-"""Enough for pages to come first. More would starve grading on a machine that is shared."""
+class GradingPass:
+    """A queue, and the pool that grades it. The scheduler's lock guards it."""
 
+    def __init__(self, cores: int, *, public_only: bool) -> None:
+        self.queue, self.public_only = Queue(cores), public_only
+        self.pool = Pool(2 * self.queue.capacity, niceness=NICENESS)
 
-@dataclass(eq=False)
-class Hand:
-    """A pool of one, so that it can be stopped alone."""
+    def results_of(self, assignment: LoadedAssignment) -> Results:
+        return assignment.book.public_results if self.public_only else assignment.book.results
 
-    edition: LoadedAssignment
-    pool: Pool
-    state: Literal["warming", "idle", "busy"] = "warming"
-    last_used: float = 0
-    job: Job | None = None
+    def next_job(self, gradable: dict[str, LoadedAssignment], now: float) -> Job | None:
+        """One for which a worker is ready, so that start-up is not mistaken for slow work."""
+        ready = {
+            name
+            for name, each in gradable.items()
+            if sum(worker.is_ready for worker in self.pool.workers_for(each.book.assignment))
+            > sum(job.assignment == name for job in self.queue.running)
+        }
+        return self.queue.start_next(ready, now)
 
-    def warm(self) -> None:
-        self.pool.grade(Submission("warm-up", {"warm_up.py": b"print()"}))
-        if self.edition.tables is None:
-            self.edition.tables = self.pool.tables() if self.edition.spec.tables else []
+    def stop_workers(self, gradable: dict[str, LoadedAssignment], now: float) -> None:
+        """Those of an edited assignment, those long idle, and one whose job must give way."""
+        stopped = self.queue.stop_next(gradable, now)
+        by_source = {id(each.book.assignment): each for each in gradable.values()}
+        for worker in self.pool.workers:
+            if (assignment := by_source.get(id(worker.assignment))) is None:
+                self.pool.stop(worker)
+            elif worker.submission:
+                if stopped and worker.submission.id == stopped.attempt.student:
+                    self.pool.stop(worker)
+            elif now - worker.last_used > IDLE_SECONDS and self._lacking(assignment, now) < 0:
+                self.pool.stop(worker)
 
-
-class Crew:
-    """Only keeps the list. The dispatcher warms those it hires, and closes those that leave."""
-
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
-        self.hands: list[Hand] = []
-
-    def idle(self) -> dict[str, Hand]:
-        """For each assignment, the last one used, so that the others can grow old and leave."""
-        hands = sorted(self.hands, key=lambda hand: hand.last_used)
-        return {hand.edition.name: hand for hand in hands if hand.state == "idle"}
-
-    def hire(self, edition: LoadedAssignment) -> Hand:
-        self.hands.append(Hand(edition, Pool(edition.book.assignment, 1, niceness=NICENESS)))
-        return self.hands[-1]
-
-    def shortest_handed(
-        self, editions: Iterable[LoadedAssignment], now: float
+    def most_short_of_workers(
+        self, gradable: dict[str, LoadedAssignment], now: float
     ) -> LoadedAssignment | None:
-        if sum(hand.state == "warming" for hand in self.hands) >= self._queue.cores:
+        if sum(not worker.is_ready for worker in self.pool.workers) >= self.queue.cores:
             return None
-        lacking = {each: self._wanted(each, now) - self._count(each) for each in editions}
-        return max(
-            filter(lambda each: lacking[each] > 0, lacking), key=lacking.__getitem__, default=None
-        )
+        short = {each: n for each in gradable.values() if (n := self._lacking(each, now)) > 0}
+        return max(short, key=short.__getitem__, default=None)
 
-    def next_to_leave(self, editions: Iterable[LoadedAssignment], now: float) -> Hand | None:
-        for hand in self.hands:
-            is_old = hand.state == "idle" and now - hand.last_used > IDLE_SECONDS
-            if hand.edition not in editions or (
-                is_old and self._count(hand.edition) > self._wanted(hand.edition, now)
-            ):
-                return hand
-        return None
-
-    def _count(self, edition: LoadedAssignment) -> int:
-        return sum(hand.edition is edition for hand in self.hands)
-
-    def _wanted(self, edition: LoadedAssignment, now: float) -> int:
-        queue = self._queue
-        jobs = [job for job in queue.jobs.values() if job.assignment == edition.name]
+    def _lacking(self, assignment: LoadedAssignment, now: float) -> int:
+        """How many more workers it should have."""
+        queue = self.queue
+        jobs = [job for job in queue.jobs.values() if job.assignment == assignment.name]
         if any(job.has_run(OVERRUN_SECONDS, now) for job in jobs):
             # With spares, since stopping a job costs its worker.
-            return min(len(jobs) + 1, queue.capacity + queue.cores)
-        if jobs:
-            return min(len(jobs), queue.cores)
-        return int(edition.tables is None or edition.expects_uploads)
-
-
-SERVICE = "service"
-"""The source of the accounts that uploads go to."""
-SECONDS_BETWEEN_LOOKS = 0.5
-SECONDS_BETWEEN_TURNS = 0.1
-
-log = logging.getLogger(__name__)
+            wanted = min(len(jobs) + 1, queue.capacity + queue.cores)
+        else:
+            wanted = min(len(jobs), queue.cores) or assignment.needs_a_worker
+        return wanted - len(self.pool.workers_for(assignment.book.assignment))
 
 
 class Scheduler:
+    """Watches the course, fills the queues, and starts their jobs."""
+
     def __init__(self, course: Course, cores: int) -> None:
         self._course = course
-        self._queue = Queue(cores)
-        self._crew = Crew(self._queue)
-        self._lock = threading.RLock()
-        """Guards the queue and the crew. Nothing slow is done under it."""
+        self._public = GradingPass(cores, public_only=True)
+        self._full = GradingPass(cores, public_only=False)
+        self._lock = threading.Condition()
         self._closing = threading.Event()
-        self._threads = ThreadPoolExecutor(4 * self._queue.capacity)
+        self._threads = ThreadPoolExecutor(8 * self._public.queue.capacity)
         self._outside_changes = 0
         self._caught_up: set[LoadedAssignment] = set()
 
     def __enter__(self) -> Self:
         try:
             self._look()
-            self._prove_the_sandbox()
+            # Better not to start than to take uploads that this machine can never grade.
+            if first := next(iter(self._course.gradable().values()), None):
+                starting = self._public.pool.start_worker(first.book.assignment)
+                if isinstance(error := starting.exception(), SandboxUnavailable):
+                    raise error
+                self._await_worker(first, starting)
         except BaseException:
             self.__exit__()
             raise
@@ -220,37 +217,42 @@ class Scheduler:
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._closing.set()
-            for hand in list(self._crew.hands):
-                self._dismiss(hand)
+        self._public.pool.close()
+        self._full.pool.close()
         self._threads.shutdown()
 
-    def follow(self, edition: LoadedAssignment, attempt: Attempt) -> State:
-        """How far an attempt has got. One without a current result joins the queue."""
+    def follow(self, assignment: LoadedAssignment, attempt: Attempt, *, public_only: bool) -> State:
+        """How far an attempt has got in one pass. One without a current result joins the queue."""
+        grading = self._public if public_only else self._full
         with self._lock:
-            if (state := self._queue.state(attempt)) != "done":
+            if (state := grading.queue.state(attempt)) != "done":
                 return state
-        stored = edition.book.results.label(attempt)
-        if stored and (stored.is_current(edition.fingerprint) or edition.paused_at):
+        label = grading.results_of(assignment).label(attempt)
+        if label and (label.is_current(assignment.fingerprint) or assignment.paused_at):
             return "done"
-        self._add(edition, attempt, is_fresh=not stored and attempt.source == SERVICE)
+        with self._lock:
+            grading.queue.add(Job(assignment.name, attempt, not label, time.monotonic()))
         self._turn()
         return "queued"
 
-    def catch_up(self, edition: LoadedAssignment) -> None:
-        """Queue every upload that was never graded, and every outdated attempt that counts."""
-        book = edition.book
-        for attempt in book.ungraded(edition.fingerprint):
-            is_fresh = attempt.source == SERVICE and not book.results.label(attempt)
-            if is_fresh or (not edition.paused_at and attempt == book.counted(attempt.student)):
-                self._add(edition, attempt, is_fresh=is_fresh)
+    def catch_up(self, assignment: LoadedAssignment) -> None:
+        """Queue every attempt that counts and has no current grade."""
+        book = assignment.book
+        for attempt in filter(None, map(book.counted, book.students.ids())):
+            if not book.results.is_current(attempt, assignment.fingerprint):
+                with self._lock:
+                    self._full.queue.add(Job(assignment.name, attempt, False, time.monotonic()))
+
+    def finish_last_grades(self) -> None:
+        """Wait a moment if the full pass is nearly done, which spares staff asking again."""
+        queue = self._full.queue
+        with self._lock:
+            if len(queue.jobs) <= queue.capacity and not self._course.problems:
+                self._lock.wait_for(lambda: not queue.jobs, SLOW_SECONDS)
 
     def waiting(self) -> int:
-        with self._lock:
-            return len(self._queue.jobs)
-
-    def _add(self, edition: LoadedAssignment, attempt: Attempt, *, is_fresh: bool) -> None:
-        with self._lock:
-            self._queue.add(Job(edition.name, attempt, is_fresh, time.monotonic()))
+        """Anyone may know this, so it leaves out the full pass."""
+        return len(self._public.queue.jobs)
 
     def _repeat(self, step: Callable[[], None], seconds: float) -> None:
         while not self._closing.wait(seconds):
@@ -265,93 +267,73 @@ class Scheduler:
         course = self._course
         course.refresh()
         _, changes = course.database.changes()
-        editions = set(course.editions.values())
-        for edition in editions:
-            edition.expects_uploads = not edition.book.decisions.is_released()
-            if edition not in self._caught_up or changes != self._outside_changes:
-                course.enrol_invited(edition)
-                self.catch_up(edition)
-        self._caught_up, self._outside_changes = editions, changes
-
-    def _prove_the_sandbox(self) -> None:
-        """Better not to start than to take uploads that this machine can never grade."""
-        for edition in self._gradable().values():
-            if isinstance(error := self._warm(self._crew.hire(edition)), SandboxUnavailable):
-                raise error
-            return
-
-    def _gradable(self) -> dict[str, LoadedAssignment]:
-        return {name: each for name, each in self._course.editions.items() if not each.paused_at}
+        assignments = set(course.assignments.values())
+        for each in assignments:
+            each.needs_a_worker = not (each.has_loaded_tests and each.book.is_released())
+            if each not in self._caught_up or changes != self._outside_changes:
+                course.enrol_invited(each)
+                self.catch_up(each)
+        self._caught_up, self._outside_changes = assignments, changes
 
     def _turn(self) -> None:
         with self._lock:
             if self._closing.is_set():
                 return
-            queue, crew, editions, now = self._queue, self._crew, self._gradable(), time.monotonic()
-            while hand := crew.next_to_leave(editions.values(), now):
-                if hand.job:
-                    queue.put_back(hand.job)
-                self._dismiss(hand)
-            if stopped := queue.stop_next(editions, now):
-                self._dismiss(next(hand for hand in crew.hands if hand.job is stopped))
-            while job := queue.start_next(idle := crew.idle(), now):
-                hand = idle[job.assignment]
-                hand.state, hand.job = "busy", job
-                self._threads.submit(self._work, hand, job)
-            while edition := crew.shortest_handed(editions.values(), now):
-                self._threads.submit(self._warm, crew.hire(edition))
+            gradable, now = self._course.gradable(), time.monotonic()
+            is_busy = any(job.assignment in gradable for job in self._public.queue.jobs.values())
+            self._full.pool.set_suspended(is_busy)
+            for grading in [self._public] if is_busy else [self._public, self._full]:
+                grading.stop_workers(gradable, now)
+                while job := grading.next_job(gradable, now):
+                    self._threads.submit(self._work, grading, gradable[job.assignment], job, now)
+                while short := grading.most_short_of_workers(gradable, now):
+                    starting = grading.pool.start_worker(short.book.assignment)
+                    self._threads.submit(self._await_worker, short, starting)
 
-    def _dismiss(self, hand: Hand) -> None:
-        self._crew.hands.remove(hand)
-        self._threads.submit(hand.pool.close)
-
-    def _warm(self, hand: Hand) -> Exception | None:
-        try:
-            hand.warm()
-        except Exception as error:
-            self._fail(hand, error)
-            return error
-        with self._lock:
-            if hand in self._crew.hands and not hand.edition.paused_at:
-                self._course.report(hand.edition.name, None)
-            hand.state, hand.last_used = "idle", time.monotonic()
+    def _await_worker(self, assignment: LoadedAssignment, starting: Future[Result]) -> None:
+        if self._succeeds(assignment, starting.result) and not assignment.paused_at:
+            assignment.has_loaded_tests = True
+            self._course.report(assignment.name, None)
         self._turn()
-        return None
 
-    def _work(self, hand: Hand, job: Job) -> None:
-        try:
-            is_graded = self._grade(hand, job.attempt)
-        except Exception as error:
-            self._fail(hand, error)
-            return
-        with self._lock:
-            if hand not in self._crew.hands:
+    def _work(
+        self, grading: GradingPass, assignment: LoadedAssignment, job: Job, started: float
+    ) -> None:
+        book, fingerprint, attempt = assignment.book, assignment.fingerprint, job.attempt
+        results = grading.results_of(assignment)
+
+        def grade() -> None:
+            if results.is_current(attempt, fingerprint):
                 return
-            if not is_graded:
-                hand.edition.paused_at = time.monotonic()  # Until the next look replaces it.
+            submission, public_only = book.attempts.read(attempt), grading.public_only
+            result = grading.pool.submit(
+                book.assignment, submission, public_only=public_only
+            ).result()
+            if fingerprint.edited():  # The result may have seen half of the edit.
+                assignment.paused_at = time.monotonic()  # Until the next look replaces it.
+                raise CancelledError
+            results.store(attempt, result, fingerprint)
+
+        is_done = self._succeeds(assignment, grade)
+        with self._lock:
+            if job.started != started:  # It had to give way, and is back in the queue.
+                return
+            if is_done:
+                grading.queue.finish(job, time.monotonic())
+                self._lock.notify_all()
             else:
-                hand.state, hand.job, hand.last_used = "idle", None, time.monotonic()
-                self._queue.finish(job, hand.last_used)
+                grading.queue.put_back(job)
         self._turn()
 
-    def _grade(self, hand: Hand, attempt: Attempt) -> bool:
-        """False if the result cannot be trusted: it saw an edit, or its worker being stopped."""
-        book, fingerprint = hand.edition.book, hand.edition.fingerprint
-        stored = book.results.label(attempt)
-        if stored and stored.is_current(fingerprint):
-            return True
-        result = hand.pool.grade(book.attempts.read(attempt))
-        with self._lock:
-            is_dismissed = hand not in self._crew.hands
-        if is_dismissed or fingerprint.edited():
-            return False
-        book.results.store(attempt, result, fingerprint)
-        return True
-
-    def _fail(self, hand: Hand, error: Exception) -> None:
-        """Its job is put back at the next turn. A hand that was dismissed is meant to fail."""
-        with self._lock:
-            if hand in self._crew.hands:
+    def _succeeds(self, assignment: LoadedAssignment, action: Callable[[], object]) -> bool:
+        """A failure pauses the assignment. A worker that we stopped has not failed."""
+        try:
+            with suppress(CancelledError):
+                action()
+                return True
+        except Exception as error:
+            if not self._closing.is_set():
                 if not isinstance(error, InputError | GraderFault):
                     log.error("Grading failed", exc_info=error)
-                self._course.pause(hand.edition, str(error) or repr(error))
+                self._course.pause(assignment, str(error) or repr(error))
+        return False

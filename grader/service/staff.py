@@ -4,7 +4,7 @@ import base64
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,149 +19,128 @@ from grader.lms.download import find_submissions
 from grader.lms.enrolment import enrol, hand_in
 from grader.lms.export import export
 from grader.lms.roster import read_roster
-from grader.messages import Text, say
+from grader.messages import say
 from grader.reports.files import grades_csv, junit_xml, results_json
 from grader.reports.overview import class_body
-from grader.reports.rows import Row, row_of
-from grader.service.context import Context, Refusal, download, not_found
+from grader.service.context import Context, Refusal, download, name_of, not_found
 from grader.service.course import LoadedAssignment
-from grader.service.student import body_of, name_of, one_file, receipts, status_of, view
-
-UNMATCHED = "unmatched"
+from grader.service.student import AssignmentStatus, AttemptView
 
 
-@dataclass
 class ClassList:
-    rows: list[Row] = field(default_factory=list)
-    ungraded: list[str] = field(default_factory=list)
-    """Students who have no row yet."""
-    outdated: int = 0
-    """How many rows are about to change."""
+    """The class's grades, as far as they are known."""
 
-    @classmethod
-    def of(cls, edition: LoadedAssignment) -> "ClassList":
-        roll = cls()
-        for entry, standing in edition.book.outlines():
-            if standing is None:
-                roll.ungraded.append(entry.student)
-                continue
-            roll.rows.append(row_of(edition.spec, standing))
-            roll.outdated += bool(entry.stored and not entry.stored.is_current(edition.fingerprint))
-        return roll
-
-    @property
-    def pending(self) -> int:
-        return len(self.ungraded) + self.outdated
-
-    @property
-    def unmarked(self) -> int:
-        return sum(score.awaiting_mark for row in self.rows for score in row.exercises.values())
+    def __init__(self, assignment: LoadedAssignment) -> None:
+        book, everyone = assignment.book, list(assignment.book.outlines())
+        self.grades = [each for each in everyone if each.status != "pending"]
+        self.ungraded = [each.id for each in everyone if each.status == "pending"]
+        self.unmarked = sum(len(each.awaiting_marks) for each in self.grades)
+        with book.database.lock:
+            counted = filter(None, (book.counted(each.id) for each in self.grades))
+            outdated = sum(not book.results.is_current(a, assignment.fingerprint) for a in counted)
+        self.pending = len(self.ungraded) + outdated
+        """How many grades are missing, or about to change."""
 
 
-def unmatched(edition: LoadedAssignment) -> list[Text]:
-    """The files of the last LMS download that belong to nobody known."""
-    return edition.book.memos.get(UNMATCHED, "", list[Text]) or []
+def home(context: Context) -> Response:
+    return context.page("staff_home.html", course=context.service.course)
 
 
-def home(visit: Context) -> Response:
-    return visit.page("staff_home.html", course=visit.service.course)
-
-
-def overview(visit: Context) -> Response:
-    edition, course = visit.edition, visit.service.course
-    shape = digest(edition.spec)
-    version = digest(course.database.changes(), course.problems, edition.tables is None, shape)
-    if visit.field("unless") == version:
+def overview(context: Context) -> Response:
+    assignment, course = context.assignment, context.service.course
+    shape = digest(assignment.spec)
+    version = digest(course.database.changes(), course.problems, shape)
+    if context.field("unless") == version:
         return Response(status_code=204)
-    roll = ClassList.of(edition)
+    class_list = ClassList(assignment)
     body = class_body(
-        edition.spec,
-        roll.rows,
-        visit.language,
-        edition.tables or [],
-        unmatched(edition),
-        lambda student: visit.url("staff", edition.name, "student", student=student),
+        assignment.spec,
+        class_list.grades,
+        context.language,
+        assignment.book.students.unmatched(),
+        lambda student: context.url("staff", assignment.name, "student", student=student),
     )
-    return visit.page("overview.html", roll=roll, body=body, version=version, shape=shape)
+    return context.page(
+        "overview.html", class_list=class_list, body=body, version=version, shape=shape
+    )
 
 
-def student(visit: Context) -> Response:
-    edition, book, who = visit.edition, visit.edition.book, named_student(visit)
-    own = status_of(edition, who, visit.now)
-    seen = view(visit, own.counted) if own.counted else None
-    return visit.page(
+def student(context: Context) -> Response:
+    book, who = context.assignment.book, named_student(context)
+    own = AssignmentStatus(context.assignment, who, context.now)
+    return context.page(
         "student.html",
-        entry=book.entry(who),
+        grade=book.grade(who, outline=True),
         own=own,
-        seen=seen,
-        body=seen and body_of(visit, seen),
-        receipts=receipts(edition, who),
-        history=book.decisions.markings(who)[::-1],
+        seen=own.counted and AttemptView(context, own.counted),
+        receipts=own.receipts(),
+        history=book.markings(who)[::-1],
     )
 
 
-def manage(visit: Context) -> Response:
-    book = visit.edition.book
+def manage(context: Context) -> Response:
+    book = context.assignment.book
     students = book.students.ids()
-    extensions = {each: until for each in students if (until := book.decisions.extension(each))}
-    deadline = visit.edition.spec.deadline
-    return visit.page(
+    extensions = {each: until for each in students if (until := book.extension(each))}
+    deadline = context.assignment.spec.deadline
+    return context.page(
         "manage.html",
-        roll=ClassList.of(visit.edition),
+        class_list=ClassList(context.assignment),
         students=students,
         extensions=extensions,
-        is_before_deadline=deadline and visit.now < due(deadline, None),
+        is_before_deadline=deadline and context.now < due(deadline, None),
     )
 
 
-def extend(visit: Context) -> Response:
-    book, who, typed = visit.edition.book, named_student(visit), visit.field("until")
+def extend(context: Context) -> Response:
+    book, who, typed = context.assignment.book, named_student(context), context.field("until")
     deadline = book.deadline()
     try:
-        until = None if visit.field("clear") else read_time(typed, deadline)
-        book.extend(who, until, visit.person.id)
+        until = None if context.field("clear") else read_time(typed, deadline)
+        book.extend(who, until, context.person.id)
     except InputError as error:
         raise Refusal(400, say("service.bad_extension", why=str(error))) from None
-    return visit.redirect("staff", visit.edition.name, "student", student=who, done="saved")
+    return context.redirect("staff", context.assignment.name, "student", student=who, done="saved")
 
 
-def regrade(visit: Context) -> Response:
-    edition, book = visit.edition, visit.edition.book
-    who = named_student(visit) if visit.field("student") else None
+def regrade(context: Context) -> Response:
+    assignment, book = context.assignment, context.assignment.book
+    who = named_student(context) if context.field("student") else None
     counted = list(filter(None, map(book.counted, [who] if who else book.students.ids())))
     with book.database.transaction():
         for attempt in counted:
             book.results.expire(attempt)
-    visit.service.dispatcher.catch_up(edition)
+            book.public_results.expire(attempt)
+    context.service.scheduler.catch_up(assignment)
     if who:
-        return visit.redirect("staff", edition.name, "student", student=who)
-    return visit.redirect("staff", edition.name)
+        return context.redirect("staff", assignment.name, "student", student=who)
+    return context.redirect("staff", assignment.name)
 
 
-def release(visit: Context) -> Response:
-    wanted = visit.field("released")
+def release(context: Context) -> Response:
+    wanted = context.field("released")
     if wanted not in ("yes", "no"):
         raise Refusal(400, say("service.bad_form"))
-    visit.edition.book.decisions.set_released(wanted == "yes", visit.person.id)
-    return visit.redirect("staff", visit.edition.name, "manage")
+    context.assignment.book.set_released(wanted == "yes", context.person.id)
+    return context.redirect("staff", context.assignment.name, "manage")
 
 
-def named_student(visit: Context) -> str:
-    typed = visit.field("student")
-    if (found := visit.edition.book.students.find(typed)) is None:
+def named_student(context: Context) -> str:
+    typed = context.field("student")
+    if (found := context.assignment.book.students.find(typed)) is None:
         raise Refusal(404, say("service.no_such_student", student=typed[:100]))
     return found
 
 
-def take_in(visit: Context) -> Response:
-    book, roster = visit.edition.book, _roster(visit)
-    with _on_disk(one_file(visit, "file")) as path, find_submissions(path, roster) as found:
+def take_in(context: Context) -> Response:
+    book, roster = context.assignment.book, _roster(context)
+    with _on_disk(context.one_file("file")) as path, find_submissions(path, roster) as found:
         for member in enrol(book, found, renames=roster is not None):
             hand_in(book, member)
     strays = [each.text for each in found.unmatched]
     with book.database.transaction():  # It waits for the disk, on behalf of all the above.
-        book.memos.put(UNMATCHED, {"": strays})
-    visit.service.dispatcher.catch_up(visit.edition)
+        book.students.set_unmatched(strays)
+    context.service.scheduler.catch_up(context.assignment)
     told = {(each.graded_as, each.reason["en"]) for each in found.unmatched}
     flags = [
         say("gradebook.unmatched", path=student.id, reason=reason)
@@ -169,55 +148,56 @@ def take_in(visit: Context) -> Response:
         for reason in student.attention
         if (student.id, reason["en"]) not in told
     ]
-    return visit.page("imported.html", count=len(found.students), remarks=strays + flags)
+    return context.page("imported.html", count=len(found.students), remarks=strays + flags)
 
 
-def fill_sheet(visit: Context) -> Response:
-    _settled_roll(visit)
-    file, wants_feedback = one_file(visit, "file"), bool(visit.field("feedback"))
+def fill_sheet(context: Context) -> Response:
+    _graded_class(context)
+    file, wants_feedback = context.one_file("file"), bool(context.field("feedback"))
     with _on_disk(file) as path:
-        language = visit.language if wants_feedback else None
-        done = export(visit.edition.book, path, visit.field("column") or None, language)
+        language = context.language if wants_feedback else None
+        done = export(context.assignment.book, path, context.field("column") or None, language)
     if wants_feedback:
-        return download(f"{visit.edition.name}-feedback.zip", done.feedback)
+        return download(f"{context.assignment.name}-feedback.zip", done.feedback)
     # The sheet travels in the page, so nobody gets it without seeing what was left alone.
     sheet = base64.b64encode(done.sheet).decode()
-    return visit.page("filled.html", done=done, sheet=sheet, name=name_of(file))
+    return context.page("filled.html", done=done, sheet=sheet, name=name_of(file))
 
 
-def export_file(visit: Context) -> Response:
-    edition, name = visit.edition, visit.request.path_params["file"]
-    assignment, rows = edition.book.assignment, _settled_roll(visit).rows
+def export_file(context: Context) -> Response:
+    book, name = context.assignment.book, context.request.path_params["file"]
+    assignment, grades = book.assignment, _graded_class(context).grades
     match name:
         case "grades.csv":
-            data = grades_csv(edition.spec, rows)
+            data = grades_csv(assignment.spec, grades)
         case "junit.xml":
-            data = junit_xml(assignment, rows)
+            data = junit_xml(assignment, grades)
         case "results.json":
-            data = results_json(assignment, rows, edition.tables or [], unmatched(edition))
+            data = results_json(assignment, grades, book.students.unmatched())
         case _:
             raise not_found()
-    return download(f"{edition.name}-{name}", data)
+    return download(f"{assignment.name}-{name}", data)
 
 
-def _settled_roll(visit: Context) -> ClassList:
-    roll = ClassList.of(visit.edition)
-    if roll.pending:
-        raise Refusal(409, say("service.export_later", count=roll.pending), retry_after=5)
-    return roll
+def _graded_class(context: Context) -> ClassList:
+    context.service.scheduler.finish_last_grades()
+    class_list = ClassList(context.assignment)
+    if class_list.pending:
+        raise Refusal(409, say("service.export_later", count=class_list.pending), retry_after=5)
+    return class_list
 
 
-def _roster(visit: Context) -> Roster | None:
+def _roster(context: Context) -> Roster | None:
     """The one sent along, or else the invited students, with the LMS numbers learnt so far."""
-    for file in visit.files("roster"):
-        with _on_disk(file) as path:
+    if files := context.files("roster"):
+        with _on_disk(files[0]) as path:
             return read_roster(path)
     numbers = {
         account.student: account.handle
-        for account in visit.edition.book.students.accounts()
+        for account in context.assignment.book.students.accounts()
         if account.source in ("canvas", "moodle")
     }
-    invited = visit.service.course.invitations.roster()
+    invited = context.service.course.invitations.roster()
     return [
         replace(each, lms_id=each.lms_id or numbers.get(each.id, "")) for each in invited
     ] or None

@@ -110,7 +110,7 @@ def test_new_pages_describe_the_files_given_and_the_gradebook_keeps_the_rest(cou
     for _ in range(2):
         said = succeed(course, "grade", "late", "--out", "new", "--roster", "roster.csv")
         assert scores(course / "new") == {"ann": 6, "bob": 0}
-        assert "Did not submit (1): bob\nOf those, export uses earlier work" in said
+        assert "Did not submit (1): bob\nNot in these files, but export will use" in said
     assert "has earlier work" in (course / "new/index.html").read_text("utf-8")
     succeed(course, "export", "roster.csv", "--out", "upload.csv")
     assert column(course / "upload.csv", "score") == ["6", "6"]

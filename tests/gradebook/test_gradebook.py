@@ -80,17 +80,17 @@ def test_going_back_to_earlier_work_counts_and_keeps_its_result(book, at):
     second = hand_in(book, b"second", at)
     third = hand_in(book, b"first", at)
     assert book.counted("ann") == third
-    assert book.standing(book.entry("ann")).score == 3
-    assert book.ungraded(fingerprint) == [second]
+    assert book.grade("ann").score == 3
+    assert book.grade("ann", second).status == "pending"
 
 
 def test_seeing_a_download_again_does_not_displace_a_later_upload(book):
     hand_in(book, b"lms", source="moodle")
     upload = hand_in(book, b"service", datetime.now(UTC), "service")
     hand_in(book, b"lms", source="moodle")
-    entry = book.entry("ann")
-    assert entry.attempt == upload
-    assert "moodle" in entry.attention[0]["en"]
+    grade = book.grade("ann")
+    assert book.counted("ann") == upload
+    assert "moodle" in grade.attention[0]["en"]
 
 
 def test_a_corrected_roster_takes_work_and_marks_to_the_right_student(book):
@@ -98,8 +98,8 @@ def test_a_corrected_roster_takes_work_and_marks_to_the_right_student(book):
     book.attempts.record(account, Submission("ann", {"a.py": b"1"}))
     book.mark("ann", book.exercise("double"), 2, "Nearly.", "ta")
     book.students.link("canvas", "4821", "bob")
-    assert (book.counted("ann"), book.entry("ann").marks) == (None, {})
-    assert book.entry("bob").marks["double"].score == 2
+    assert (book.counted("ann"), book.grade("ann").marks) == (None, {})
+    assert book.grade("bob").marks["double"].score == 2
     assert book.students.find("4821") == "bob"
 
 
@@ -111,7 +111,7 @@ def test_a_result_is_stored_once_however_many_threads_offer_one(book):
         )
     assert kept.count(True) == 1
     assert book.results.read(attempt) == result(kept.index(True))
-    [(_, outline)] = book.outlines()
+    [outline] = book.outlines()
     assert (outline.score, outline.result.cells) == (kept.index(True), [])
 
 
@@ -137,7 +137,7 @@ def test_of_two_people_marking_at_once_the_second_is_told(book, tmp_path):
 
     with ThreadPoolExecutor(4) as threads:
         winners = set(threads.map(mark, "abcd"))
-    [marking] = book.decisions.markings("ann")
+    [marking] = book.markings("ann")
     assert winners == {marking.author}
 
 
@@ -147,8 +147,8 @@ def test_a_mark_follows_the_exercise_when_the_spec_changes(book):
     edit(book.assignment.folder / "assignment.toml", "points = 6", "points = 5")
     edit(book.assignment.folder / "assignment.toml", 'id = "half"', 'id = "halve"')
     book = reloaded(book)
-    standing = book.standing(book.entry("ann"))
-    assert (standing.score, len(standing.attention)) == (5, 2)
+    grade = book.grade("ann")
+    assert (grade.score, len(grade.attention)) == (5, 2)
 
 
 @pytest.mark.parametrize(
@@ -157,15 +157,15 @@ def test_a_mark_follows_the_exercise_when_the_spec_changes(book):
 )
 def test_each_day_begun_costs_its_penalty(book, overdue, percent):
     hand_in(book, b"1", DUE + timedelta(seconds=overdue))
-    entry = book.entry("ann")
-    assert (entry.late, entry.penalty_percent) == (percent > 0, percent)
+    grade = book.grade("ann")
+    assert (grade.late, grade.penalty_percent) == (percent > 0, percent)
 
 
 def test_late_without_a_time_is_flagged_and_costs_nothing(book):
     hand_in(book, b"1", late=True)
-    entry = book.entry("ann")
-    assert (entry.late, entry.penalty_percent, entry.submitted_at) == (True, 0, None)
-    assert entry.attention
+    grade = book.grade("ann")
+    assert (grade.late, grade.penalty_percent, grade.submitted_at) == (True, 0, None)
+    assert grade.attention
 
 
 @pytest.mark.parametrize(

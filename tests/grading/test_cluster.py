@@ -99,17 +99,17 @@ def test_workers_come_and_go_and_only_sound_ones_get_any_work(course, tmp_path):
 
     with DaskCluster(tmp_path) as cluster:
         with (
-            Cluster(assignment, cluster.address, Tls(), told.append, wait_seconds=0.3) as empty,
+            Cluster(cluster.address, Tls(), told.append, wait=0.3) as empty,
             pytest.raises(GraderFault, match=r"no worker for 0\.3 s.*--wait"),
         ):
-            empty.tables()
+            empty.submit(assignment, submission("any", RIGHT)).result()
 
         cluster.add_worker(prelude=WITHOUT_LANDLOCK)
         with (
-            Cluster(assignment, cluster.address, Tls(), told.append, wait_seconds=0) as unsafe,
+            Cluster(cluster.address, Tls(), told.append, wait=0) as unsafe,
             pytest.raises(GraderFault, match=r"No worker can grade.*no working sandbox.*Landlock"),
         ):
-            unsafe.tables()
+            unsafe.submit(assignment, submission("any", RIGHT)).result()
 
         # 0.0.0.0 is no loopback address, and yet leads only to this worker.
         port = free_port()
@@ -117,8 +117,8 @@ def test_workers_come_and_go_and_only_sound_ones_get_any_work(course, tmp_path):
         first = cluster.add_worker(port=(port := free_port()))
         taken = count()
         work = ((n, submission(str(next(taken)), SLOW)) for n in range(8))
-        with Cluster(assignment, cluster.address, Tls(), told.append) as graders:
-            results = graders.grade_all(work)
+        with Cluster(cluster.address, Tls(), told.append) as graders:
+            results = graders.grade_all(assignment, work)
             graded = [next(results), next(results)]
             orphans = descendants(first)
             first.kill()
@@ -157,10 +157,10 @@ def test_a_killed_run_leaves_nothing_and_a_lost_scheduler_ends_the_next(
         monkeypatch.setattr(connection, "SECONDS_TO_CONNECT", 1)
         assignment = load_assignment(course, "demo")
         with (
-            Cluster(assignment, cluster.address, Tls(), lambda _: cluster.scheduler.kill()) as run,
+            Cluster(cluster.address, Tls(), lambda _: cluster.scheduler.kill()) as run,
             pytest.raises(GraderFault, match="scheduler went away"),
         ):
-            run.tables()
+            run.submit(assignment, submission("any", RIGHT)).result()
 
 
 def test_a_scheduler_off_loopback_is_refused_before_any_connection(course):

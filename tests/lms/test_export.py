@@ -147,4 +147,4 @@ def test_a_wrong_override_is_refused_in_one_line(book):
         run = run_grader("override", "sums", *arguments.split(), cwd=book.assignment.course)
         assert (run.returncode, run.stderr.count("\n")) == (2, 1)
         assert complaint in run.stderr
-    assert book.decisions.markings("ann") == []
+    assert book.markings("ann") == []

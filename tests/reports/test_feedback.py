@@ -12,8 +12,8 @@ from grader.exhibits import Exhibit, Grid
 from grader.messages import verbatim
 from grader.reports.feedback import Pages, feedback_page
 from grader.reports.listing import highlight
-from grader.results import Cell, Incident, Mark, Output, Place, Result, Standing
-from tests.reports.standings import SPEC, check, exercise, standing
+from grader.results import Cell, Grade, Incident, Mark, Output, Place, Result
+from tests.reports.grades import SPEC, check, exercise, grade
 
 
 def words(page):
@@ -34,31 +34,31 @@ def wrong(points, **options):
 
 
 def test_the_costliest_mistake_comes_first():
-    assert first_thing(standing(mean=wrong(4), spread=wrong(6))) == ["spread"]
+    assert first_thing(grade(mean=wrong(4), spread=wrong(6))) == ["spread"]
 
 
 def test_a_mistake_that_we_can_explain_comes_before_a_slightly_costlier_one():
-    assert first_thing(standing(mean=wrong(4, hint="sum"), spread=wrong(6))) == ["mean"]
+    assert first_thing(grade(mean=wrong(4, hint="sum"), spread=wrong(6))) == ["mean"]
 
 
 def test_one_mistake_in_two_exercises_counts_as_one():
     shared = {"mean": wrong(4, hint="print"), "mode": wrong(4, hint="print")}
-    assert first_thing(standing(**shared, spread=wrong(6, hint="root"))) == ["mean", "mode"]
+    assert first_thing(grade(**shared, spread=wrong(6, hint="root"))) == ["mean", "mode"]
 
 
 def test_work_that_was_tried_comes_before_work_that_was_not():
-    assert first_thing(standing(mean=wrong(4), spread=exercise(check(6, "missing")))) == ["mean"]
+    assert first_thing(grade(mean=wrong(4), spread=exercise(check(6, "missing")))) == ["mean"]
 
 
 def test_with_nothing_working_the_first_exercise_comes_first():
-    assert first_thing(standing(mean=wrong(4), mode=wrong(4), spread=wrong(6))) == ["mean"]
+    assert first_thing(grade(mean=wrong(4), mode=wrong(4), spread=wrong(6))) == ["mean"]
 
 
 @pytest.mark.parametrize(("line", "blamed"), [(1, False), (3, True)])
 def test_an_error_is_blamed_only_for_the_definition_that_it_is_in(line, blamed):
     incident = Incident("syntax", line, verbatim("Close the bracket."))
     cell = Cell(1, "code", "print(\ndef spread(values):\n    return (", incidents=[incident])
-    student = standing(cells=[cell], spread=exercise(check(6, "missing")))
+    student = grade(cells=[cell], spread=exercise(check(6, "missing")))
     assert ("Fix this first Close the bracket." in feedback(student)) == blamed
 
 
@@ -66,14 +66,14 @@ def test_an_error_is_blamed_only_for_the_definition_that_it_is_in(line, blamed):
 def test_a_file_is_called_empty_only_when_no_test_found_anything(outcome, empty):
     nothing = exercise(check(4, "missing"))
     spread = exercise(check(3, "missing"), check(3, outcome))
-    page = feedback(standing(mean=nothing, mode=nothing, spread=spread))
+    page = feedback(grade(mean=nothing, mode=nothing, spread=spread))
     assert ("We found no answers" in page) == empty
 
 
 def test_marks_lateness_and_second_tries_are_explained():
     second_try = exercise(replace(check(4), note=verbatim("It works with a right `mean`.")))
     student = replace(
-        standing(mean=wrong(4), mode=second_try, written="Outliers."),
+        grade(mean=wrong(4), mode=second_try, written="Outliers."),
         marks={"mean": Mark(3, "Only a slip.")},
         submitted_at=datetime(2027, 3, 1, 16, 30, tzinfo=UTC),
         late=True,
@@ -96,7 +96,7 @@ def test_marks_lateness_and_second_tries_are_explained():
 
 
 def test_the_graders_fault_is_not_shown_as_a_score():
-    page = feedback(Standing(Result("1", "grader_error", attention=[verbatim("Traceback")])))
+    page = feedback(Grade(Result("1", "grader_error", attention=[verbatim("Traceback")])))
     assert "not your fault" in page
     assert "/ 20" not in page
     assert "Traceback" not in page
@@ -104,7 +104,7 @@ def test_the_graders_fault_is_not_shown_as_a_score():
 
 def test_only_staff_see_hidden_failures_and_attention():
     hidden = check(4, "failed", "SECRET input", hidden=True, place=Place(1, 2), printed="SECRET")
-    student = replace(standing(mean=exercise(hidden)), attention=[verbatim("SECRET doubt")])
+    student = replace(grade(mean=exercise(hidden)), attention=[verbatim("SECRET doubt")])
     assert not re.search(
         'SECRET|test_hidden|href="#c1|class="incident', feedback_page(SPEC, student, "en")
     )
@@ -117,7 +117,7 @@ def test_public_results_are_the_same_whatever_hidden_tests_found():
         mean = exercise(check(1, "failed"), check(3, outcome, hidden=True), hint="sum")
         mean.exhibits.append(Exhibit(verbatim("The answer")))
         mode = exercise(check(4, outcome, hidden=True))
-        return Pages(SPEC, standing(mean=mean, mode=mode), "en").page("public")
+        return Pages(SPEC, grade(mean=mean, mode=mode), "en").page("public")
 
     assert page("passed") == page("failed")
     assert "Look at the sum." in words(page("passed"))
@@ -126,7 +126,7 @@ def test_public_results_are_the_same_whatever_hidden_tests_found():
 
 
 def test_a_blank_written_answer_is_pointed_out_while_it_can_still_be_written():
-    blank, written = (Pages(SPEC, standing(written=each), "en") for each in (" ", "Because."))
+    blank, written = (Pages(SPEC, grade(written=each), "en") for each in (" ", "Because."))
     assert "no complete answer yet" in words(blank.page("public"))
     assert "Good work" not in words(blank.page("public"))
     assert "Good work" in words(written.page("public"))
@@ -141,7 +141,7 @@ def test_a_blank_written_answer_is_pointed_out_while_it_can_still_be_written():
     ids=["table", "macros"],
 )
 def test_markdown_that_would_swell_is_shown_as_typed(source):
-    page = feedback_page(SPEC, standing(cells=cells(1, "markdown", source)), "en")
+    page = feedback_page(SPEC, grade(cells=cells(1, "markdown", source)), "en")
     assert f"<pre>{html.escape(source)}</pre>" in page
 
 
@@ -157,14 +157,14 @@ GRID = Grid([verbatim(LONG)] * 8, [[LONG] * 8] * 100, [99])
 @pytest.mark.parametrize(
     "student",
     [
-        standing(cells=cells(1, source="if 1: '<'\n" * 50_000)),
-        standing(cells=cells(1, source="1<" * 300_000)),
-        standing(cells=cells(5000)),
-        standing(cells=cells(500, incidents=[INCIDENT] * 20)),
-        standing(cells=cells(50, outputs=[Output("stdout", "<<<<\n" * 999)] * 200)),
-        standing(cells=cells(300, "markdown", "$x^2$ " * 2000)),
-        standing(cells=cells(9, "markdown", "|a" * 70 + "\n" + "|-" * 70 + "\n" + "|a\n" * 50)),
-        standing(
+        grade(cells=cells(1, source="if 1: '<'\n" * 50_000)),
+        grade(cells=cells(1, source="1<" * 300_000)),
+        grade(cells=cells(5000)),
+        grade(cells=cells(500, incidents=[INCIDENT] * 20)),
+        grade(cells=cells(50, outputs=[Output("stdout", "<<<<\n" * 999)] * 200)),
+        grade(cells=cells(300, "markdown", "$x^2$ " * 2000)),
+        grade(cells=cells(9, "markdown", "|a" * 70 + "\n" + "|-" * 70 + "\n" + "|a\n" * 50)),
+        grade(
             cells=cells(300, source=LONG, incidents=[INCIDENT], outputs=[Output("value", LONG)]),
             written=LONG * 20,
             mean=exercise(*(check(1, "failed", f"{n}{LONG}", printed=LONG) for n in range(300))),
@@ -182,12 +182,12 @@ def test_a_page_is_under_200_kb_and_says_that_it_was_cut(student):
 def test_an_error_far_down_a_long_file_is_still_shown_at_its_line():
     incident = Incident("error", 30_001, verbatim("Define it first."), "NameError")
     cell = Cell(1, "code", "x = 1\n" * 30_000 + "print(y)", incidents=[incident])
-    assert "print(y)NameErrorDefine it first." in feedback(standing(cells=[cell]))
+    assert "print(y)NameErrorDefine it first." in feedback(grade(cells=[cell]))
 
 
 def test_a_formula_with_a_macro_that_can_multiply_text_is_shown_as_typed():
     formula = r"\def\a#1{#1#1}\a{\a{x}}"
-    assert formula in feedback(standing(cells=cells(1, "markdown", f"${formula}$")))
+    assert formula in feedback(grade(cells=cells(1, "markdown", f"${formula}$")))
 
 
 def test_colouring_changes_no_character_and_no_tag_spans_lines():

@@ -11,18 +11,17 @@ import pytest
 from grader.messages import verbatim
 from grader.reports.files import ClassReport
 from grader.reports.html import page_name
-from grader.reports.rows import Row
-from grader.reports.verdicts import TableVerdict
-from grader.results import Hint, Mark, Result, Standing
-from tests.reports.standings import assignment, check, exercise, standing
+from grader.reports.tables import TableVerdict
+from grader.results import Grade, Hint, Mark, Result
+from tests.reports.grades import assignment, check, exercise, grade
 
 CLASS = [
-    replace(standing("full", written="Because."), name="김 예시", marks={"why": Mark(6, "Clear")}),
-    replace(standing("late", mean=exercise(check(4, "timeout"))), late=True, penalty_percent=25),
-    replace(standing("waiting", written="Because."), name="=1+1"),
-    Standing(Result("unreadable", "unreadable", notes=[verbatim("It is a PDF.")])),
-    Standing(Result("absent", "not_submitted")),
-    Standing(Result("fault", "grader_error")),
+    replace(grade("full", written="Because."), name="김 예시", marks={"why": Mark(6, "Clear")}),
+    replace(grade("late", mean=exercise(check(4, "timeout"))), late=True, penalty_percent=25),
+    replace(grade("waiting", written="Because."), name="=1+1"),
+    Grade(Result("unreadable", "unreadable", notes=[verbatim("It is a PDF.")])),
+    Grade(Result("absent", "not_submitted")),
+    Grade(Result("fault", "grader_error")),
 ]
 TABLES = [
     TableVerdict(name="rows", separable=True, statement=verbatim("Yes."), w=["1/2", "2"], b="-3"),
@@ -30,11 +29,12 @@ TABLES = [
 ]
 
 
-def write(out, standings):
+def write(out, grades):
     report = ClassReport(assignment(out), out, "en")
-    rows = [report.add(each) for each in standings]
-    report.finish(TABLES, [verbatim("`notes.txt` matches no one.")])
-    return rows
+    for each in grades:
+        report.add(each)
+    report.finish([verbatim("`notes.txt` matches no one.")], TABLES)
+    return list(report.grades.values())
 
 
 def files(out):
@@ -120,17 +120,17 @@ def test_stored_rows_give_the_same_files_again(tmp_path):
     stored = msgspec.json.encode(write(tmp_path, CLASS))
     before = files(tmp_path)
     report = ClassReport(assignment(tmp_path), tmp_path, "en")
-    for row in reversed(msgspec.json.decode(stored, type=list[Row])):
+    for row in reversed(msgspec.json.decode(stored, type=list[Grade])):
         report.keep(row)
-    report.finish(TABLES, [verbatim("`notes.txt` matches no one.")])
+    report.finish([verbatim("`notes.txt` matches no one.")], TABLES)
     assert files(tmp_path) == before
 
 
 def test_our_pages_for_students_who_left_go_and_nothing_else_does(tmp_path):
-    write(tmp_path, [standing("stays"), standing("left"), standing("withdrew")])
+    write(tmp_path, [grade("stays"), grade("left"), grade("withdrew")])
     (tmp_path / "feedback/notes.html").write_text("<p>A TA's own</p>")
     (tmp_path / "feedback/left copy.html").write_bytes(files(tmp_path)["feedback/left.html"])
-    write(tmp_path, [standing("stays"), Standing(Result("withdrew", "not_submitted"))])
+    write(tmp_path, [grade("stays"), Grade(Result("withdrew", "not_submitted"))])
     assert {name for name in files(tmp_path) if "/" in name} == {
         "feedback/stays.html",
         "staff/stays.html",
@@ -141,7 +141,7 @@ def test_our_pages_for_students_who_left_go_and_nothing_else_does(tmp_path):
 
 def test_any_id_gets_a_page_of_its_own_inside_the_folder(tmp_path):
     ids = ["../up", ".._up", "a/b", "a\\b", "..", "가" * 200, "가" * 201, '<x a="&">', "bell\a"]
-    write(tmp_path / "out", map(standing, ids))
+    write(tmp_path / "out", map(grade, ids))
     pages = {f"out/{folder}/{page_name(id)}" for folder in ("feedback", "staff") for id in ids}
     assert {name for name in files(tmp_path) if name.count("/") > 1} == pages
     assert (len(pages), len(files(tmp_path))) == (2 * len(ids), 2 * len(ids) + 4)
@@ -152,7 +152,7 @@ def test_any_id_gets_a_page_of_its_own_inside_the_folder(tmp_path):
 def test_a_group_is_told_only_what_holds_for_all_in_it(tmp_path, other, is_named):
     def misnamed(student, name):
         hint = Hint("near_miss", verbatim(f"It goes by another name. You wrote `{name}`."))
-        return standing(student, mean=replace(exercise(check(4, "missing")), hints=[hint]))
+        return grade(student, mean=replace(exercise(check(4, "missing")), hints=[hint]))
 
     write(tmp_path, [misnamed("first", "avg"), misnamed("second", other)])
     page = (tmp_path / "index.html").read_text("utf-8")

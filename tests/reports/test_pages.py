@@ -9,10 +9,9 @@ from grader.messages import verbatim
 from grader.reports.feedback import Pages
 from grader.reports.files import ClassReport
 from grader.reports.overview import class_page
-from grader.reports.rows import row_of
-from grader.results import Mark, Result, Standing
+from grader.results import Grade, Mark, Result
 from tests.browser import new_page
-from tests.reports.standings import SPEC, check, exercise, standing
+from tests.reports.grades import SPEC, check, exercise, grade
 from tests.support import grade_all, make_course, notebook
 
 pytest_plugins = ["tests.browser"]
@@ -109,8 +108,8 @@ def graded(tmp_path_factory):
     report = ClassReport(assignment, course / "out", "en")
     for name, result in results.items():
         marks = {"shout": Mark(1, MARKUP)} if name == MARKUP else {}
-        report.add(Standing(result, MARKUP, marks, attention=[verbatim(MARKUP)]))
-    report.finish([], [verbatim(MARKUP)])
+        report.add(Grade(result, MARKUP, marks, attention=[verbatim(MARKUP)]))
+    report.finish([verbatim(MARKUP)])
     return assignment.spec, results, course / "out"
 
 
@@ -118,7 +117,7 @@ def graded(tmp_path_factory):
 def test_nothing_hidden_reaches_a_student_who_echoes_it(graded, name):
     spec, results, out = graded
     feedback = (out / f"feedback/{name}.html").read_text("utf-8")
-    for shown in (feedback, Pages(spec, Standing(results[name]), "en").page("public")):
+    for shown in (feedback, Pages(spec, Grade(results[name]), "en").page("public")):
         assert not re.search("(?i)secret_|TEST_SOURCE|SOLUTION_TEXT|test_any_word|base64", shown)
     assert "It works for any word." in feedback
     assert "secret_one" in (out / f"staff/{name}.html").read_text("utf-8")
@@ -167,10 +166,11 @@ def test_pages_fit_a_phone_and_follow_dark_mode_except_on_paper(page, graded):
 def test_a_class_of_3000_can_be_searched_and_sorted(page, tmp_path):
     def student(number):
         mean = exercise(check(4, "failed"), hint="sum") if number % 3 else exercise(check(4))
-        return row_of(SPEC, standing(f"s{number}", mean=mean))
+        return grade(f"s{number}", mean=mean)
 
-    rows = [*map(student, range(2999)), row_of(SPEC, Standing(Result("last", "grader_error")))]
-    rows[2500].name, rows[2500].score = "김예시", 9.5
+    rows = [*map(student, range(2999)), Grade(Result("last", "grader_error"))]
+    rows[2500].name = "김예시"
+    rows[2500].marks = {"mean": Mark(0, ""), "spread": Mark(5.5, "")}
     index = tmp_path / "index.html"
     index.write_text(class_page(SPEC, rows, "en", link="detail-{}".format), "utf-8")
     page.goto(index.as_uri())

@@ -89,17 +89,17 @@ ACCESS = {
 def test_every_route_admits_only_whom_it_should(service):
     submission = service.hand_in("s01", RIGHT)
     found = {}
-    for door in ROUTES:
+    for route in ROUTES:
         service.grades()
-        file = "style.css" if "static" in door.path else "grades.csv"
-        path = door.path.format(
+        file = "style.css" if "static" in route.path else "grades.csv"
+        path = route.path.format(
             assignment="sums", submission=submission, exercise="why", file=file, position=0
         )
         answers = []
         for who in (None, "s02", "s01", "Ann"):
             service.http.cookies.clear()
-            answers.append(service.ask(who, door.method, f"{path}?student=s01"))
-        found[f"{door.method} {door.path}"] = tuple(each.status_code for each in answers)
+            answers.append(service.ask(who, route.method, f"{path}?student=s01"))
+        found[f"{route.method} {route.path}"] = tuple(each.status_code for each in answers)
         assert "s01" not in answers[1].text.replace("student=s01", "")
         for answer in answers:
             assert "default-src 'none'" in answer.headers["content-security-policy"]

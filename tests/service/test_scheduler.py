@@ -9,16 +9,16 @@ READY = {"sums"}
 NUMBERS = count()
 
 
-def add(queue, student, now=0, *, is_fresh=True):
+def add(queue, student, now=0, *, is_urgent=True):
     attempt = SimpleNamespace(student=student, account=next(NUMBERS), checksum="")
-    job = Job("sums", attempt, is_fresh, now)
+    job = Job("sums", attempt, is_urgent, now)
     queue.add(job)
     return job
 
 
 def test_students_take_turns_and_regrades_come_last():
     queue = Queue(cores=1)
-    add(queue, "regraded", is_fresh=False)
+    add(queue, "regraded", is_urgent=False)
     for student in "aaabc":
         add(queue, student)
     order = []

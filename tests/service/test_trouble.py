@@ -102,7 +102,8 @@ def test_edits_are_picked_up_and_a_broken_one_loses_no_upload(tmp_path):
         assert service.status("s02", waiting)["state"] == "queued"
 
         edit(hidden, "assert assert student", "assert no_such_name and student")
-        broken = service.result("s02", waiting)
+        assert service.result("s02", waiting)["status"] == "graded"
+        broken = service.result("Ann", waiting)
         assert (broken["status"], broken["exercises"]) == ("grader_error", {})
         assert "not count as a zero" in broken["notes"][0] and "no_such_name" not in str(broken)
 
@@ -160,3 +161,32 @@ def test_a_fresh_course_shows_a_staff_link_on_a_terminal_and_never_in_a_log(tmp_
             assert httpx.get(f"{url}/staff/sums", headers=bearer, trust_env=False).is_success
         finally:
             process.terminate()
+
+
+def test_a_student_never_waits_for_a_hidden_test(tmp_path):
+    stalls_in_the_hidden_test = RIGHT.replace(
+        "    return 2 * x",
+        "    if x > 100:\n        open('stalled', 'w').close()\n"
+        "        __import__('time').sleep(100)\n    return 2 * x",
+    )
+    course = make_course(tmp_path)
+    edit(course / "assignments/sums/assignment.toml", "statement_seconds", "test_seconds")
+
+    def states():
+        stats = (Path(f"/proc/{pid}/stat") for pid in processes_in(course / "scratch"))
+        with suppress(OSError):
+            return [each.read_text().rpartition(")")[2].split()[0] for each in stats]
+        return []
+
+    with serving(course) as service:
+        first = service.hand_in("s01", stalls_in_the_hidden_test)
+        assert service.result("s01", first)["status"] == "graded"
+        until(lambda: any(course.glob("scratch/*/stalled")))
+        assert service.get(None, "/health").json()["waiting"] == 0
+        assert service.result("s01", service.hand_in("s01", SIX))["status"] == "graded"
+        assert service.status("Ann", first)["state"] == "running"
+
+        service.hand_in("s02", "import time\ntime.sleep(50)")
+        until(lambda: "T" in states())  # The hidden test is suspended while an upload runs.
+        service.process.kill()
+    until(lambda: not processes_in(course))

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from grader.exhibits import Exhibit
-from grader.reports.plane import plane_svg
+from grader.reports.tables import plane_svg
 from grader.toolkit.assertions import assert_matches, assert_takes_reals
 from grader.toolkit.learning import learn, separable_data
 from grader.toolkit.perceptrons import assert_perceptron

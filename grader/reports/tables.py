@@ -1,12 +1,14 @@
-"""Draw a Plane as inline SVG.
+"""What the reports say of truth tables: the verdict on each, and a Plane as inline SVG.
 
-It has no ids and no styles, so any number can share a page under a strict content policy.
+The toolkit is imported only when it is needed, because it loads numpy.
+
+A picture has no ids and no styles, so any number can share a page under a strict content policy.
 That rules out <pattern> and <clipPath>, which is why the hatching is cut to shape here.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib.resources import files
 from math import ceil
@@ -15,9 +17,9 @@ import msgspec
 from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
-from grader.exhibits import Plane, Point, Segment, Tick
+from grader.assignment import Spec, TableSpec
+from grader.exhibits import Exhibit, Plane, Point, Segment, Tick
 from grader.messages import Text, pick, say, verbatim
-from grader.toolkit.pictures import between, edges
 
 LEFT, TOP, SIDE = 40, 8, 248
 HATCHES = 16
@@ -27,6 +29,50 @@ CROWD = 40
 LONG_TICK = 5
 """A tick with more characters than this would not fit beside the plot."""
 _A_LINE: list[Segment] = [((0, 0), (1, 1))]
+
+
+@dataclass(kw_only=True)
+class TableVerdict:
+    """Whether one perceptron can produce a table. Numbers are exact fractions, as strings."""
+
+    name: str
+    separable: bool
+    statement: Text
+    """The verdict in one line, with the weights if there are any."""
+    threshold: str = "0"
+    w: list[str] | None = None
+    b: str | None = None
+    """w·x + b > threshold on exactly the rows with the larger label."""
+    witness: list[str] | None = None
+    """A weight for each row, under which both classes have the same mean."""
+    exhibit: Exhibit | None = None
+
+
+def table_verdicts(spec: Spec) -> list[TableVerdict]:
+    return [_verdict(name, msgspec.msgpack.encode(table)) for name, table in spec.tables.items()]
+
+
+@lru_cache(maxsize=256)
+def _verdict(name: str, encoded: bytes) -> TableVerdict:
+    from grader.toolkit.pictures import table_exhibit
+    from grader.toolkit.separability import Separable
+    from grader.toolkit.table import Table
+
+    spec = msgspec.msgpack.decode(encoded, type=TableSpec)
+    table = Table(name, spec.rows, spec.threshold)
+    exhibit = table_exhibit(table)
+    verdict = TableVerdict(
+        name=name,
+        separable=table.separable,
+        statement=exhibit.caption,
+        threshold=str(table.threshold),
+        exhibit=exhibit,
+    )
+    if isinstance(table.verdict, Separable):
+        verdict.w, verdict.b = list(map(str, table.verdict.w)), str(table.verdict.b)
+    else:
+        verdict.witness = list(map(str, table.verdict.witness))
+    return verdict
 
 
 def plane_svg(plane: Plane, language: str) -> Markup:
@@ -95,6 +141,8 @@ def _readable(ticks: list[Tick]) -> list[Tick]:
 
 def _hatching(regions: list[list[Point]]) -> Iterator[list[Point]]:
     """Each diagonal x - y = step / HATCHES crosses two edges of a convex region."""
+    from grader.toolkit.pictures import between, edges
+
     for region in regions:
         crossings = defaultdict(list)
         for start, end in edges(region):

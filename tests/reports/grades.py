@@ -9,9 +9,9 @@ from grader.results import (
     Check,
     ExerciseResult,
     Failure,
+    Grade,
     Hint,
     Result,
-    Standing,
     worst_outcome,
 )
 
@@ -50,9 +50,9 @@ def exercise(*checks, hint=None):
     )
 
 
-def standing(id="20260001", cells=None, written=None, **exercises):
+def grade(id="20260001", cells=None, written=None, **exercises):
     """Every tested exercise is right, unless it is given."""
     right = {each.id: exercise(check(each.points)) for each in SPEC.exercises}
     right["why"] = ExerciseResult(0, 6, "failed" if written else "missing", written=written)
     cells = cells or [Cell(1, "code", "def mean(values):\n    return sum(values) / len(values)")]
-    return Standing(Result(id, "graded", right | exercises, "work.ipynb", cells=cells))
+    return Grade(Result(id, "graded", right | exercises, "work.ipynb", cells=cells))
