@@ -21,9 +21,8 @@ def write_atomically(path: Path, data: bytes) -> None:
     try:
         draft.write_bytes(data)
         draft.replace(path)
-    except BaseException:
+    finally:
         draft.unlink(missing_ok=True)
-        raise
 
 
 def draft_beside(path: Path) -> Path:
@@ -31,13 +30,13 @@ def draft_beside(path: Path) -> Path:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Those that a killed process left."""
+    """Delete the drafts that a killed process left behind."""
     for draft in folder.glob(f".{'[0-9a-f]' * 16}.draft"):
         draft.unlink(missing_ok=True)
 
 
 def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """In order, less hidden files. Links are followed, since courses share data that way."""
+    """Sorted, without hidden files. Links are followed, since courses share data that way."""
     if not folder.is_dir() or (real := folder.resolve()) in above:  # A loop of links.
         return
     for path in sorted(folder.iterdir()):
@@ -46,7 +45,7 @@ def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def contents_under(folder: Path) -> dict[str, bytes]:
-    """By relative path."""
+    """Each file's bytes, by relative path."""
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files_under(folder)}
 
 

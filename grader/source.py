@@ -18,14 +18,16 @@ _CODING = re.compile(r"\A((?:[ \t]*(?:#.*)?\r?\n)?[ \t]*#.*?coding[:=][ \t]*)([-
 _LONG_STRING = "|".join(
     rf"{q}{q}{q}[^{q}\\]*(?:(?:\\.|{q}(?!{q}{q}))[^{q}\\]*)*{q}{q}{q}" for q in "'\""
 )
-_OTHER_TOKENS = r"""
-    | '[^'\\\n]*(?:\\.[^'\\\n]*)*'? | "[^"\\\n]*(?:\\.[^"\\\n]*)*"? | \#[^\n]* | \\.
-    | [][(){}\n] | ^(?:def|class|import)\b
-"""
-_TOKEN = re.compile(_LONG_STRING + _OTHER_TOKENS, re.VERBOSE | re.DOTALL | re.MULTILINE)
+_SHORT_STRING = "|".join(rf"{q}[^{q}\\\n]*(?:\\.[^{q}\\\n]*)*{q}?" for q in "'\"")
+_TEXT = re.compile(rf"(?s){_LONG_STRING}|{_SHORT_STRING}|#[^\n]*|\\.")
+"""A string, a comment or an escaped character."""
+_TOKEN = re.compile(_TEXT.pattern + r"|[][(){}\n]|^(?:def|class|import)\b", re.MULTILINE)
 _CONTINUES = re.compile(r"\s|$|#|[])}]|\.\.\. |(?:else|elif|except|finally)\b")
-_DEFINITION = re.compile(r"(?:@.*?^)?(?:async +)?(?:def|class) +(\w+)", re.DOTALL | re.MULTILINE)
-_ASSIGNMENT = re.compile(r"(?:[\w,* ]+=(?!=))+|\([\w,* ]+\) *=(?!=)|\w+(?= *:[^=\n]+=(?!=))")
+_DEFINITION = re.compile(r"(?:@.*?^)?(?:async\s+)?(?:def|class)\s+(\w+)", re.DOTALL | re.MULTILINE)
+_TARGET = r"[\s(\[*]*\w+[\s)\]]*"
+_ASSIGNMENT = re.compile(
+    rf"(?:{_TARGET}(?:,{_TARGET})*(?:,[\s)\]]*)?=(?!=))+|(?!try\b)\w+(?= *:[^=\n]+=(?!=))"
+)
 _IMPORT = re.compile(
     r"""(?:^|[;:])[ \t]*(?:
         from[ \t]+(?P<module>[\w.]+)[ \t]*\bimport\b[ \t]*(?P<names>\([\w\s,]*|[^;\n]*)
@@ -65,16 +67,17 @@ def is_notebook(data: bytes) -> bool:
 
 
 def source_text(data: bytes) -> str:
-    """A script's or a notebook's text, with Unix line ends. A script's coding line is obeyed."""
+    """A notebook's JSON, or a script's code with Unix line ends. A coding line is obeyed."""
     encoding: str = json.detect_encoding(data)  # Tells UTF-8 from UTF-16, by the first bytes.
     if encoding.startswith("utf-8"):
         data = data.replace(b"\0", b"")
         declared = _CODING.match(data[:500].decode("latin-1"))
         encoding = declared[2] if declared and not data.isascii() else encoding
     try:
-        return _tidy(decode(data, encoding))
+        text = decode(data, encoding)
     except NotText:  # A stray byte in a comment must not cost the whole file.
-        return _tidy(data.decode(errors="replace"))
+        text = data.decode("utf-8-sig", errors="replace")
+    return text if is_notebook(data) else _tidy(text)
 
 
 def as_utf8(source: str) -> bytes:
@@ -83,7 +86,7 @@ def as_utf8(source: str) -> bytes:
 
 
 def _tidy(text: str) -> str:
-    """Without the lone surrogates and null characters that Python refuses to compile."""
+    """With Unix line ends, and no lone surrogates or nulls, which Python cannot compile."""
     text = text.encode(errors="ignore").decode("utf-8-sig").replace("\0", "")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -128,7 +131,7 @@ def script_cells(source: str) -> list[Cell]:
 
 
 def block_at(cell: Cell, line: int) -> Block:
-    """The block that holds a line, counted as a `Place` counts it."""
+    """The block that holds a line, numbered from the cell's `first_line`."""
     above = [each for each in split_blocks(cell.source) if each.line <= line - cell.first_line + 1]
     return above[-1] if above else Block(1, "")
 
@@ -136,6 +139,7 @@ def block_at(cell: Cell, line: int) -> Block:
 def imports(source: str) -> dict[str, set[str]]:
     """Each imported module, by its name as written, with the names that are taken from it."""
     found: dict[str, set[str]] = {}
+    source = re.sub(r"""(?m)^([ \t]*%run +(?:-i +)?)(['"])(\S+)\2""", r"\1\3", source)  # Unquote.
     for match in _IMPORT.finditer(without_strings_and_comments(source).replace("\\\n", " ")):
         if script := match["script"]:
             found.setdefault(script.removesuffix(".py").replace("/", "."), set()).add("*")
@@ -148,7 +152,7 @@ def imports(source: str) -> dict[str, set[str]]:
 
 
 def _listed(names: str) -> list[str]:
-    """The names in `a.b as c, d`, less the aliases."""
+    """`a.b` and `d`, for `a.b as c, d`."""
     return re.findall(r"(?:^|[,(])\s*([\w.*]+)", names)
 
 
@@ -197,8 +201,8 @@ def _enclosed_lines(source: str) -> list[int]:
 
 
 def without_comments(source: str) -> str:
-    return _TOKEN.sub(lambda token: "" if token[0][0] == "#" else token[0], source)
+    return _TEXT.sub(lambda token: "" if token[0][0] == "#" else token[0], source)
 
 
 def without_strings_and_comments(source: str) -> str:
-    return _TOKEN.sub(lambda token: "" if token[0][0] in "'\"#" else token[0], source)
+    return _TEXT.sub(lambda token: "" if token[0][0] in "'\"#" else token[0], source)
