@@ -1,4 +1,4 @@
-"""Zips, read in memory. No member's name is ever used as a path on this machine."""
+"""Zips, read in memory. No member's name is ever used as a path on disk."""
 
 import io
 import re
@@ -65,6 +65,7 @@ def read_member(archive: ZipFile, member: ZipInfo) -> bytes:
 
 
 def cost(member: ZipInfo) -> int:
+    """The bytes that it counts for against the size limit."""
     return max(member.file_size, member.compress_size)
 
 
@@ -112,7 +113,7 @@ class Unpacked:
             self.files[numbered(path, self.files)] = data
 
     def _open(self, path: str, data: bytes, depth: int) -> None:
-        self._listed += data.count(b"PK\1\2")  # Counted first, as zipfile would list them all.
+        self._listed += data.count(b"PK\1\2")  # Count first: ZipFile would load any number.
         if self._listed > MAX_LISTED:
             raise Unreadable(say("intake.too_many_files", limit=MAX_FILES))
         try:

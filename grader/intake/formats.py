@@ -1,13 +1,12 @@
-"""What a file appears to be, by its content, and the code in it."""
+"""Tell what a file is from its content, and say why one cannot be graded."""
 
 import re
 
-from grader.intake.submission import CODE_NAME, MAX_CELLS, Unreadable, listed
+from grader.intake.submission import CODE_NAME, MAX_CELLS, MAX_CODE, Unreadable, listed
 from grader.messages import Text, say
 from grader.results import Cell
 from grader.source import is_notebook, notebook_cells, source_text
 
-HEAD = 20_000
 PYTHON = re.compile(
     r"^(def +\w+ *\(|class +\w+ *[:(]|import +[\w.]+ *(,|as |$)|from +[\w.]+ +import )",
     re.MULTILINE,
@@ -38,13 +37,13 @@ PASTED_IMAGE = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{1000,}")
 
 def kind_of(path: str, data: bytes) -> str:
     """`notebook`, `script`, or the name of something that cannot be graded."""
-    head = data[:HEAD]
+    head = data[:20_000]
     for kind, signature in BINARY.items():
         if re.match(signature, head, re.DOTALL):
             return "hwp" if kind == "office" and path.lower().endswith(".hwp") else kind
     if is_notebook(data):
         return "notebook"
-    # Enough to see ASCII marks in any encoding, with no need to decode a large data file.
+    # This shows ASCII signatures in any encoding, without decoding a large data file.
     text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").decode("latin-1")
     for kind, opening in TEXTUAL.items():
         if re.match(opening, text, re.DOTALL | re.IGNORECASE):
@@ -81,8 +80,10 @@ def refusal(path: str, kind: str) -> Text:
 
 
 def read_notebook(path: str, data: bytes, max_values: int) -> list[Cell]:
+    """Its cells, within the limits."""
     text = source_text(data)
-    if _has_too_many_values(text, max_values):
+    # Parsed, `[[],[],…]` takes twenty times its size. Only a high count needs strings left out.
+    if _values(text) > max_values and _values(JSON_STRING.sub("", text, max_values)) > max_values:
         raise Unreadable(say("intake.too_much_output", name=listed([path])))
     try:
         cells = notebook_cells(text, MAX_CELLS)
@@ -90,19 +91,17 @@ def read_notebook(path: str, data: bytes, max_values: int) -> list[Cell]:
         raise Unreadable(say("intake.too_many_cells", limit=MAX_CELLS)) from None
     except ValueError:
         raise Unreadable(_diagnosis(path, text)) from None
+    room = MAX_CODE
     for cell in cells:
-        if cell.kind == "markdown":
-            cell.source = PASTED_IMAGE.sub("", cell.source)
+        if cell.kind == "markdown":  # It is only shown, so too much of it is cut, not refused.
+            prose = PASTED_IMAGE.sub("", cell.source)
+            cell.source = prose if len(prose) <= room else prose[:200] + "…"
+            room -= len(cell.source)
     return cells
 
 
-def _has_too_many_values(text: str, limit: int) -> bool:
-    """Parsed, `[[],[],…]` takes twenty times its size."""
-
-    def too_many(json: str) -> bool:
-        return sum(map(json.count, ",[{")) > limit
-
-    return too_many(text) and too_many(JSON_STRING.sub("", text, limit))
+def _values(json: str) -> int:
+    return sum(map(json.count, ",[{"))
 
 
 def _diagnosis(path: str, text: str) -> Text:

@@ -1,6 +1,7 @@
 """Open one submission, and choose which of its notebooks and scripts is the one to grade.
 
-Code is only skimmed here, with patterns: it may not parse, and it has not been sandboxed yet.
+A file's *answers* are its definitions of the names that the assignment asks for.
+docs/submissions.md gives the rules of the choice.
 """
 
 import re
@@ -9,7 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from posixpath import basename, dirname, join
+from sys import intern
 
+from grader import source
 from grader.intake.archives import Unpacked
 from grader.intake.formats import kind_of, read_notebook, refusal
 from grader.intake.submission import (
@@ -29,23 +32,17 @@ from grader.intake.submission import (
 )
 from grader.messages import Text, joined, say
 from grader.results import Cell
-from grader.source import as_utf8, script_cells, source_text
 
-REMARK = re.compile(r"""^[ \t]*+r?(\"\"\"|''')(?s:.*?)(?:\1|\Z)|#.*""", re.MULTILINE)
-STATEMENT = re.compile(r"^\S.*+(?:\n++[ \t)\]}].*+)*+", re.MULTILINE)
-DEFINITION = re.compile(
-    r"(?:async )?(?:def|class) ++(\w++)(?:[^\n]*?\)[^:\n)]*+|[^:]*+):"
-    r"|([\w, ]++)(?::[^=\n]++)?=(?!=)"
-)
+LONG_STRING = re.compile(r'(?ms)(?P<alone>^[ \t]*+r?)?("{3}|\'{3}).*?(?:\2|\Z)')
+# Everything up to a definition's colon, or to an assignment's equals sign.
+HEADING = re.compile(r"(?ms)(?>(?:@.*?^)?(?:async|def|class)\b)[^(:]*+(?:.*?\)[^:)]*+)??:|[^=]*+=")
 PLACEHOLDER = re.compile(r"""(?:pass|None|return|raise\w+(?:\([^)]*+\))?|[.,()\[\]0"'])*+""")
-IMPORT = re.compile(
-    r"^[ \t]*+(?:from +([\w.]++) +import *+(\([\w\s,]*+|.*)|import +(.*)|%run +(?:-i +)?(\S+))",
-    re.MULTILINE,
-)
 
 
 @dataclass(eq=False)
 class Candidate:
+    """A notebook or a script that could be the main file."""
+
     path: str
     code: str
     cells: list[Cell] | None = None
@@ -56,126 +53,38 @@ class Candidate:
         return self.cells is None
 
     @cached_property
-    def module(self) -> str:
-        stem = without_extensions(basename(self.path))
-        return basename(dirname(self.path)) if stem == "__init__" else stem
-
-    @cached_property
-    def statements(self) -> list[str]:
-        lines = REMARK.sub("", self.code).split("\n")
-        return STATEMENT.findall("\n".join(filter(None, map(str.rstrip, lines))))
-
-    @cached_property
     def definitions(self) -> dict[str, str]:
-        """By name, less spaces and comments. The handout's placeholders define nothing."""
+        """Each name's code without spaces and comments, unless it is the handout's placeholder."""
         found: dict[str, str] = {}
-        for statement in self.statements:
-            if match := DEFINITION.match(statement):
-                body = "".join(statement[match.end() :].split())
-                if not PLACEHOLDER.fullmatch(body):
-                    names = re.findall(r"\w+", match[1] or match[2])
-                    found |= dict.fromkeys(names, "".join(statement.split()))
+        for block in source.split_blocks(source.without_comments(self.code)):
+            text = LONG_STRING.sub(_unless_docstring, block.text).strip()
+            heading = HEADING.match(text)
+            if heading and not PLACEHOLDER.fullmatch("".join(text[heading.end() :].split())):
+                # Interned, a long statement is not compared again for each name that it defines.
+                found |= dict.fromkeys(block.names, intern("".join(text.split())))
         return found
 
     @cached_property
     def imports(self) -> dict[str, set[str]]:
         """The names that it takes from each module, and from each part of a dotted one."""
         found: dict[str, set[str]] = {}
-        for source, names, plain, run in IMPORT.findall(self.code):
-            taken = set(re.findall(r"\w+|\*", "*" if run else names))
-            for module in re.findall(r"\w+", plain or run or names):
-                found.setdefault(module, set())
-            for module in re.findall(r"\w+", source or run)[:10]:
-                found.setdefault(module, set()).update(taken)
+        for module, names in source.imports(self.code).items():
+            found |= {name: set() for name in names if name not in found}  # `from lib import gates`
+            for part in re.findall(r"\w+", module)[-10:]:
+                found.setdefault(part, set()).update(names)
         return found
 
-
-def import_name(candidate: Candidate, student: str) -> str:
-    """`gates` for `gates-1.py` or `20260001_gates.py`, as they were named before handing in."""
-    prefix = rf"^.*?{re.escape(student)}.*?[_ ]|{COPY_MARK}$"
-    name = re.sub(prefix, "", candidate.module)
-    if name == candidate.module or not name.isidentifier() or name.startswith("__"):
-        return candidate.module
-    return candidate.module if find_spec(name) else name  # Never in place of a real package.
-
-
-def choose_main(
-    candidates: list[Candidate], names: Sequence[str], student: str
-) -> tuple[Candidate, list[Candidate], list[Candidate]]:
-    """The main file, its helper modules, and the other files whose answers differ from its own."""
-    if len(candidates) == 1:
-        return candidates[0], [], []
-    modules = {each: import_name(each, student) for each in candidates}
-    uses = {
-        each: [
-            other for other in candidates if other is not each and modules[other] in each.imports
-        ]
-        for each in candidates
-    }
-    own = {each: _answers(each, names) for each in candidates}
-    answers = dict(own)
-    for each in candidates:
-        for module in uses[each]:
-            taken = each.imports[modules[module]]
-            borrowed = {name: text for name, text in own[module].items() if taken & {name, "*"}}
-            answers[each] = borrowed | answers[each]
-
-    def leads(each: Candidate) -> bool:
-        """It answers, or gathers its modules' answers. One that only tries them out does not."""
-        most = max((len(own[module]) for module in uses[each]), default=0)
-        gathered = len(answers[each])
-        return bool(own[each]) or gathered > most or (gathered == most > 0 and not each.is_script)
-
-    leaders = set(filter(leads, candidates))
-    helpers = {module for each in leaders for module in _reached(each, uses)}
-    helpers |= {module for each in candidates for module in uses[each]} - leaders
-    rivals = [each for each in candidates if each not in helpers] or candidates
-    rivals = (
-        [each for each in rivals if each in leaders]
-        or [each for each in rivals if each.definitions and CODE_NAME.search(each.path)]
-        or rivals
-    )
-    main = min(
-        rivals,
-        key=lambda each: (-len(answers[each]), each.is_script, len(each.path), each.path),
-    )
-    others = [
-        each for each in rivals if not _adds_nothing(each, main, answers[each], answers[main])
-    ]
-    unsettled = [each for each in others if not _is_fragment(answers[each], answers[main])]
-    if unsettled:
-        paths = listed(each.path for each in [main, *unsettled])
-        raise Unreadable(say("intake.ambiguous", names=paths))
-    reached = _reached(main, uses)
-    return main, reached, others + [m for m in reached if own[m].keys() - answers[main].keys()]
+    def import_name(self, student: str) -> str:
+        """`gates` for `gates-1.py` or `20260001_gates.py`, as they were named before handing in."""
+        stem = without_extensions(basename(self.path))
+        stem = basename(dirname(self.path)) if stem == "__init__" else stem
+        name = re.sub(rf"^.*?{re.escape(student)}.*?[_ ]|{COPY_MARK}$", "", stem)
+        is_renamed = name != stem and name.isidentifier() and not name.startswith("__")
+        return name if is_renamed and not find_spec(name) else stem  # Never hide a real package.
 
 
-def _answers(candidate: Candidate, names: Sequence[str]) -> dict[str, str]:
-    return {name: candidate.definitions[name] for name in names if name in candidate.definitions}
-
-
-def _adds_nothing(
-    other: Candidate, main: Candidate, its_answers: dict[str, str], main_answers: dict[str, str]
-) -> bool:
-    """It is a copy, an export or an earlier state of the main file."""
-    return its_answers.items() <= main_answers.items() and (
-        len(its_answers) < len(main_answers)
-        or other.definitions.items() <= main.definitions.items()
-    )
-
-
-def _is_fragment(its_answers: dict[str, str], main_answers: dict[str, str]) -> bool:
-    """Such as the lecture's examples: half of the main file's answers at most, and no other."""
-    return its_answers.keys() < main_answers.keys() and 2 * len(its_answers) <= len(main_answers)
-
-
-def _reached(main: Candidate, uses: dict[Candidate, list[Candidate]]) -> list[Candidate]:
-    reached = {main}
-    queue = [main]
-    for each in queue:
-        queue += [module for module in uses[each] if module not in reached]
-        reached.update(uses[each])
-    return queue[1:]
+def _unless_docstring(string: re.Match[str]) -> str:
+    return string[0] if string["alone"] is None else ""
 
 
 def open_submission(submission: Submission, names: Sequence[str]) -> Work:
@@ -197,8 +106,11 @@ def open_submission(submission: Submission, names: Sequence[str]) -> Work:
         reasons = faults or [*refused.values()] or [say("intake.nothing"), *litter]
         raise Unreadable(joined(reasons[:3]))
 
-    main, helpers, rivals = choose_main(candidates, names, submission.id)
-    work = Work(main.path, main.is_script, _cells(main), files, dirname(main.path))
+    main, helpers, rivals = _choose_main(candidates, names, submission.id)
+    cells = source.script_cells(main.code) if main.cells is None else main.cells
+    if len(cells) > MAX_CELLS:
+        raise Unreadable(say("intake.too_many_cells", limit=MAX_CELLS))
+    work = Work(main.path, main.is_script, cells, files, dirname(main.path))
     if len(files) > 1:
         work.notes.append(say("intake.graded", name=listed([main.path])))
     del files[main.path]
@@ -244,19 +156,83 @@ def _candidate(path: str, data: bytes, kind: str, max_values: int) -> Candidate:
         raise Unreadable(refusal(path, kind))
     if len(data) > 3 * MAX_CODE:  # No need to decode it to know.
         raise _too_much_code()
-    return Candidate(path, source_text(data))
+    return Candidate(path, source.source_text(data))
 
 
-def _cells(main: Candidate) -> list[Cell]:
-    cells = script_cells(main.code) if main.cells is None else main.cells
-    if len(cells) > MAX_CELLS:
-        raise Unreadable(say("intake.too_many_cells", limit=MAX_CELLS))
-    room = MAX_CODE
-    for cell in cells:
-        if cell.kind == "markdown":  # It is only shown, so an excess need cost no marks.
-            cell.source = cell.source if len(cell.source) <= room else cell.source[:200] + "…"
-            room -= len(cell.source)
-    return cells
+def _too_much_code() -> Unreadable:
+    return Unreadable(say("intake.too_much_code", limit=MAX_CODE, files=MAX_CODE_FILES))
+
+
+def _choose_main(
+    candidates: list[Candidate], names: Sequence[str], student: str
+) -> tuple[Candidate, list[Candidate], list[Candidate]]:
+    """The main file, its helper modules, and the other files whose answers differ from its own."""
+    if len(candidates) == 1:
+        return candidates[0], [], []
+    modules = {each: each.import_name(student) for each in candidates}
+    uses = {
+        each: [
+            other for other in candidates if other is not each and modules[other] in each.imports
+        ]
+        for each in candidates
+    }
+    own = {
+        each: {name: each.definitions[name] for name in names if name in each.definitions}
+        for each in candidates
+    }
+    answers = dict(own)
+    for each in candidates:
+        for module in uses[each]:
+            taken = each.imports[modules[module]]
+            borrowed = {name: text for name, text in own[module].items() if taken & {name, "*"}}
+            answers[each] = borrowed | answers[each]
+
+    def leads(each: Candidate) -> bool:
+        """It has answers of its own, or gathers its modules' rather than only trying them out."""
+        most = max((len(own[module]) for module in uses[each]), default=0)
+        gathered = len(answers[each])
+        return bool(own[each]) or gathered > most or (gathered == most > 0 and not each.is_script)
+
+    def adds_nothing(each: Candidate) -> bool:
+        """It is a copy, an export or an earlier state of the main file."""
+        is_copy = each.definitions.items() <= main.definitions.items()
+        its, mains = answers[each].items(), answers[main].items()
+        return its < mains or (its == mains and is_copy)
+
+    def is_fragment(each: Candidate) -> bool:
+        """Like a lecture's examples, it has at most half of the main file's names, and no other."""
+        its, mains = answers[each].keys(), answers[main].keys()
+        return its < mains and 2 * len(its) <= len(mains)
+
+    leaders = set(filter(leads, candidates))
+    helpers = {module for each in leaders for module in _reached(each, uses)}
+    helpers |= {module for each in candidates for module in uses[each]} - leaders
+    rivals = [each for each in candidates if each not in helpers] or candidates
+    rivals = (
+        [each for each in rivals if each in leaders]
+        or [each for each in rivals if each.definitions and CODE_NAME.search(each.path)]
+        or rivals
+    )
+    main = min(
+        rivals,
+        key=lambda each: (-len(answers[each]), each.is_script, len(each.path), each.path),
+    )
+    others = [each for each in rivals if not adds_nothing(each)]
+    if unsettled := [each for each in others if not is_fragment(each)]:
+        paths = listed(each.path for each in [main, *unsettled])
+        raise Unreadable(say("intake.ambiguous", names=paths))
+    reached = _reached(main, uses)
+    return main, reached, others + [m for m in reached if own[m].keys() - answers[main].keys()]
+
+
+def _reached(main: Candidate, uses: dict[Candidate, list[Candidate]]) -> list[Candidate]:
+    """The modules that it imports, directly or through another."""
+    reached = {main}
+    queue = [main]
+    for each in queue:
+        queue += [module for module in uses[each] if module not in reached]
+        reached.update(uses[each])
+    return queue[1:]
 
 
 def _prepare_modules(
@@ -265,13 +241,9 @@ def _prepare_modules(
     """Make scripts importable: in UTF-8, and under the name by which they are imported."""
     for each in candidates:
         if each.is_script and each.path in work.files and CODE_NAME.search(each.path):
-            work.files[each.path] = as_utf8(each.code)
+            work.files[each.path] = source.as_utf8(each.code)
     for each in helpers:
         if each.is_script and not each.path.endswith("__init__.py"):
-            path = join(dirname(each.path), import_name(each, student) + ".py")
+            path = join(dirname(each.path), each.import_name(student) + ".py")
             if not any(f"{other}/".startswith(f"{path}/") for other in work.files):
-                work.files[path] = as_utf8(each.code)
-
-
-def _too_much_code() -> Unreadable:
-    return Unreadable(say("intake.too_much_code", limit=MAX_CODE, files=MAX_CODE_FILES))
+                work.files[path] = source.as_utf8(each.code)

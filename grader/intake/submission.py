@@ -30,7 +30,7 @@ class Submission:
 
 @dataclass
 class Work:
-    """A submission, opened: the cells to run and the files to put beside them."""
+    """An opened submission: the cells to run and the files to put beside them."""
 
     main_file: str
     is_script: bool
@@ -38,7 +38,7 @@ class Work:
     files: dict[str, bytes] = field(default_factory=dict)
     """By path in the scratch folder. No path has "..", or leads through another file."""
     folder: str = ""
-    """Where among `files` the main file lies, and so where its code starts."""
+    """The main file's folder among `files`, which is its code's working directory."""
     notes: list[Text] = field(default_factory=list)
     attention: list[Text] = field(default_factory=list)
 
@@ -52,7 +52,7 @@ class Unreadable(Exception):
 
 
 MAX_BYTES = 100_000_000
-"""Of all files together: as handed in, and again for all that is unpacked."""
+"""For all files together as handed in, and separately for all that is unpacked."""
 MAX_FILES = 2_000
 MAX_LISTED = 50_000
 """Members of zips, counting folders and litter. A virtual environment has thousands."""
@@ -94,13 +94,13 @@ DEVICE = re.compile(r"(con|prn|aux|nul|com[\d¹²³]|lpt[\d¹²³]|conin\$|conou
 
 
 def split_path(path: str) -> list[str]:
-    """The names along a path, less a drive, a root and every step upwards."""
+    """The names along a path, without any drive, root, "." or ".."."""
     steps = re.split(r"[/\\]", re.sub(r"^[A-Za-z]:(?=[/\\])", "", path))
     return [step for step in steps if step not in ("", ".", "..")]
 
 
 def litter_in(steps: Iterable[str]) -> str | None:
-    """The first name along a path that a system or an editor made, and no student."""
+    """The first name along a path that was made by a system or an editor."""
     return next(filter(LITTER.fullmatch, steps), None)
 
 
@@ -115,7 +115,7 @@ def safe_path(path: str) -> str:
 
 
 def without_extensions(name: str) -> str:
-    """`kim.minsu.ipynb.json` is `kim.minsu`."""
+    """`kim.minsu` for `kim.minsu.ipynb.json`."""
     name = clean_name(name)
     while match := re.fullmatch(rf"(.+)\.(?:{EXTENSIONS})", name, re.IGNORECASE):
         name = match[1]

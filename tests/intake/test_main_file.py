@@ -167,6 +167,35 @@ def test_a_script_wins_over_the_handout_and_over_files_that_try_it_out():
     assert opened(files).main_file == "gates.py"
 
 
+@pytest.mark.parametrize(
+    "unanswered",
+    [
+        "@cache\ndef AND(a, b):\n    pass",
+        "def AND(\n    a: int,\n    b: int = 0,\n) -> int:\n    ...",
+        "class AND:\n    pass",
+        "weights: tuple = ()",
+        "text = '''\ndef AND(a, b):\n    return a\n'''",
+    ],
+)
+def test_a_placeholder_in_any_form_is_no_answer(unanswered):
+    work = opened({"hw.ipynb": ANSWER, "handout.ipynb": notebook(unanswered)})
+    assert (work.main_file, work.attention) == ("hw.ipynb", [])
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["from lib import gates", "import lib.gates", "%run 'lib/gates.py'", "x = 1; import gates"],
+)
+def test_a_helper_is_known_however_it_is_imported(line):
+    work = opened({"hw.ipynb": notebook(line, OR), "lib/gates.py": AND.encode()})
+    assert work.main_file == "hw.ipynb"
+
+
+def test_a_long_string_hides_no_answer_below_it():
+    script = f'table = """\n0 1\n"""\n{SCRIPT}'.encode()
+    assert opened({"hw.py": script, "a.ipynb": notebook(AND)}).main_file == "hw.py"
+
+
 def test_a_file_that_gathers_its_modules_answers_is_the_main_one():
     files = {"a.py": AND.encode(), "b.py": OR.encode()}
     files["main.py"] = b"from a import AND\nfrom b import *"
