@@ -17,14 +17,14 @@ Inputs: TypeAlias = tuple[float, ...]
 
 
 def answers_at(function: Any, points: Iterable[Sequence[object]]) -> list[Any]:
-    """What it returns for each point, or the exception that it raises there. One trip."""
+    """What it returns for each point, or the exception that it raises there, in one request."""
     if not callable(function):
         fail(say("toolkit.not_a_function", value=describe(function)))
     return call_each(function, points)
 
 
 def outputs_at(function: Any, points: Iterable[Sequence[object]]) -> list[float | None]:
-    """The same as numbers, with None for anything else."""
+    """What it returns for each point as a number, or None where it gives no number."""
     return list(map(as_number, answers_at(function, points)))
 
 
@@ -33,7 +33,7 @@ def matches(function: Any, table: Table) -> bool:
 
 
 def as_number(value: object) -> Any:
-    """The finite real number that a value is, or is an array of. Otherwise None."""
+    """A finite real number as it is, or taken out of a one-element array. Otherwise None."""
     if type(value) is int:  # Nearly always, and this is called a thousand times a student.
         return value
     if isinstance(value, np.ndarray | np.generic):
@@ -46,7 +46,7 @@ def as_number(value: object) -> Any:
 
 
 def scattered(table: Table, reaches: Iterable[float]) -> list[Inputs]:
-    """A point for each reach, at most that many of the table's widths from its middle.
+    """Points round the table's middle. Each `reach` gives one, at most so many widths away.
 
     The steps are irrational. Points on a grid would land on students' lines, where rounding
     gives mixed answers.

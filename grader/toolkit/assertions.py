@@ -1,4 +1,4 @@
-"""What a public test can ask about a table. None of it knows whether the table is separable."""
+"""What a public test can ask about a table. None of it reveals whether it is separable."""
 
 from fractions import Fraction
 from typing import Any
@@ -40,16 +40,16 @@ def assert_outputs(answers: list[Any], table: Table) -> None:
 def assert_takes_reals(function: Any, table: Table) -> None:
     """Off the table too, the function chooses between two outputs according to its inputs."""
     points = [*table.inputs, *real_inputs(table)]
-    answered = finished(points, answers_at(function, points))
-    # A wrong label on the rows themselves is for `assert_matches` to charge.
+    answered = answers_by_point(points, answers_at(function, points))
+    # A wrong label on the rows already fails `assert_matches`, and must not cost points twice.
     allowed = {*table.labels, *(as_number(answered.get(row)) for row in table.inputs)} - {None}
     assert_among(answered, allowed, table)
     if len(set(map(as_number, answered.values()))) < 2:
         fail(say("toolkit.constant"))
 
 
-def finished(points: list[Any], answers: list[Any]) -> dict[Any, Any]:
-    """The answers by point. Any error is raised again, except an overflow at a few points.
+def answers_by_point(points: list[Any], answers: list[Any]) -> dict[Any, Any]:
+    """Any error is raised again, except for overflows at up to half of the points.
 
     A steep sigmoid overflows `math.exp` far from its line, and is a perceptron all the same.
     """

@@ -33,7 +33,7 @@ def learn(data: Data, max_epochs: int = 1000) -> Trained:
 
 
 def separable_data(random: Random, rows: int, width: int, first_label: int) -> Data:
-    """Quarters, which floats hold exactly. Learning takes a few passes and needs a bias."""
+    """Random rows that need a bias and a few passes. Inputs are quarters, exact in floats."""
     while True:
         w, b = [random.randint(-4, 4) for _ in range(width)], random.choice([-3, -2, 2, 3])
         drawn = [tuple(random.randint(-12, 12) / 4 for _ in w) for _ in range(4 * rows)]
@@ -46,7 +46,7 @@ def separable_data(random: Random, rows: int, width: int, first_label: int) -> D
 
 
 def learning_exhibits(function: Any, table: Table) -> Iterator[Exhibit]:
-    """The student's result on a separable table beside the expected one, then where they part."""
+    """The student's result beside the expected one, then the first pass at which they differ."""
     data, history, bound = _expected(table)
 
     def run_for(*caps: int) -> list[Trained | None]:

@@ -9,7 +9,7 @@ from typing import Any
 from grader.checks import fail
 from grader.messages import say
 from grader.toolkit.answers import Inputs, answers_at, as_number, outputs_at, scattered
-from grader.toolkit.assertions import assert_among, assert_outputs, finished
+from grader.toolkit.assertions import answers_by_point, assert_among, assert_outputs
 from grader.toolkit.separability import Separable, separate
 from grader.toolkit.table import Table
 
@@ -18,7 +18,7 @@ def assert_perceptron(function: Any, table: Table) -> None:
     """The function gives the table, and on real inputs one line divides its two outputs."""
     points = probes(table)
     answers = answers_at(function, points)
-    answered = finished(points, answers)
+    answered = answers_by_point(points, answers)
     assert_outputs(answers[: len(table.rows)], table)
     assert_among(answered, set(table.labels), table)
     if not _divided(tuple(answered), tuple(map(as_number, answered.values()))):
@@ -26,7 +26,7 @@ def assert_perceptron(function: Any, table: Table) -> None:
 
 
 def is_one_line(function: Any, table: Table) -> bool:
-    """Whether it is a perceptron at all, with this table's labels, be its rows right or wrong."""
+    """Whether it is some perceptron with this table's labels, even if its rows are wrong."""
     outputs = outputs_at(function, probes(table))
     return set(outputs) == set(table.labels) and _divided(tuple(probes(table)), tuple(outputs))
 

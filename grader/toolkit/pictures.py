@@ -1,14 +1,16 @@
-"""Draw a table with its verdict: the line that divides it, or the reason why none does."""
+"""Draw a table with its verdict: the line that divides it, or the reason why none does.
+
+A picture is the unit square. A *position* is a place in it, and a *point* is a row's inputs.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 from math import ceil, floor, hypot
 from typing import TypeAlias
 
 from grader.exhibits import Dot, Exhibit, Plane, Point, Segment, Tick
-from grader.messages import Text, say
+from grader.messages import say
 from grader.toolkit.separability import Inseparable, Separable
 from grader.toolkit.table import Table
 
@@ -17,27 +19,42 @@ Line: TypeAlias = tuple[float, float, float]
 """(a, b, c) is the line a·x + b·y + c = 0."""
 
 SQUARE: Polygon = [(0, 0), (1, 0), (1, 1), (0, 1)]
-ROWS_FILL = Fraction(1, 2)
-"""How much of the square's side the rows span."""
 
 
-class Axis:
-    """Maps values to positions from 0 to 1, exactly, so that their size does not matter."""
+def table_exhibit(table: Table) -> Exhibit:
+    """The verdict in words, with a picture if the table has two inputs."""
+    if isinstance(table.verdict, Separable):
+        return _line_exhibit(table, table.verdict)
+    return _witness_exhibit(table, table.verdict)
 
-    def __init__(self, middle: Fraction, span: Fraction) -> None:
-        self.length = span / ROWS_FILL
-        self.start = middle - self.length / 2
 
-    def position(self, value: Fraction) -> float:
-        return float((value - self.start) / self.length)
+def _line_exhibit(table: Table, verdict: Separable) -> Exhibit:
+    w, b, threshold = _bracketed(verdict.w), written(verdict.b), written(table.threshold)
+    caption = say("toolkit.separable", w=w, b=b, threshold=threshold, label=table.labels[1])
+    if len(verdict.w) != 2:
+        return Exhibit(caption)
+    window = Window(table.points)
+    plane, line = window.plane(table), window.line(verdict.w, verdict.b - table.threshold)
+    plane.regions, plane.widest_line = [cut(SQUARE, line)[0]], chord(line)
+    return Exhibit(caption, plane=plane)
 
-    def ticks(self) -> list[Tick]:
-        power = Fraction(10) ** (_decimal(self.length).adjusted() - 1)
-        step = next(power * each for each in (2, 5, 10, 20) if self.length <= 5 * power * each)
-        first, last = ceil(self.start / step), floor((self.start + self.length) / step)
-        values = [step * index for index in range(first, last + 1)]
-        ticks = [Tick(self.position(value), written(value)) for value in values]
-        return [tick for tick in ticks if 0.02 < tick.at < 0.98]
+
+def _witness_exhibit(table: Table, verdict: Inseparable) -> Exhibit:
+    used = [row for row, weight in enumerate(verdict.witness) if weight]
+    meeting = verdict.shared_mean(table.points)
+    low, high = table.labels
+    if len(used) == 2:
+        caption = say("toolkit.both_labels", point=_bracketed(meeting), low=low, high=high)
+    else:
+        caption = say("toolkit.inseparable", point=_bracketed(meeting), low=low, high=high)
+    if len(meeting) != 2:
+        return Exhibit(caption)
+    window = Window(table.points)
+    plane = window.plane(table)
+    dots = [plane.dots[row] for row in used]
+    plane.hulls = [[dot.at for dot in dots if dot.fires == fires] for fires in (False, True)]
+    plane.meeting = window.position(meeting)
+    return Exhibit(caption, plane=plane)
 
 
 class Window:
@@ -55,12 +72,37 @@ class Window:
     def position(self, point: Sequence[Fraction]) -> Point:
         return self.x.position(point[0]), self.y.position(point[1])
 
+    def plane(self, table: Table) -> Plane:
+        """The axes and the table's rows."""
+        low, high = (written(label) for label in sorted({row[-1] for row in table.rows}))
+        dots = list(map(Dot, map(self.position, table.points), table.fires))
+        return Plane((low, high), dots, self.x.ticks(), self.y.ticks())
+
     def line(self, w: Sequence[Fraction], b: Fraction) -> Line:
         """Where w·x + b = 0 lies in the square."""
         across, up = w[0] * self.x.length, w[1] * self.y.length
         offset = w[0] * self.x.start + w[1] * self.y.start + b
         size = max(abs(across), abs(up))
         return float(across / size), float(up / size), float(offset / size)
+
+
+class Axis:
+    """Maps values to positions from 0 to 1, exactly, so that their size does not matter."""
+
+    def __init__(self, middle: Fraction, span: Fraction) -> None:
+        self.length = 2 * span  # The rows take up the middle half.
+        self.start = middle - self.length / 2
+
+    def position(self, value: Fraction) -> float:
+        return float((value - self.start) / self.length)
+
+    def ticks(self) -> list[Tick]:
+        power = Fraction(10) ** (_decimal(self.length).adjusted() - 1)
+        step = next(power * each for each in (2, 5, 10, 20) if self.length <= 5 * power * each)
+        first, last = ceil(self.start / step), floor((self.start + self.length) / step)
+        values = [step * index for index in range(first, last + 1)]
+        ticks = [Tick(self.position(value), written(value)) for value in values]
+        return [tick for tick in ticks if 0.02 < tick.at < 0.98]
 
 
 def height(line: Line, point: Point) -> float:
@@ -100,9 +142,9 @@ def cut(polygon: Polygon, line: Line) -> tuple[Polygon, Polygon]:
     return above, below
 
 
-def chord(polygon: Polygon, line: Line) -> Segment | None:
-    """The part of the line that is inside the polygon."""
-    above, below = cut(polygon, line)
+def chord(line: Line) -> Segment | None:
+    """The part of the line that is inside the picture."""
+    above, below = cut(SQUARE, line)
     shared = [corner for corner in above if corner in below]
     return (shared[0], shared[-1]) if shared else None
 
@@ -119,62 +161,5 @@ def _decimal(value: Fraction) -> Decimal:
     return Decimal(value.numerator) / value.denominator
 
 
-def table_exhibit(table: Table) -> Exhibit:
-    """The verdict in words, with a picture if the table has two inputs."""
-    verdict = table.verdict
-    if isinstance(verdict, Separable):
-        return _line_exhibit(table, verdict)
-    return _witness_exhibit(table, verdict)
-
-
-def rows_plane(table: Table, window: Window) -> Plane:
-    low, high = (written(label) for label in sorted({row[-1] for row in table.rows}))
-    dots = list(map(Dot, map(window.position, table.points), table.fires))
-    return Plane((low, high), dots, window.x.ticks(), window.y.ticks())
-
-
-def _line_exhibit(table: Table, verdict: Separable) -> Exhibit:
-    caption = say(
-        "toolkit.separable",
-        w=_bracketed(verdict.w),
-        b=written(verdict.b),
-        threshold=written(table.threshold),
-        label=table.labels[1],
-    )
-    if len(verdict.w) != 2:
-        return Exhibit(caption)
-    window = Window(table.points)
-    line = window.line(verdict.w, verdict.b - table.threshold)
-    plane = replace(
-        rows_plane(table, window), regions=[cut(SQUARE, line)[0]], widest_line=chord(SQUARE, line)
-    )
-    return Exhibit(caption, plane=plane)
-
-
-def _witness_exhibit(table: Table, verdict: Inseparable) -> Exhibit:
-    low, high = (
-        [row for row, weight in enumerate(verdict.witness) if weight and table.fires[row] == fires]
-        for fires in (False, True)
-    )
-    meeting = tuple(
-        sum((verdict.witness[row] * table.points[row][axis] for row in high), Fraction(0))
-        for axis in range(len(table.points[0]))
-    )
-    caption = _why_not(table, _bracketed(meeting), one_point=len(low) == len(high) == 1)
-    if len(meeting) != 2:
-        return Exhibit(caption)
-    window = Window(table.points)
-    hulls = [[window.position(table.points[row]) for row in rows] for rows in (low, high)]
-    plane = replace(rows_plane(table, window), hulls=hulls, meeting=window.position(meeting))
-    return Exhibit(caption, plane=plane)
-
-
-def _why_not(table: Table, point: str, *, one_point: bool) -> Text:
-    low, high = table.labels
-    if one_point:
-        return say("toolkit.both_labels", point=point, low=low, high=high)
-    return say("toolkit.inseparable", point=point, low=low, high=high)
-
-
-def _bracketed(values: tuple[Fraction, ...]) -> str:
+def _bracketed(values: Sequence[Fraction]) -> str:
     return f"({', '.join(map(written, values))})"

@@ -1,6 +1,6 @@
 """Run a student's learning algorithm, and read its `(w, b, updates)`.
 
-Students' checkers carry this module, so the algorithm itself is in `learning`.
+The students' checker ships this module, so the reference algorithm is kept in `learning`.
 """
 
 from collections.abc import Sequence
@@ -46,6 +46,7 @@ class Trained(NamedTuple):
         )
 
     def cells(self) -> list[str]:
+        """As text for a grid. Adding 0 turns -0.0 into 0.0."""
         w = ", ".join(f"{each + 0:g}" for each in self.w[:8]) + (", …" if self.w[8:] else "")
         return [f"({w})", f"{self.b + 0:g}", f"{self.updates:g}"]
 
