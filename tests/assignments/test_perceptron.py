@@ -288,7 +288,7 @@ def test_pictures_show_margins_verdicts_and_where_learning_parts(results):
     assert "w·x + b > 1" in captions(results["blank"], "table3")
     assert "(0.5, 0.5)" in captions(results["blank"], "table4")
     assert re.search(r"updates: 18\..* = 51\.$", captions(results["solution.py"], "learning"))
-    assert "first part at pass 2" in captions(results["one pass"], "learning")
+    assert "first differ at pass 2" in captions(results["one pass"], "learning")
 
 
 def test_pictures_mark_the_rows_that_cost_points(results):
