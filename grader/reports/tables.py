@@ -55,24 +55,18 @@ def table_verdicts(spec: Spec) -> list[TableVerdict]:
 @lru_cache(maxsize=256)
 def _verdict(name: str, encoded: bytes) -> TableVerdict:
     from grader.toolkit.pictures import table_exhibit
-    from grader.toolkit.separability import Separable
     from grader.toolkit.table import Table
 
     spec = msgspec.msgpack.decode(encoded, type=TableSpec)
     table = Table(name, spec.rows, spec.threshold)
     exhibit = table_exhibit(table)
-    verdict = TableVerdict(
+    return TableVerdict(
         name=name,
-        separable=table.separable,
         statement=exhibit.caption,
         threshold=str(table.threshold),
         exhibit=exhibit,
+        **table.verdict.certificate(),
     )
-    if isinstance(table.verdict, Separable):
-        verdict.w, verdict.b = list(map(str, table.verdict.w)), str(table.verdict.b)
-    else:
-        verdict.witness = list(map(str, table.verdict.witness))
-    return verdict
 
 
 def plane_svg(plane: Plane, language: str) -> Markup:
