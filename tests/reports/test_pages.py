@@ -172,7 +172,7 @@ def test_a_class_of_3000_can_be_searched_and_sorted(page, tmp_path):
     rows[2500].name = "김예시"
     rows[2500].marks = {"mean": Mark(0, ""), "spread": Mark(5.5, "")}
     index = tmp_path / "index.html"
-    index.write_text(class_page(SPEC, rows, "en", link="detail-{}".format), "utf-8")
+    index.write_text(class_page(SPEC, rows, "en"), "utf-8")
     page.goto(index.as_uri())
     ids = page.locator(".roll tbody td:first-child")
     assert ids.count() == 200
@@ -182,7 +182,7 @@ def test_a_class_of_3000_can_be_searched_and_sorted(page, tmp_path):
     assert ids.all_inner_texts()[:3] == ["last", "s2500", "s1"]
     page.fill("input", "예시")
     assert ids.all_inner_texts() == ["s2500"]
-    assert ids.locator("a").get_attribute("href") == "detail-s2500"
+    assert ids.locator("a").get_attribute("href") == "staff/s2500.html"
     page.fill("input", "s1")
     page.click(".tools button")
     assert ids.count() == 1111
