@@ -5,11 +5,10 @@ import base64
 import io
 import json
 import re
-import sys
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -17,136 +16,94 @@ from grader.assignment import Assignment
 from grader.errors import InputError
 from grader.files import PACKAGE
 from grader.messages import catalogue
+from grader.source import imports, source_text
 
-_LOADER = PACKAGE / "checker" / "loader.py"
-_PUBLIC_FILES = ("test_public.py", "conftest.py")
-# numpy and pandas are imported only for the values of tests that already use them.
-_STUDENTS_HAVE = {*sys.stdlib_module_names, "grader", "pytest", "_pytest", "numpy", "pandas"}
-# Python 3.10 has no possessive quantifiers. They guard the grader against hostile input.
-_POSSESSIVE = re.compile(r"(?<=[\])][*+])\+")
+# The grader's files that students get. They ship as written, so they must run on Python 3.10
+# with only pytest. Some import numpy or pandas, but only for tests that already use them.
+_SHIPPED = [
+    PACKAGE / folder / name
+    for folder, names in {
+        ".": "__init__.py errors.py exhibits.py files.py results.py source.py",
+        "checker": "commands.py display.py local.py submit.py",
+        "checks": "__init__.py examiner.py failures.py fixtures.py hints.py pytest.ini remote.py "
+        "suite.py",
+        "guest": "agent.py cells.py libraries.py snapshots.py tracing.py",
+        "messages": "__init__.py checker.toml checks.toml runner.toml toolkit.toml",
+        "toolkit": "answers.py assertions.py table.py training.py",
+        "wire": "arrays.py tree.py values.py",
+    }.items()
+    for name in names.split()
+]
+_PUBLIC_FIELDS = ("id", "title", "points", "names", "defines", "manual")
 
 
 def bundled_files(assignment: Assignment, tables_shown: set[str]) -> dict[str, bytes]:
     """By path in the bundle. A table goes in if a handout shows it or public code names it."""
-    own, ours = _reached(assignment)
-    files = {path.relative_to(assignment.folder).as_posix(): path.read_bytes() for path in own}
-    named = set(re.findall(r"[\w-]+", b"\n".join(files.values()).decode(errors="replace")))
-    files["assignment.toml"] = _public_spec(assignment, tables_shown | named).encode()
-    files |= assignment.data_files()
-    library = {
-        path.relative_to(PACKAGE).as_posix(): _POSSESSIVE.sub("", path.read_text("utf-8"))
-        for path in (*ours, PACKAGE / "checks" / "pytest.ini")
+    spec, files = assignment.spec, _public_code(assignment)
+    tables = tables_shown.union(re.findall(r"[\w-]+", source_text(b"\n".join(files.values()))))
+    public_spec = {
+        "title": spec.title,
+        "packages": spec.packages,
+        "limits": spec.limits,
+        "exercise": [
+            {name: getattr(each, name) for name in _PUBLIC_FIELDS} for each in spec.exercises
+        ],
+        "tables": {name: table for name, table in spec.tables.items() if name in tables},
     }
-    library |= _messages(b"".join(files.values()).decode("latin-1") + "".join(library.values()))
-    return {
-        **{f"assignments/{assignment.name}/{name}": data for name, data in files.items()},
-        **{f"grader/{name}": text.encode() for name, text in library.items()},
-    }
+    text = json.dumps(msgspec.to_builtins(public_spec), ensure_ascii=False)
+    files |= {"assignment.json": text.encode(), **assignment.data_files()}
+    ours = {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in _SHIPPED}
+    return ours | {f"assignments/{assignment.name}/{name}": data for name, data in files.items()}
 
 
 def checker_file(files: dict[str, bytes], name: str, language: str) -> bytes:
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as packed:
-        for path, data in sorted(files.items()):
+        for path, data in sorted([*files.items(), *_charset_normalizer()]):
             packed.writestr(zipfile.ZipInfo(path), data, zipfile.ZIP_DEFLATED, 9)
     needs = catalogue("checker")["needs"]
     words = json.dumps({language: needs[language], **needs}, ensure_ascii=False, indent=4)
     text = base64.encodebytes(archive.getvalue()).decode()
-    source = _LOADER.read_text("utf-8").replace("THIS_FILE", name)
+    source = (PACKAGE / "checker" / "loader.py").read_text("utf-8").replace("THIS_FILE", name)
     source = source.replace('_NEEDS = {"en": "{package}"}', f"_NEEDS = {words}")
     return source.replace('_BUNDLE = ""', f'_BUNDLE = """\n{text}"""').encode()
 
 
-def _reached(assignment: Assignment) -> tuple[set[Path], set[Path]]:
-    """The assignment's modules that public tests import, and then the grader's."""
-    own = {path for name in _PUBLIC_FILES if (path := assignment.folder / name).is_file()}
-    ours = set(_LOADER.parent.glob("*.py")) - {_LOADER}
-    pending = [*own, *ours]
-    for path in pending:
-        root = assignment.folder if path in own else PACKAGE.parent
-        tree = _parse(path, assignment)
-        # What the grader's modules import only when asked, a public test may not ask for.
-        for name in _imported(ast.walk(tree) if path in own else tree.body, path.relative_to(root)):
-            is_ours = name.partition(".")[0] == "grader"
-            if is_ours or path in own:
-                found = set(_files_of(name, PACKAGE.parent if is_ours else root))
-                pending += found - own - ours
-                (ours if is_ours else own).update(found)
-        if path in ours:
-            _refuse_staff_packages(tree, path.relative_to(root), assignment)
-    return own, ours
+def _charset_normalizer() -> Iterator[tuple[str, bytes]]:
+    """Its Python files and its licence, so that students need not install it."""
+    for file in distribution("charset-normalizer").files or ():
+        if file.match("charset_normalizer/*.py") or file.name == "LICENSE":
+            yield f"charset_normalizer/{file.name}", file.read_binary()
 
 
-def _parse(path: Path, assignment: Assignment) -> ast.Module:
-    try:
-        return ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError) as error:
-        raise InputError(
-            f"assignments/{assignment.name}/{path.name}: {error}. Correct it, so that it loads."
-        ) from None
+def _public_code(assignment: Assignment) -> dict[str, bytes]:
+    """The public tests, and the assignment's modules that they import, by relative path."""
+    folder, shown = assignment.folder, f"assignments/{assignment.name}"
+    paths = [*_files_of("test_public", folder), *_files_of("conftest", folder)]
+    for path in paths:
+        try:
+            ast.parse(path.read_bytes())
+        except (SyntaxError, ValueError) as error:
+            raise InputError(
+                f"{shown}/{path.name}: {error}. Correct it, so that it loads."
+            ) from None
+        for module, names in imports(source_text(path.read_bytes())).items():
+            dots = len(module) - len(module.lstrip("."))
+            is_ours = module.partition(".")[0] == "grader"
+            root = PACKAGE.parent if is_ours else path.parents[dots - 1] if dots else folder
+            found = {file for name in ("", *names) for file in _files_of(f"{module}.{name}", root)}
+            if not is_ours:
+                paths += found.difference(paths)
+            elif lacking := sorted(found.difference(_SHIPPED)):
+                raise InputError(
+                    f"{shown}/{path.name} imports {lacking[0].relative_to(root).as_posix()}, "
+                    "which students do not have. Move that test to test_hidden.py."
+                )
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
-def _imported(nodes: Iterable[ast.AST], file: Path) -> Iterator[str]:
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from (each.name for each in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            package = [*file.parts[: -node.level], *filter(None, [node.module])]
-            yield from (".".join([*package, each.name]) for each in node.names)
-
-
-def _files_of(name: str, root: Path) -> Iterator[Path]:
-    for part in name.split("."):
+def _files_of(module: str, root: Path) -> Iterator[Path]:
+    """Those that importing it would run."""
+    for part in filter(None, module.split(".")):
         root /= part
         yield from filter(Path.is_file, (root / "__init__.py", root.with_name(f"{part}.py")))
-
-
-def _refuse_staff_packages(tree: ast.Module, file: Path, assignment: Assignment) -> None:
-    allowed = _STUDENTS_HAVE | {each.partition(".")[0] for each in assignment.spec.packages}
-    allowed.add("charset_normalizer")  # grader.files imports it only for text that is not UTF-8.
-    for package in {name.partition(".")[0] for name in _imported(ast.walk(tree), file)} - allowed:
-        raise InputError(
-            f"assignments/{assignment.name}: its public tests import {file.as_posix()}, directly "
-            f"or not, and students do not have {package}. Move that test to test_hidden.py."
-        )
-
-
-def _messages(code: str) -> dict[str, str]:
-    """Only those that the code can say."""
-    areas: dict[str, dict[str, Any]] = {}
-    for area, name in sorted(set(re.findall(r"""\bsay\(\s*["'](\w+)\.(\w+)["']""", code))):
-        areas.setdefault(area, {})[name] = catalogue(area)[name]
-    return {f"messages/{area}.toml": _as_toml(texts) for area, texts in areas.items()}
-
-
-def _public_spec(assignment: Assignment, tables: set[str]) -> str:
-    spec = assignment.spec
-    exercises = [
-        {
-            name: getattr(each, name)
-            for name in ("id", "title", "points", "names", "defines", "manual")
-        }
-        for each in spec.exercises
-    ]
-    public = {
-        "title": spec.title,
-        "packages": spec.packages,
-        "limits": spec.limits,
-        "exercise": exercises,
-        "tables": {name: table for name, table in spec.tables.items() if name in tables},
-    }
-    return _as_toml(msgspec.to_builtins(public))
-
-
-def _as_toml(document: dict[str, Any]) -> str:
-    def pairs(table: dict[str, Any]) -> Iterator[str]:
-        return (f"{inline(key)} = {inline(value)}" for key, value in table.items())
-
-    def inline(value: Any) -> str:
-        if isinstance(value, dict):
-            return f"{{{', '.join(pairs(value))}}}"
-        if isinstance(value, list):
-            return f"[{', '.join(map(inline, value))}]"
-        return json.dumps(value, ensure_ascii=False)
-
-    return "\n".join(pairs(document)) + "\n"

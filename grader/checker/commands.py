@@ -1,4 +1,4 @@
-"""What the loader's `check`, `submit` and command line do."""
+"""What the loader's `set_up`, `check`, `submit` and command line do."""
 
 import argparse
 import json
@@ -6,24 +6,31 @@ import os
 import re
 import subprocess
 import sys
-import tomllib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-from grader.checker import display, notebook, submitting
-from grader.checker.cells import read_bytes, read_cells
-from grader.checker.problem import CheckerError
-from grader.checker.program import LocalProgram
-from grader.guest import pools, seeding
+from grader.checker import display
+from grader.checker.display import CheckerError, Report
+from grader.checker.local import LocalProgram, Session, working_in
+from grader.checker.submit import hand_in
+from grader.errors import InputError
+from grader.guest import libraries
 from grader.messages import LANGUAGES, pick, say
+from grader.source import is_notebook, read_cells
 
-_CHOSEN_LANGUAGE = re.compile(rf"""set_up\(["']({"|".join(LANGUAGES)})["']\)""")
+_CHOSEN_LANGUAGE = re.compile(rf"""set_up\(["']({"|".join(LANGUAGES)})["']\)""".encode())
+_OLDEST_PYTEST = 8
+_MAX_ERRORS_SHOWN = 10
+
+_session = cache(Session)
 
 
 def follow(_checker: str, _language: str) -> None:
-    notebook.current()
+    _session()
     # In Colab, this is how the assignment's data arrives.
     for file in filter(Path.is_file, _folder().glob("data/**/*")):
         if not (copy := file.relative_to(_folder())).exists():
@@ -32,19 +39,20 @@ def follow(_checker: str, _language: str) -> None:
 
 
 def check(checker: str, language: str, exercises: Sequence[str]) -> None:
-    def report() -> display.Report:
-        session = notebook.current()
+    def report() -> Report:
+        session = _session()
         if not session.shell and (script := session.namespace.get("__file__")):
-            return _check_apart(checker, language, script, exercises)
-        program = LocalProgram(session.cells, _spec()["limits"], Path.cwd(), session=session)
-        return _check(program, language, exercises)
+            return _check_in_a_new_process(checker, language, script, exercises)
+        program = LocalProgram(session.cells, _spec(), Path.cwd(), session=session)
+        return _run_public_tests(program, language, exercises)
 
     _show(report, language)
 
 
 def submit(_checker: str, language: str, file: Any) -> None:
-    def report() -> display.Report:
-        return _submit(*(_named(Path(file)) if file else notebook.current().saved()), language)
+    def report() -> Report:
+        name, data = (Path(file).name, _read(Path(file))) if file else _open_notebook()
+        return hand_in(_folder().name, name, data, language)
 
     _show(report, language)
 
@@ -62,58 +70,52 @@ def main(checker: str, language: str, words: list[str]) -> int:
     options = parser.parse_intermixed_args(words[is_submitting:])
     if is_submitting and options.exercises:
         parser.error("hand in one file. Put several into a zip")
-    language = options.lang or language
-
-    def report() -> display.Report:
-        nonlocal language
-        name, data = _named(options.file)
-        if not options.lang and (chosen := _CHOSEN_LANGUAGE.search(_unescaped(data))):
-            language = chosen[1]
-        if is_submitting:
-            return _submit(name, data, language)
-        return _check_file(options.file.resolve(), language, options.exercises)
-
+    language, status = options.lang or language, 0
     try:
-        found, status = report(), 0
+        data = _read(options.file)
+        # Without backslashes and null bytes, ASCII code shows through JSON and any encoding.
+        if not options.lang and (chosen := _CHOSEN_LANGUAGE.search(data.translate(None, b"\\\0"))):
+            language = chosen[1].decode()
+        if is_submitting:
+            report = hand_in(_folder().name, options.file.name, data, language)
+        else:
+            program = _program_in(options.file.resolve(), data)
+            report = _run_public_tests(program, language, options.exercises)
     except CheckerError as problem:
-        found, status = {"notes": [pick(problem.why, language)]}, 2
-    display.write(json.dumps(found) if options.json else display.as_text(found, language))
+        report, status = {"notes": [pick(problem.why, language)]}, 2
+    display.write(json.dumps(report) if options.json else display.as_text(report, language))
     return status
 
 
-def _show(report: Callable[[], display.Report], language: str) -> None:
+def _show(make_report: Callable[[], Report], language: str) -> None:
     try:
-        found = report()
+        report = make_report()
     except CheckerError as problem:
-        found = {"notes": [pick(problem.why, language)]}
-    display.show(found, language, inline=bool(notebook.current().shell))
+        report = {"notes": [pick(problem.why, language)]}
+    display.show(report, language, inline=bool(_session().shell))
 
 
-def _check(program: LocalProgram, language: str, exercises: Sequence[str]) -> display.Report:
-    from grader.checker.checking import run_public_tests
-
-    return run_public_tests(_folder(), _spec(), program, language, exercises)
-
-
-def _check_file(file: Path, language: str, exercises: Sequence[str]) -> display.Report:
-    """This process is the checker's own, so it is made as like the grader's as it can be."""
-    cells, is_script = read_cells(file)
+def _program_in(file: Path, data: bytes) -> LocalProgram:
+    """This process is the checker's own, so it is made as like a sandbox as it can be."""
+    script = "" if is_notebook(data) else file.name
+    try:
+        if script and not script.lower().endswith((".py", ".py.txt")):
+            raise ValueError("not a script")
+        cells = [cell for cell in read_cells(data) if cell.kind == "code"]
+    except ValueError:
+        raise CheckerError(say("checker.not_code", name=file.name)) from None
     os.environ["MPLBACKEND"] = "Agg"  # `plt.show()` would wait for its window to be closed.
     sys.argv, sys.dont_write_bytecode = [file.name], True
-    pools.use_threads()
-    seeding.install()
+    libraries.use_threads()
     for package in _spec()["packages"]:
         with suppress(ImportError):  # The student may not use it.
             __import__(package)
-    program = LocalProgram(
-        cells, _spec()["limits"], file.parent, script=file if is_script else None
-    )
-    return _check(program, language, exercises)
+    return LocalProgram(cells, _spec(), file.parent, script=script)
 
 
-def _check_apart(
+def _check_in_a_new_process(
     checker: str, language: str, script: str, exercises: Sequence[str]
-) -> display.Report:
+) -> Report:
     """A running script has no cells to follow, so it is run again, block by block."""
     done = subprocess.run(
         [sys.executable, checker, "--json", "--lang", language, script, *map(str, exercises)],
@@ -127,22 +129,121 @@ def _check_apart(
         raise CheckerError(say("checker.did_not_finish")) from None
 
 
-def _submit(name: str, data: bytes, language: str) -> display.Report:
-    return submitting.submit(_folder().name, name, data, language, tell=display.write)
+def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str]) -> Report:
+    _require_pytest()
+    from grader.checks.examiner import Examiner
+    from grader.checks.hints import NameHints, defined_names
+
+    exercises = {each["id"]: each for each in _spec()["exercise"]}
+    if not all(isinstance(name, str) and name in exercises for name in wanted):
+        raise CheckerError(say("checker.no_exercise", names=", ".join(exercises)))
+    suite, tests = _collect()
+    seconds = _spec()["limits"]["test_seconds"]
+
+    def run(test: Any) -> dict[str, Any]:
+        result = Examiner(suite, _folder(), program).examine(test, seconds)
+        title, note = pick(test.title, language), pick(result.note or {}, language)
+        check = {"title": title, "outcome": result.outcome, "reason": note}
+        if result.failure:
+            check |= display.failure_in_words(result.failure, program.is_script, language)
+        return check
+
+    report: Report = {"exercises": {}}
+    with program.running(_folder() / "data"):
+        report["notes"] = [
+            display.at_place(say("checker.lost", why=why), place, program.is_script, language)
+            for place, why in program.errors[:_MAX_ERRORS_SHOWN]
+        ]
+        defined = defined_names(program, seconds) or {}
+        asked = [name for each in exercises.values() for name in each["names"]]
+        name_hints = NameHints(defined, asked, program.sources)
+        for name in wanted or exercises:
+            exercise = exercises[name]
+            hints = [hint.text for hint in name_hints.hints(exercise["names"], exercise["defines"])]
+            if not (checks := [run(test) for test in tests if test.exercise == name]):
+                missing = (each for each in exercise["names"] if each not in defined)
+                hints += [say("checks.missing", name=each) for each in missing]
+                hints += [
+                    say("checker.by_hand") if exercise["manual"] else say("checker.only_hidden")
+                ]
+            report["exercises"][name] = {
+                "title": pick(exercise["title"], language),
+                "checks": checks,
+                "hints": [pick(hint, language) for hint in hints],
+            }
+    return report
 
 
-def _named(file: Path) -> tuple[str, bytes]:
-    return file.name, read_bytes(file)
+def _require_pytest() -> None:
+    """Only checking needs pytest, so nothing that uses it is imported before this."""
+    import pytest
+
+    if int(pytest.__version__.partition(".")[0]) < _OLDEST_PYTEST:
+        raise CheckerError(say("checker.old_pytest", have=pytest.__version__, need=_OLDEST_PYTEST))
 
 
-def _unescaped(data: bytes) -> str:
-    """Enough to find ASCII code in a notebook's JSON, or in any encoding."""
-    return data.translate(None, b"\\\0").decode("latin-1")
+@cache
+def _collect() -> tuple[Any, list[Any]]:
+    """The suite and its tests. The student's modules are hidden meanwhile, in case names clash."""
+    from grader.checks.suite import PUBLIC, Suite, read_tests
+
+    folder = _folder()
+    if not (folder / PUBLIC).exists():
+        return None, []
+    names = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()}
+
+    def take_out() -> dict[str, Any]:
+        clashing = [name for name in sys.modules if name.partition(".")[0] in names]
+        return {name: sys.modules.pop(name) for name in clashing}
+
+    theirs = take_out()
+    environment = {name: value for name, value in os.environ.items() if "PYTEST_" not in name}
+    try:
+        with (
+            patch.multiple(
+                sys, path=[*sys.path], meta_path=[*sys.meta_path], dont_write_bytecode=True
+            ),
+            patch.dict(os.environ, environment, clear=True),
+            working_in(folder),
+        ):
+            suite = Suite(folder)
+        return suite, read_tests(suite.items, {each["id"]: 0 for each in _spec()["exercise"]})
+    except InputError as error:
+        raise CheckerError(say("checker.tests_do_not_load", error=str(error))) from None
+    finally:
+        take_out()
+        sys.modules.update(theirs)
 
 
+def _open_notebook() -> tuple[str, bytes]:
+    """The name and the saved content of the file that the student is working in."""
+    if colab := sys.modules.get("google.colab"):  # Its notebooks are on no disk that we can see.
+        reply = None  # Colab gives this too, if the browser does not answer in time.
+        with suppress(colab._message.MessageError):
+            reply = colab._message.blocking_request("get_ipynb", request="", timeout_sec=60)
+        if not isinstance(reply, dict) or not reply.get("ipynb"):
+            raise CheckerError(say("checker.colab_did_not_answer"))
+        return "notebook.ipynb", json.dumps(reply["ipynb"]).encode()
+    known = [_session().namespace.get(name) for name in ("__vsc_ipynb_file__", "__file__")]
+    for name in filter(None, (*known, os.environ.get("JPY_SESSION_NAME"))):
+        for file in (Path(name), Path(Path(name).name)):
+            if file.is_file():
+                return file.name, _read(file)
+    raise CheckerError(say("checker.which_file"))
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError:
+        raise CheckerError(say("checker.no_file", name=str(file))) from None
+
+
+@cache
 def _folder() -> Path:
     return next(Path(__file__).parents[2].glob("assignments/*"))
 
 
-def _spec() -> dict[str, Any]:
-    return tomllib.loads((_folder() / "assignment.toml").read_text("utf-8"))
+@cache
+def _spec() -> Any:
+    return json.loads((_folder() / "assignment.json").read_bytes())

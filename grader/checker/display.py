@@ -1,4 +1,4 @@
-"""Show results: as HTML in a notebook, and as text anywhere."""
+"""Put results into words, and show them as HTML in a notebook or as text anywhere."""
 
 import html
 import re
@@ -7,13 +7,40 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 from unicodedata import east_asian_width
 
-from grader.messages import pick, say
+from grader.messages import Text, pick, say
+from grader.results import Failure, Place
 
 Report: TypeAlias = dict[str, Any]
 """`notes` and `exercises`, in one language and in the shape in which the service sends them."""
 
-# Each reads on a light theme and on a dark one.
+# Each is readable on a light theme and on a dark one.
 _GREEN, _RED, _GREY = "#1a7f37", "#cf222e", "#6e7781"
+
+
+class CheckerError(Exception):
+    """The checker cannot do what it was asked. The student is told `why`, with no traceback."""
+
+    def __init__(self, why: Text) -> None:
+        super().__init__(why["en"])
+        self.why = why
+
+
+def failure_in_words(failure: Failure, is_script: bool, language: str) -> dict[str, Any]:
+    reason = at_place(failure.reason, failure.place, is_script, language)
+    words: dict[str, Any] = {"reason": reason, "printed": failure.printed}
+    if grid := failure.grid:
+        rows: list[Any] = [grid.header, *grid.rows]
+        words["grid"] = [
+            [cell if isinstance(cell, str) else pick(cell, language) for cell in row]
+            for row in rows
+        ]
+        words["wrong"] = grid.wrong or []
+    return words
+
+
+def at_place(text: Text, place: Place | None, is_script: bool, language: str) -> str:
+    where = f" ({pick(place.in_words(is_script), language)})" if place else ""
+    return pick(text, language) + where
 
 
 def show(report: Report, language: str, *, inline: bool) -> None:

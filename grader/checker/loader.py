@@ -10,9 +10,11 @@ import os
 import sys
 from types import ModuleType
 
+_OWN_PACKAGES = ("grader", "charset_normalizer", "tomllib")
+
 
 class _Checker:
-    """Holds its own copy of `grader`, which is in sys.modules only while it is at work."""
+    """Keeps its packages in sys.modules only while it works, so that yours are not disturbed."""
 
     def __init__(self) -> None:
         self.language = next(iter(_NEEDS))
@@ -22,7 +24,7 @@ class _Checker:
     def call(self, name: str, *arguments: object) -> object:
         if "GRADER_SANDBOX" in os.environ:
             return None
-        theirs = self._take_modules(("grader", "tomllib"))
+        theirs = self._take_modules(_OWN_PACKAGES)
         try:
             if sys.version_info < (3, 10):  # noqa: UP036
                 raise ModuleNotFoundError(name="pytest")
@@ -39,10 +41,11 @@ class _Checker:
             return 2
         finally:
             sys.path[:] = [each for each in sys.path if each != self._folder or not each]
-            self._modules = self._take_modules(("grader", "tomllib"))
+            self._modules = self._take_modules(_OWN_PACKAGES)
             sys.modules.update(theirs)
 
     def run_as_a_command(self) -> None:
+        sys.path.append(sys.path.pop(0))  # A random.py in this folder must not replace Python's.
         status = self.call("main", sys.argv[1:])
         if self._folder:
             self._kept_until_exit.cleanup()

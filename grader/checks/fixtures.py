@@ -13,7 +13,7 @@ from grader.wire.tree import Stopped
 _CHECKER = re.compile(r'^_BUNDLE = """', re.M)
 _SET_UP = re.compile(r"^    from check_\w+ import set_up$", re.M)
 _IMPORT = re.compile(
-    r"(?:^|[;:])[ \t]*+(?:from[ \t]+(\w+)[\w. \t]*?\bimport\b|import[ \t]+([^;\n]*))", re.M
+    r"(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)[\w. \t]*?\bimport\b|import[ \t]+([^;\n]*))", re.M
 )
 
 

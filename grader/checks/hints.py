@@ -55,9 +55,9 @@ class NameHints:
         definition = rf"(?:(?:def|class) +{name}\b|{name} +=(?!=))"
         if any(re.search(f"^{definition}", each, re.M) for each in self.sources):
             return Hint(f"did_not_run:{name}", say("checks.did_not_run", name=name))
-        if any(re.search(rf"^[ \t]++{definition}", each, re.M) for each in self.sources):
+        if any(re.search(rf"^[ \t]+{definition}", each, re.M) for each in self.sources):
             return Hint(f"indented:{name}", say("checks.indented", name=name))
-        if any(re.match(rf"\s*+def +{name}\(", each) for each in self.prose):
+        if any(re.match(rf"\s*def +{name}\(", each) for each in self.prose):
             return Hint(f"in_prose:{name}", say("checks.in_prose", name=name))
         for found, is_callable in islice(self.defined.items(), _MAX_NAMES):
             if (is_callable or not must_be_callable) and self._is_near(found, name):

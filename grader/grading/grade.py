@@ -46,9 +46,9 @@ class Grader:
         return result.public_only() if public_only else result
 
     def _mark(self, student: str, work: Work, public_only: bool) -> tuple[Result, dict[str, str]]:
-        program = SandboxedProgram(
-            self._warm, self._loop, work, self._data, self._assignment.spec.limits
-        )
+        spec = self._assignment.spec
+        answers = [each.names for each in spec.exercises]
+        program = SandboxedProgram(self._warm, self._loop, work, self._data, spec.limits, answers)
         marking = Scoring(self._scheme, program, _time_the_test)
         try:
             program.run()

@@ -17,7 +17,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from grader.guest.errors import places_of, summary_of
+from grader.guest.cells import places_of, summary_of
 from grader.guest.snapshots import GlobalSnapshots
 from grader.guest.tracing import Tracer, is_helper
 from grader.wire.tree import MAX_PRINTED, OPERATORS, TooLarge, Tree, is_mutable

@@ -1,18 +1,25 @@
-"""A sandbox's life: run the cells, then answer the tests."""
+"""What a sandbox does: run the cells, then answer the tests."""
 
+import errno
 import gc
 import importlib
 import os
+import signal
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from grader.errors import SandboxUnavailable
-from grader.guest import plots, pools, seeding
+from grader.guest import libraries
 from grader.guest.agent import Agent
-from grader.guest.cells import Cells, exhausted_by
-from grader.guest.console import Console
-from grader.guest.shell import Shell
+from grader.guest.cells import CellRunner, places_of, summary_of
+from grader.guest.ipython import Console, Shell
+from grader.guest.snapshots import GlobalSnapshots
 from grader.wire.protocol import (
+    MAX_PROBLEMS,
+    Accident,
     Answer,
     Ask,
     Begin,
@@ -27,7 +34,7 @@ from grader.wire.protocol import (
 )
 from grader.wire.tree import TooLarge, Tree
 
-# Students' scripts run below this module's frames, and get as many as they would at home.
+# Students' code runs below our own frames, and must be able to recurse as deeply as at home.
 _OUR_FRAMES = 30
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
@@ -37,39 +44,45 @@ class Guest:
 
     def __init__(self, settings: Settings) -> None:
         self._scratch = Path(settings.scratch)
-        self._console = Console(settings.output_bytes)
-        self._shell = Shell.create(self._console, self._scratch)
-        pools.use_threads()
-        plots.install(self._console)
-        seeding.install()
+        self._shell = Shell.create(Console(settings.output_bytes), self._scratch)
+        libraries.use_threads()
+        libraries.use_own_backend(self._shell.console.show_figures)
         for package in settings.packages:
             try:
                 importlib.import_module(package)
             except Exception as error:
                 raise SandboxUnavailable(f"Cannot import {package}: {error}") from error
-        plots.rehearse()
         self._shell.rehearse()
 
     def serve(self, channel: Channel) -> None:
-        self._channel = channel
+        def call_back(body: list[Tree]) -> list[Tree]:
+            answer = channel.ask(body, agent.answer)
+            assert isinstance(answer, Answer)
+            return answer.body
+
         channel.send(Ready())
         begin = channel.receive()
         assert isinstance(begin, Begin)
-        self._agent = self._begin(begin)
-        cells = Cells(self._shell, self._agent.definitions, self._ask_leave, begin.is_script)
-        cells.take_over_imports_from(self._scratch)
+        self._prepare(begin)
+        agent = Agent(self._shell.user_ns, self._scratch, call_back, _exhausted_by)
+        agent.definitions.expect(begin.answers, begin.is_script)
+        runner = GuestRunner(
+            self._shell, channel, agent.definitions, self._scratch, begin.is_script
+        )
         try:
             while True:
                 match channel.receive():
                     case RunCell() as cell:
-                        problems = cells.run(cell)
-                        channel.send(Finished(self._console.take(), problems))
+                        channel.send(runner.run(cell))
                     case Ask(body):
-                        self._answer(body)
+                        try:
+                            channel.send(Answer(agent.answer(body)))
+                        except TooLarge:
+                            channel.send(Answer(agent.too_large()))
         except (MemoryError, OSError) as error:
-            channel.send(Exhausted(exhausted_by(error) or "memory"))
+            channel.send(Exhausted(_exhausted_by(error) or "memory"))
 
-    def _begin(self, begin: Begin) -> Agent:
+    def _prepare(self, begin: Begin) -> None:
         folder = self._scratch / begin.folder
         folder.mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
@@ -78,27 +91,95 @@ class Guest:
         sys.dont_write_bytecode = True
         sys.setrecursionlimit(sys.getrecursionlimit() + _OUR_FRAMES)
         sys.setswitchinterval(0.0005)  # A stray busy thread must not slow each call by 5 ms.
-        seeding.seed()
-        self._console.attach(begin.typed)
+        libraries.seed()
+        self._shell.console.attach(begin.typed)
         if begin.is_script:
             self._shell.user_ns["__file__"] = str(folder / sys.argv[0])
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
-        return Agent(self._shell.user_ns, self._scratch, self._call_back, exhausted_by)
 
-    def _ask_leave(self, line: int, helper: str) -> bool:
-        self._channel.send(Starting(line, helper))
-        leave = self._channel.receive()
-        assert isinstance(leave, MayRun)
-        return leave.granted
 
-    def _answer(self, body: list[Tree]) -> None:
-        try:
-            self._channel.send(Answer(self._agent.answer(body)))
-        except TooLarge:
-            self._channel.send(Answer(self._agent.too_large()))
+class GuestRunner(CellRunner):
+    """Runs cells in IPython, and asks the worker before each statement."""
 
-    def _call_back(self, body: list[Tree]) -> list[Tree]:
-        answer = self._channel.ask(body, self._agent.answer)
-        assert isinstance(answer, Answer)
-        return answer.body
+    def __init__(
+        self,
+        shell: Shell,
+        channel: Channel,
+        snapshots: GlobalSnapshots,
+        folder: Path,
+        is_script: bool,
+    ) -> None:
+        super().__init__(shell.user_ns, snapshots, folder, is_script)
+        self._shell, self._channel = shell, channel
+        self._problems: list[Accident] = []
+        self._room_for_problems = MAX_PROBLEMS
+        shell.runner, shell.skip_shell_line = self, partial(self.report, "shell")
+
+    def run(self, cell: RunCell) -> Finished:
+        self._problems = []
+        # A script's figure is built over many cells, so it waits for `show` or the end.
+        self._shows_figures = cell.is_last or not self._is_script
+        self.run_cell(cell.number, self._with_automagic(cell.source))
+        signal.setitimer(signal.ITIMER_REAL, 0)  # A forgotten alarm would kill a later cell.
+        return Finished(self._shell.console.take(), self._problems)
+
+    def translate(self, source: str) -> str:
+        return self._shell.transform_cell(source)  # type: ignore[no-untyped-call,no-any-return]
+
+    def may_run(self) -> bool:
+        self._channel.send(Starting(self._line, self._helper))
+        reply = self._channel.receive()
+        assert isinstance(reply, MayRun)
+        return reply.granted
+
+    def is_fatal(self, error: BaseException) -> bool:
+        return bool(_exhausted_by(error))
+
+    def report(
+        self,
+        kind: Literal["error", "syntax", "shell", "flood"],
+        error: BaseException | None = None,
+        line: int = 0,
+    ) -> None:
+        name, message = summary_of(error) if error is not None else ("", "")
+        raised_at = places_of(error)[-1:] if error is not None else []
+        source = raised_at[0] if raised_at else None
+        problem = Accident(kind, line or self._line, name, message, source, self._helper)
+        if self._room_for_problems and problem not in self._problems[-1:]:
+            self._room_for_problems -= 1
+            self._problems.append(problem)
+
+    def show(self, value: object) -> None:
+        super().show(value)
+        self._shell.show(value)
+
+    def end_cell(self) -> None:
+        super().end_cell()
+        pyplot = sys.modules.get("matplotlib.pyplot")
+        if self._shows_figures and pyplot and pyplot.get_fignums():
+            show = self._shell.console.show_figures
+            self.guard(show if self.may_run() else partial(pyplot.close, "all"))
+
+    def guard(self, action: Callable[[], None]) -> None:
+        console = self._shell.console
+        was_flooded = console.flooded
+        super().guard(action)
+        console.repair_streams()
+        if console.flooded and not was_flooded:
+            self.report("flood")
+
+    def _with_automagic(self, source: str) -> str:
+        """`pwd` or `ls -l` alone in a notebook's cell is a magic, although it parses as Python."""
+        word, _, rest = source.strip().partition(" ")
+        if self._is_script or "\n" in rest or "=" in rest or word in self._shell.user_ns:
+            return source
+        return f"%{source.strip()}" if word in ("pwd", "ls", "cd", "who", "whos") else source
+
+
+def _exhausted_by(error: BaseException) -> Literal["memory", "disk"] | None:
+    if isinstance(error, MemoryError):
+        return "memory"
+    if isinstance(error, OSError) and error.errno in (errno.EFBIG, errno.EMFILE):
+        return "disk"
+    return None

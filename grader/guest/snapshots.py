@@ -1,13 +1,18 @@
-"""Remember each function's globals as they stood when the student saw it work.
+"""Remember the globals that each function read when the student saw it work.
 
-Beginners reuse `w` and `b` from one function to the next. Three moments are kept, because they set
-them above the function, or below it in the same cell, or in the lines up to the next function.
+Beginners reuse `w` and `b` from one answer to the next, which breaks the earlier answer. Three
+snapshots are kept, because they set the values above the function, or below it in the same cell,
+or in the lines up to the next function.
+
+A change in the function's own cell is different. Unless another answer reads that global, the
+student meant it for this function, and no snapshot undoes it.
 """
 
 import builtins
 import copy
 import dis
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -17,7 +22,6 @@ from typing import Any
 AFTER_ITS_CELL, WHEN_DEFINED, BEFORE_THE_NEXT = SNAPSHOTS = (1, 2, 3)
 
 _ABSENT = object()
-_STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 _MAX_ITEMS_COPIED = 10_000
 _MAX_DEPTH_COPIED = 4
 _MAX_BYTES_KEPT = 2**25
@@ -29,113 +33,183 @@ class GlobalSnapshots:
     def __init__(self, namespace: Globals) -> None:
         self._namespace = namespace
         self.history: dict[str, list[Callable[..., Any]]] = {}
-        self._snapshots: dict[tuple[int, int], Globals] = {}
+        """Every function or class that each name has held, in order."""
+        self._answers: set[str] = set()
+        self._is_script = False
+        self._snapshots: dict[tuple[int, int], Globals] = {}  # By function id, then snapshot.
         self._of_this_cell: list[object] = []
         self._latest: list[object] = []
-        self._displaced: list[tuple[Globals, str, object]] = []
         self._reused: set[str] | None = None
+        # A section is a notebook's cell, or a script's lines from one answer up to the next.
+        self._of_this_section: list[object] = []
+        self._late_changes: list[tuple[object, list[object], Globals, Globals]] = []
+        self._value_ids: dict[str, int] = {}
+        self._made_from: dict[str, list[set[str]]] = defaultdict(list)
+        # What the present test has changed.
+        self._displaced: list[tuple[Globals, str, object]] = []
         self._rewound: object = None
-        self._as_left: Globals = {}
-        self._moved_on: set[str] = set()
+        self._as_rewound: Globals = {}
+        self._changed_by_calls: set[str] = set()
+
+    def expect(self, answers: list[list[str]], is_script: bool) -> None:
+        """Each exercise's names. If an exercise lists none, any function may be an answer."""
+        self._answers = {name for names in answers for name in names} if all(answers) else set()
+        self._is_script = is_script
 
     def record(self, names: Iterable[str]) -> None:
-        """Call after each statement, with the names that it may have bound."""
-        new, self._reused = [], None
-        for name in names:
-            value = self._namespace.get(name)
+        """Call after each statement, with the names that it mentions."""
+        self._reused = None
+        values = {name: self._namespace[name] for name in names if name in self._namespace}
+        bound = {name for name in values if self._value_ids.get(name) != id(values[name])}
+        read = values.keys() - bound
+        for name in bound:
+            self._value_ids[name] = id(values[name])
+            self._made_from[name].append(read)
+        new = []
+        for name, value in values.items():
             known = self.history.get(name, [])
             if callable(value) and not (known and known[-1] is value):
                 self.history[name] = [*known, value]
                 new.append(value)
+        if self._is_script and (self._answers & bound if self._answers else new):
+            self._end_section()
         if new:
             self._remember(self._latest, BEFORE_THE_NEXT)
             self._remember(new, WHEN_DEFINED)
             self._latest = new
             self._of_this_cell += new
+            self._of_this_section += new
 
     def end_cell(self) -> None:
+        if not self._is_script:
+            self._end_section()
         self._remember(self._of_this_cell, AFTER_ITS_CELL)
         self._of_this_cell = []
 
     def snapshots_to_try(self, function: object) -> list[int]:
-        """Those at which its globals were other than they are now, and than at the ones before."""
-        moments, tried = [], [self._namespace]
-        for moment in SNAPSHOTS:
-            then = self._then(function, moment)
+        """Those in which its globals differ from the present ones, and from each other."""
+        snapshots, tried = [], [self._namespace]
+        for snapshot in SNAPSHOTS:
+            then = self._then(function, snapshot)
             if not any(_agree(other, then) for other in tried):
-                moments.append(moment)
+                snapshots.append(snapshot)
                 tried.append(then)
-        return moments
+        return snapshots
 
-    def rewind(self, function: object, moment: int, keep: Iterable[str]) -> None:
+    def rewind(self, function: object, snapshot: int, keep: Iterable[str]) -> None:
         """What the test's earlier calls did to a global stays, or a broken `clear` would pass."""
-        then = self._then(function, moment)
-        if function is self._rewound or (self._as_left and not then):
+        then = self._then(function, snapshot)
+        if function is self._rewound or (self._as_rewound and not then):
             return
-        self._moved_on.update(self._differing(self._as_left))
-        for name in then.keys() - set(keep) - self._moved_on:
+        self._changed_by_calls.update(self._differing(self._as_rewound))
+        for name in then.keys() - set(keep) - self._changed_by_calls:
             self.bind(self._namespace, name, then[name])
         self._rewound = function
-        self._as_left = {
-            name: _copy(self._namespace.get(name, _ABSENT)) for name in self.reused_names()
-        }
+        self._as_rewound = self._copies(self.reused_names())
         if then and hasattr(function, "cache_clear"):
             function.cache_clear()
 
     def bind(self, namespace: Globals, name: str, value: object = _ABSENT) -> None:
-        """Until `restore`."""
+        """Set or delete a name, until `restore` is called."""
         self._displaced.append((namespace, name, namespace.get(name, _ABSENT)))
         _set(namespace, name, value)
 
     def restore(self) -> None:
         while self._displaced:
             _set(*self._displaced.pop())
-        self._rewound, self._as_left, self._moved_on = None, {}, set()
+        self._rewound, self._as_rewound, self._changed_by_calls = None, {}, set()
 
     def reused_names(self) -> set[str]:
         """The globals that the cells changed. Call before any test can change others."""
         if self._reused is None:
+            self._end_section()
+            self._keep_deliberate_changes()
             self._reused = {
                 name for then in self._snapshots.values() for name in self._differing(then)
             }
         return self._reused
 
+    def _end_section(self) -> None:
+        """Note what changed between each snapshot in this section and the section's end."""
+        section, self._of_this_section = self._of_this_section, []
+        for function in section:
+            for snapshot in SNAPSHOTS:
+                then = self._snapshots.get((id(function), snapshot), {})
+                if changed := self._differing(then):
+                    with suppress(Exception):  # Looking at a student's object can run their code.
+                        self._late_changes.append((function, section, then, self._copies(changed)))
+
+    def _keep_deliberate_changes(self) -> None:
+        """Write into the snapshots each of those changes that no other answer accounts for."""
+        answers = (self._answers or self.history) if self._late_changes else ()
+        reads = {name: self._globals_read_by(name) for name in answers if name in self._namespace}
+        for function, section, then, changes in self._late_changes:
+            # An answer that it calls, from the same section, is broken by the same change.
+            called = {name for name in then if any(then[name] is each for each in section)}
+            if not self._answers:
+                called = set(then)
+            others = [
+                names
+                for answer, names in reads.items()
+                if self._namespace[answer] is not function and answer not in called
+            ]
+            then.update({name: changes[name] for name in set(changes).difference(*others)})
+        self._late_changes = []
+
+    def _globals_read_by(self, answer: str) -> set[str]:
+        """By its code or by the statements that made it, but not by way of another answer."""
+        found, pending = {answer}, [answer]
+        while pending:
+            name = pending.pop()
+            names = set[str]().union(*self._made_from.get(name, ()))
+            with suppress(Exception):
+                for code in self._codes_of(self._namespace.get(name), set()):
+                    names.update(_globals_in(code, "LOAD_GLOBAL"))
+            pending += names - found - self._answers
+            found |= names
+        return found
+
     def _differing(self, then: Globals) -> list[str]:
         return [name for name in then if not _agree(self._namespace, {name: then[name]})]
 
-    def _then(self, function: object, moment: int) -> Globals:
-        then = self._snapshots.get((id(function), moment), {})
-        return {name: then[name] for name in then.keys() & self.reused_names()}
+    def _copies(self, names: Iterable[str]) -> Globals:
+        values = {name: self._namespace.get(name, _ABSENT) for name in names}
+        return {name: _copy(value) for name, value in values.items() if not _is_too_big(value)}
 
-    def _remember(self, functions: list[object], moment: int) -> None:
+    def _then(self, function: object, snapshot: int) -> Globals:
+        reused = self.reused_names()
+        then = self._snapshots.get((id(function), snapshot), {})
+        return {name: then[name] for name in then.keys() & reused}
+
+    def _remember(self, functions: list[object], snapshot: int) -> None:
         for function in functions:
-            with suppress(Exception):  # Looking at a student's object can run their code.
-                self._snapshots[id(function), moment] = self._snapshot(function)
+            with suppress(Exception):
+                self._snapshots[id(function), snapshot] = self._snapshot(function)
 
     def _snapshot(self, function: object) -> Globals:
-        then: Globals = {}
+        names: set[str] = set()
         own_state: set[str] = set()
-        pending, seen = [function], set()
+        pending, seen = [function], set[int]()
+        while pending:
+            for code in self._codes_of(pending.pop(), seen):
+                own_state.update(_globals_in(code, "STORE_GLOBAL"))
+                pending += map(self._namespace.get, set(code.co_names) - names)
+                names.update(code.co_names)
+        # A built-in is kept as absent, because a later `sum = 0` hides it.
+        read = {name for name in names if name in self._namespace or hasattr(builtins, name)}
+        # A function that carries state from call to call is wrong by its own doing.
+        return self._copies(read - own_state)
+
+    def _codes_of(self, value: object, seen: set[int]) -> Iterator[CodeType]:
+        """The code from the student's cells that runs when this value is used."""
+        pending = [value]
         while pending:
             if id(current := pending.pop()) in seen:
                 continue
             seen.add(id(current))
             pending.extend(_parts(current))
             if isinstance(current, FunctionType) and current.__globals__ is self._namespace:
-                for code in _codes_in(current.__code__):
-                    own_state.update(_globals_stored(code))
-                    for name in set(code.co_names) - then.keys():
-                        if name in self._namespace:
-                            then[name] = _copy(self._namespace[name])
-                            pending.append(self._namespace[name])
-                        elif hasattr(builtins, name):  # A later `sum = 0` hides it.
-                            then[name] = _ABSENT
-        # A function that carries state from call to call is wrong by its own doing.
-        return {
-            name: value
-            for name, value in then.items()
-            if name not in own_state and not _is_too_big_to_keep(value)
-        }
+                yield from _codes_in(current.__code__)
 
 
 def _set(namespace: Globals, name: str, value: object) -> None:
@@ -152,10 +226,10 @@ def _codes_in(code: CodeType) -> Iterator[CodeType]:
             yield from _codes_in(constant)
 
 
-def _globals_stored(code: CodeType) -> list[str]:
-    if _STORE_GLOBAL not in code.co_code[::2]:  # Nearly always, and `dis` is slow.
+def _globals_in(code: CodeType, operation: str) -> list[str]:
+    if dis.opmap[operation] not in code.co_code[::2]:  # This is much quicker than `dis`.
         return []
-    return [each.argval for each in dis.get_instructions(code) if each.opcode == _STORE_GLOBAL]
+    return [each.argval for each in dis.get_instructions(code) if each.opname == operation]
 
 
 def _agree(other: Globals, then: Globals) -> bool:
@@ -191,14 +265,14 @@ def _is_small_array(value: Any) -> bool:
     return bool(numpy and type(value) is numpy.ndarray and value.size <= _MAX_ITEMS_COPIED)
 
 
-def _is_too_big_to_keep(value: Any) -> bool:
+def _is_too_big(value: Any) -> bool:
     """Its old versions would use up memory that the student believes to be free."""
     numpy = sys.modules.get("numpy")
     return bool(numpy and type(value) is numpy.ndarray and value.nbytes > _MAX_BYTES_KEPT)
 
 
 def _is_small(value: Any) -> bool:
-    """Counting what is nested in it too."""
+    """Whether it has few enough items, counting the nested ones too."""
     room, pending = _MAX_ITEMS_COPIED, [value]
     while pending and room >= 0:
         if type(each := pending.pop()) in (list, dict):

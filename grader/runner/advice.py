@@ -1,11 +1,14 @@
 """Say what happened to a statement, in words that a beginner can act on."""
 
 import re
+from bisect import bisect
 from dataclasses import replace
+from functools import cache
 
 from grader.assignment import Limits
 from grader.messages import Text, say
 from grader.results import Cell, Incident, Place
+from grader.source import Block, split_blocks, without_comments
 from grader.wire.protocol import Accident
 from grader.wire.tree import Stopped
 
@@ -32,17 +35,17 @@ _SYNTAX_ERRORS = [
     (r".*unicodeescape", "runner.backslash"),
     (r"", "runner.syntax"),
 ]
-_BINDS = re.compile(r"(?:def|class)\s+(\w+)|(?:from\s+\S+\s+)?import\s+(.*)|([\w, ]+)=(?!=)")
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
-_MAX_LINE_READ = 300
+_MAX_READ = 3000
 
 
 class Adviser:
-    """Remembers what failed, to tell a mistake from the echo of an earlier one."""
+    """Remembers what failed, to tell a new mistake from the consequence of an earlier one."""
 
     def __init__(self, is_script: bool) -> None:
         self._is_script = is_script
         self._lost: dict[str, Place] = {}
+        self._blocks_of = cache(split_blocks)  # One long cell may have hundreds of errors.
 
     def advise(self, problem: Accident, cell: Cell, line: int, source: Place | None) -> Incident:
         return in_helper(problem.helper, self._advise(problem, cell, line, source))
@@ -65,7 +68,12 @@ class Adviser:
         return Incident(problem.kind, line, advice, error)
 
     def note_failure(self, cell: Cell, line: int) -> None:
-        for name in _names_bound_at(cell, line):
+        """Remember the names that the statement at this line would have defined."""
+        blocks = self._blocks_of(cell.source)
+        above = blocks[: bisect(blocks, line - cell.first_line + 1, key=lambda block: block.line)]
+        block = Block(line, above[-1].text[:_MAX_READ] if above else "")
+        words = re.findall(r"\w+", without_comments(block.text))
+        for name in words if words[:1] in (["import"], ["from"]) else block.names:
             self._lost.setdefault(name, Place(cell.number, line))
 
 
@@ -73,14 +81,6 @@ def in_helper(place: str, incident: Incident) -> Incident:
     if not place:
         return incident
     return replace(incident, advice=say("runner.in_helper", place=place, advice=incident.advice))
-
-
-def _names_bound_at(cell: Cell, line: int) -> list[str]:
-    """What the top-level statement around this line would have defined, by the look of it."""
-    lines = cell.source.split("\n")[: line - cell.first_line + 1]
-    start = next((each for each in reversed(lines) if each[:1].strip()), "")
-    binds = _BINDS.match(start[:_MAX_LINE_READ])
-    return re.findall(r"\w+", binds[binds.lastindex or 0]) if binds else []
 
 
 def explain_stop(stop: Stopped, line: int, seconds: float, limits: Limits) -> Incident:

@@ -1,19 +1,19 @@
-"""How long each statement may take, so that stray ones starve neither answers nor tests."""
+"""How long each statement may take, so that endless ones leave time for the answers after them."""
 
 from typing import TypeAlias
 
 from grader.assignment import Limits
 
 Step: TypeAlias = tuple[int, int]
-"""A cell's number, and a statement's count in it. Count 0 is the reading of the cell."""
+"""A cell's number, and a statement's count in it. Count 0 is the parsing of the cell."""
 
-# The last of the time is rationed, and is enough for the definitions that remain.
+# In the last sixth of the submission's time, each statement gets a twentieth of its usual time.
 _RATIONED_SHARE = 1 / 6
 _RATIONED_FRACTION = 1 / 20
-# Replays are free to the student until they cost this many times the submission's limit.
-_FREE_REPLAYS = 3
-_CAREFREE_REPLAYS = 0.5
-_ALL_REPLAYS = 5
+# What replays may cost, in multiples of the submission's time, before each thing happens.
+_REPLAYS_BEFORE_WARNING = 0.5
+_REPLAYS_BEFORE_RATIONING = 3
+_REPLAYS_BEFORE_STOPPING = 5
 _LEAST_CHARGE = 0.002
 
 
@@ -26,15 +26,15 @@ class Budget:
         self._spent = self._replayed = 0.0
 
     def allowance(self, step: Step) -> float:
-        if self._replayed > self._submission * _FREE_REPLAYS:
+        if self._replayed > self._submission * _REPLAYS_BEFORE_RATIONING:
             return self._ration
         if step in self._charged:
-            return self._statement * 2  # It has finished once; noise must not fail it now.
+            return self._statement * 2  # It has finished once, and must not fail by chance now.
         unrationed = self._submission * (1 - _RATIONED_SHARE) - self._spent
         return min(self._statement, max(unrationed, self._ration))
 
     def charge(self, step: Step, seconds: float, *, fatal: bool = False) -> None:
-        # The least charges bound how many statements and restarts there can be.
+        # A minimum charge limits how many statements and restarts there can be.
         seconds = max(seconds, self._ration if fatal else _LEAST_CHARGE)
         if step in self._charged:
             self._replayed += seconds
@@ -51,8 +51,8 @@ class Budget:
 
     @property
     def replays_are_costly(self) -> bool:
-        return self._replayed > self._submission * _CAREFREE_REPLAYS
+        return self._replayed > self._submission * _REPLAYS_BEFORE_WARNING
 
     @property
     def is_beyond_replay(self) -> bool:
-        return self._replayed > self._submission * _ALL_REPLAYS
+        return self._replayed > self._submission * _REPLAYS_BEFORE_STOPPING

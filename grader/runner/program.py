@@ -1,4 +1,4 @@
-"""A student's program, kept alive for the tests.
+"""A student's program, run in a sandbox and kept alive for the tests.
 
 When a statement hangs, crashes or exhausts something, its sandbox is thrown away and the cells are
 replayed in a fresh one without it. Nothing is ever interrupted and resumed, so the state that tests
@@ -6,21 +6,25 @@ see does not depend on when a limit happened to strike.
 """
 
 import asyncio
-from collections import defaultdict
+import base64
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from nbclient import NotebookClient
+from nbformat import NotebookNode
 
 from grader.assignment import Limits
 from grader.errors import GraderFault
 from grader.intake.submission import Work
 from grader.messages import Text, say
-from grader.results import Cell, Incident, Place
+from grader.results import Cell, Incident, Output, Place
 from grader.runner.advice import Adviser, explain_stop, in_helper, why_stopped
 from grader.runner.budget import Budget, Step
-from grader.runner.kernel import execute
 from grader.sandbox.process import Sandbox, WarmProcess
 from grader.wire.protocol import (
     MAX_IMAGE_BYTES,
@@ -40,133 +44,11 @@ from grader.wire.tree import Stopped, Tree
 
 Expected = TypeVar("Expected")
 
-
-def expect(kind: type[Expected], message: AnyMessage) -> Expected:
-    if isinstance(message, kind):
-        return message
-    raise Stopped(message.resource if isinstance(message, Exhausted) else "crash")
-
-
-def place_in(cells: list[Cell], number: int, line: int) -> Place | None:
-    """Where a line that the sandbox names really is, if anywhere."""
-    for cell in cells:
-        if cell.number == number:
-            return Place(number, _line_in(cell, line))
-    return None
-
-
-def _line_in(cell: Cell, line: int) -> int:
-    return cell.first_line + min(max(line - 1, 0), cell.source.count("\n"))
-
-
-class Run:
-    """If it is stopped, `step`, `line`, `helper` and `allowance` say which statement did it."""
-
-    def __init__(
-        self,
-        sandbox: Sandbox,
-        work: Work,
-        limits: Limits,
-        budget: Budget,
-        fatal: Mapping[Step, Incident],
-    ) -> None:
-        self._channel, self._meter = sandbox.channel, sandbox.meter
-        self._work, self._limits, self._budget, self._fatal = work, limits, budget, fatal
-        self._adviser = Adviser(work.is_script)
-        self._incidents: dict[int, list[Incident]] = defaultdict(list)
-        self._is_out_of_time = False
-        # The sandbox keeps within these by itself, unless student code has taken its place.
-        self._room = {
-            "text": limits.output_kb * 1000,
-            "images": MAX_IMAGE_BYTES,
-            "outputs": MAX_OUTPUTS,
-            "problems": MAX_PROBLEMS,
-        }
-        self.step: Step = (0, 0)
-        self._cell, self._statement = Cell(0, "code", ""), Starting(1)
-        self.allowance = 0.0
-
-    @property
-    def line(self) -> int:
-        """Worked out only when something is to blame, since it reads the whole cell."""
-        return _line_in(self._cell, self._statement.line)
-
-    @property
-    def helper(self) -> str:
-        return self._statement.helper
-
-    def execute(self, loop: asyncio.AbstractEventLoop, typed: Sequence[str]) -> list[Cell]:
-        work = self._work
-        code = [cell for cell in work.cells if cell.kind == "code" and cell.source.strip()]
-        self._channel.send(Begin(work.folder, work.main_file, work.is_script, list(typed)))
-        outputs = execute(
-            [cell.source for cell in code],
-            lambda index: self._run_cell(code[index], is_last=index == len(code) - 1),
-            loop,
-        )
-        shown = {cell.number: each for cell, each in zip(code, outputs, strict=True)}
-        return [
-            replace(
-                cell,
-                outputs=shown.get(cell.number, []),
-                incidents=sorted(self._incidents[cell.number], key=lambda incident: incident.line),
-            )
-            for cell in work.cells
-        ]
-
-    def _run_cell(self, cell: Cell, *, is_last: bool) -> list[Shown]:
-        if not self._enter(cell, 0, Starting(1)):
-            return []
-        try:
-            self._channel.send(RunCell(cell.number, cell.source, is_last))
-            while isinstance(message := self._channel.receive(), Starting):
-                self._leave()
-                self._channel.send(MayRun(self._enter(cell, self.step[1] + 1, message)))
-            finished = expect(Finished, message)
-            self._take_room(finished)
-            self._leave()
-        except Stopped:
-            self._budget.charge(self.step, self._meter.used, fatal=True)
-            raise
-        for problem in finished.problems:
-            source = problem.source and place_in(self._work.cells, *problem.source)
-            line = _line_in(cell, problem.line)
-            self._incidents[cell.number].append(self._adviser.advise(problem, cell, line, source))
-        return finished.shown
-
-    def _enter(self, cell: Cell, count: int, statement: Starting) -> bool:
-        if self._is_out_of_time:  # What is left of the last allowance is for saying no.
-            return False
-        self.step, self._cell, self._statement = (cell.number, count), cell, statement
-        self.allowance = self._budget.allowance(self.step)
-        self._meter.allow(self.allowance)
-        if self.step in self._fatal:
-            self._incidents[cell.number].append(self._fatal[self.step])
-            self._adviser.note_failure(cell, self.line)
-            return False
-        if not self._budget.allows(self.step):
-            self._is_out_of_time = True
-            advice = say("runner.out_of_time", seconds=f"{self._limits.submission_seconds:g}")
-            self._incidents[cell.number].append(Incident("timeout", self.line, advice))
-            return False
-        return True
-
-    def _leave(self) -> None:
-        self._meter.settle()
-        if not self._is_out_of_time:
-            self._budget.charge(self.step, self._meter.used)
-
-    def _take_room(self, finished: Finished) -> None:
-        self._room["text"] -= sum(len(each.text) for each in finished.shown)
-        self._room["images"] -= sum(len(each.image) for each in finished.shown)
-        self._room["outputs"] -= len(finished.shown)
-        self._room["problems"] -= len(finished.problems)
-        if min(self._room.values()) < 0:
-            raise Stopped("crash")
+_IMAGE_SIGNATURES = {"png": b"\x89PNG\r\n\x1a\n", "jpeg": b"\xff\xd8\xff"}
 
 
 class SandboxedProgram:
-    """The `Link` through which tests reach a submission."""
+    """The `Program` through which tests reach a submission."""
 
     def __init__(
         self,
@@ -175,9 +57,10 @@ class SandboxedProgram:
         work: Work,
         data: Mapping[str, bytes],
         limits: Limits,
+        answers: Sequence[list[str]] = (),
     ) -> None:
         self._warm, self._loop, self._work, self._limits = warm, loop, work, limits
-        self._files = _with_data(work, data)
+        self._files, self._answers = _with_data(work, data), list(answers)
         self._budget = Budget(limits)
         self._fatal: dict[Step, Incident] = {}
         self._sandbox: Sandbox | None = None
@@ -235,40 +118,41 @@ class SandboxedProgram:
     def ask(self, request: list[Tree], serve: Callable[[list[Tree]], list[Tree]]) -> list[Tree]:
         assert self._sandbox
         with self._closing_if_stopped():
-            answer = expect(Answer, self._sandbox.channel.ask(request, serve))
+            answer = _expect(Answer, self._sandbox.channel.ask(request, serve))
             self._sandbox.meter.settle()
         return answer.body
 
     def rerun(self, typed: Sequence[str]) -> str:
-        # What hung for want of input now gets its chance, and this test pays if it hangs again.
+        # No statement is left out here, since one that hung may only have been waiting for input.
         self.close()
-        with self._closing_if_stopped():
-            cells = self._start(Budget(self._limits), {}).execute(self._loop, typed)
+        cells = self._execute(self._start(Budget(self._limits), {}), typed)
         assert self._sandbox
         self._sandbox.meter.allow(self._limits.test_seconds)
         self._ran_with_input = True
         return _printed(cells)
 
     def place(self, cell: int, line: int) -> Place | None:
-        return place_in(self.cells, cell, line)
+        return _place_in(self.cells, cell, line)
 
     def explain(self, stop: Stopped) -> Text:
         return why_stopped(stop, self._limits.test_seconds, self._limits)
 
-    def _start(self, budget: Budget, fatal: Mapping[Step, Incident]) -> Run:
+    def _start(self, budget: Budget, fatal: Mapping[Step, Incident]) -> "Run":
         self._sandbox = self._warm.open_sandbox(self._files)
         self._ran_with_input = False
         return Run(self._sandbox, self._work, self._limits, budget, fatal)
+
+    def _execute(self, run: "Run", typed: Sequence[str]) -> list[Cell]:
+        with self._closing_if_stopped():
+            return self._loop.run_until_complete(run.execute(typed, self._answers))
 
     def _run_until_it_survives(self) -> list[Cell]:
         while not self._budget.is_beyond_replay:
             run = self._start(self._budget, self._fatal)
             try:
-                with self._closing_if_stopped():
-                    return run.execute(self._loop, ())
+                return self._execute(run, ())
             except Stopped as stop:
-                incident = explain_stop(stop, run.line, run.allowance, self._limits)
-                self._fatal[run.step] = in_helper(run.helper, incident)
+                self._fatal[run.step] = run.blame(stop)
         raise Stopped("time")
 
     @contextmanager
@@ -282,6 +166,173 @@ class SandboxedProgram:
             if killed:
                 raise GraderFault("a sandbox was killed from outside") from None
             raise
+
+
+class Run:
+    """One pass over the cells in one sandbox, which must ask before it runs each statement."""
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        work: Work,
+        limits: Limits,
+        budget: Budget,
+        fatal: Mapping[Step, Incident],
+    ) -> None:
+        self._channel, self._meter = sandbox.channel, sandbox.meter
+        self._work, self._limits, self._budget, self._fatal = work, limits, budget, fatal
+        self._adviser = Adviser(work.is_script)
+        self._incidents: dict[int, list[Incident]] = defaultdict(list)
+        self._is_out_of_time = False
+        # Our code in the sandbox keeps within these, but student code can take its place.
+        self._room = {
+            "text": limits.output_kb * 1000,
+            "images": MAX_IMAGE_BYTES,
+            "outputs": MAX_OUTPUTS,
+            "problems": MAX_PROBLEMS,
+        }
+        # The statement that is running.
+        self.step: Step = (0, 0)
+        self._cell, self._statement, self._allowance = Cell(0, "code", ""), Starting(1), 0.0
+
+    async def execute(self, typed: Sequence[str], answers: list[list[str]]) -> list[Cell]:
+        """Have nbclient run the cells. Returns them with their outputs and incidents."""
+        work = self._work
+        code = [cell for cell in work.cells if cell.kind == "code" and cell.source.strip()]
+        nodes = {
+            cell.number: NotebookNode(cell_type="code", source=cell.source, metadata={}, outputs=[])
+            for cell in code
+        }
+        notebook = NotebookNode(cells=[*nodes.values()], metadata={})
+        client: Any = _NotebookClient(notebook, record_timing=False)
+        self._channel.send(Begin(work.folder, work.main_file, work.is_script, list(typed), answers))
+        for index, cell in enumerate(code):
+            client.kc = _KernelClient(partial(self._run_cell, cell, is_last=cell is code[-1]))
+            await client.async_execute_cell(nodes[cell.number], index)
+        return [
+            replace(
+                cell,
+                outputs=nodes[cell.number].outputs if cell.number in nodes else [],
+                incidents=sorted(self._incidents[cell.number], key=lambda incident: incident.line),
+            )
+            for cell in work.cells
+        ]
+
+    def blame(self, stop: Stopped) -> Incident:
+        """What to say at the statement that was running when the run was stopped."""
+        line = _line_in(self._cell, self._statement.line)
+        incident = explain_stop(stop, line, self._allowance, self._limits)
+        return in_helper(self._statement.helper, incident)
+
+    def _run_cell(self, cell: Cell, *, is_last: bool) -> list[Shown]:
+        if not self._start_statement(cell, 0, Starting(1)):
+            return []
+        try:
+            self._channel.send(RunCell(cell.number, cell.source, is_last))
+            while isinstance(message := self._channel.receive(), Starting):
+                self._end_statement()
+                self._channel.send(MayRun(self._start_statement(cell, self.step[1] + 1, message)))
+            finished = _expect(Finished, message)
+            self._take_room(finished)
+            self._end_statement()
+        except Stopped:
+            self._budget.charge(self.step, self._meter.used, fatal=True)
+            raise
+        for problem in finished.problems:
+            source = problem.source and _place_in(self._work.cells, *problem.source)
+            line = _line_in(cell, problem.line)
+            self._incidents[cell.number].append(self._adviser.advise(problem, cell, line, source))
+        return finished.shown
+
+    def _start_statement(self, cell: Cell, count: int, statement: Starting) -> bool:
+        """Whether it may run."""
+        # No more time is granted once it has run out, or a sandbox could go on asking for ever.
+        if self._is_out_of_time:
+            return False
+        self.step, self._cell, self._statement = (cell.number, count), cell, statement
+        self._allowance = self._budget.allowance(self.step)
+        self._meter.allow(self._allowance)
+        if incident := self._fatal.get(self.step):
+            self._adviser.note_failure(cell, incident.line)
+        elif not self._budget.allows(self.step):
+            self._is_out_of_time = True
+            advice = say("runner.out_of_time", seconds=f"{self._limits.submission_seconds:g}")
+            incident = Incident("timeout", _line_in(cell, statement.line), advice)
+        else:
+            return True
+        self._incidents[cell.number].append(incident)
+        return False
+
+    def _end_statement(self) -> None:
+        self._meter.settle()
+        if not self._is_out_of_time:
+            self._budget.charge(self.step, self._meter.used)
+
+    def _take_room(self, finished: Finished) -> None:
+        self._room["text"] -= sum(len(each.text) for each in finished.shown)
+        self._room["images"] -= sum(len(each.image) for each in finished.shown)
+        self._room["outputs"] -= len(finished.shown)
+        self._room["problems"] -= len(finished.problems)
+        if min(self._room.values()) < 0:
+            raise Stopped("crash")
+
+
+class _KernelClient:
+    """As much of a Jupyter kernel client as nbclient needs for one cell.
+
+    The sandbox does not speak Jupyter's protocol. The messages are made here, on the trusted side.
+    """
+
+    def __init__(self, run_cell: Callable[[], list[Shown]]) -> None:
+        self._run_cell = run_cell
+        self.iopub_channel, self.shell_channel = _Messages(), _Messages()
+
+    def execute(self, source: str, **_: bool) -> str:
+        for shown in self._run_cell():
+            if shown.kind == "clear":
+                self.iopub_channel.put("clear_output", wait=False)
+            elif shown.kind not in _IMAGE_SIGNATURES:
+                self.iopub_channel.put("display_data", output=Output(shown.kind, shown.text))
+            elif shown.image.startswith(_IMAGE_SIGNATURES[shown.kind]):
+                image = base64.b64encode(shown.image).decode()
+                self.iopub_channel.put("display_data", output=Output(shown.kind, image))
+        self.iopub_channel.put("status", execution_state="idle")
+        self.shell_channel.put("execute_reply", status="ok")
+        return "cell"
+
+    def is_alive(self) -> bool:
+        return True  # If it were not, `execute` would have raised.
+
+
+class _Messages(deque[dict[str, Any]]):
+    def put(self, kind: str, **content: object) -> None:
+        self.append({"msg_type": kind, "parent_header": {"msg_id": "cell"}, "content": content})
+
+    def get_msg(self, timeout: float | None) -> dict[str, Any]:
+        return self.popleft()
+
+
+class _NotebookClient(NotebookClient):
+    def output(self, outs: list[Any], msg: Any, display_id: str | None, cell_index: int) -> None:
+        """Checking our own messages against the notebook schema would cost more than the cells."""
+        outs.append(msg["content"]["output"])
+
+
+def _expect(kind: type[Expected], message: AnyMessage) -> Expected:
+    if isinstance(message, kind):
+        return message
+    raise Stopped(message.resource if isinstance(message, Exhausted) else "crash")
+
+
+def _place_in(cells: list[Cell], number: int, line: int) -> Place | None:
+    """The sandbox may name any cell and line, so they are checked against the real ones."""
+    cell = next((each for each in cells if each.number == number), None)
+    return Place(number, _line_in(cell, line)) if cell else None
+
+
+def _line_in(cell: Cell, line: int) -> int:
+    """This reads the whole cell, so call it only for a line that is to blame."""
+    return cell.first_line + min(max(line - 1, 0), cell.source.count("\n"))
 
 
 def _with_data(work: Work, data: Mapping[str, bytes]) -> dict[str, bytes]:

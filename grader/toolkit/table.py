@@ -3,6 +3,7 @@
 Students' checkers carry this module, so it imports the linear program only when asked.
 """
 
+import json
 import tomllib
 from collections.abc import Iterable
 from decimal import Decimal
@@ -73,26 +74,29 @@ def plain(value: Fraction) -> float:
 
 def load_spec(test_file: str) -> dict[str, Any]:
     """The assignment.toml that lies beside a test file, which passes its `__file__`."""
-    return _parse(_spec_text(test_file))
+    return _parse(*_read_spec(test_file))
 
 
 def load_tables(test_file: str) -> dict[str, Table]:
     """That file's tables. Test files get the same objects, and so share what is cached."""
-    return _tables(_spec_text(test_file))
+    return _tables(*_read_spec(test_file))
 
 
-def _spec_text(test_file: str) -> str:
-    return Path(test_file).with_name("assignment.toml").read_text("utf-8-sig")
+def _read_spec(test_file: str) -> tuple[str, str]:
+    """Its text and suffix. The students' checker has only the public part, as JSON."""
+    path = Path(test_file).with_name("assignment.toml")
+    path = path if path.exists() else path.with_suffix(".json")
+    return path.read_text("utf-8-sig"), path.suffix
 
 
 @cache
-def _parse(text: str) -> dict[str, Any]:
-    return tomllib.loads(text)
+def _parse(text: str, suffix: str) -> dict[str, Any]:
+    return tomllib.loads(text) if suffix == ".toml" else dict(json.loads(text))
 
 
 @cache
-def _tables(text: str) -> dict[str, Table]:
+def _tables(text: str, suffix: str) -> dict[str, Table]:
     return {
         name: Table(name, table["rows"], table.get("threshold", 0))
-        for name, table in _parse(text).get("tables", {}).items()
+        for name, table in _parse(text, suffix).get("tables", {}).items()
     }

@@ -53,6 +53,8 @@ class Begin(Message):
     main_file: str
     is_script: bool
     typed: list[str]
+    answers: list[list[str]]
+    """The names that each exercise asks for, which the starter shows too."""
 
 
 class RunCell(Message):

@@ -1,9 +1,9 @@
 import base64
 import io
+import json
 import re
 import subprocess
 import sys
-import tomllib
 import zipfile
 
 import nbformat
@@ -72,9 +72,9 @@ def test_the_checker_holds_only_what_is_public(tmp_path):
     assert set(files) == {"demo_en.ipynb", "demo_en.py", "check_demo.py", "data/points.csv"}
     bundle = unpack(files["check_demo.py"])
     own = {name.removeprefix("assignments/demo/") for name in bundle if name.startswith("assign")}
-    assert own == {"assignment.toml", "test_public.py", "shared.py", "data/points.csv"}
-    spec = bundle["assignments/demo/assignment.toml"]
-    assert list(tomllib.loads(spec)["tables"]) == ["shown"]
+    assert own == {"assignment.json", "test_public.py", "shared.py", "data/points.csv"}
+    spec = bundle["assignments/demo/assignment.json"]
+    assert list(json.loads(spec)["tables"]) == ["shown"]
     assert "addition" not in spec
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -52,7 +53,9 @@ DEMO = {
     "helpers.py": "NAME = 'Kim'",
     "data/number.txt": "42",
 }
-RIGHT = "def greet():\n    return 'Hello ' + input()\nprint(open('data/number.txt').read())\n"
+GREET = "def greet():\n    return 'Hello ' + input()\n"
+PRINT = "print(open('data/number.txt').read())\n"
+RIGHT = GREET + PRINT
 ACCIDENTS = {
     "exit.py": f"import sys\nsys.exit(3)\nexit()\n{RIGHT}",
     "input.py": f"name = input()\n{RIGHT}",
@@ -64,6 +67,36 @@ ACCIDENTS = {
     "quits.py": f"{RIGHT}def greet():\n    exit()\n",
     "cp949.py": f"인사 = 'Hello '\n{RIGHT}".replace("'Hello ' +", "인사 +").encode("cp949"),
     "magics.ipynb": notebook("%%bash\nls -l", f"!pip install x\n%matplotlib inline\n{RIGHT}"),
+    "helper.ipynb": notebook(f"from accident_prone import greet\n{PRINT}"),
+    "package.ipynb": notebook(f"from mine.words import greet\n{PRINT}"),
+    "fallback.ipynb": notebook(
+        f"try:\n    from fast import greet\nexcept ImportError:\n    from accident_prone import *\n{PRINT}"
+    ),
+    "runs.ipynb": notebook("%run accident_prone.py", PRINT),
+    "writes.ipynb": notebook(
+        "%%writefile made.py\nimport nope",
+        f"%%writefile -a made.py\n{RIGHT}",
+        "from made import *",
+    ),
+    "captured.ipynb": notebook(f"%%capture out\n1 / 0\n{GREET}", PRINT),
+    "last_value.ipynb": notebook("'Hello '", "word = %time _", RIGHT.replace("'Hello '", "word")),
+    "last_word.py": f"word = 'Hello '\ndef greet(): return word + input()\nword = 'Bye '\n{PRINT}",
+    "reused.ipynb": notebook(
+        f"word = 'Hello '\ndef greet(): return word + input()\n{PRINT}", "word = 0"
+    ),
+}
+HELPERS = {
+    "accident_prone.py": f"import nope\nif x\nwhile True: pass\n{GREET}input()",
+    "mine/__init__.py": "1 / 0",
+    "mine/words.py": "from .inner import hello as greet",
+    "mine/inner.py": f"# 인사\nexit()\n{GREET}".replace("greet", "hello").encode("cp949"),
+    "fast.py": "import nope\ndef greet(): return nope.greet()",
+}
+USES = {
+    "helper.ipynb": ["accident_prone.py"],
+    "package.ipynb": ["mine/__init__.py", "mine/words.py", "mine/inner.py"],
+    "fallback.ipynb": ["fast.py", "accident_prone.py"],
+    "runs.ipynb": ["accident_prone.py"],
 }
 
 
@@ -86,8 +119,12 @@ def python(folder, *arguments, **environment):
 
 
 def assert_agreement(course, name, folder, files):
+    def handed_in(file):
+        helpers = {each: (folder / each).read_bytes() for each in USES.get(file.name, ())}
+        return {file.name: file.read_bytes(), **helpers} if helpers else file.read_bytes()
+
     with ThreadPoolExecutor() as threads:
-        real = threads.submit(grade_all, course, name, {p.name: p.read_bytes() for p in files})
+        real = threads.submit(grade_all, course, name, {p.name: handed_in(p) for p in files})
         done = python(folder, "-c", CHECK_EACH, f"check_{name}.py", *files)
     assert done.returncode == 0, done.stderr
     for file, line in zip(files, done.stdout.splitlines(), strict=True):
@@ -124,10 +161,61 @@ def test_it_agrees_with_the_grader_on_the_sample_class(tmp_path, name):
 
 
 def test_it_recovers_from_accidents_as_the_grader_does(demo):
-    write(demo, ACCIDENTS | {"notes.txt": "my own"})
+    write(demo, ACCIDENTS | HELPERS | {"notes.txt": "my own"})
     results = assert_agreement(demo.parent, "demo", demo, [demo / name for name in ACCIDENTS])
-    assert {name for name, each in results.items() if each.score < 3} == {"hangs.py", "quits.py"}
+    lost = {name for name, each in results.items() if each.score < 3}
+    assert lost == {"hangs.py", "quits.py", "last_word.py"}
+    assert not (demo / "made.py").exists()
     assert (demo / "notes.txt").read_text() == "my own"
+
+
+def test_an_accident_in_a_helper_is_named_by_its_file_and_line(demo):
+    write(demo, ACCIDENTS | HELPERS | {"random.py": "1 / 0"})
+    done = python(demo, "check_demo.py", "helper.ipynb")
+    assert re.findall(r"accident_prone.py:(\d)", done.stdout) == ["1", "2", "3", "6"]
+    assert "passed: 2 of 2" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("language", "words"), [("en", "pytest 8 or later"), ("ko", "pytest 8 이상")]
+)
+def test_an_old_pytest_gets_a_plain_answer(demo, language, words):
+    write(demo, {"work.py": RIGHT, "old/pytest.py": "__version__ = '7.4.4'"})
+    done = python(
+        demo, "check_demo.py", "work.py", "--lang", language, PYTHONPATH=str(demo / "old")
+    )
+    assert (done.returncode, done.stderr) == (2, "")
+    assert words in done.stdout
+
+
+def test_the_students_own_charset_normalizer_is_neither_used_nor_disturbed(demo):
+    code = """
+import sys, types
+theirs = sys.modules["charset_normalizer"] = types.ModuleType("an old one")
+import check_demo
+check_demo._checker.call("main", ["cp949.py"])
+assert {name: each for name, each in sys.modules.items() if "charset_n" in name} == {"charset_normalizer": theirs}
+"""
+    done = python(write(demo, ACCIDENTS), "-c", code)
+    assert (done.stderr, "passed: 2 of 2" in done.stdout) == ("", True)
+
+
+@pytest.mark.parametrize("reply", ["None", "{}", "refuse()"])
+def test_when_colab_does_not_send_the_notebook_the_student_is_told_what_to_do(demo, reply):
+    code = f"""
+import sys
+from types import SimpleNamespace
+class MessageError(Exception): pass
+def refuse(): raise MessageError
+message = SimpleNamespace(MessageError=MessageError, blocking_request=lambda *_, **__: {reply})
+sys.modules["google.colab"] = SimpleNamespace(_message=message)
+import check_demo
+check_demo.submit()
+"""
+    done = python(demo, "-c", code, GRADER_LINK="")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "nothing was handed in" in done.stdout
+    assert "Download .ipynb" in done.stdout
 
 
 def test_without_a_timer_or_hangul_it_still_stops_a_loop_and_prints(demo):

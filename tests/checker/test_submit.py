@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from grader.checker.problem import CheckerError
-from grader.checker.submitting import submit
+from grader.checker import submit
+from grader.checker.display import CheckerError
 
 DONE = {
     "state": "done",
@@ -43,7 +43,7 @@ def service(monkeypatch):
 
 
 def hand_in():
-    return submit("demo", 'my "work".py', b"x = 1\r\n\xff", "en", tell=print)
+    return submit.hand_in("demo", 'my "work".py', b"x = 1\r\n\xff", "en")
 
 
 def test_the_file_arrives_whole_and_the_results_come_back(service):

@@ -43,6 +43,7 @@ COURSE = {
 }
 DOUBLE = "def double(x):\n    return 2 * x"
 TRIPLE = "def triple(x):\n    return 3 * x"
+BY_K = "k = 2\ndef double(x): return k * x\n"
 
 # A stray statement between two right answers, and words that its advice must have.
 STRAYS = {
@@ -208,6 +209,42 @@ REUSED = {
         "import functools\nk = 2\n@functools.cache\ndef double(x): return k * x", "k = 0", TRIPLE
     ),
     "deleted": notebook("k = 2\ndef double(x): return k * x", "del k", TRIPLE),
+    "set_for_the_next_cell": notebook(f"{BY_K}k = 3", "def triple(x): return k * x"),
+    "through_a_shared_helper": notebook(
+        "def times(x): return k * x\nk = 2\ndef double(x): return times(x)\n"
+        "k = 3\ndef triple(x): return times(x)"
+    ),
+    "as_a_default": notebook(f"{BY_K}k = 3\ndef triple(x, k=k): return k * x"),
+    "by_way_of_another_global": f"{BY_K}k = 3\nks = [k]\ndef triple(x): return ks[0] * x",
+    "in_place_in_one_cell": notebook(
+        "k = [2]\ndef double(x): return k[0] * x\nk[0] = 3\ndef triple(x): return k[0] * x"
+    ),
+    "below_the_next_answer_in_a_script": f"{BY_K}{TRIPLE}\nk = 0",
+    "corrected_in_its_cell": notebook("k = 1\ndef double(x): return k * x\nk = 2", "k = 0", TRIPLE),
+}
+# The student changes a global in the answer's own cell, and no other answer reads it.
+CHANGED_ON_PURPOSE = {
+    "rebound": f"{BY_K}k = 5\nprint(double(1))",
+    "in_place": "k = [2]\ndef double(x): return k[0] * x\nk[0] = 5",
+    "in_an_object": "class M: pass\nm = M(); m.k = 2\ndef double(x): return m.k * x\nm.k = 5",
+    "read_by_its_helper": "k = 2\ndef times(x): return k * x\ndef double(x): return times(x)\nk = 5",
+    "read_by_no_answer": f"{BY_K}def show(): print(k)\nk = 5",
+    "set_below": "def double(x): return k * x\nk = 2\ndef show(): pass\nk = 5",
+    "helper_redefined": "def f(x): return 2 * x\ndef double(x): return f(x)\ndef f(x): return x",
+    "deleted": f"{BY_K}del k",
+}
+LAST_WORDS = {
+    **{f"cell_{name}": notebook(code, TRIPLE) for name, code in CHANGED_ON_PURPOSE.items()},
+    **{f"script_{name}": f"{code}\n{TRIPLE}" for name, code in CHANGED_ON_PURPOSE.items()},
+    "end_of_script": f"{TRIPLE}\n{BY_K}k = 5",
+    "changed_again_later": notebook(f"{BY_K}k = 5", "k = 7", TRIPLE),
+    "beside_a_reused_one": notebook(
+        "k, b = 2, 0\ndef double(x): return k * x + b\nk, b = 3, 5\ndef triple(x): return k * x"
+    ),
+    "read_through_the_answer": notebook(f"{BY_K}k = 5", "def triple(x): return double(0) + 3 * x"),
+    "attribute_of_that_name": notebook(
+        f"{BY_K}k = 5", "class M: k = 3\ndef triple(x): return M.k * x"
+    ),
 }
 LOSES_DOUBLE = {
     "hangs": ("def double(x):\n    while True: pass\ndouble(1)", "timeout"),
@@ -269,6 +306,7 @@ def results(tmp_path_factory):
         },
         **RIGHT,
         **REUSED,
+        **LAST_WORDS,
         **OTHERS,
     }
     return grade_all(make_course(tmp_path_factory.mktemp("course"), COURSE), "demo", files, jobs=3)
@@ -309,6 +347,11 @@ def test_a_function_is_tried_again_with_the_globals_of_its_cell(results, name):
     assert results[name].score == 2
     assert "global variable" in results[name].exercises["double"].checks[0].note["en"]
     assert results[name].exercises["triple"].checks[0].note is None
+
+
+@pytest.mark.parametrize("name", LAST_WORDS)
+def test_a_change_meant_for_the_answer_itself_is_not_undone(results, name):
+    assert [each.outcome for each in results[name].exercises.values()] == ["failed", "passed"]
 
 
 @pytest.mark.parametrize("name", LOSES_DOUBLE)

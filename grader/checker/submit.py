@@ -4,7 +4,6 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable
 from getpass import getpass
 from http.client import HTTPException
 from typing import Any
@@ -12,7 +11,7 @@ from urllib.error import HTTPError
 from urllib.parse import quote
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-from grader.checker.problem import CheckerError
+from grader.checker.display import CheckerError, Report, write
 from grader.messages import pick, say
 
 LINK_VARIABLE = "GRADER_LINK"
@@ -23,16 +22,14 @@ _SECONDS_TO_WAIT = 300
 _LONGEST_PAUSE = 5
 
 
-def submit(
-    assignment: str, name: str, data: bytes, language: str, tell: Callable[[str], None]
-) -> dict[str, Any]:
+def hand_in(assignment: str, name: str, data: bytes, language: str) -> Report:
     service = _Service(_personal_link(language), language)
     accepted = service.ask(
         f"assignments/{quote(assignment, safe='')}/submissions", *_multipart(name, data)
     )
     if "id" not in accepted:
         raise CheckerError(say("checker.not_the_service"))
-    tell(pick(say("checker.handed_in", name=name), language))
+    write(pick(say("checker.handed_in", name=name), language))
     answer = _await_result(service, str(accepted["id"]))
     if not answer:
         return {"notes": [pick(say("checker.results_later"), language)]}
@@ -41,7 +38,7 @@ def submit(
 
 
 def _personal_link(language: str) -> str:
-    """Never an argument, which would be saved in the notebook that is handed in."""
+    """It is asked for, because as an argument it would be saved in the notebook."""
     try:
         return os.environ.get(LINK_VARIABLE) or getpass(pick(say("checker.link"), language))
     except (EOFError, NotImplementedError):  # There is no keyboard.
@@ -49,7 +46,7 @@ def _personal_link(language: str) -> str:
 
 
 def _await_result(service: "_Service", submission: str) -> dict[str, Any] | None:
-    """The file is safe by now, so no trouble here may look like a failure to hand in."""
+    """The file has arrived by now, so an error here must not look like a failure to hand in."""
     pause, end = 0.2, time.monotonic() + _SECONDS_TO_WAIT
     while time.monotonic() < end:
         try:

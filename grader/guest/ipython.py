@@ -1,0 +1,222 @@
+"""IPython's magics and display, with every output kept for the feedback and no way outside."""
+
+import base64
+import io
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NoReturn
+
+from IPython.core.displaypub import DisplayPublisher
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.syspathcontext import prepended_to_syspath
+from IPython.utils.text import SList
+from traitlets.config import Config
+
+from grader.guest import libraries
+from grader.guest.cells import CellRunner
+from grader.wire.protocol import MAX_IMAGE_BYTES, MAX_IMAGES, MAX_OUTPUTS, Shown
+
+_SHELL_LINE_MAGICS = ("pip", "conda", "mamba", "micromamba", "uv", "tensorflow_version")
+_SHELL_CELL_MAGICS = ("bash", "sh", "shell", "script", "cmd", "python", "python3")
+_REPEATS = re.compile(r"^(\s*-[nr]\s*\d+)+")
+_SHOWN_TYPES = ["text/plain", "image/png", "image/jpeg"]
+
+
+class Console:
+    """Standard input and output, and whatever else a cell shows, kept within bounds."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._pieces: list[tuple[Any, bytearray]] = []
+        self.flooded = False
+        self._reset()
+
+    def _reset(self) -> None:
+        self._pieces.clear()
+        self._room, self._outputs = self._limit, MAX_OUTPUTS
+        self._images, self._image_room = MAX_IMAGES, MAX_IMAGE_BYTES
+
+    def attach(self, typed: list[str]) -> None:
+        self._reset()
+        sys.stdin = io.TextIOWrapper(io.BytesIO("".join(f"{line}\n" for line in typed).encode()))
+        sys.stdout, sys.stderr = self._open("stdout"), self._open("stderr")
+        sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
+
+    def repair_streams(self) -> None:
+        """Replace a stream that the last statement closed or broke."""
+        for name in ("stdout", "stderr"):
+            try:
+                getattr(sys, name).flush()
+            except Exception:
+                setattr(sys, name, self._open(name))
+
+    def write(self, kind: str, data: bytes) -> None:
+        continues = kind != "value" and self._pieces and self._pieces[-1][0] == kind
+        kept = data[: self._room] if continues or self._outputs else b""
+        self.flooded |= len(kept) < len(data)
+        self._room -= len(kept)
+        if continues:
+            self._pieces[-1][1].extend(kept)
+        elif kept:
+            self._add(kind, kept)
+
+    @property
+    def _has_room_for_images(self) -> bool:
+        return self._images > 0 and self._outputs > 0
+
+    def show_image(self, kind: Literal["png", "jpeg"], data: bytes) -> None:
+        if self._has_room_for_images and len(data) <= self._image_room:
+            self._images -= 1
+            self._image_room -= len(data)
+            self._add(kind, data)
+        else:
+            self.flooded = True
+
+    def show_figures(self) -> None:
+        pyplot = sys.modules["matplotlib.pyplot"]
+        try:
+            for number in pyplot.get_fignums():
+                if not self._has_room_for_images:
+                    self.flooded = True
+                elif (figure := pyplot.figure(number)).get_children()[1:]:  # It is not blank.
+                    self.show_image("png", libraries.render(figure))
+        finally:
+            pyplot.close("all")
+
+    def clear(self) -> None:
+        if self._outputs:
+            self._add("clear", b"")
+
+    def take(self) -> list[Shown]:
+        pieces, self._pieces = self._pieces, []
+        return [
+            Shown(kind, image=bytes(data))
+            if kind in ("png", "jpeg")
+            else Shown(kind, data.decode(errors="replace"))
+            for kind, data in pieces
+        ]
+
+    def _add(self, kind: str, data: bytes) -> None:
+        self._outputs -= 1
+        self._pieces.append((kind, bytearray(data)))
+
+    def _open(self, name: str) -> io.TextIOWrapper:
+        # A real wrapper, because scripts call `reconfigure`, `detach` and `buffer` on it.
+        return io.TextIOWrapper(_Sink(self, name), "utf-8", "replace", write_through=True)
+
+
+class _Sink(io.RawIOBase):
+    def __init__(self, console: Console, name: str) -> None:
+        self._console = console
+        self.name = name
+
+    def write(self, data: Any) -> int:
+        self._console.write(self.name, data)
+        return len(data)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 1
+
+    def close(self) -> None:
+        """Does nothing, because a wrapper that is thrown away closes its stream."""
+
+
+class Publisher(DisplayPublisher):
+    shell: "Shell"
+
+    def publish(self, data: dict[str, Any], *_: Any, **__: Any) -> None:
+        for kind in ("png", "jpeg"):
+            if image := data.get(f"image/{kind}"):
+                image = base64.b64decode(image) if isinstance(image, str) else image
+                self.shell.console.show_image(kind, image)
+                return
+        if text := data.get("text/plain"):
+            self.shell.console.write("value", text.encode(errors="replace"))
+
+    def clear_output(self, wait: bool = False) -> None:
+        self.shell.console.clear()
+
+
+class Shell(InteractiveShell):
+    """What IPython would run or report by itself is handed to the runner."""
+
+    console: Console
+    runner: CellRunner
+    skip_shell_line: Callable[[], None]
+
+    @classmethod
+    def create(cls, console: Console, scratch: Path) -> "Shell":
+        config = Config(HistoryManager={"enabled": False})
+        shell = cls.instance(
+            config=config,
+            ipython_dir=str(scratch),
+            display_pub_class=Publisher,
+            colors="nocolor",
+        )
+        shell.console = console
+        formatter: Any = shell.display_formatter
+        formatter.active_types = _SHOWN_TYPES
+        formatter.formatters["image/png"].for_type("matplotlib.figure.Figure", libraries.render)
+        for name in _SHELL_LINE_MAGICS:
+            shell.register_magic_function(shell.system, "line", name)
+        for name in _SHELL_CELL_MAGICS:
+            shell.register_magic_function(shell.system, "cell", name)
+        shell.register_magic_function(lambda _: None, "line", "matplotlib")
+        shell.register_magic_function(shell._time_once, "line", "timeit")
+        shell.user_ns.update(exit=sys.exit, quit=sys.exit)
+        shell.builtin_trap.activate()
+        return shell
+
+    def run_cell(self, raw_cell: str, *_: object, **__: object) -> None:
+        """Magics such as `%%capture` call this with the rest of their cell."""
+        self.runner.run_rest_of_cell(raw_cell)
+
+    def safe_execfile(self, fname: Any, *where: Any, **_: object) -> None:
+        """`%run` calls this."""
+        path = Path(fname).expanduser().resolve()
+        with prepended_to_syspath(str(path.parent)):
+            self.runner.run_helper(str(path), where[0])
+
+    def system(self, *_: object) -> None:
+        self.skip_shell_line()
+
+    def getoutput(self, *_: object, **__: object) -> SList:
+        self.system()
+        return SList()
+
+    def showtraceback(self, *_: object, **__: object) -> None:
+        """IPython calls this for errors that it catches itself, as in a magic or a `__repr__`."""
+        if error := sys.exception():
+            self.runner.handle(error)
+
+    def show(self, value: object) -> None:
+        formatter: Any = self.display_formatter
+        self.display_pub.publish(formatter.format(value)[0])
+
+    def rehearse(self) -> None:
+        """Call in the warm process, so that no sandbox pays for lazy imports and empty caches."""
+        self.input_transformer_manager.transform_cell("%matplotlib inline")
+        self.show([1.5])
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            pyplot.scatter([0, 1], [0, 1], c=[0, 1], label="점")
+            pyplot.plot([0, 1], [1, 0], "r--", label="line")
+            pyplot.title("가 title")
+            pyplot.legend()
+            self.console.show_figures()
+
+    def ask_exit(self) -> NoReturn:
+        raise SystemExit
+
+    def init_virtualenv(self) -> None:
+        """IPython would look for a virtual environment, which the sandbox has no use for."""
+
+    def _time_once(self, line: str) -> object:
+        """`%timeit` would repeat its statement for seconds on end."""
+        from IPython.core.magics.execution import ExecutionMagics
+
+        return ExecutionMagics(self).timeit(f"-n1 -r1 {_REPEATS.sub('', line)}")
