@@ -10,13 +10,15 @@ from grader.wire.tree import Blob, TooLarge, Tree
 
 # No objects, whose bytes would be pointers, and no items of size zero.
 _PLAIN_DTYPE = re.compile(r"[<>|][biufcSUMm][1-9]\d{0,6}(\[\w{1,8}\])?")
-_MAX_EMPTY_SHAPE = 1_000_000
-_MAX_DTYPE_NAME = 80
+# Short, and with no time zone of dateutil's, which is a path that pandas would open.
+_PANDAS_DTYPE = re.compile(r"(?!.*dateutil).{,79}")
+_MAX_EMPTY_SHAPE = 1_000_000  # An empty array takes no bytes, but looping over its rows takes time.
 
 
 def encode(value: Any, encode_part: Callable[[Any], Tree]) -> Tree:
     """None for a value that belongs to neither library."""
-    numpy = sys.modules["numpy"]
+    if not (numpy := sys.modules.get("numpy")):
+        return None
     if issubclass(type(value), numpy.ndarray | numpy.generic):
         array = numpy.asarray(value)
         if not _PLAIN_DTYPE.fullmatch(array.dtype.str):
@@ -34,31 +36,28 @@ def decode(tree: Tree, decode_part: Callable[[Tree], Any]) -> Any:
     import numpy
 
     match tree:
-        case "numpy", "scalar", str(dtype), Blob(data) if _PLAIN_DTYPE.fullmatch(dtype):
+        case "numpy", "scalar", str(dtype), Blob(data):
             return _items(data, dtype)[0]
-        case "numpy", "array", str(dtype), list(shape), Blob(data) if _PLAIN_DTYPE.fullmatch(dtype):
-            return _shaped(_items(data, dtype), shape)
+        case "numpy", "array", str(dtype), list(shape), Blob(data):
+            array = _items(data, dtype).reshape(shape)
         case "numpy", "objects", list(shape), ["list", *_] as items:
-            return _shaped(numpy.fromiter(decode_part(items), object), shape)
+            array = numpy.fromiter(decode_part(items), object).reshape(shape)
         case "pandas", str(kind), *parts:
             return _from_pandas_parts(kind, *map(decode_part, parts))
-    raise ValueError("not an array")
-
-
-def _items(data: memoryview, dtype: str) -> Any:
-    import numpy
-
-    items = numpy.frombuffer(data, dtype).copy()
-    if items.dtype.kind == "U" and (items.view(f"{dtype[0]}u4") > sys.maxunicode).any():
-        raise ValueError("not text")
-    return items
-
-
-def _shaped(items: Any, shape: list[int]) -> Any:
-    array = items.reshape(shape)
+        case _:
+            raise ValueError("not an array")
     if not array.size and math.prod(side or 1 for side in array.shape) > _MAX_EMPTY_SHAPE:
         raise TooLarge
     return array
+
+
+def _items(data: memoryview, dtype: str) -> Any:
+    if not _PLAIN_DTYPE.fullmatch(dtype):
+        raise ValueError("not a plain dtype")
+    items = sys.modules["numpy"].frombuffer(data, dtype).copy()
+    if items.dtype.kind == "U" and (items.view(f"{dtype[0]}u4") > sys.maxunicode).any():
+        raise ValueError("not text")
+    return items
 
 
 def _pandas_parts(value: Any) -> list[Any]:
@@ -71,8 +70,7 @@ def _pandas_parts(value: Any) -> list[Any]:
     if isinstance(value, pandas.Series):
         return ["series", _column(value), value.index, value.name]
     if isinstance(value, pandas.MultiIndex):
-        levels = [value.get_level_values(level) for level in range(value.nlevels)]
-        return ["levels", levels]
+        return ["levels", [value.get_level_values(level) for level in range(value.nlevels)]]
     if isinstance(value, pandas.Index):
         return ["index", _column(value), value.name, getattr(value, "freqstr", None)]
     if isinstance(value, pandas.api.extensions.ExtensionArray):
@@ -110,7 +108,7 @@ def _from_pandas_parts(kind: str, *parts: Any) -> Any:
             frame = pandas.DataFrame(series, index=range(len(index)))
             return frame.set_axis(index).set_axis(names, axis="columns")
         case "series", column, pandas.Index() as index, name:
-            return _series(column, name).set_axis(index)
+            return pandas.Series(_series(column).set_axis(index), name=name)
         case "levels", list(levels) if all(isinstance(each, pandas.Index) for each in levels):
             return pandas.MultiIndex.from_arrays(levels)
         case "index", column, name, frequency:
@@ -121,8 +119,8 @@ def _from_pandas_parts(kind: str, *parts: Any) -> Any:
             return index
         case "column", column:
             return _series(column).array
-        case "timestamp", str(moment):
-            return pandas.Timestamp(moment)
+        case "timestamp", str(text):
+            return pandas.Timestamp(text)
         case "timedelta", span:
             return pandas.Timedelta(span)
         case "period", str(period), str(frequency):
@@ -132,22 +130,17 @@ def _from_pandas_parts(kind: str, *parts: Any) -> Any:
     raise ValueError("not a pandas value")
 
 
-def _series(column: Any, name: Any = None) -> Any:
+def _series(column: Any) -> Any:
     import numpy
     import pandas
 
     match column:
         case "plain", numpy.ndarray() as values:
-            return pandas.Series(values, dtype=values.dtype, name=name)
+            return pandas.Series(values, dtype=values.dtype)
         case "categories", numpy.ndarray() as codes, pandas.Index() as categories, bool(ordered):
-            return pandas.Series(
-                pandas.Categorical.from_codes(codes, categories, ordered), name=name
-            )
-        # A time zone of dateutil's is a path, which pandas would open.
-        case "typed", list(values), str(dtype) if (
-            len(dtype) < _MAX_DTYPE_NAME and "dateutil" not in dtype
-        ):
+            return pandas.Series(pandas.Categorical.from_codes(codes, categories, ordered))
+        case "typed", list(values), str(dtype) if _PANDAS_DTYPE.fullmatch(dtype):
             kind = pandas.api.types.pandas_dtype(dtype)
             if isinstance(kind, pandas.api.extensions.ExtensionDtype):
-                return pandas.Series(values, dtype=kind, name=name)
+                return pandas.Series(values, dtype=kind)
     raise ValueError("not a column")

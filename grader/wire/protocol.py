@@ -1,9 +1,10 @@
 """What the worker and the sandbox say to each other, and the socket that carries it.
 
 A frame is two lengths, a MessagePack message, and then the raw bytes of its arrays. The message has
-the tighter bound because one byte of it can become sixty in memory.
+the lower limit, because one byte of it can become sixty in memory.
 """
 
+import io
 import socket
 import struct
 from collections.abc import Callable
@@ -20,7 +21,10 @@ MAX_IMAGES = 30
 MAX_IMAGE_BYTES = 4 * 2**20
 MAX_PROBLEMS = 500
 
-Brief: TypeAlias = Annotated[str, Meta(max_length=MAX_MESSAGE)]
+_HEADER = struct.Struct("<II")
+
+ShortText: TypeAlias = Annotated[str, Meta(max_length=MAX_MESSAGE)]
+Watch: TypeAlias = Callable[[bool], None]
 
 
 class Settings(Struct):
@@ -39,11 +43,11 @@ class Settings(Struct):
 
 
 class Message(Struct, tag=True, array_like=True):
-    pass
+    """Anything that crosses the channel. A new kind must also be listed in AnyMessage."""
 
 
 class Ready(Message):
-    """The sandbox's first words, and the only ones that student code cannot have written."""
+    """The sandbox's first message, and the only one that student code cannot have written."""
 
     refusal: str = ""
 
@@ -64,10 +68,10 @@ class RunCell(Message):
 
 
 class Starting(Message):
-    """Asks leave to run the cell's next statement."""
+    """Asks for permission to run the cell's next statement."""
 
     line: int
-    helper: Brief = ""
+    helper: ShortText = ""
     """The file and line, if the statement is in a module that this line imports."""
 
 
@@ -84,11 +88,11 @@ class Shown(Struct, array_like=True):
 class Accident(Struct, array_like=True):
     kind: Literal["error", "syntax", "shell", "flood"]
     line: int
-    error_type: Brief = ""
-    message: Brief = ""
+    error_type: ShortText = ""
+    message: ShortText = ""
     source: tuple[int, int] | None = None
     """The cell and line at which it was raised."""
-    helper: Brief = ""
+    helper: ShortText = ""
 
 
 class Finished(Message):
@@ -117,21 +121,14 @@ AnyMessage: TypeAlias = (
 )
 
 
-_HEADER = struct.Struct("<II")
-_LENGTH = struct.Struct("<I")
-_BUFFER_BYTES = 8192
-
-
-class Channel:
-    def __init__(
-        self, connection: socket.socket, watch: Callable[[bool], None] = lambda _: None
-    ) -> None:
+class Channel(io.RawIOBase):
+    def __init__(self, connection: socket.socket, watch: Watch = lambda _: None) -> None:
         """`watch` is told after each transfer whether the socket timed out, and may raise."""
         self._socket = connection
         self._watch = watch
         self._outgoing: list[memoryview] = []
-        self._incoming = self._unread = memoryview(b"")
-        self._buffer = memoryview(bytearray(_BUFFER_BYTES))
+        self._incoming = memoryview(b"")
+        self._read = io.BufferedReader(self).read  # So that a small frame takes one system call.
         self._encoder = msgspec.msgpack.Encoder(enc_hook=self._set_blob_aside)
         self._decoder = msgspec.msgpack.Decoder(AnyMessage, ext_hook=self._take_blob)
 
@@ -144,13 +141,13 @@ class Channel:
             raise TooLarge
         for data in (memoryview(_HEADER.pack(len(tree), blob_bytes) + tree), *blobs):
             while data:
-                data = data[self._move(self._socket.send, data) :]
+                data = data[self._transfer(self._socket.send, data) :]
 
     def receive(self) -> AnyMessage:
         tree_bytes, blob_bytes = _HEADER.unpack(self._read(_HEADER.size))
         if tree_bytes > MAX_TREE_BYTES or blob_bytes > MAX_BLOB_BYTES:
             raise Stopped("crash")
-        frame = self._read(tree_bytes + blob_bytes)
+        frame = memoryview(self._read(tree_bytes + blob_bytes))
         self._incoming = frame[tree_bytes:]
         try:
             message: AnyMessage = self._decoder.decode(frame[:tree_bytes])
@@ -167,42 +164,32 @@ class Channel:
             self.send(Answer(serve(message.body)))
         return message
 
-    def _read(self, size: int) -> memoryview:
-        if not self._unread and size:  # A small frame takes one system call, header and all.
-            while not (count := self._move(self._socket.recv_into, self._buffer)):
-                pass
-            self._unread = memoryview(bytes(self._buffer[:count]))
-        start, self._unread = self._unread[:size], self._unread[size:]
-        if len(start) == size:
-            return start
-        whole = memoryview(bytearray(size))
-        whole[: len(start)] = start
-        rest = whole[len(start) :]
-        while rest:
-            rest = rest[self._move(self._socket.recv_into, rest) :]
-        return whole
+    def readable(self) -> bool:
+        return True
 
-    def _move(self, transfer: Callable[[memoryview], int], data: memoryview) -> int:
-        try:
-            moved = transfer(data)
-        except BlockingIOError:
-            self._watch(True)
-            return 0
-        except ConnectionError:
-            moved = 0
-        if not moved:
-            raise Stopped("crash")
-        self._watch(False)
-        return moved
+    def readinto(self, buffer: Any) -> int:
+        return self._transfer(self._socket.recv_into, buffer)
+
+    def _transfer(self, send_or_receive: Callable[[memoryview], int], data: memoryview) -> int:
+        """Wait until some bytes have moved, and return how many."""
+        while True:
+            try:
+                if not (count := send_or_receive(data)):
+                    raise Stopped("crash")
+            except ConnectionError:
+                raise Stopped("crash") from None
+            except BlockingIOError:
+                self._watch(True)
+            else:
+                self._watch(False)
+                return count
 
     def _set_blob_aside(self, blob: Blob) -> msgspec.msgpack.Ext:
-        if len(blob.data) > MAX_BLOB_BYTES:
-            raise TooLarge
         self._outgoing.append(blob.data)
-        return msgspec.msgpack.Ext(1, _LENGTH.pack(len(blob.data)))
+        return msgspec.msgpack.Ext(1, len(blob.data).to_bytes(8))
 
     def _take_blob(self, _code: int, length: memoryview) -> Blob:
         # Each byte is handed out once, so a small message cannot repeat a large array.
-        (size,) = _LENGTH.unpack(length)
+        size = int.from_bytes(length)
         blob, self._incoming = self._incoming[:size], self._incoming[size:]
         return Blob(blob)

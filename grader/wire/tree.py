@@ -1,4 +1,4 @@
-"""The plain data that crosses the sandbox's wall, its limits, and how a run is stopped."""
+"""The plain data that crosses the sandbox's boundary, its limits, and how a run is stopped."""
 
 from collections import deque
 from typing import Any, Literal, TypeAlias
@@ -10,10 +10,10 @@ MAX_MESSAGE = 500
 
 ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow")
 OPERATORS = (*ARITHMETIC, "neg", "contains", "getitem", "setitem", "delitem")
-_MUTABLE_ARRAYS = ("ndarray", "DataFrame", "Series")
 
 Tree: TypeAlias = Any
 """None, a bool, a number, a string, or a list that starts with a tag."""
+Cause: TypeAlias = Literal["time", "waiting", "crash", "memory", "disk", "threads"]
 
 
 class TooLarge(Exception):
@@ -22,7 +22,7 @@ class TooLarge(Exception):
 
 
 class Blob:
-    """Raw bytes, which travel beside the tree. As a dataclass, msgspec would put them in it."""
+    """Raw bytes that travel beside the tree. Not a dataclass, which msgspec would copy into it."""
 
     __match_args__ = ("data",)
 
@@ -35,13 +35,8 @@ class Blob:
 
 def is_mutable(value: object) -> bool:
     """Whether a change that a student's function makes to this argument is carried back."""
-    return (
-        isinstance(value, list | dict | set | deque | bytearray)
-        or type(value).__name__ in _MUTABLE_ARRAYS
-    )
-
-
-Cause: TypeAlias = Literal["time", "waiting", "crash", "memory", "disk", "threads"]
+    is_array = type(value).__name__ in ("ndarray", "DataFrame", "Series")
+    return is_array or isinstance(value, list | dict | set | deque | bytearray)
 
 
 class Stopped(BaseException):

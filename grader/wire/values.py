@@ -1,15 +1,15 @@
 """Python values as trees of plain data, and back.
 
-Decoding builds only the types named here and runs no code of the sender's. Whatever else there is
+Decoding builds only the types named here and runs no code of the sender's. Any other value
 stays on its own side, and crosses as a reference.
 """
 
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from grader.wire import arrays
@@ -22,28 +22,15 @@ MAX_DECIMAL_EXPONENT = 10_000
 MAX_RANGE = 10_000_000
 MAX_HASH_COLLISIONS = 1000
 
-
-class Record(tuple[Any, ...]):
-    """A named tuple, without a class for each set of names."""
-
-    _fields: tuple[str, ...] = ()
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self._fields:
-            raise AttributeError(name)
-        return self[self._fields.index(name)]
-
-
 _NUMBERS = {bool, int, float}
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
-_MOMENTS: dict[str, Any] = {kind.__name__: kind for kind in (datetime, date, time)}
+_DATES_AND_TIMES: dict[str, Any] = {kind.__name__: kind for kind in (datetime, date, time)}
 _KEYS: type = type({}.keys())
 _VIEWS: tuple[type, ...] = (type({}.values()), type({}.items()))
-_LIBRARY_COLLECTIONS = ("builtins", "collections")
 
 
 class Codec:
-    """One side's view. `refer` and `resolve` deal with what is not plain data."""
+    """Each side has one. `refer` encodes what is not plain data, and `resolve` decodes that."""
 
     def __init__(self, refer: Callable[[Any], Tree], resolve: Callable[..., Any]) -> None:
         self._refer = refer
@@ -57,10 +44,10 @@ class Codec:
             return value
         if depth > MAX_DEPTH:
             raise TooLarge
-        if kind is list or kind is tuple:
-            return [kind.__name__, *self.encode_each(value, depth)]
         if kind is str and value.isascii():
             return value
+        if kind in _COLLECTIONS.values():
+            return [kind.__name__, *self.encode_each(value, depth)]
         if callable(value):
             return self._refer(value)
         return self._encode_other(value, depth) or self._refer(value)
@@ -84,7 +71,7 @@ class Codec:
         tag, *parts = tree
         if tag in _COLLECTIONS:
             items = self.decode_each(parts, depth)
-            return _COLLECTIONS[tag](_spread(items) if tag.endswith("set") else items)
+            return _COLLECTIONS[tag](_check_hashes(items) if tag.endswith("set") else items)
         return self._decode_other(tag, parts, depth)
 
     def decode_each(self, trees: list[Tree], depth: int) -> list[Any]:
@@ -92,15 +79,9 @@ class Codec:
             return trees[:]
         return [self.decode(each, depth + 1) for each in trees]
 
-    @staticmethod
-    def _below(convert: Callable[[Any, int], Any], depth: int) -> Callable[[Any], Any]:
-        return lambda part: convert(part, depth + 1)
-
     def _encode_other(self, value: Any, depth: int) -> Tree:
         kind = type(value)
-        if "numpy" in sys.modules and (
-            tree := arrays.encode(value, self._below(self.encode, depth))
-        ):
+        if tree := arrays.encode(value, partial(self.encode, depth=depth + 1)):
             return tree
         # A subclass is read through its base's own methods, so it cannot pose as another value.
         if issubclass(kind, int):
@@ -113,24 +94,16 @@ class Codec:
             return ["str", Blob(memoryview(str.encode(value, "utf-8", "surrogatepass")))]
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             return ["record", *self.encode_each([tuple(kind._fields), tuple(value)], depth)]
-        if kind.__module__ in _LIBRARY_COLLECTIONS:
-            return self._encode_built_in(value, depth)
         if kind is Fraction:
             return ["fraction", *self.encode_each(value.as_integer_ratio(), depth)]
         if kind is Decimal:
             return ["decimal", str(value)]
         if kind is timedelta:
             return ["timedelta", value.days, value.seconds, value.microseconds]
-        if kind in _MOMENTS.values():
+        if kind in _DATES_AND_TIMES.values():
             return [kind.__name__, value.isoformat()]
-        return None
-
-    def _encode_built_in(self, value: Any, depth: int) -> Tree:
-        kind = type(value)
-        if issubclass(kind, dict):
+        if issubclass(kind, dict) and kind.__module__ in ("builtins", "collections"):
             return ["dict", self.encode_each(value, depth), self.encode_each(value.values(), depth)]
-        if kind in (set, frozenset, deque):
-            return [kind.__name__, *self.encode_each(value, depth)]
         if kind is _KEYS:
             return ["keys", *self.encode_each(value, depth)]
         if kind in _VIEWS:
@@ -147,9 +120,9 @@ class Codec:
         match tag, *parts:
             case "dict", list(keys), list(values):
                 keys, values = self.decode_each(keys, depth), self.decode_each(values, depth)
-                return dict(zip(_spread(keys), values, strict=True))
+                return dict(zip(_check_hashes(keys), values, strict=True))
             case "keys", *_:
-                return dict.fromkeys(_spread(self.decode_each(parts, depth))).keys()
+                return dict.fromkeys(_check_hashes(self.decode_each(parts, depth))).keys()
             case "int", str(digits) if len(digits) <= MAX_INTEGER_BITS // 4 + 2:
                 return int(digits, 16)
             case "float", str(digits):
@@ -172,24 +145,32 @@ class Codec:
                 return Decimal(digits)
             case "timedelta", int(days), int(seconds), int(microseconds):
                 return timedelta(days, seconds, microseconds)
-            case "datetime" | "date" | "time", str(moment):
-                return _MOMENTS[tag].fromisoformat(moment)
+            case "datetime" | "date" | "time", str(text):
+                return _DATES_AND_TIMES[tag].fromisoformat(text)
             case "slice", _, _, _:
                 return slice(*self.decode_each(parts, depth))
             case "range", _, _, _:
-                span = range(*self.decode_each(parts, depth))
-                if not span[MAX_RANGE:]:
+                if not (span := range(*self.decode_each(parts, depth)))[MAX_RANGE:]:
                     return span
             case "numpy" | "pandas", *_:
-                return arrays.decode([tag, *parts], self._below(self.decode, depth))
+                return arrays.decode([tag, *parts], partial(self.decode, depth=depth + 1))
         return self._resolve(tag, *parts)
 
 
-def _spread(keys: list[Any]) -> list[Any]:
+class Record(tuple[Any, ...]):
+    """A named tuple, without a class for each set of names."""
+
+    _fields: tuple[str, ...] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._fields:
+            raise AttributeError(name)
+        return self[self._fields.index(name)]
+
+
+def _check_hashes(keys: list[Any]) -> list[Any]:
     """Keys chosen to share a hash would make building the set or dict quadratic."""
-    if (
-        len(keys) > MAX_HASH_COLLISIONS
-        and len(set(map(hash, keys))) < len(keys) - MAX_HASH_COLLISIONS
-    ):
+    least_distinct = len(keys) - MAX_HASH_COLLISIONS
+    if least_distinct > 0 and len(set(map(hash, keys))) < least_distinct:
         raise TooLarge
     return keys
