@@ -162,7 +162,10 @@ class Database:
                 self.path.touch(0o600, exist_ok=False)
         with self._explained():
             self._connection = sqlite3.connect(
-                self.path or "", PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+                self.path or "",
+                timeout=PATIENCE_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
             )
         try:
             self._prepare()
