@@ -24,9 +24,10 @@ jobs:
     timeout-minutes: 60
     steps:
       - name: Refuse to publish grades
-        if: ${{ !github.event.repository.private }}
+        # An internal repository counts as `private` too, but a whole enterprise can read it.
+        if: ${{ github.event.repository.visibility != 'private' }}
         run: |
-          echo "::error::Anyone could download the grades from here. Make the repository private."
+          echo "::error::Others could download the grades from here. Make the repository private."
           exit 1
 
       - uses: actions/checkout@v4
