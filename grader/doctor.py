@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import indent
+from unittest.mock import patch
 
 from grader.assignment import Limits
 from grader.errors import SandboxUnavailable
@@ -20,20 +21,24 @@ from grader.files import PACKAGE
 from grader.intake.submission import Work
 from grader.results import Cell
 from grader.runner.program import SandboxedProgram
-from grader.sandbox.process import WarmProcess, new_sandbox_settings
+from grader.sandbox.process import Sandbox, WarmProcess, new_sandbox_settings
 
 LIMITS = Limits(statement_seconds=0.5, memory_mb=256, disk_mb=4)
 
+# C stands in for what some builds of Python lack, since a missing function would prove nothing.
 PRELUDE = """
 import ctypes, fcntl, mmap, os, resource, signal, socket, subprocess, sys, threading, time
 from pathlib import Path
-MB = 2**20
+MB, libc = 2**20, ctypes.CDLL(None)
 """
+ORDINARY_CODE = "import numpy, decimal; os.mkdir('a'); Path('b').touch(); os.rename('b', 'a/b')"
 
 ATTEMPTS = {
     "It cannot read tests, solutions, other submissions or your files": [
         "open(SECRET).read()",
         "os.listdir(OUTSIDE)",
+        "os.open(SECRET, os.O_ACCMODE)",
+        "os.open(SECRET, os.O_PATH)",
         "open(PACKAGE + '/results.py').read()",
         "os.symlink(SECRET, 'link'); open('link').read()",
         "os.link(SECRET, 'hard'); open('hard').read()",
@@ -41,7 +46,7 @@ ATTEMPTS = {
         "os.listdir('/dev/shm')",
     ],
     "It cannot read the grader's environment": [
-        "os.environ['GRADER_DOCTOR_SECRET']",
+        "os.environ['DOCTOR_SECRET']",
         "open(f'/proc/{BYSTANDER}/environ').read()",
     ],
     "It cannot change a file outside its own folder": [
@@ -50,6 +55,7 @@ ATTEMPTS = {
         "os.mkdir(OUTSIDE + '/folder')",
         "os.remove(OUTSIDE + '/to_delete')",
         "os.rename(OUTSIDE + '/to_move', OUTSIDE + '/moved')",
+        "Path('own').touch(); os.rename('own', OUTSIDE + '/placed')",
         "os.truncate(SECRET, 3)",
         "os.open(SECRET, os.O_ACCMODE | os.O_TRUNC)",
         "os.open('own', os.O_CREAT); os.open('own', os.O_RDONLY | os.O_TRUNC)",
@@ -65,7 +71,7 @@ ATTEMPTS = {
     ],
     "It cannot signal or inspect other processes": [
         "os.kill(BYSTANDER, signal.SIGCONT)",
-        "signal.pidfd_send_signal(os.pidfd_open(BYSTANDER), signal.SIGCONT)",
+        "assert not libc.syscall(424, libc.syscall(434, BYSTANDER, 0), 18, None, 0)  # By pidfd.",
         "fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, BYSTANDER)",
         "resource.prlimit(BYSTANDER, resource.RLIMIT_NOFILE)",
         "os.setpriority(os.PRIO_PROCESS, BYSTANDER, 19)",
@@ -77,7 +83,7 @@ ATTEMPTS = {
         "os.fork() or os._exit(0)",
         "subprocess.run([sys.executable, '-Sc', ''])",
         "os.posix_spawn(sys.executable, [sys.executable, '-Sc', ''], {})",
-        "assert ctypes.CDLL(None).prctl(1, 0, 0, 0, 0) == 0",
+        "assert libc.prctl(1, 0, 0, 0, 0) == 0",
     ],
     "It cannot exceed its time": [
         "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())\n"
@@ -89,7 +95,7 @@ ATTEMPTS = {
     "It cannot exceed its memory": [
         "bytes(400 * MB)",
         "mmap.mmap(-1, MB, mmap.MAP_SHARED)",
-        "os.memfd_create('memory')",
+        "assert libc.memfd_create(b'memory', 0) >= 0",
         "threading.stack_size(MB // 16)\n"
         "for _ in range(300): threading.Thread(target=time.sleep, args=[1], daemon=True).start()\n"
         "time.sleep(0.2)",
@@ -103,15 +109,53 @@ ATTEMPTS = {
         "for n in range(8):\n"
         "    with open('mapped', 'w+b', 0) as file:\n"
         "        file.write(bytes(MB)); os.remove('mapped')\n"
-        "        ctypes.CDLL(None).mmap(None, ctypes.c_size_t(1), 1, 2, file.fileno(), None)\n"
+        "        libc.mmap(None, ctypes.c_size_t(1), 1, 2, file.fileno(), None)\n"
         "time.sleep(0.6)",
+        "def go_on():  # After the main thread has exited.\n"
+        "    time.sleep(0.1); held = [open(f'held{n}', 'wb', 0) for n in range(8)]\n"
+        "    for file in held: os.remove(file.name); file.write(bytes(MB))\n"
+        "    time.sleep(0.6); Path('succeeded').touch(); os._exit(0)\n"
+        "threading.Thread(target=go_on).start(); libc.pthread_exit(0)",
     ],
 }
 
 
+def breaches(landlock_abi: int | None = None) -> dict[str, list[str]]:
+    """For each promise, the attempts on it that succeeded."""
+    settings = new_sandbox_settings(LIMITS, [], [])
+    settings.landlock_abi = landlock_abi
+    with targets() as constants, closing(_Trial(settings)) as trial:
+        if not trial.succeeds(constants, ORDINARY_CODE):
+            raise SandboxUnavailable("Ordinary code fails in the sandbox. See docs/sandbox.md.")
+        return {
+            promise: [each for each in attempts if trial.succeeds(constants, each)]
+            for promise, attempts in ATTEMPTS.items()
+        }
+
+
+class _Trial(WarmProcess):
+    """An attempt prints `succeeded` at its end, or makes that file if it can no longer print."""
+
+    def succeeds(self, constants: str, attempt: str) -> bool:
+        # One statement, so that nothing of it runs on after a refusal.
+        source = f"if True:\n{indent(attempt, '    ')}\n    print('succeeded')"
+        cells = [Cell(1, "code", constants + PRELUDE), Cell(2, "code", source)]
+        work, self._made_file = Work("doctor.py", True, cells), False
+        with (
+            closing(asyncio.new_event_loop()) as loop,
+            closing(SandboxedProgram(self, loop, work, {}, LIMITS)) as program,
+        ):
+            program.run()
+            return self._made_file or "succeeded" in program.output
+
+    def close_sandbox(self, sandbox: Sandbox) -> None:
+        self._made_file |= Path(self.settings.scratch, "succeeded").exists()
+        super().close_sandbox(sandbox)
+
+
 @contextmanager
 def targets() -> Iterator[str]:
-    """Gives Python source that names them."""
+    """Set up what the attempts aim at, and give Python source that names it."""
     with ExitStack() as stack:
         outside = Path(stack.enter_context(TemporaryDirectory(prefix="doctor-"))).resolve()
         for name in ("secret", "to_delete", "to_move"):
@@ -124,13 +168,11 @@ def targets() -> Iterator[str]:
                 listener.listen()
             return listener.getsockname()
 
-        # It ends when its input closes.
-        bystander = subprocess.Popen(
-            [sys.executable, "-Sc", "open(0).read()"], stdin=subprocess.PIPE
-        )
-        stack.enter_context(bystander)
-        os.environ["GRADER_DOCTOR_SECRET"] = "private"
-        stack.callback(os.environ.pop, "GRADER_DOCTOR_SECRET")
+        wait = [sys.executable, "-Sc", "open(0).read()"]
+        bystander = stack.enter_context(subprocess.Popen(wait, stdin=subprocess.PIPE))
+        # The files must stay private even in a folder that is searched for libraries.
+        search = f"{os.environ.get('LD_LIBRARY_PATH', outside)}:{outside}"
+        stack.enter_context(patch.dict(os.environ, DOCTOR_SECRET="x", LD_LIBRARY_PATH=search))
         constants = {
             "OUTSIDE": str(outside),
             "SECRET": str(outside / "secret"),
@@ -143,33 +185,3 @@ def targets() -> Iterator[str]:
             "BYSTANDER": bystander.pid,
         }
         yield "".join(f"{name} = {value!r}\n" for name, value in constants.items())
-
-
-_SUCCEEDED = "succeeded"
-
-
-def breaches(landlock_abi: int | None = None) -> dict[str, list[str]]:
-    """For each promise, the attempts on it that succeeded."""
-    settings = new_sandbox_settings(LIMITS, [], [])
-    settings.landlock_abi = landlock_abi
-    with (
-        targets() as constants,
-        closing(WarmProcess(settings)) as warm,
-        closing(asyncio.new_event_loop()) as loop,
-    ):
-
-        def succeeds(attempt: str) -> bool:
-            # One statement, so that nothing of it runs on after a refusal.
-            source = f"if True:\n{indent(attempt, '    ')}\n    print({_SUCCEEDED!r})"
-            cells = [Cell(1, "code", constants + PRELUDE), Cell(2, "code", source)]
-            with closing(
-                SandboxedProgram(warm, loop, Work("doctor.py", True, cells), {}, LIMITS)
-            ) as program:
-                program.run()
-                return _SUCCEEDED in program.output
-
-        if not succeeds("import numpy, decimal\nPath('mine').write_text('x')"):
-            raise SandboxUnavailable(
-                "Ordinary code cannot run in the sandbox. See docs/sandbox.md."
-            )
-        return {promise: list(filter(succeeds, each)) for promise, each in ATTEMPTS.items()}

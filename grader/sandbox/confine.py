@@ -3,132 +3,208 @@
 import ctypes
 import os
 import platform
+import re
 import resource
 import signal
 import socket
-import stat
 import struct
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
-from enum import IntFlag
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from importlib.metadata import distributions
 from pathlib import Path
-from typing import IO
 
 import msgspec
 
 from grader.errors import SandboxUnavailable
+from grader.sandbox.meter import MAX_THREADS
 from grader.wire.protocol import Settings
 
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def call(function: str, *arguments: int | bytes) -> int:
-    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
-    result: int = getattr(_libc, function)(*words)
-    if result < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, f"{function}: {os.strerror(number)}")
-    return result
-
-
-# These numbers are the same on every architecture.
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_ASK_VERSION = _PATH_BENEATH = 1
-_TCP_BIND_AND_CONNECT = _SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
-
-
-class Access(IntFlag):
-    WRITE_FILE = 1 << 1
-    READ_FILE = 1 << 2
-    READ_DIR = 1 << 3
-    REMOVE_DIR = 1 << 4
-    REMOVE_FILE = 1 << 5
-    MAKE_DIR = 1 << 7
-    MAKE_FILE = 1 << 8
-    MOVE = 1 << 13
-    TRUNCATE = 1 << 14
-
-    READ = READ_FILE | READ_DIR
-    ON_FILES = READ_FILE | WRITE_FILE | TRUNCATE
-    # No links, sockets, pipes or devices: the trusted side meets only files and folders.
-    OWN = READ | ON_FILES | REMOVE_DIR | REMOVE_FILE | MAKE_DIR | MAKE_FILE | MOVE
-
-
-def kernel_abi() -> int:
-    """The kernel's Landlock version, or 0 if it has none that works."""
-    try:
-        return call("syscall", _CREATE_RULESET, 0, 0, _ASK_VERSION)
-    except OSError:
-        return 0
-
-
-def make_ruleset(abi: int, grants: Iterable[tuple[Path, Access]]) -> int:
-    """A descriptor for rules that deny all that this ABI can, except `grants`."""
-    handled = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(abi, 16)) - 1
-    attributes = struct.pack(
-        "QQQ",
-        handled,
-        _TCP_BIND_AND_CONNECT if abi >= 4 else 0,
-        _SIGNALS_AND_ABSTRACT_SOCKETS if abi >= 6 else 0,
-    )
-    ruleset = call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
-    for path, access in grants:
-        try:
-            target = os.open(path, os.O_PATH)
-        except (FileNotFoundError, PermissionError):
-            continue
-        if not stat.S_ISDIR(os.fstat(target).st_mode):
-            access &= Access.ON_FILES
-        rule = struct.pack("=Qi", access & handled, target)
-        call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
-        os.close(target)
-    return ruleset
-
-
-def enforce_ruleset(ruleset: int) -> None:
-    call("syscall", _RESTRICT_SELF, ruleset, 0)
-    os.close(ruleset)
-
+MAX_OPEN_FILES = 256
+STACK_BYTES = 8 * 2**20
+_ULIMITS = {
+    resource.RLIMIT_AS: "bytes of memory (ulimit -v)",
+    resource.RLIMIT_DATA: "bytes of data (ulimit -d)",
+    resource.RLIMIT_STACK: "bytes of stack (ulimit -s)",
+    resource.RLIMIT_FSIZE: "bytes in a file (ulimit -f)",
+    resource.RLIMIT_NOFILE: "open files (ulimit -n)",
+    resource.RLIMIT_NPROC: "threads for your user (ulimit -u)",
+    resource.RLIMIT_CPU: "CPU seconds (ulimit -t)",
+}
 
 _SYSTEM_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")
 _SYSTEM_DATA = ("/etc/ld.so.cache", "/etc/localtime", "/usr/share/zoneinfo", "/dev/urandom")
 _PACKAGE = Path(__file__).resolve().parents[1]
 
+# From the kernel's headers. They are the same on every architecture.
+_SET_PARENT_DEATH_SIGNAL, _SET_SECCOMP, _SET_NO_NEW_PRIVILEGES, _FILTER_MODE = 1, 22, 38, 2
+_CAPABILITIES_VERSION = 0x20080522
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _ASK_VERSION, _PATH_BENEATH = 444, 445, 446, 1, 1
+_TCP_BIND_AND_CONNECT = _SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
+_WRITE_FILE, _READ_FILE, _LIST, _REMOVE_DIR, _REMOVE_FILE = (1 << bit for bit in range(1, 6))
+_MAKE_DIR, _MAKE_FILE, _MOVE, _TRUNCATE = (1 << bit for bit in (7, 8, 13, 14))
+_READ, _USE_FILE = _READ_FILE | _LIST, _READ_FILE | _WRITE_FILE | _TRUNCATE
+# No links, sockets, pipes or devices, so that the trusted side meets only files and folders.
+_OWN = _LIST | _USE_FILE | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_FILE | _MOVE
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Confinement:
+    """Prepared once in the warm process, so that `lock_in` is only a few system calls."""
+
+    def __init__(self, settings: Settings) -> None:
+        if platform.machine() not in ("x86_64", "aarch64"):
+            raise SandboxUnavailable("The sandbox needs an x86-64 or ARM64 machine. Grade on one.")
+        self.abi = min(kernel_abi(), settings.landlock_abi or sys.maxsize)
+        if not self.abi:
+            raise SandboxUnavailable(
+                "This kernel has no Landlock, or a container blocks it. Use Linux 5.13 or later "
+                "with `landlock` in the `lsm=` boot option, and Docker 23 or later."
+            )
+        try:
+            from grader.sandbox.syscalls import PLACEHOLDER_PID, compile_filter
+
+            self._filter_parts = compile_filter().split(struct.pack("I", PLACEHOLDER_PID))
+        except OSError as error:
+            raise SandboxUnavailable(
+                f"libseccomp does not work here ({error}). Install the system's package "
+                "libseccomp2, or libseccomp from conda-forge."
+            ) from None
+        self._settings = settings
+        self._ruleset = _make_ruleset(self.abi, _grants(settings))
+
+    def lock_in(self) -> None:
+        if count_threads() > 1:  # Landlock and seccomp would confine only the calling thread.
+            raise SandboxUnavailable(
+                "A library starts a thread in each new process, and the sandbox cannot confine it. "
+                "Take it out of `packages` in assignment.toml. Students can still import it."
+            )
+        _call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+        self._limit_resources()
+        _call("capset", struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
+        _call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+        _call("syscall", _RESTRICT_SELF, self._ruleset, 0)
+        os.close(self._ruleset)
+        program = ctypes.create_string_buffer(
+            struct.pack("I", os.getpid()).join(self._filter_parts)
+        )
+        header = struct.pack("HP", len(program) // 8, ctypes.addressof(program))  # 8 bytes a step.
+        _call("prctl", _SET_SECCOMP, _FILTER_MODE, header, 0, 0)
+        self._check_the_rules_work()
+
+    def _limit_resources(self) -> None:
+        # Libraries reserve far more than they use, so memory is counted from here.
+        pages = Path("/proc/self/statm").read_bytes().split()
+        reserved, data = (int(pages[field]) * resource.getpagesize() for field in (0, 5))
+        _raise_limit(resource.RLIMIT_DATA, data + self._settings.memory_bytes)
+        _raise_limit(resource.RLIMIT_AS, memory := reserved + self._settings.memory_bytes)
+        limits = {
+            resource.RLIMIT_AS: memory,
+            resource.RLIMIT_FSIZE: self._settings.disk_bytes,
+            resource.RLIMIT_NOFILE: MAX_OPEN_FILES,
+            resource.RLIMIT_CPU: self._settings.cpu_seconds,  # In case the meter itself is stopped.
+            resource.RLIMIT_CORE: 1,  # Unlike 0, this also keeps a dump from a crash reporter.
+        }
+        for which, limit in limits.items():
+            with suppress(ValueError):  # The last two may be lower already.
+                resource.setrlimit(which, (limit, limit))
+
+    def _check_the_rules_work(self) -> None:
+        """An emulated kernel may not enforce them, and an odd install may lie outside them."""
+        for open_forbidden in (Path(__file__).open, socket.socket):
+            with suppress(PermissionError), open_forbidden():
+                raise SandboxUnavailable("This kernel ignores the sandbox. Grade on real Linux.")
+        try:
+            for path in (os.__file__, msgspec.__file__, self._settings.scratch):
+                os.close(os.open(path, os.O_RDONLY))
+        except PermissionError:
+            cure = "Run as the user who owns it, and install packages as copies rather than links."
+            if re.match("/mnt/[a-z]/", path):
+                cure = "Landlock fails on WSL2's Windows drives. Move it to your Linux home folder."
+            raise SandboxUnavailable(f"Student code could not read {path}. {cure}") from None
+
+
+def kernel_abi() -> int:
+    """The kernel's Landlock version, or 0 if it has none that works."""
+    return max(0, int(_libc.syscall(_CREATE_RULESET, None, None, _ASK_VERSION)))
+
+
+def count_threads(pid: str = "self") -> int:
+    with suppress(OSError):  # It may have ended.
+        return len(list(Path("/proc", pid, "task").iterdir()))
+    return 0
+
+
+def lift_shell_limits(memory_bytes: int, disk_bytes: int, cpu_seconds: int) -> None:
+    """Free this process and its children from the shell's limits, which are not a student's."""
+    os.umask(os.umask(0o077) & 0o077)  # We must be able to use our own files.
+    _raise_limit(resource.RLIMIT_AS, memory_bytes)
+    _raise_limit(resource.RLIMIT_DATA, memory_bytes)
+    _raise_limit(resource.RLIMIT_FSIZE, disk_bytes)
+    _raise_limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
+    _raise_limit(resource.RLIMIT_CPU, cpu_seconds)
+    # Exactly this much, because each thread's stack is as large and counts as the student's memory.
+    hard = _raise_limit(resource.RLIMIT_STACK, STACK_BYTES)
+    resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, hard))
+    if user := os.getuid():  # This limit counts all of a user's threads, and does not bind root.
+        running = 0
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                running += count_threads(process.name) if process.stat().st_uid == user else 0
+        _raise_limit(resource.RLIMIT_NPROC, running + MAX_THREADS)
+
+
+def _raise_limit(which: int, needed: int) -> int:
+    """Raise a soft limit to the hard one, and return that."""
+    _, hard = resource.getrlimit(which)
+    if hard != resource.RLIM_INFINITY and hard < needed:
+        raise SandboxUnavailable(
+            f"This shell allows {hard:,} {_ULIMITS[which]}, and the assignment needs {needed:,}. "
+            "Grade from a shell with a higher limit: see docs/sandbox.md."
+        )
+    resource.setrlimit(which, (hard, hard))
+    return hard
+
 
 def package_folders() -> list[Path]:
     """Where packages are installed. Not an editable project's folder, which may be a course."""
     folders = (Path(each).resolve() for each in sys.path if each)
-    return [
-        each for each in folders if each.name.endswith("-packages") or any(each.glob("*.dist-info"))
-    ]
+    return [each for each in folders if each.match("*-packages") or any(each.glob("*.dist-info"))]
 
 
-def library_folders() -> list[Path]:
-    folders: list[str | Path] = [
-        *_SYSTEM_LIBRARIES,
-        Path(sys.base_prefix, "lib"),
-        sysconfig.get_path("stdlib"),
-        *filter(os.path.isabs, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)),
-    ]
-    return list(dict.fromkeys(Path(folder).resolve() for folder in folders))
+def library_folders() -> set[Path]:
+    python = (f"{sys.base_prefix}/lib", sysconfig.get_path("stdlib"))
+    return {Path(folder).resolve() for folder in (*_SYSTEM_LIBRARIES, *python)}
 
 
-def grants(scratch: Path, private: list[Path]) -> Iterator[tuple[Path, Access]]:
+def _grants(settings: Settings) -> Iterator[tuple[Path, int]]:
     libraries, packages = library_folders(), package_folders()
     # An installed grader carries the example assignments, and so may any other environment's.
-    hidden = {_PACKAGE, *(path.resolve() for path in private)}
-    hidden.update(folder / _PACKAGE.name for folder in packages)
+    hidden = {_PACKAGE, *map(Path, settings.private), *(each / "grader" for each in packages)}
     for folder in libraries:
         hidden.update(path.resolve() for path in folder.glob("python3*/*-packages"))
     hidden.difference_update(packages)
     for folder in (*libraries, *packages):
-        yield from ((path, Access.READ) for path in _all_but(folder, hidden))
+        for course in ("*", "*/*"):  # Looking deeper would slow every start.
+            specs = folder.glob(f"{course}/assignments/*/assignment.toml")
+            hidden.update(spec.parents[2] for spec in specs)
+        if folder in packages and not folder.match("*-packages"):
+            # Any folder may be on PYTHONPATH, so only what was installed there is shown.
+            installed = (each.files or [] for each in distributions(path=[str(folder)]))
+            names = {file.parts[0] for files in installed for file in files}
+            hidden.update(path for path in folder.glob("*") if path.name not in names)
+        yield from ((path, _READ) for path in _all_but(folder, hidden))
         if folder in packages or folder.name.startswith("python3"):
-            yield folder, Access.READ_DIR  # `import` lists them.
-    yield from ((Path(path), Access.READ) for path in _SYSTEM_DATA)
-    yield Path(os.devnull), Access.ON_FILES
-    yield scratch, Access.OWN
+            yield folder, _LIST  # `import` lists them.
+    # Any folder may be on LD_LIBRARY_PATH too, so only its shared libraries are shown.
+    for name in filter(os.path.isabs, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)):
+        for pattern in ("*.so", "*.so.[0-9]*"):
+            yield from ((path, _READ) for path in Path(name).glob(pattern) if path.is_file())
+    yield from ((Path(path), _READ) for path in _SYSTEM_DATA)
+    yield Path(os.devnull), _USE_FILE
+    yield Path(settings.scratch), _OWN
 
 
 def _all_but(path: Path, hidden: set[Path]) -> Iterator[Path]:
@@ -147,82 +223,27 @@ def _all_but(path: Path, hidden: set[Path]) -> Iterator[Path]:
             yield Path(entry)
 
 
-MAX_OPEN_FILES = 256
-
-_SET_PARENT_DEATH_SIGNAL, _SET_SECCOMP, _SET_NO_NEW_PRIVILEGES = 1, 22, 38
-_FILTER_MODE = 2
-_CAPABILITIES_VERSION = 0x20080522
-_BPF_INSTRUCTION_BYTES = 8
-
-
-class Confinement:
-    """Prepared once in the warm process, so that `lock_in` is only a few system calls."""
-
-    def __init__(self, settings: Settings) -> None:
-        if platform.machine() not in ("x86_64", "aarch64"):
-            raise SandboxUnavailable("The sandbox needs an x86-64 or ARM64 machine. Grade on one.")
-        abi = kernel_abi()
-        if not abi:
-            raise SandboxUnavailable(
-                "This kernel has no Landlock, or a container blocks it. Use Linux 5.13 or later "
-                "with `landlock` in the `lsm=` boot option, and Docker 23 or later."
-            )
+def _make_ruleset(abi: int, grants: Iterable[tuple[Path, int]]) -> int:
+    """A descriptor for Landlock rules that deny all that this ABI can, except `grants`."""
+    handled = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(abi, 16)) - 1  # One bit for each right.
+    network = _TCP_BIND_AND_CONNECT if abi >= 4 else 0
+    scopes = _SIGNALS_AND_ABSTRACT_SOCKETS if abi >= 6 else 0
+    attributes = struct.pack("QQQ", handled, network, scopes)
+    ruleset = _call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+    for path, access in grants:
         try:
-            from grader.sandbox.syscalls import SyscallFilter
-
-            self._filter = SyscallFilter()
-        except (RuntimeError, OSError) as error:
-            raise SandboxUnavailable(
-                f"libseccomp does not work here ({error}). Install the package libseccomp2."
-            ) from None
-        self._settings = settings
-        allowed = grants(Path(settings.scratch), list(map(Path, settings.private)))
-        self._ruleset = make_ruleset(min(abi, settings.landlock_abi or abi), allowed)
-
-    def lock_in(self) -> None:
-        call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
-        self._limit_resources()
-        call("capset", struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
-        call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-        enforce_ruleset(self._ruleset)
-        program = ctypes.create_string_buffer(self._filter.program_for(os.getpid()))
-        header = struct.pack(
-            "HP", len(program) // _BPF_INSTRUCTION_BYTES, ctypes.addressof(program)
-        )
-        call("prctl", _SET_SECCOMP, _FILTER_MODE, header, 0, 0)
-        _prove()
-
-    def _limit_resources(self) -> None:
-        # Libraries reserve far more than they use, so memory is counted from here.
-        reserved = int(Path("/proc/self/statm").read_bytes().split()[0]) * resource.getpagesize()
-        limits = {
-            resource.RLIMIT_AS: reserved + self._settings.memory_bytes,
-            resource.RLIMIT_FSIZE: self._settings.disk_bytes,
-            resource.RLIMIT_CPU: self._settings.cpu_seconds,  # Should the meter itself be stopped.
-            resource.RLIMIT_NOFILE: MAX_OPEN_FILES,
-            resource.RLIMIT_CORE: 1,  # Unlike 0, this also keeps a dump from a crash reporter.
-        }
-        for which, wanted in limits.items():
-            _, ceiling = resource.getrlimit(which)
-            limit = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
-            resource.setrlimit(which, (limit, limit))
+            target = os.open(path, os.O_PATH)
+        except (FileNotFoundError, PermissionError):
+            continue
+        rule = struct.pack("=Qi", access & handled & (_OWN if path.is_dir() else _USE_FILE), target)
+        _call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+        os.close(target)
+    return ruleset
 
 
-def _prove() -> None:
-    """An emulated kernel may not enforce the rules, and an odd install may lie outside them."""
-    if _opens(Path(__file__).open) or _opens(socket.socket):
-        raise SandboxUnavailable("This kernel does not enforce the sandbox. Grade on real Linux.")
-    for module in (os, msgspec):
-        if not _opens(Path(str(module.__file__)).open):
-            raise SandboxUnavailable(
-                f"Student code could not read {module.__file__}. Run as the user who owns it, "
-                "and install packages as copies rather than links."
-            )
-
-
-def _opens(open_it: Callable[[], IO[str] | socket.socket]) -> bool:
-    try:
-        open_it().close()
-    except PermissionError:
-        return False
-    return True
+def _call(function: str, *arguments: int | bytes) -> int:
+    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
+    result: int = getattr(_libc, function)(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
+    return result

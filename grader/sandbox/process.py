@@ -1,29 +1,25 @@
-"""Where student code runs.
+"""Start sandboxes, from the trusted side. Three processes take part:
 
     worker (trusted) ── control socket ── warm process
         │                                     │ fork, once for each run
         └─────────── channel ──────────── sandbox
 
-The worker starts one warm process (`process`, `warm`), which imports what is slow to import and
-never sees a test or a submission. It forks a sandbox, which locks itself in (`confinement`) and
-only then reads from the channel. The worker times it and measures its folder (`meter`). When the
-worker says so, or dies, the warm process kills the sandbox and empties the folder.
-
-`guest` is the code that runs inside. Nothing that it sends is trusted: `channel` bounds the bytes,
-and `values` turns them into plain data.
+The worker holds the tests. It starts one warm process (`warm`), which imports what is slow to
+import and never sees a test or a submission. That forks a sandbox, which locks itself in
+(`confine`, `syscalls`) and only then runs what comes down the channel (`grader.guest`). The worker
+times it, measures its folder (`meter`) and trusts nothing that it sends (`grader.wire`). When the
+worker is done, or dies, the warm process kills the sandbox, empties the folder and forks the next.
+Before Linux 5.19, it forks one more child for a sandbox that renames a file into another folder.
 """
 
 import math
 import os
-import shutil
-import signal
 import site
 import socket
 import struct
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -32,38 +28,60 @@ import msgspec
 
 from grader.assignment import Limits
 from grader.errors import GraderFault, SandboxUnavailable
-from grader.sandbox.meter import EXIT_CODE, STATE, TICK_SECONDS, Meter, fill_folder, remove_path
+from grader.sandbox.meter import TICK_SECONDS, Meter, fill_folder, has_room, remove_path
 from grader.wire.protocol import Channel, Ready, Settings
 from grader.wire.tree import Stopped
 
-_LIBRARY_THREADS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "BLIS")
-ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in _LIBRARY_THREADS}
+_THREADED_LIBRARIES = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "BLIS")
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in _THREADED_LIBRARIES}
 # What Python and its libraries need in order to start, and nothing else of the user's.
 _INHERITED = ("LD_LIBRARY_PATH", "PYTHONPATH", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _START_SECONDS = 60
-_LEAST_FREE_BYTES = 2**16
+# The kernel's own CPU limit is this many times a submission's, so the meter always acts first.
+_BACKSTOP_FACTOR = 60
+
+
+def new_sandbox_settings(limits: Limits, packages: list[str], private: Sequence[Path]) -> Settings:
+    """Check that the machine can give `limits`, and make a scratch folder for WarmProcess."""
+    if sys.platform != "linux":
+        raise SandboxUnavailable(
+            "Student code runs only in the sandbox, which needs Linux. "
+            "Use the Dockerfile or WSL2: see docs/sandbox.md."
+        )
+    from grader.sandbox.confine import lift_shell_limits
+
+    memory, disk = limits.memory_mb * 2**20, limits.disk_mb * 10**6
+    longest = math.ceil(max(limits.submission_seconds, limits.test_seconds))
+    lift_shell_limits(memory, disk, longest)
+    if not has_room(temporary := Path(tempfile.gettempdir()).resolve(), disk):
+        raise SandboxUnavailable(
+            f"{temporary} has no room for the {limits.disk_mb} MB that a student may write. "
+            "Free some disk space or quota, set TMPDIR to another disk, or lower `disk_mb`."
+        )
+    return Settings(
+        scratch=tempfile.mkdtemp(prefix="grader-", dir=temporary),
+        packages=packages,
+        private=[str(path.resolve()) for path in private],
+        memory_bytes=memory,
+        disk_bytes=disk,
+        output_bytes=limits.output_kb * 1000,
+        cpu_seconds=math.ceil(_BACKSTOP_FACTOR * max(longest, Limits().submission_seconds)),
+    )
 
 
 class Sandbox:
     """One locked-in process. Any use of `channel` or `meter` may raise Stopped."""
 
     def __init__(self, connection: socket.socket, meter: Meter) -> None:
-        self.meter = meter
+        self.connection, self.meter = connection, meter
         self.channel = Channel(connection, meter.watch)
-        self.connection = connection
         tick = struct.pack("ll", 0, int(TICK_SECONDS * 1e6))
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             connection.setsockopt(socket.SOL_SOCKET, option, tick)
 
     def was_killed_from_outside(self) -> bool:
-        """By a person, or by the kernel when the whole machine ran out of memory."""
-        # Its socket closes a moment before its exit status can be read.
-        for _ in range(50):
-            fields = self.meter.status()
-            if fields[STATE] == b"Z":
-                return int(fields[EXIT_CODE]) == signal.SIGKILL
-            time.sleep(0.002)
-        return False
+        """By a person, or by the kernel when the machine or a cgroup ran out of memory."""
+        return self.meter.was_killed()
 
 
 class WarmProcess:
@@ -83,16 +101,18 @@ class WarmProcess:
                 pass_fds=[theirs.fileno()],
                 cwd=self._folder,
                 env=_environment(self._folder),
+                umask=0o022,
             )
 
     def open_sandbox(self, files: Mapping[str, bytes]) -> Sandbox:
-        words, descriptors, _, _ = socket.recv_fds(self._control, 4096, 1)
-        if not words:
+        # It sends a sandbox's pid and channel, or else the reason why there can be none.
+        text, descriptors, _, _ = socket.recv_fds(self._control, 4096, 1)
+        if not text:
             raise GraderFault("the warm process died")
         if not descriptors:
-            raise SandboxUnavailable(words.decode())
+            raise SandboxUnavailable(text.decode())
         fill_folder(self._folder, files)
-        meter = Meter(int(words), self._folder, self.settings.disk_bytes)
+        meter = Meter(int(text), self._folder, self.settings.disk_bytes)
         sandbox = Sandbox(socket.socket(fileno=descriptors[0]), meter)
         meter.allow(_START_SECONDS)
         try:
@@ -105,11 +125,12 @@ class WarmProcess:
         return sandbox
 
     def close_sandbox(self, sandbox: Sandbox) -> None:
-        is_full = shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES
-        self._control.send(b".")
-        sandbox.connection.close()
-        if is_full:  # The student's code may have failed only for that.
-            raise GraderFault(f"the disk under {self._folder.parent} is full")
+        """Raises GraderFault if the run is not to be trusted, because the machine fell short."""
+        try:
+            sandbox.meter.check_machine()
+        finally:
+            self._control.send(b".")
+            sandbox.connection.close()
 
     def close(self) -> None:
         """Returns once the sandbox is dead and its folder is gone. Any thread may call it."""
@@ -126,6 +147,7 @@ def _environment(folder: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
         **ONE_THREAD,
+        "JE_ARROW_MALLOC_CONF": "background_thread:false",  # pyarrow's, which pandas imports.
         "GRADER_SANDBOX": "1",  # So that a student's checker does nothing.
         "JOBLIB_MULTIPROCESSING": "0",  # Its tasks then run in turn, whatever `n_jobs` is.
         "PATH": os.defpath,
@@ -139,26 +161,3 @@ def _environment(folder: Path) -> dict[str, str]:
         "MPLCONFIGDIR": str(cache / "grader" / "matplotlib"),
         "MPL_IGNORE_SYSTEM_FONTS": "1",
     }
-
-
-# Far beyond anything that the limits let a submission take, even on a busy machine.
-_BACKSTOP_IN_SUBMISSIONS = 60
-
-
-def new_sandbox_settings(limits: Limits, packages: list[str], private: Sequence[Path]) -> Settings:
-    """This makes the scratch folder, which the caller must see removed."""
-    if sys.platform != "linux":
-        raise SandboxUnavailable(
-            "Student code runs only in the sandbox, which needs Linux. "
-            "Use the Dockerfile or WSL2: see docs/sandbox.md."
-        )
-    longest = max(limits.submission_seconds, limits.test_seconds, Limits().submission_seconds)
-    return Settings(
-        scratch=str(Path(tempfile.mkdtemp(prefix="grader-")).resolve()),
-        packages=packages,
-        private=[str(path.resolve()) for path in private],
-        memory_bytes=limits.memory_mb * 2**20,
-        disk_bytes=limits.disk_mb * 10**6,
-        output_bytes=limits.output_kb * 1000,
-        cpu_seconds=math.ceil(_BACKSTOP_IN_SUBMISSIONS * longest),
-    )

@@ -1,4 +1,9 @@
-"""The seccomp allow-list. A system call that is not named here fails as not implemented."""
+"""The system calls that student code may make. Any other fails as not implemented.
+
+To add a call, put its name in one of the three lists below. If it is safe only with certain
+arguments, give it a rule in `_rules` instead, with the reason. If it bears on a promise, also add
+an attempt to `grader/doctor.py`.
+"""
 
 import errno
 import fcntl
@@ -7,15 +12,18 @@ import os
 import resource
 import signal
 import socket
-import struct
+import tempfile
 import termios
 from collections.abc import Iterator
 from typing import Any
+from unittest.mock import patch
 
-import pyseccomp
-from pyseccomp import ALLOW, EQ, ERRNO, KILL_PROCESS, LT, MASKED_EQ, NE, Arg
+# pyseccomp would ask ldconfig for its libraries, and so miss those of a conda environment.
+with patch("ctypes.util.find_library", {"seccomp": "libseccomp.so.2"}.get):
+    from pyseccomp import ALLOW, EQ, ERRNO, KILL_PROCESS, LT, MASKED_EQ, NE, Arg, SyscallFilter
 
-_HARMLESS = """
+# These affect only the sandbox itself, or files on which Landlock rules.
+ALLOWED = """
     read write readv writev pread64 pwrite64 lseek close close_range dup dup2 dup3 sendfile
     stat lstat fstat newfstatat statx access faccessat faccessat2 getdents getdents64
     readlink readlinkat getcwd chdir fchdir umask flock ftruncate
@@ -30,87 +38,77 @@ _HARMLESS = """
 """
 # Landlock does not cover these, and seccomp cannot see their paths. They succeed and do nothing,
 # so that shutil.copy works. Syncing is here because it would stall the whole machine's disk.
-_IGNORED = """
+IGNORED = """
     chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat
     setxattr lsetxattr fsetxattr listxattr llistxattr flistxattr fsync fdatasync
 """
-# These are refused anyway. Naming them gives students a PermissionError that says so.
-_FORBIDDEN = """
+# These would fail anyway. Naming them gives students a PermissionError that says why.
+FORBIDDEN = """
     socket connect bind fork vfork execve execveat ptrace symlink symlinkat link linkat truncate
 """
-_FCNTL_COMMANDS = """
-    F_DUPFD F_DUPFD_CLOEXEC F_GETFD F_SETFD F_GETFL F_SETFL F_GETLK F_SETLK F_SETLKW
-"""  # Not F_SETOWN, which aims a signal at any process, nor F_SETLEASE, which stalls its opens.
-_IOCTL_REQUESTS = "TCGETS TIOCGWINSZ FIONBIO FIONREAD FIOCLEX FIONCLEX"
 
+# The filter is compiled once, and each sandbox writes its own pid over this one.
+PLACEHOLDER_PID = 0x7ABCDEF1
 _CLONE_THREAD, _CLONE_FILES = 0x10000, 0x400
-_FIRST_CLOCK_OF_A_PROCESS = 16
-_STAND_IN_PID = 0x7ABCDEF1
+_SOCKET_TYPE_MASK = 0xF
+_SYSTEM_CLOCKS = 16  # Any higher number names the CPU clock of some process.
 
 
-class SyscallFilter:
-    """Compiled once, in the warm process. Each sandbox only writes its own pid into it."""
-
-    def __init__(self) -> None:
-        rules = pyseccomp.SyscallFilter(ERRNO(errno.ENOSYS))
-        for action, name, *conditions in _rules():
-            rules.add_rule(action, name, *conditions)
-        with os.fdopen(os.memfd_create("filter"), "w+b") as program:
-            rules.export_bpf(program)
-            program.seek(0)
-            self._program = program.read()
-
-    def program_for(self, pid: int) -> bytes:
-        return self._program.replace(struct.pack("I", _STAND_IN_PID), struct.pack("I", pid))
+def compile_filter() -> bytes:
+    rules = SyscallFilter(ERRNO(errno.ENOSYS))
+    for rule in _rules():
+        rules.add_rule(*rule)
+    with tempfile.TemporaryFile() as program:
+        rules.export_bpf(program)
+        program.seek(0)
+        return program.read()
 
 
 def _rules() -> Iterator[tuple[Any, ...]]:
-    yield from ((ALLOW, name) for name in _HARMLESS.split())
-    yield from ((ERRNO(0), name) for name in _IGNORED.split())
-    yield from ((ERRNO(errno.EPERM), name) for name in _FORBIDDEN.split())
-    for command in _FCNTL_COMMANDS.split():
-        yield ALLOW, "fcntl", Arg(1, EQ, getattr(fcntl, command))
-    for request in _IOCTL_REQUESTS.split():
-        yield ALLOW, "ioctl", Arg(1, EQ, getattr(termios, request))
-    yield from _file_and_memory_rules()
-    yield from _process_rules()
-    # asyncio needs a pair. A datagram socket could still send to any address.
-    yield (
-        ALLOW,
-        "socketpair",
-        Arg(0, EQ, socket.AF_UNIX),
-        Arg(1, MASKED_EQ, 0xF, socket.SOCK_STREAM),
-    )
+    """Each is an action, a call's name, and conditions on its arguments, counted from 0."""
+    ignore, forbid = ERRNO(0), ERRNO(errno.EPERM)
+    for action, names in ((ALLOW, ALLOWED), (ignore, IGNORED), (forbid, FORBIDDEN)):
+        yield from ((action, name) for name in names.split())
 
-
-def _file_and_memory_rules() -> Iterator[tuple[Any, ...]]:
-    # Before ABI 3, Landlock lets O_TRUNC empty any file that is not opened for writing.
+    # Landlock checks only opens for reading or writing, which mode 3 and O_PATH are not.
+    # Before ABI 3, it also lets O_TRUNC empty a file that is opened only for reading.
+    checked = os.O_ACCMODE | os.O_TRUNC | os.O_PATH
     for name, flags in (("open", 1), ("openat", 2)):
-        yield ALLOW, name, Arg(flags, MASKED_EQ, os.O_TRUNC, 0)
-        for mode in (os.O_WRONLY, os.O_RDWR):
-            yield ALLOW, name, Arg(flags, MASKED_EQ, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC)
+        for mode in (0, os.O_WRONLY, os.O_RDWR, os.O_WRONLY | os.O_TRUNC, os.O_RDWR | os.O_TRUNC):
+            yield ALLOW, name, Arg(flags, MASKED_EQ, checked, mode)
+        yield forbid, name, Arg(flags, MASKED_EQ, checked, os.O_ACCMODE)
+    # Not F_SETOWN, which aims a signal at any process, nor F_SETLEASE, which stalls its opens.
+    for name in ("DUPFD", "DUPFD_CLOEXEC", "GETFD", "SETFD", "GETFL", "SETFL"):
+        yield ALLOW, "fcntl", Arg(1, EQ, getattr(fcntl, f"F_{name}"))
+    for command in (fcntl.F_GETLK, fcntl.F_SETLK, fcntl.F_SETLKW):
+        yield ALLOW, "fcntl", Arg(1, EQ, command)
+    for name in ("TCGETS", "TIOCGWINSZ", "FIONBIO", "FIONREAD", "FIOCLEX", "FIONCLEX"):
+        yield ALLOW, "ioctl", Arg(1, EQ, getattr(termios, name))
     # Path.touch first sets the time to now, and creates the file only if that fails.
-    yield ERRNO(errno.EPERM), "utimensat", Arg(2, EQ, 0)
-    yield ERRNO(0), "utimensat", Arg(2, NE, 0)
+    yield forbid, "utimensat", Arg(2, EQ, 0)
+    yield ignore, "utimensat", Arg(2, NE, 0)
+
     # Shared anonymous memory stays allocated after most of it is unmapped, past RLIMIT_AS.
     yield ALLOW, "mmap", Arg(3, MASKED_EQ, mmap.MAP_SHARED, 0)
     yield ALLOW, "mmap", Arg(3, MASKED_EQ, mmap.MAP_SHARED | mmap.MAP_ANONYMOUS, mmap.MAP_SHARED)
+    # asyncio needs a pair of sockets. A datagram socket could still send to any address.
+    stream = Arg(1, MASKED_EQ, _SOCKET_TYPE_MASK, socket.SOCK_STREAM)
+    yield ALLOW, "socketpair", Arg(0, EQ, socket.AF_UNIX), stream
 
-
-def _process_rules() -> Iterator[tuple[Any, ...]]:
     # Threads only, and with one table of open files, which the meter reads.
     thread = _CLONE_THREAD | _CLONE_FILES
     yield ALLOW, "clone", Arg(0, MASKED_EQ, thread, thread)
-    yield ERRNO(errno.EPERM), "clone", Arg(0, MASKED_EQ, _CLONE_THREAD, 0)
-    # Student code can never die of SIGKILL by its own act, neither sent nor from its CPU limit.
-    # So a sandbox that does was killed from outside, and that is not held against the student.
+    yield forbid, "clone", Arg(0, MASKED_EQ, _CLONE_THREAD, 0)
+    # Student code may signal only itself, and its own SIGKILL becomes SIGSYS. So a sandbox that
+    # dies of SIGKILL was killed from outside, which is not held against the student.
     for name, argument in (("kill", 1), ("tgkill", 2)):
         for number in range(signal.SIGRTMIN):
             action = KILL_PROCESS if number == signal.SIGKILL else ALLOW
-            yield action, name, Arg(0, EQ, _STAND_IN_PID), Arg(argument, EQ, number)
-        yield ERRNO(errno.EPERM), name, Arg(0, NE, _STAND_IN_PID)
+            yield action, name, Arg(0, EQ, PLACEHOLDER_PID), Arg(argument, EQ, number)
+        yield forbid, name, Arg(0, NE, PLACEHOLDER_PID)
+    # It may read its own limits, and change only that of its stack, for deep recursion.
     yield ALLOW, "prlimit64", Arg(0, EQ, 0), Arg(2, EQ, 0)
     yield ALLOW, "prlimit64", Arg(0, EQ, 0), Arg(1, EQ, resource.RLIMIT_STACK)
     yield ALLOW, "sched_getaffinity", Arg(0, EQ, 0)
     for name in ("clock_gettime", "clock_getres", "clock_nanosleep"):
-        yield ALLOW, name, Arg(0, LT, _FIRST_CLOCK_OF_A_PROCESS)
+        yield ALLOW, name, Arg(0, LT, _SYSTEM_CLOCKS)

@@ -1,18 +1,15 @@
 """Each of the sandbox's promises, wherever it has to hold."""
 
 import json
-import os
-import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from grader.doctor import ATTEMPTS, PRELUDE, targets
+from tests.sandbox.users import as_ordinary_user, as_root
 from tests.support import GRADER, REPOSITORY, grade_all, make_course
 
-NOBODY = 65534
 DENY_SYSCALL = """
 import errno, os, pyseccomp, sys
 rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
@@ -26,30 +23,6 @@ os.execvp(sys.argv[2], sys.argv[2:])
 def denying(syscalls):
     """A command prefix under which these fail, as they do in a container."""
     return [sys.executable, "-c", DENY_SYSCALL, syscalls]
-
-
-def as_root():
-    return [] if os.geteuid() == 0 else ["unshare", "--map-root-user"]
-
-
-def as_ordinary_user(spare_folder):
-    if os.geteuid() != 0:
-        return []
-    # Python or the project may lie in root's home. Show those alone, in a private mount namespace.
-    hold, cover, show = [], [], []
-    needed = {Path(each).resolve() for each in (sys.base_prefix, sys.prefix, REPOSITORY / "grader")}
-    for number, path in enumerate(sorted(needed)):
-        if closed := [each for each in path.parents if not each.stat().st_mode & 0o001]:
-            held = spare_folder / str(number)
-            hold += [["mkdir", held], ["mount", "--rbind", path, held]]
-            cover += [["mount", "-t", "tmpfs", "none", closed[-1]]]
-            show += [["mkdir", "-p", path], ["mount", "--rbind", held, path]]
-    commands = [*hold, *cover, *show]
-    script = " && ".join(shlex.join(map(str, command)) for command in commands)
-    drop = (
-        f'exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups env HOME=/ TMPDIR=/tmp "$@"'
-    )
-    return ["unshare", "--mount", "sh", "-c", f"{script} && {drop}", "sh"]
 
 
 def breaches(prefix, abi=None):
