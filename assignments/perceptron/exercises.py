@@ -27,20 +27,12 @@ GATES = ["AND", "NAND", "OR", "NAND_np", "OR_np"]
 PERCEPTRONS = [*GATES, "table1", "table2"]
 
 
-class RightGate:
-    """Stands in for a student's gate. It counts its calls, which a trace would not see."""
-
-    def __init__(self, table):
-        self.table, self.calls = table, 0
-
-    def __call__(self, x1, x2):
-        self.calls += 1
-        return self.table.lookup(x1, x2)
+def right_gate(name):
+    return lambda x1, x2: TABLE_OF[name].lookup(x1, x2)
 
 
-RIGHT_GATES = {name: RightGate(TABLE_OF[name]) for name in GATES}
-# A wrong gate has cost points already, so XOR is tried again with right ones.
-with_right_gates = pytest.mark.stand_ins(**RIGHT_GATES)
+# A wrong gate has cost points already, so XOR is tried again with a right one.
+with_right_gates = pytest.mark.stand_ins(**{name: right_gate(name) for name in GATES})
 
 
 def worth(exercise, share):

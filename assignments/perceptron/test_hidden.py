@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 from fractions import Fraction
-from functools import cache
-from itertools import zip_longest
+from functools import cache, partial
 from random import Random
 
 import pytest
-from exercises import GATES, RIGHT_GATES, TABLE_OF, TABLES, each, with_right_gates, worth
+from circuits import Circuit
+from exercises import GATES, TABLE_OF, TABLES, each, with_right_gates, worth
 
 from grader.toolkit.assertions import assert_matches, assert_outputs, read_claim, read_weights
 from grader.toolkit.learning import learn, separable_data
@@ -19,6 +19,9 @@ TABLE3, TABLE4 = TABLES["table3"], TABLES["table4"]
 LECTURES_NAND = [Fraction("-0.5"), Fraction("-0.5"), Fraction("-0.7")]
 # Far more passes than the data needs, and few enough that a wrong algorithm ends soon.
 ENOUGH = 30
+# One point with both labels, so each pass makes two updates and only `max_epochs` ends learning.
+CONTRADICTION = Data([(1, 2), (1, 2)], [1, -1])
+AFTER_1000_PASSES = learn(CONTRADICTION, 1000)
 
 
 @each("AND", "NAND", "OR", "table1", "table2", share=0.4)
@@ -70,36 +73,24 @@ def test_uses_numpy(student, submission, name):
     assert any("numpy" in submission.trace(gate, *row).packages for row in TABLE_OF[name].inputs)
 
 
-def depends_on_both_inputs(values):
-    """Given a value for each row of table 4."""
-    return all(
-        len({(row[axis], repr(value)) for row, value in zip(TABLE4.inputs, values, strict=True)})
-        > 2
-        for axis in (0, 1)
-    )
+def is_written(submission, name):
+    """A gate that does not parse has been charged already, and is still the student's own."""
+    with suppress(AttributeError):
+        return submission.definitions(name) or submission.source_of(name)
 
 
 @worth("xor", 0.4)
 @with_right_gates
 def test_xor_calls_gates(student, submission):
-    """`XOR` gets its table by calling gates that you defined.
+    """`XOR` gets its table from the outputs of gates that you defined.
 
-    ko: `XOR` 함수가 직접 정의한 게이트를 호출해서 표를 만족합니다.
+    ko: `XOR` 함수가 직접 정의한 게이트의 출력을 써서 표를 만족합니다.
     """
-    xor = student.XOR
-    before = {name: gate.calls for name, gate in RIGHT_GATES.items()}
-    assert_matches(xor, TABLE4)
-    stood_in = [name for name, gate in RIGHT_GATES.items() if gate.calls > before[name]]
-    # A gate that does not parse has been charged already, and is still the student's own.
-    if any(f"def {name}" in submission.source or submission.definitions(name) for name in stood_in):
-        return
-    traces = [submission.trace(xor, *row) for row in TABLE4.inputs]
-    if any(set(trace.calls) & set(GATES) for trace in traces):
-        return
-    # Under other names, one call may be a wrapper round `^`, and two may only tidy the inputs.
-    steps = list(zip_longest(*(trace.returned for trace in traces)))
-    is_layered = len(steps) >= 2 and any(map(depends_on_both_inputs, steps))
-    assert is_layered, "XOR calls none of the student's gates."
+    assert_matches(student.XOR, TABLE4)
+    circuit = Circuit(partial(submission.trace_each, student.XOR, TABLE4.inputs), TABLE4.inputs)
+    assert circuit.is_made_of_gates(), "XOR's result does not come from the student's gates."
+    names = {gate.partition("#")[0] for gate in circuit.gates}
+    assert any(name not in GATES or is_written(submission, name) for name in names)
 
 
 @worth("table3", 0.2 if TABLE3.separable else 1)
@@ -177,18 +168,14 @@ def test_keeps_to_the_bound(student, seed):
 
 
 @worth("learning", 0.1)
-def test_stops_after_max_epochs(student, submission):
-    """On XOR, which it can never learn, it stops after exactly `max_epochs` passes.
+def test_stops_after_max_epochs(student):
+    """On data that it can never learn, it stops after `max_epochs` passes, 1000 by default.
 
-    ko: 학습이 끝나지 않는 XOR에서는 정확히 `max_epochs`번 반복한 뒤 멈춥니다.
+    ko: 학습이 끝나지 않는 데이터에서는 정확히 `max_epochs`번(기본값 1000) 반복한 뒤 멈춥니다.
     """
     learner = student.train_perceptron
     # AND comes first, so that a loop with no cap fails there instead of running for ever.
     for table, max_epochs in [(TABLES["AND"], 2), (TABLE4, 1), (TABLE4, 13)]:
         data = Data.of(table)
         assert_agrees(train(learner, data, max_epochs), learn(data, max_epochs))
-    # A thousand passes take longer than all other tests together, so the usual default is spared.
-    with suppress(AttributeError):
-        if 1000 in (submission.method(learner, "__defaults__") or ()):
-            return
-    assert_agrees(train(learner, Data.of(TABLE4)), learn(Data.of(TABLE4)))
+    assert_agrees(train(learner, CONTRADICTION), AFTER_1000_PASSES)

@@ -25,7 +25,7 @@ _SHIPPED = [
     for folder, names in {
         ".": "__init__.py errors.py exhibits.py files.py results.py source.py",
         "checker": "commands.py display.py local.py submit.py",
-        "checks": "__init__.py examiner.py failures.py fixtures.py hints.py pytest.ini remote.py "
+        "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
         "suite.py",
         "guest": "agent.py cells.py libraries.py snapshots.py tracing.py",
         "messages": "__init__.py checker.toml checks.toml runner.toml toolkit.toml",

@@ -131,17 +131,16 @@ def _check_in_a_new_process(
 
 def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str]) -> Report:
     _require_pytest()
-    from grader.checks.examiner import Examiner
     from grader.checks.hints import NameHints, defined_names
+    from grader.checks.scoring import TestRunner
 
     exercises = {each["id"]: each for each in _spec()["exercise"]}
     if not all(isinstance(name, str) and name in exercises for name in wanted):
         raise CheckerError(say("checker.no_exercise", names=", ".join(exercises)))
-    suite, tests = _collect()
+    suite = _collect()
     seconds = _spec()["limits"]["test_seconds"]
 
-    def run(test: Any) -> dict[str, Any]:
-        result = Examiner(suite, _folder(), program).examine(test, seconds)
+    def in_words(test: Any, result: Any) -> dict[str, Any]:
         title, note = pick(test.title, language), pick(result.note or {}, language)
         check = {"title": title, "outcome": result.outcome, "reason": note}
         if result.failure:
@@ -157,10 +156,18 @@ def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str
         defined = defined_names(program, seconds) or {}
         asked = [name for each in exercises.values() for name in each["names"]]
         name_hints = NameHints(defined, asked, program.sources)
+        tests = (
+            [test for test in suite.tests if test.exercise in (wanted or exercises)]
+            if suite
+            else []
+        )
+        tests.sort(key=lambda test: list(exercises).index(test.exercise))  # As in grading.
+        runs = TestRunner(suite, program, seconds).run(tests).items()
         for name in wanted or exercises:
             exercise = exercises[name]
-            hints = [hint.text for hint in name_hints.hints(exercise["names"], exercise["defines"])]
-            if not (checks := [run(test) for test in tests if test.exercise == name]):
+            found = name_hints.hints(exercise["names"], exercise["defines"], exercise["title"])
+            hints = [hint.text for hint in found]
+            if not (checks := [in_words(test, run) for test, run in runs if test.exercise == name]):
                 missing = (each for each in exercise["names"] if each not in defined)
                 hints += [say("checks.missing", name=each) for each in missing]
                 hints += [
@@ -183,13 +190,13 @@ def _require_pytest() -> None:
 
 
 @cache
-def _collect() -> tuple[Any, list[Any]]:
-    """The suite and its tests. The student's modules are hidden meanwhile, in case names clash."""
-    from grader.checks.suite import PUBLIC, Suite, read_tests
+def _collect() -> Any:
+    """The suite, if any. The student's modules are hidden meanwhile, in case names clash."""
+    from grader.checks.suite import PUBLIC, Suite
 
     folder = _folder()
     if not (folder / PUBLIC).exists():
-        return None, []
+        return None
     names = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()}
 
     def take_out() -> dict[str, Any]:
@@ -206,8 +213,7 @@ def _collect() -> tuple[Any, list[Any]]:
             patch.dict(os.environ, environment, clear=True),
             working_in(folder),
         ):
-            suite = Suite(folder)
-        return suite, read_tests(suite.items, {each["id"]: 0 for each in _spec()["exercise"]})
+            return Suite(folder, {each["id"]: each["names"] for each in _spec()["exercise"]})
     except InputError as error:
         raise CheckerError(say("checker.tests_do_not_load", error=str(error))) from None
     finally:

@@ -1,13 +1,24 @@
-"""The ways in which a student's answer fails a test."""
+"""The ways in which a student's answer fails a test, and how each is put to the student."""
 
+import builtins
+import re
 import reprlib
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NoReturn
 
+import pytest
+
+from grader.errors import GraderFault
 from grader.exhibits import Grid
-from grader.messages import Text, verbatim
-from grader.results import Place
+from grader.messages import Text, joined, say, verbatim
+from grader.results import Failure, Outcome, Place
+from grader.wire.tree import Stopped
 
 _MAX_DESCRIPTION = 200
+_MAX_REASON = 600
+_MAX_MIRRORS = 500
+_MAX_NAME = 100
 _brief = reprlib.Repr()
 _brief.maxlevel = 3
 _brief.maxstring = _brief.maxother = 80
@@ -45,6 +56,52 @@ class StudentError(BaseException):
         return ": ".join(filter(None, (type(self).__name__, str(self))))
 
 
+class RemoteExceptions:
+    """Our own mirrors of the student's exception classes, with the same ancestry."""
+
+    def __init__(self) -> None:
+        self._classes: dict[str, type[StudentError]] = {}
+
+    def of(self, lineage: list[str]) -> type[StudentError]:
+        """`lineage` is the qualified name of the class, and then those of its ancestors."""
+        name, *ancestors = lineage
+        if name not in self._classes:
+            if len(self._classes) + len(lineage) > _MAX_MIRRORS:
+                raise ValueError("too many exception classes")
+            module, _, short = name.rpartition(".")
+            bases: list[type] = [self.of(ancestors[at:]) for at in range(len(ancestors))]
+            mirror = _subclass(short[:_MAX_NAME], [*bases, StudentError, *_built_in(module, short)])
+            self._classes[name] = mirror
+        return self._classes[name]
+
+
+def _built_in(module: str, name: str) -> list[type]:
+    real = getattr(builtins, name, None) if module == "builtins" else None
+    is_exception = isinstance(real, type) and issubclass(real, BaseException)
+    # A group cannot be made without its members.
+    return [real] if real and is_exception and not name.endswith("ExceptionGroup") else []
+
+
+def _subclass(name: str, bases: list[type]) -> type[StudentError]:
+    needed = [
+        base
+        for base in bases
+        if not any(each is not base and issubclass(each, base) for each in bases)
+    ]
+    # Some built-in ones want particular arguments, and have their own way to print them.
+    members: dict[str, object] = {
+        "__init__": BaseException.__init__,
+        "__str__": StudentError.__str__,
+    }
+    members |= {
+        name: property(attrgetter(f"original.{name}")) for name in ("args", "code", "errno")
+    }
+    try:
+        return type(name, tuple(needed), members)
+    except TypeError:  # Python cannot put these in one order.
+        return type(name, tuple(needed[:1]), members)
+
+
 def fail(reason: str | Text, grid: Grid | None = None) -> NoReturn:
     raise Failed(verbatim(reason) if isinstance(reason, str) else reason, grid)
 
@@ -68,3 +125,64 @@ def describe(value: object) -> str:
 def encodable(text: str) -> str:
     """A student's string may hold lone surrogates, which cannot be stored or shown."""
     return text.encode(errors="replace").decode()
+
+
+def main_error(errors: list[BaseException]) -> BaseException:
+    """The first, since later ones often follow from it. Raises what is no verdict at all."""
+    errors = [cause for error in errors for cause in _causes(error)]
+    for error in errors:
+        if isinstance(error, GraderFault | KeyboardInterrupt) and not isinstance(
+            error, StudentError
+        ):
+            raise error
+    return next((error for error in errors if isinstance(error, Missing)), errors[0])
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    if isinstance(error, StudentError):
+        return [error]
+    # An error in teardown is wrapped, and so is a StopIteration that passes through a generator.
+    if type(error) is RuntimeError and error.__cause__:
+        return _causes(error.__cause__)
+    return [cause for each in getattr(error, "exceptions", []) for cause in _causes(each)] or [
+        error
+    ]
+
+
+def explain(
+    error: BaseException, why_stopped: Callable[[Stopped], Text]
+) -> tuple[Outcome, Failure] | None:
+    """None for an error in the test's own code."""
+    match error:
+        case Missing():
+            return "missing", Failure(say("checks.missing", name=error.args[0]))
+        case Stopped():
+            return "timeout" if error.timed_out else "crashed", Failure(why_stopped(error))
+        case StudentError():
+            return "failed", Failure(say("checks.raised", error=error.summary), place=error.place)
+        case Failed():
+            return "failed", Failure(error.reason, error.grid)
+        case AssertionError() | pytest.fail.Exception() | pytest.skip.Exception():
+            return "failed", Failure(_explain_assertion(str(error)))
+    return None
+
+
+def _explain_assertion(message: str) -> Text:
+    """Keep the author's words, the comparison and the calls; drop pytest's other workings."""
+    words, found, workings = encodable(message).partition("assert ")
+    if not found:
+        return verbatim(words.strip()[:_MAX_REASON]) if words.strip() else say("checks.wrong")
+    comparison, *details = workings.replace("`", "'").split("\n")
+    calls = [
+        say("checks.gave", call=step[2][:_MAX_REASON], value=step[1][:_MAX_REASON])
+        for line in details
+        if (step := re.fullmatch(r" \+  (?:where|and) +(.*?) = (.*\))", line))
+        and "approx" not in line
+        and step[1] != step[2]
+    ]
+    parts = [
+        verbatim(words.strip()[:_MAX_REASON]),
+        *calls[:2],
+        say("checks.untrue", comparison=comparison[:_MAX_REASON]),
+    ]
+    return joined(parts)

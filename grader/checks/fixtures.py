@@ -1,20 +1,46 @@
-"""The `submission` fixture: what a test can learn beyond the values of names."""
+"""The `student` and `submission` fixtures."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from grader.checks.failures import Missing
-from grader.checks.remote import RemoteSession
-from grader.source import split_blocks, without_comments, without_strings_and_comments
+from grader.checks.remote import RemoteSession, is_special
+from grader.source import Block, imports, split_blocks, without_comments
 from grader.wire.tree import Stopped
 
 _CHECKER = re.compile(r'^_BUNDLE = """', re.M)
 _SET_UP = re.compile(r"^    from check_\w+ import set_up$", re.M)
-_IMPORT = re.compile(
-    r"(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)[\w. \t]*?\bimport\b|import[ \t]+([^;\n]*))", re.M
-)
+
+
+class Student:
+    """The names that the student's code left behind. It has none of its own to hide them."""
+
+    def __init__(self, session: RemoteSession) -> None:
+        vars(self)["_session"] = session
+
+    def __getitem__(self, name: str) -> Any:
+        return self._session.look_up(name)
+
+    def __getattr__(self, name: str) -> Any:
+        if is_special(name):
+            raise AttributeError(name)
+        return self[name]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Until the test ends."""
+        self._session.ask("bind", name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._session.ask("bind", name)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._session.ask("look_up", name))
+
+    def __repr__(self) -> str:
+        return "student"
 
 
 @dataclass
@@ -28,69 +54,74 @@ class Trace:
 
 
 class Inspection:
-    def __init__(self, conversation: RemoteSession) -> None:
-        self._conversation = conversation
+    """The `submission` fixture: what a test can learn beyond the values of names."""
+
+    def __init__(self, session: RemoteSession) -> None:
+        self._session = session
 
     def __repr__(self) -> str:
         return "submission"
 
     @cached_property
-    def _blocks(self) -> list[str]:
+    def _blocks(self) -> list[Block]:
         """The student's own top-level statements, without comments or what the release added."""
         return [
-            without_comments(block).strip("\n")
-            for source in self._conversation.link.sources
+            Block(line, without_comments(text).strip("\n"))
+            for source in self._session.program.sources
             if not _CHECKER.search(source)
-            for _, block in split_blocks(source)
-            if not _SET_UP.search(block)
+            for line, text in split_blocks(source)
+            if not _SET_UP.search(text)
         ]
 
     @property
     def source(self) -> str:
-        return "\n".join(self._blocks)
+        return "\n".join(block.text for block in self._blocks)
 
     def source_of(self, name: str) -> str:
-        defines = re.compile(rf"^(?:(?:async +)?def +|class +){name}\b|^{name} *[:=]", re.M)
         for block in reversed(self._blocks):
-            if defines.search(block):
-                return block
+            if name in block.names:
+                return block.text
         raise Missing(name)
 
     @property
     def imports(self) -> set[str]:
-        """Read without a parser, so that a syntax error elsewhere hides none."""
-        code = "\n".join(map(without_strings_and_comments, self._blocks))
-        return {
-            name
-            for origin, names in _IMPORT.findall(code.replace("\\\n", " "))
-            for name in re.findall(r"(?:^|,)\s*(\w+)", origin or names)
-        }
+        modules = (module for block in self._blocks for module in imports(block.text))
+        return {module.partition(".")[0] for module in modules} - {""}
 
     @property
     def output(self) -> str:
-        return self._conversation.link.output
+        return self._session.program.output
 
     def type(self, *lines: str) -> None:
-        self._conversation.ask("type", list(map(str, lines)))
+        self._session.ask("type", list(map(str, lines)))
 
     def run(self, *lines: str) -> str:
-        return self._conversation.rerun(tuple(map(str, lines)))
+        return self._session.rerun(tuple(map(str, lines)))
 
     def read(self, name: str) -> Any:
-        return self._conversation.ask("read", name)
+        return self._session.ask("read", name)
 
     def write(self, name: str, text: str) -> None:
-        self._conversation.ask("write", name, text)
+        self._session.ask("write", name, text)
 
     def method(self, handle: Any, name: str) -> Any:
-        return self._conversation.ask("apply", "getattr", handle, name)
+        return self._session.ask("apply", "getattr", handle, name)
 
     def definitions(self, name: str) -> list[Any]:
-        return list(self._conversation.ask("definitions", name))
+        return list(self._session.ask("definitions", name))
 
     def trace(self, function: Any, *arguments: Any) -> Trace:
-        match self._conversation.ask("trace", function, *arguments):
+        match self._session.ask("trace", function, *arguments):
             case value, list(calls), list(returned), list(used):
                 if set(map(type, calls + used)) <= {str}:
                     return Trace(value, calls, returned, set(used))
         raise Stopped("crash")
+
+    def trace_each(
+        self, function: Any, rows: Sequence[Any], borrowed: Mapping[str, int] | None = None
+    ) -> list[dict[str, Any]]:
+        """For each row of arguments, what each inner call returned. "" is the whole call."""
+        traces = self._session.ask("trace_each", function, rows, borrowed or {})
+        if type(traces) is not list or list(map(type, traces)) != [dict] * len(rows):
+            raise Stopped("crash")
+        return traces

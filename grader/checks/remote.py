@@ -2,20 +2,26 @@
 
 import builtins
 import copy
+import logging
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from inspect import Parameter, Signature
 from itertools import chain, islice
-from operator import attrgetter
 from typing import Any, Protocol
 
-from grader.checks.failures import Missing, StudentError, encodable
+from grader.checks.failures import Missing, RemoteExceptions, StudentError, encodable
+from grader.errors import GraderFault
 from grader.guest.snapshots import SNAPSHOTS
 from grader.messages import Text
 from grader.results import Place
 from grader.wire.tree import ARITHMETIC, MAX_MESSAGE, MAX_PRINTED, Stopped, Tree, is_mutable
 from grader.wire.values import Codec
+
+_MAX_NESTED_CALLBACKS = 50
+_MAX_TYPE_NAME = 60
+_MAX_EVENTS = 200
 
 
 class Program(Protocol):
@@ -50,90 +56,6 @@ class Program(Protocol):
         """Give up on this run of the program."""
 
 
-_MAX_MIRRORS = 500
-_MAX_NAME = 100
-
-
-class RemoteExceptions:
-    """A mirror descends from the mirrors of its ancestors and from the real built-in ones."""
-
-    def __init__(self) -> None:
-        self._classes: dict[str, type[StudentError]] = {}
-
-    def of(self, lineage: list[str]) -> type[StudentError]:
-        """`lineage` is the qualified name of the class, and then those of its ancestors."""
-        name, *ancestors = lineage
-        if name not in self._classes:
-            if len(self._classes) + len(lineage) > _MAX_MIRRORS:
-                raise ValueError("too many exception classes")
-            module, _, short = name.rpartition(".")
-            bases: list[type] = [self.of(ancestors[at:]) for at in range(len(ancestors))]
-            mirror = _subclass(short[:_MAX_NAME], [*bases, StudentError, *_built_in(module, short)])
-            self._classes[name] = mirror
-        return self._classes[name]
-
-
-def _built_in(module: str, name: str) -> list[type]:
-    real = getattr(builtins, name, None) if module == "builtins" else None
-    is_exception = isinstance(real, type) and issubclass(real, BaseException)
-    # A group cannot be made without its members.
-    return [real] if real and is_exception and not name.endswith("ExceptionGroup") else []
-
-
-def _subclass(name: str, bases: list[type]) -> type[StudentError]:
-    needed = [
-        base
-        for base in bases
-        if not any(each is not base and issubclass(each, base) for each in bases)
-    ]
-    # Some built-in ones want particular arguments, and have their own way to print them.
-    members: dict[str, object] = {
-        "__init__": BaseException.__init__,
-        "__str__": StudentError.__str__,
-    }
-    members |= {
-        name: property(attrgetter(f"original.{name}")) for name in ("args", "code", "errno")
-    }
-    try:
-        return type(name, tuple(needed), members)
-    except TypeError:  # Python cannot put these in one order.
-        return type(name, tuple(needed[:1]), members)
-
-
-class Asker(Protocol):
-    def ask(self, operation: str, *arguments: Any) -> Any: ...
-
-    def look_up(self, name: str) -> Any: ...
-
-
-class Student:
-    """The names that the student's code left behind. It has none of its own to hide them."""
-
-    def __init__(self, conversation: Asker) -> None:
-        vars(self)["_conversation"] = conversation
-
-    def __getitem__(self, name: str) -> Any:
-        return vars(self)["_conversation"].look_up(name)
-
-    def __getattr__(self, name: str) -> Any:
-        if _is_special(name):
-            raise AttributeError(name)
-        return self[name]
-
-    def __setattr__(self, name: str, value: object) -> None:
-        """Until the test ends."""
-        _ask(self, "bind", name, value)
-
-    def __delattr__(self, name: str) -> None:
-        _ask(self, "bind", name)
-
-    def __contains__(self, name: str) -> bool:
-        return bool(_ask(self, "look_up", name))
-
-    def __repr__(self) -> str:
-        return "student"
-
-
 def _forward(operation: str) -> Callable[..., Any]:
     return lambda self, *others: _ask(self, "apply", operation, self, *others)
 
@@ -155,12 +77,12 @@ class Handle:
     # A student's object. It equals only itself and has no order, so it decides no comparison.
     __doc__ = property(lambda self: _attribute(self, "__doc__"))
 
-    def __init__(self, conversation: Asker, key: int, name: str | None) -> None:
-        vars(self).update(_conversation=conversation, _key=key, _name=name)
+    def __init__(self, session: "RemoteSession", key: int, name: str | None) -> None:
+        vars(self).update(_session=session, _key=key, _name=name)
 
     def __getattr__(self, name: str) -> Any:
         # numpy and pytest probe for special names, and must not take the student's word.
-        if _is_special(name) and name not in ("__name__", "__annotations__"):
+        if is_special(name) and name not in ("__name__", "__annotations__"):
             raise AttributeError(name)
         return _attribute(self, name)
 
@@ -241,30 +163,33 @@ def _attribute(handle: Handle, name: str) -> Any:
     return value
 
 
-def _ask(handle: Handle | Student, operation: str, *arguments: Any) -> Any:
-    return vars(handle)["_conversation"].ask(operation, *arguments)
+def _ask(handle: Handle, operation: str, *arguments: Any) -> Any:
+    return vars(handle)["_session"].ask(operation, *arguments)
 
 
-def _is_special(name: str) -> bool:
+def is_special(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
-_MAX_NESTED_CALLBACKS = 50
-_MAX_TYPE_NAME = 60
-
-
 class RemoteSession:
+    """One try of one test.
+
+    Stand-ins take the place of answers, the `rewound` answers run with the globals of a snapshot,
+    and the `kept` ones stay as they are.
+    """
+
     def __init__(
         self,
-        link: Program,
+        program: Program,
         seconds: float,
-        *,
-        moment: int = 0,
+        snapshot: int = 0,
         stand_ins: Mapping[str, object] | None = None,
+        rewound: Mapping[str, int] | None = None,
+        kept: Sequence[str] = (),
     ) -> None:
-        self.link = link
+        self.program, self.snapshot = program, snapshot
         self._seconds = seconds
-        self._opening: object = (moment, dict(stand_ins or {}))
+        self._opening: object = (snapshot, stand_ins or {}, rewound or {}, kept)
         self._codec = Codec(self._refer, self._resolve)
         self._mirrors = RemoteExceptions()
         self._handles: dict[int, Handle] = {}
@@ -273,17 +198,18 @@ class RemoteSession:
         self._undo: dict[int, Callable[[], None]] = {}
         self._room_to_print = MAX_PRINTED
         self._callback_failure: BaseException | None = None
-        self.stopped: Stopped | None = None
-        self.moments: set[int] = set()
-        """When the globals of the functions that it used were other than they are now."""
+        self.stopped: Stopped | GraderFault | None = None
+        self.other_snapshots: set[int] = set()
+        """Those in which the globals of the functions that it used differ from the final ones."""
         self.found: dict[str, bool] = {}
+        self.hears_logs = False
 
     def look_up(self, name: str) -> Any:
         match self.ask("look_up", name):
-            case (value, list(moments)):
+            case (value, list(snapshots)):
                 self.found[name] = True
-                self.moments.update(
-                    each for each in moments if type(each) is int and each in SNAPSHOTS
+                self.other_snapshots.update(
+                    each for each in snapshots if type(each) is int and each in SNAPSHOTS
                 )
                 name_it(value, name)
                 return value
@@ -295,23 +221,23 @@ class RemoteSession:
             raise self.stopped
         try:
             if self._opening:
-                self.link.allow(self._seconds)
+                self.program.allow(self._seconds)
             return self._exchange(operation, *arguments)
-        except Stopped as stop:
+        except (Stopped, GraderFault) as stop:
             self.stopped = stop
-            self.link.close()
+            self.program.close()
             raise
 
     def rerun(self, typed: tuple[str, ...]) -> str:
         try:
-            output = self.link.rerun(typed)
-        except Stopped as stop:
+            output = self.program.rerun(typed)
+        except (Stopped, GraderFault) as stop:
             self.stopped = stop
             raise
         self._opening = None
         return output
 
-    def end(self) -> None:
+    def restore_arguments(self) -> None:
         """The next student must find the test's data as the author wrote it."""
         while self._undo:
             self._undo.popitem()[1]()
@@ -319,18 +245,26 @@ class RemoteSession:
     def _exchange(self, operation: str, *arguments: Any) -> Any:
         if len(self._calls) > _MAX_NESTED_CALLBACKS:
             raise Stopped("crash")
+        loggers = _loggers() if self.hears_logs else {}
         request = [
             self._codec.encode(self._opening),
+            [[name, logger.level] for name, logger in loggers.items()],
             operation,
             *self._codec.encode_each(arguments, 0),
         ]
         self._opening = None
         self._calls.append(arguments)
         try:
-            answer = self.link.ask(request, self._serve_callback)
-            outcome = _untrusted(self._take_in, answer, operation)
+            answer = self.program.ask(request, self._serve_callback)
+            outcome, events = _untrusted(self._take_in, answer, operation)
         finally:
             self._calls.pop()
+        for event in events:
+            if isinstance(event, Warning):
+                warnings.warn(event, stacklevel=1)
+            elif loggers:
+                owners = (name for name in loggers if f"{event.name}.".startswith(f"{name}."))
+                loggers[max(owners, key=len, default="")].handle(event)
         if failure := self._callback_failure:
             self._callback_failure = None
             raise failure
@@ -339,8 +273,9 @@ class RemoteSession:
         return outcome
 
     def _take_in(self, answer: list[Tree], operation: str) -> Any:
-        outcome, changed, *printed = answer
-        for stream, tree in zip((sys.stdout, sys.stderr), printed, strict=True):
+        outcome, changed, printed, warned, *told = answer
+        events = [_as_event(self._codec.decode(tree)) for tree in told[:_MAX_EVENTS]]
+        for stream, tree in (sys.stdout, printed), (sys.stderr, warned):
             if text := self._codec.decode(tree)[: self._room_to_print]:
                 self._room_to_print -= len(text)
                 stream.write(encodable(text))
@@ -348,9 +283,9 @@ class RemoteSession:
             self._change(self._calls[-1][position], self._codec.decode(tree))
         match outcome:
             case "returned", tree:
-                return self._codec.decode(tree)
+                return self._codec.decode(tree), events
             case "raised", *parts:
-                return self._resolve("raised", *parts)
+                return self._resolve("raised", *parts), events
         raise ValueError("not an outcome")
 
     def _change(self, argument: Any, after: Any) -> None:
@@ -406,7 +341,7 @@ class RemoteSession:
                 error.words = message[:MAX_MESSAGE]
                 error.original = self._resolve("handle", *handle)
                 if place:
-                    error.place = self.link.place(*map(int, place))
+                    error.place = self.program.place(*map(int, place))
                 return error
         raise ValueError("not a value")
 
@@ -417,6 +352,23 @@ def _untrusted(read: Callable[..., Any], *arguments: Any) -> Any:
         return read(*arguments)
     except Exception:
         raise Stopped("crash") from None
+
+
+def _loggers() -> dict[str, logging.Logger]:
+    """The root, and those whose level was set, as `caplog` and `assertLogs` do."""
+    loggers: dict[str, Any] = logging.root.manager.loggerDict
+    return {"": logging.root} | {
+        name: each for name, each in list(loggers.items()) if getattr(each, "level", 0)
+    }
+
+
+def _as_event(value: Any) -> Warning | logging.LogRecord:
+    match value:
+        case Warning():
+            return value
+        case str(name), int(level), str(message):
+            return logging.LogRecord(name, level, "", 0, encodable(message), None, None)
+    raise ValueError("not an event")
 
 
 def _as_call(value: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

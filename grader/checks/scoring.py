@@ -1,104 +1,290 @@
-"""Mark one program: every test, diagnosis and picture, in the order that keeps secrets.
+"""Score one program: every test, diagnosis and picture, in the order that keeps secrets.
 
 Whatever can carry a student's own text to their page runs before the first hidden test.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import io
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from grader.assignment import Assignment, Exercise
-from grader.checks.examiner import Examiner, TestRun
-from grader.checks.failures import Missing, StudentError, describe, encodable
+from grader.checks.failures import Missing, StudentError, describe, encodable, explain, main_error
+from grader.checks.fixtures import Inspection, Student
 from grader.checks.hints import NameHints, defined_names
 from grader.checks.remote import Program, RemoteSession
-from grader.checks.suite import Role, Suite, Test, read_tests, refuse_lost_tests, share_points
+from grader.checks.suite import Role, Suite, Test, shown_path
+from grader.errors import InputError
+from grader.exhibits import Exhibit
 from grader.guest.snapshots import AFTER_ITS_CELL
 from grader.messages import Text, say
-from grader.results import Check, ExerciseResult, Hint, worst_outcome
+from grader.results import Check, ExerciseResult, Failure, Hint, Outcome, worst_outcome
 from grader.wire.tree import Stopped
 
+if TYPE_CHECKING:  # Students' checkers carry this module, and not that one.
+    from grader.assignment import Assignment, Exercise, Spec
+
 _MAX_HINTS = 2
+_MAX_PRINTED = 1000
 _MAX_WRITTEN = 20_000
 _SHARE_OF_TIME_FOR_EXTRAS = 0.25
+# What a sound test can raise when an answer is not of the form that it expects.
+_FROM_ODD_ANSWERS = (
+    TypeError, ValueError, LookupError, AttributeError, ArithmeticError, StopIteration,
+    RecursionError, MemoryError, TimeoutError,
+)  # fmt: skip
+
+# The answers that are replaced for a try. Each has 0 for the test's stand-in, or else the snapshot
+# with which the student's own answer passed its tests.
+Replaced: TypeAlias = frozenset[tuple[str, int]]
 
 
 class BrokenTest(Exception):
     """A test failed by its own fault, so there is no grade to give."""
 
 
-class Scheme:
-    """An assignment's tests, collected and checked."""
+@dataclass
+class TestRun:
+    outcome: Outcome
+    failure: Failure | None = None
+    test_error: str | None = None
+    """The test's own code raised this."""
+    is_broken: bool = False
+    """No answer, however odd, explains that error."""
+    snapshot: int = 0
+    """The one to which globals were rewound for this run, if any."""
+    other_snapshots: list[int] = field(default_factory=list)
+    """Those in which the globals that it used were different."""
+    note: Text | None = None
+    exhibits: list[Exhibit] = field(default_factory=list)
 
-    def __init__(self, assignment: Assignment) -> None:
-        self.spec = assignment.spec
-        self.folder: Path = assignment.folder
-        self.suite = Suite(self.folder, assignment.seed)
-        tested = {each.id: each.points for each in self.spec.exercises if not each.manual}
-        refuse_lost_tests(self.folder)
-        tests = read_tests(self.suite.items, tested)
-        share_points(self.folder, tests, tested)
-        self.tests: dict[tuple[str, Role], list[Test]] = defaultdict(list)
+
+def load_suite(assignment: "Assignment") -> Suite:
+    """Tests with no points of their own share what is left of their exercise's."""
+    exercises = [each for each in assignment.spec.exercises if not each.manual]
+    suite = Suite(assignment.folder, {each.id: each.names for each in exercises}, assignment.seed)
+    for exercise in exercises:
+        tests = suite.select(exercise.id, "public", "hidden")
+        sharing = sum(test.own_points is None for test in tests)
+        given = sum(test.own_points or 0 for test in tests)
+        left = 0 if math.isclose(given, exercise.points) else exercise.points - given
+        about = f"{shown_path(suite.folder)}: exercise {exercise.id!r}"
+        if not tests:
+            raise InputError(
+                f'{about} has no test. Mark one with @pytest.mark.exercise("{exercise.id}"), '
+                "or set manual = true."
+            )
+        if left < 0 or (left and not sharing):
+            raise InputError(
+                f"{about} is worth {exercise.points:g}, but its tests' points add up to {given:g}. "
+                "Change `points=`, or leave it out to share them."
+            )
         for test in tests:
-            self.tests[test.exercise, test.role].append(test)
+            test.points = left / sharing if test.own_points is None else test.own_points
+    return suite
+
+
+def run_test(suite: Suite, test: Test, session: RemoteSession, following: Any) -> TestRun:
+    """One try. `following` is as for `Suite.run`."""
+    run, printed = TestRun("passed", snapshot=session.snapshot), io.StringIO()
+    fixtures = {
+        "student": Student(session),
+        "submission": Inspection(session),
+        "show": run.exhibits.append,
+    }
+    session.hears_logs = not test.is_plain
+    with redirect_stdout(printed), redirect_stderr(io.StringIO()):
+        errors = suite.run(test, fixtures, following)
+    session.restore_arguments()
+    run.other_snapshots = sorted(session.other_snapshots)
+    # The test may have swallowed either of these, with `pytest.raises`, say.
+    if session.stopped:
+        errors = [session.stopped]
+    elif not errors and session.found and not any(session.found.values()):
+        errors = [Missing(*session.found)]
+    if not errors:
+        return run
+    error = main_error(errors)
+    if explained := explain(error, session.program.explain):
+        run.outcome, run.failure = explained
+    else:
+        summary = encodable(f"{type(error).__name__}: {error}")[:600]
+        run.outcome, run.failure = "failed", Failure(say("checks.odd_answer", error=summary))
+        run.test_error = f"{suite.place_of(error)}: {summary}"
+        run.is_broken = not isinstance(error, _FROM_ODD_ANSWERS)
+    run.failure.printed = printed.getvalue()[:_MAX_PRINTED]
+    return run
+
+
+class TestRunner:
+    """Gives one program's tests their tries. `on_start` hears the seconds allowed for each."""
+
+    def __init__(
+        self,
+        suite: Suite,
+        program: Program,
+        seconds: float,
+        on_start: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        self._suite, self._program = suite, program
+        self._seconds, self._on_start = seconds, on_start
+        self._runs: dict[tuple[Test, Replaced], TestRun] = {}
+        self._stopped: dict[tuple[str, Replaced], TestRun] = {}
+
+    def run(self, tests: Sequence[Test], *, hidden: bool = False) -> dict[Test, TestRun]:
+        """Each test's verdict. With `hidden`, a loss in a hidden test allows stand-ins too."""
+        for test, following in zip_longest(tests, [each.item for each in tests[1:]]):
+            self._best_try(test, frozenset(), following)
+        verdicts: dict[Test, TestRun] = {}
+
+        def counted(exercise: str) -> list[TestRun]:
+            # Even a public test's share of the points can depend on the hidden tests.
+            return [
+                verdict(each)
+                for each in self._suite.select(exercise, "public", "hidden")
+                if (each.points if hidden else each.role == "public" and each.own_points != 0)
+            ]
+
+        def verdict(test: Test) -> TestRun:
+            if test not in verdicts:
+                # No loss while it is undecided, so two answers never excuse each other.
+                verdicts[test] = TestRun("passed")
+                verdicts[test] = self._with_stand_ins(test, counted)
+            return verdicts[test]
+
+        return {test: verdict(test) for test in tests}
+
+    def _with_stand_ins(self, test: Test, counted: Callable[[str], list[TestRun]]) -> TestRun:
+        first = self._best_try(test, frozenset())
+        if first.outcome in ("passed", "missing") or first.is_broken:
+            return first
+        sources = {}
+        for name in test.stand_ins:
+            owner = self._suite.exercise_of.get(name, test.exercise)
+            runs = counted(owner) if owner != test.exercise else []
+            if any(run.outcome != "passed" for run in runs):
+                sources[name] = 0
+            elif snapshots := [run.snapshot for run in runs if run.snapshot]:
+                sources[name] = snapshots[0]
+        replaced = frozenset(sources.items())
+        # What passed with fewer stand-ins, before the hidden tests, need not run again.
+        fewer = [used for each, used in self._runs if each is test and used < replaced]
+        for used in (*fewer, replaced):
+            if (again := self._best_try(test, used)).outcome == "passed":
+                is_carried = any(not snapshot for _, snapshot in used)
+                note = say("checks.carried") if is_carried else say("checks.globals_reused")
+                return replace(again, note=note)
+        return first
+
+    def _best_try(self, test: Test, replaced: Replaced, following: Any = None) -> TestRun:
+        """The first try, unless it fails and one with earlier globals passes. Worked out once."""
+        if (test, replaced) in self._runs:
+            return self._runs[test, replaced]
+        best = self.try_once(test, self._seconds, 0, replaced, following)
+        if best.outcome != "passed" and not best.is_broken:
+            for snapshot in best.other_snapshots:
+                again = self.try_once(test, self._seconds, snapshot, replaced, following)
+                if again.outcome == "passed":
+                    best = replace(again, note=say("checks.globals_reused"))
+                    break
+        if best.outcome in ("timeout", "crashed"):
+            self._stopped[test.exercise, replaced] = replace(best, exhibits=[])
+        self._runs[test, replaced] = best
+        return best
+
+    def try_once(
+        self, test: Test, seconds: float, snapshot: int, replaced: Replaced, following: Any
+    ) -> TestRun:
+        if (test.exercise, replaced) in self._stopped and self._program.is_slow_to_restart:
+            return self._stopped[test.exercise, replaced]
+        self._on_start(seconds)
+        stand_ins = {name: test.stand_ins[name] for name, source in sorted(replaced) if not source}
+        rewound = {name: source for name, source in sorted(replaced) if source}
+        kept = sorted(self._suite.exercise_of.keys() - dict(replaced)) if replaced else []
+        session = RemoteSession(self._program, seconds, snapshot, stand_ins, rewound, kept)
+        return run_test(self._suite, test, session, following)
 
 
 class Scoring:
     def __init__(
-        self, scheme: Scheme, link: Program, time_the_test: Callable[[float], None]
+        self, spec: "Spec", suite: Suite, program: Program, on_start: Callable[[float], None]
     ) -> None:
-        """`time_the_test` hears the student's allowance, and stops a test that is stuck."""
-        self._scheme, self._link, self._time_the_test = scheme, link, time_the_test
-        self._examiner = Examiner(scheme.suite, scheme.folder, link)
-        self._seconds = scheme.spec.limits.test_seconds
-        self._passed_at: dict[str, int] = {}
+        self._spec, self._suite, self._program = spec, suite, program
+        self._seconds = spec.limits.test_seconds
+        self._runner = TestRunner(suite, program, self._seconds, on_start)
+        self._passed_with: dict[str, int] = {}
         self.exercises = {
-            each.id: ExerciseResult(0, each.points, "missing") for each in scheme.spec.exercises
+            each.id: ExerciseResult(0, each.points, "missing") for each in spec.exercises
         }
         self.attention: list[Text] = []
         self.doubtful: dict[str, str] = {}
         """Tests that raised, perhaps only because the answer was odd, with their errors."""
 
-    def mark(self, prose: list[str], *, public_only: bool) -> None:
-        spec = self._scheme.spec
-        self._scheme.suite.forget_fixtures()
+    def score(self, prose: list[str], *, public_only: bool) -> None:
+        self._suite.tear_down()  # No student meets what the one before left in a fixture.
         self._hint_at_names(prose)
-        for exercise in filter(lambda each: each.manual, spec.exercises):
+        for exercise in filter(lambda each: each.manual, self._spec.exercises):
             self._read_written_answer(exercise)
-        tested = [each.id for each in spec.exercises if not each.manual]
+        tested = [each.id for each in self._spec.exercises if not each.manual]
+        public, hidden = (
+            [test for each in tested for test in self._suite.select(each, role)]
+            for role in ("public", "hidden")
+        )
         # Public tests come first, and so meet the same state as in the student's checker.
-        for exercise_id in tested:
-            self._test(exercise_id, "public")
+        checks = {test: self._record(test, run) for test, run in self._runner.run(public).items()}
         failed_in_public = set(filter(self._has_failed, tested))
-        for exercise_id in tested:
-            if exercise_id in failed_in_public:
-                self._diagnose(exercise_id, public=True)
+        for key in tested:
+            if key in failed_in_public:
+                self._diagnose(key, public=True)
             if not public_only:
-                self._draw(exercise_id)
+                for _, run in self._run_extras(key, "picture"):
+                    self.exercises[key].exhibits += run.exhibits
         if public_only:
             return
-        for exercise_id in tested:
-            self._test(exercise_id, "hidden")
-        for exercise_id in tested:
-            if self._has_failed(exercise_id) and exercise_id not in failed_in_public:
-                self._diagnose(exercise_id, public=False)  # Safe now: a hint is staff's own text.
-            _add_up(self.exercises[exercise_id])
+        for test, run in self._runner.run([*public, *hidden], hidden=True).items():
+            if test not in checks:
+                self._record(test, run)
+            elif run.outcome != checks[test].outcome:
+                # Hidden tests changed which stand-ins it may use. The public verdict must not
+                # show that, so it stays, and its points move to a hidden one.
+                checks[test].points = 0
+                self._record(test, run).hidden = True
+        for key in tested:
+            if self._has_failed(key) and key not in failed_in_public:
+                self._diagnose(key, public=False)  # Safe now: a hint is staff's own text.
+            _add_up(self.exercises[key])
+
+    def _record(self, test: Test, run: TestRun) -> Check:
+        if run.is_broken:
+            raise BrokenTest(run.test_error)
+        if run.test_error:
+            self.doubtful[test.item.nodeid] = run.test_error
+        if run.snapshot:
+            self._passed_with[test.exercise] = run.snapshot
+        hidden = test.role == "hidden"
+        check = Check(
+            test.item.nodeid, test.title, hidden, test.points, run.outcome, run.failure, run.note
+        )
+        self.exercises[test.exercise].checks.append(check)
+        return check
 
     def _has_failed(self, exercise: str) -> bool:
         return worst_outcome(self.exercises[exercise].checks) != "passed"
 
     def _hint_at_names(self, prose: list[str]) -> None:
-        spec = self._scheme.spec
-        defined = defined_names(self._link, self._seconds)
-        if defined is None:
-            return
-        evidence = NameHints(defined, spec.names, self._link.sources, prose)
-        for exercise in spec.exercises:
-            self.exercises[exercise.id].hints += evidence.hints(exercise.names, exercise.defines)
+        defined = defined_names(self._program, self._seconds)
+        if defined is not None:
+            evidence = NameHints(defined, self._spec.names, self._program.sources, prose)
+            for each in self._spec.exercises:
+                self.exercises[each.id].hints += evidence.hints(
+                    each.names, each.defines, each.title
+                )
 
-    def _read_written_answer(self, exercise: Exercise) -> None:
+    def _read_written_answer(self, exercise: "Exercise") -> None:
         try:
-            answer = RemoteSession(self._link, self._seconds).look_up(exercise.names[0])
+            answer = RemoteSession(self._program, self._seconds).look_up(exercise.names[0])
         except (Missing, Stopped, StudentError):
             return
         text = answer.strip() if isinstance(answer, str) else describe(answer)
@@ -106,43 +292,26 @@ class Scoring:
             result = self.exercises[exercise.id]
             result.written, result.outcome = encodable(text[:_MAX_WRITTEN]), "failed"
 
-    def _test(self, exercise: str, role: Role) -> None:
-        for test in self._scheme.tests[exercise, role]:
-            self._time_the_test(self._seconds)
-            attempt = self._examiner.examine(test, self._seconds)
-            if attempt.test_error and not attempt.may_be_the_answers_fault:
-                raise BrokenTest(attempt.test_error)
-            if attempt.moment:
-                self._passed_at[exercise] = attempt.moment
-            if attempt.test_error:
-                self.doubtful[test.item.nodeid] = attempt.test_error
-            self.exercises[exercise].checks.append(_as_check(test, attempt))
-
     def _diagnose(self, exercise: str, *, public: bool) -> None:
         hints = self.exercises[exercise].hints
         if all(check.outcome == "missing" for check in self.exercises[exercise].checks):
             return
-        for test, attempt in self._extras(exercise, "diagnosis"):
-            if attempt.outcome == "passed" and all(hint.text != test.title for hint in hints):
+        for test, run in self._run_extras(exercise, "diagnosis"):
+            if run.outcome == "passed" and all(hint.text != test.title for hint in hints):
                 hints.append(Hint(test.item.originalname, test.title, public))
                 if len(hints) >= _MAX_HINTS:
                     return
 
-    def _draw(self, exercise: str) -> None:
-        for _, attempt in self._extras(exercise, "picture"):
-            self.exercises[exercise].exhibits.extend(attempt.exhibits)
-
-    def _extras(self, exercise: str, role: Role) -> Iterator[tuple[Test, TestRun]]:
+    def _run_extras(self, exercise: str, role: Role) -> Iterator[tuple[Test, TestRun]]:
         # They look at the function that the student saw, not at what later globals made of it.
-        moment = self._passed_at.get(exercise, AFTER_ITS_CELL if role == "diagnosis" else 0)
+        snapshot = self._passed_with.get(exercise, AFTER_ITS_CELL if role == "diagnosis" else 0)
         seconds = self._seconds * _SHARE_OF_TIME_FOR_EXTRAS
-        for test in self._scheme.tests[exercise, role]:
-            self._time_the_test(seconds)
-            attempt = self._examiner.try_once(test, seconds, moment=moment)
-            if attempt.test_error and not attempt.may_be_the_answers_fault:
-                self.attention.append(say("checks.diagnosis_error", error=attempt.test_error))
-            yield test, attempt
-            if attempt.outcome in ("timeout", "crashed"):
+        for test in self._suite.select(exercise, role):
+            run = self._runner.try_once(test, seconds, snapshot, frozenset(), test.item.parent)
+            if run.is_broken:
+                self.attention.append(say("checks.diagnosis_error", error=run.test_error))
+            yield test, run
+            if run.outcome in ("timeout", "crashed"):
                 return  # The others would only wait as long again.
 
 
@@ -154,15 +323,3 @@ def _add_up(exercise: ExerciseResult) -> None:
     else:
         earned = sum(check.points for check in counted if check.outcome == "passed")
         exercise.score = max(0, min(round(earned, 2), round(exercise.max_score - 0.01, 2)))
-
-
-def _as_check(test: Test, attempt: TestRun) -> Check:
-    return Check(
-        name=test.item.nodeid,
-        title=test.title,
-        hidden=test.role == "hidden",
-        points=test.points or 0,
-        outcome=attempt.outcome,
-        failure=attempt.failure,
-        note=attempt.note,
-    )

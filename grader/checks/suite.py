@@ -1,50 +1,67 @@
-"""Collect an assignment's tests once, refuse mistakes in them, and run them for each student."""
+"""Collect an assignment's tests once, refuse mistakes in them, and run them for each student.
+
+pytest has no public way to run a collected test many times, so this module reaches into it.
+"""
 
 import ast
 import inspect
-import math
 import os
 import re
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any, Literal, TypeAlias
 
 import pytest
 from _pytest.config import ConftestImportFailure, _prepareconfig
+from _pytest.main import FSHookProxy
 from _pytest.python import get_direct_param_fixture_func
 from _pytest.skipping import evaluate_skip_marks
-from _pytest.tmpdir import tmppath_result_key
 
-from grader.checks.fixtures import Inspection
-from grader.checks.remote import RemoteSession, Student
 from grader.errors import InputError
-from grader.exhibits import Exhibit
 from grader.messages import LANGUAGES, Text
 
-# Collect an assignment's tests once, and run any of them any number of times.
-#
-# pytest has no public way to do that, so this module reaches into it.
+Role: TypeAlias = Literal["public", "hidden", "diagnosis", "picture"]
 
-
-PUBLIC, HIDDEN, DIAGNOSES = "test_public.py", "test_hidden.py", "diagnoses.py"
+PUBLIC, HIDDEN, DIAGNOSES = _FILES = "test_public.py", "test_hidden.py", "diagnoses.py"
 
 _SETTINGS = Path(__file__).with_name("pytest.ini")
+_TRANSLATION = re.compile(rf"^[ \t]*({'|'.join(LANGUAGES)}):", re.MULTILINE)
+# These do nothing for a test that takes only plain values, and would cost more than it does.
+_COSTLY_PLUGINS = ("capturemanager", "logging-plugin", "warnings", "tmpdir", "unittest")
 
 
-class Fixtures:
-    """The pytest plugin."""
+@dataclass(eq=False)
+class Test:
+    __test__ = False
 
-    values: dict[str, Any]
+    item: Any
+    role: Role
+    exercise: str
+    title: Text
+    own_points: float | None
+    """As its mark gives them. None where it takes a share of the exercise's."""
+    stand_ins: dict[str, Any]
+    seed: int
+    is_plain: bool
+    """Whether it is a function that takes only its parameters and our own fixtures."""
+    points: float = 0
 
-    def __init__(self, course_seed: str) -> None:
-        self._course_seed = course_seed
-        self.errors: list[tuple[Path, BaseException]] = []
+
+class _Plugin:
+    """Serves our fixtures, and keeps what pytest reports."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.reports: list[tuple[pytest.TestReport, BaseException | None]] = []
+        self.load_error: tuple[Path, BaseException] | None = None
 
     @pytest.fixture
     def student(self) -> Any:
@@ -59,13 +76,12 @@ class Fixtures:
         return self.values["show"]
 
     @pytest.fixture
-    def seed(self, request: pytest.FixtureRequest) -> int:
-        secret = self._course_seed if request.path.name == HIDDEN else ""
-        return int.from_bytes(sha256(f"{secret} {request.node.name}".encode()).digest()[:4], "big")
+    def seed(self) -> Any:
+        return self.values["seed"]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Any:
-        """pytest never resets a fixture that a BaseException left, such as a missing name."""
+        """pytest never resets a fixture that a BaseException left, such as a timeout."""
         try:
             return (yield)
         except BaseException as error:
@@ -73,231 +89,211 @@ class Fixtures:
             fixturedef.cached_result = (None, key, (error, error.__traceback__))
             raise
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Any:
+        report = yield
+        self.reports.append((report, call.excinfo.value if call.excinfo else None))
+        return report
+
     def pytest_exception_interact(self, node: pytest.Collector, call: pytest.CallInfo[Any]) -> None:
-        assert call.excinfo
-        self.errors.append((node.path, call.excinfo.value))
+        if call.when == "collect" and call.excinfo and not self.load_error:
+            self.load_error = node.path, call.excinfo.value
 
 
 class Suite:
-    def __init__(self, folder: Path, course_seed: str = "") -> None:
-        self._fixtures = Fixtures(course_seed)
-        files = [
-            str(path) for name in (PUBLIC, HIDDEN, DIAGNOSES) if (path := folder / name).exists()
-        ]
-        if not files:
-            raise InputError(
-                f"{shown_path(folder)} has no tests. Write {PUBLIC} or {HIDDEN} in it."
-            )
-        # Bytecode is matched to source by size and second, so a quick edit could go unseen.
-        sys.dont_write_bytecode = True
-        # The option for this is newer than some students' pytest.
-        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-        place = [f"--rootdir={folder}", f"--confcutdir={folder}", f"--config-file={_SETTINGS}"]
-        try:
-            config = _prepareconfig(place, [self._fixtures])
-        except ConftestImportFailure as failure:
-            raise _load_error(folder, failure.path, failure.cause) from None
-        config._do_configure()
-        config.pluginmanager.unregister(name="terminalreporter")
-        self._session = pytest.Session.from_config(config)
-        config.hook.pytest_sessionstart(session=self._session)
-        self.items: list[Any] = list(self._session.perform_collect(files))
-        for path, error in self._fixtures.errors:
-            raise _load_error(folder, path, error)
-        self._plain = set(filter(_is_plain, self.items))
+    """`exercises` has the id of each tested exercise, with the names that it asks for."""
 
-    def run(self, item: Any, conversation: RemoteSession, exhibits: list[Exhibit]) -> None:
-        """Raises whatever the test raises."""
-        self._fixtures.values = {
-            "student": Student(conversation),
-            "submission": Inspection(conversation),
-            "show": exhibits.append,
+    def __init__(
+        self, folder: Path, exercises: Mapping[str, Sequence[str]], course_seed: str = ""
+    ) -> None:
+        self.folder = folder
+        self.exercise_of = {
+            name: key for key, names in exercises.items() for name in names or [key]
         }
-        with self._set_up(item), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            warnings.simplefilter("error", pytest.PytestReturnNotNoneWarning)
-            item.runtest()
+        self._plugin = _Plugin()
+        self._session = _collect(folder, self._plugin)
+        _refuse_lost_tests(folder)
+        self.tests: list[Test] = []
+        for item in self._session.items:
+            try:
+                if not _is_skipped(item):
+                    self.tests.append(_read(item, list(exercises), course_seed))
+            except (ValueError, pytest.fail.Exception) as mistake:
+                mark = item.get_closest_marker("exercise")
+                which = f" (exercise {mark.args[0]!r})" if mark and mark.args else ""
+                words = " ".join(str(mistake).split())
+                raise InputError(f"{shown_path(item.path)}: {item.name}{which} {words}.") from None
+            # Nobody reads pytest's account of a failure, which takes milliseconds to write.
+            item.repr_failure = item._repr_failure_py = lambda *_, **__: "failed"
 
-    def forget_fixtures(self) -> None:
-        """Of every scope, so that no student meets what the one before left in them."""
-        self._session._setupstate.teardown_exact(None)
+        plugins = self._session.config.pluginmanager
+        self._all_hooks = cache(self._session.gethookproxy)
+        self._few_hooks = FSHookProxy(plugins, set(map(plugins.get_plugin, _COSTLY_PLUGINS)))
+        self._state = self._session._setupstate
+        add = self._state.addfinalizer
+        self._state.addfinalizer = lambda action, node: add(partial(_finalize, action), node)
 
-    @contextmanager
-    def _set_up(self, item: Any) -> Iterator[None]:
-        if item in self._plain:  # Setting up would cost more than the test.
-            item.funcargs = self._fixtures.values | parameters_of(item)
-            yield
-            return
-        state = self._session._setupstate
-        state.teardown_exact(item)
+    def select(self, exercise: str, *roles: Role) -> list[Test]:
+        return [test for test in self.tests if test.exercise == exercise and test.role in roles]
+
+    def run(self, test: Test, fixtures: dict[str, Any], following: Any) -> list[BaseException]:
+        """What went wrong, by pytest's own reports: nothing, if the test passed.
+
+        Fixtures that the `following` item shares with this one are not torn down.
+        """
+        item = test.item
+        self.tear_down(item)
+        self._plugin.values = fixtures | {"seed": test.seed}
+        self._plugin.reports = []
+        self._session.gethookproxy = (
+            (lambda _: self._few_hooks) if test.is_plain else self._all_hooks
+        )
         item._initrequest()
+        item._report_sections.clear()
         vars(item).pop("_instance", None)  # A test in a class gets a new instance each time.
         vars(item).pop("_obj", None)
-        item.stash[tmppath_result_key] = {}
+        if test.is_plain:
+            item.funcargs = self._plugin.values | _parameters(item)
         try:
-            state.setup(item)
-            yield
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                warnings.simplefilter("error", pytest.PytestReturnNotNoneWarning)
+                item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        except BaseException as error:  # pytest lets KeyboardInterrupt and its own Exit through.
+            self.tear_down()
+            return [error]
         finally:
-            state.teardown_exact(item.parent)
+            # A unittest method can have more errors than there are reports to carry them.
+            vars(item).pop("_excinfo", None)
+        return _errors(self._plugin.reports)
+
+    def tear_down(self, following: Any = None) -> None:
+        """Fixtures that a diagnosis or an interrupted test left set up. No grade depends on it."""
+        with suppress(Exception):
+            self._state.teardown_exact(following)
+
+    def place_of(self, error: BaseException) -> str:
+        return _place_of(error, self.folder) or self.folder.name
 
 
-def parameters_of(item: Any) -> dict[str, Any]:
-    return dict(item.callspec.params) if hasattr(item, "callspec") else {}
-
-
-def _is_plain(item: Any) -> bool:
-    """Whether it takes nothing but its own parameters and the fixtures that are mere values."""
-    ready_made = (Fixtures.student, Fixtures.submission, Fixtures.show)
-    functions = {each.__wrapped__ for each in ready_made} | {get_direct_param_fixture_func}  # type: ignore[attr-defined]
-    definitions = item._fixtureinfo.name2fixturedefs
-    return not item.cls and all(
-        name in definitions
-        and getattr(func := definitions[name][-1].func, "__func__", func) in functions
-        for name in item.fixturenames
-    )
-
-
-def where_in(folder: Path, error: BaseException) -> str | None:
-    """The last line of the assignment's own code that the error passed through."""
-    places = [
-        f"{shown_path(path)}, line {line}" for path, line in _lines(error) if folder in path.parents
+def _errors(reports: list[tuple[pytest.TestReport, BaseException | None]]) -> list[BaseException]:
+    """A skip is no pass, unless it is of one subtest and another passed."""
+    subtests = [report for report, _ in reports if report.when == "call"][:-1]
+    may_skip = set(map(id, subtests)) if any(each.passed for each in subtests) else set()
+    return [
+        AssertionError() if error is None else error
+        for report, error in reports
+        if report.failed or (report.skipped and id(report) not in may_skip)
     ]
-    return places[-1] if places else None
 
 
-def _lines(error: BaseException) -> Iterator[tuple[Path, int | None]]:
-    traceback = error.__traceback__
-    while traceback:
-        yield Path(traceback.tb_frame.f_code.co_filename), traceback.tb_lineno
-        traceback = traceback.tb_next
-    if isinstance(error, SyntaxError) and error.filename:
-        yield Path(error.filename), error.lineno
+def _finalize(finalizer: Callable[[], object]) -> None:
+    """After any error but an Exception, pytest would leave the other fixtures as they are."""
+    try:
+        finalizer()
+    except BaseException as error:
+        raise RuntimeError("in teardown") from error
+
+
+def _collect(folder: Path, plugin: _Plugin) -> Any:
+    files = [str(path) for name in _FILES if (path := folder / name).exists()]
+    if not files:
+        raise InputError(f"{shown_path(folder)} has no tests. Write {PUBLIC} or {HIDDEN} in it.")
+    # Bytecode is matched to source by size and second, so a quick edit could go unseen.
+    sys.dont_write_bytecode = True
+    # The option for this is newer than some students' pytest.
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    options = [f"--rootdir={folder}", f"--confcutdir={folder}", f"--config-file={_SETTINGS}"]
+    try:
+        config = _prepareconfig(options, [plugin])
+    except ConftestImportFailure as failure:
+        raise _load_error(folder, failure.path, failure.cause) from None
+    config._do_configure()
+    config.pluginmanager.unregister(name="terminalreporter")
+    session = pytest.Session.from_config(config)
+    config.hook.pytest_sessionstart(session=session)
+    session.perform_collect(files)
+    if plugin.load_error:
+        raise _load_error(folder, *plugin.load_error)
+    # The asserts are rewritten by now. All that this would add is long and slow diffs.
+    config.pluginmanager.unregister(name="assertion")
+    return session
 
 
 def _load_error(folder: Path, path: Path, error: BaseException) -> InputError:
     if isinstance(error, pytest.Collector.CollectError) and error.__cause__:
         error = error.__cause__
     words = " ".join(str(error.msg if isinstance(error, SyntaxError) else error).split())
-    where = where_in(folder, error) or shown_path(path)
+    where = _place_of(error, folder) or shown_path(path)
     return InputError(
         f"{where}: {type(error).__name__}: {words}. Correct it, so that the tests load."
     )
 
 
+def _place_of(error: BaseException, folder: Path) -> str | None:
+    """The last line of the assignment's own code that the error passed through."""
+    lines = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        lines.append((error.filename, error.lineno or 1))
+    own = [(Path(file), line) for file, line in lines if folder in Path(file).parents]
+    return f"{shown_path(own[-1][0])}, line {own[-1][1]}" if own else None
+
+
 def shown_path(path: Path) -> str:
-    parts = path.parts
-    if "assignments" not in parts:
-        return path.name
-    return "/".join(parts[len(parts) - 1 - parts[::-1].index("assignments") :])
+    """From the last `assignments` folder on."""
+    _, found, rest = path.as_posix().rpartition("/assignments/")
+    return f"assignments/{rest}" if found else path.name
 
 
-Role: TypeAlias = Literal["public", "hidden", "diagnosis", "picture"]
-
-_TRANSLATION = re.compile(rf"^\s*({'|'.join(LANGUAGES)}):", re.MULTILINE)
-
-
-@dataclass
-class Test:
-    __test__ = False
-
-    item: Any
-    role: Role
-    exercise: str
-    title: Text
-    points: float | None = None
-    stand_ins: dict[str, Any] = field(default_factory=dict)
-
-
-def read_tests(items: list[Any], exercises: Mapping[str, float]) -> list[Test]:
-    tests = []
-    for item in items:
-        try:
-            if not evaluate_skip_marks(item):
-                tests.append(_read(item, exercises))
-        except (ValueError, pytest.fail.Exception) as mistake:
-            exercise = next(
-                (f" (exercise {m.args[0]!r})" for m in item.iter_markers("exercise") if m.args), ""
-            )
-            words = " ".join(str(mistake).split())
-            raise InputError(f"{shown_path(item.path)}: {item.name}{exercise} {words}.") from None
-    return tests
-
-
-def share_points(folder: Path, tests: list[Test], exercises: Mapping[str, float]) -> None:
-    """Tests with no points of their own share what is left of their exercise's."""
-    for exercise, total in exercises.items():
-        own = [
-            each
-            for each in tests
-            if each.exercise == exercise and each.role in ("public", "hidden")
-        ]
-        sharing = [each for each in own if each.points is None]
-        left = total - sum(each.points or 0 for each in own)
-        left = 0 if math.isclose(left, 0, abs_tol=1e-9) else left
-        about = f"{shown_path(folder)}: exercise {exercise!r}"
-        if not own:
-            raise InputError(
-                f'{about} has no test. Mark one with @pytest.mark.exercise("{exercise}"), '
-                "or set manual = true."
-            )
-        if left < 0 or (left and not sharing):
-            raise InputError(
-                f"{about} is worth {total:g}, but its tests' points add up to {total - left:g}. "
-                "Change `points=`, or leave it out to share them."
-            )
-        for test in sharing:
-            test.points = left / len(sharing)
-
-
-def refuse_lost_tests(folder: Path) -> None:
+def _refuse_lost_tests(folder: Path) -> None:
     """Tests that would silently never run."""
     for path in sorted(folder.glob("*.py")):
-        if path.name in (PUBLIC, HIDDEN, DIAGNOSES):
-            functions = (
-                node
-                for node in ast.parse(path.read_bytes()).body
-                if isinstance(node, ast.FunctionDef)
-            )
-            for name, count in Counter(function.name for function in functions).items():
+        file = shown_path(path)
+        if path.name in _FILES:
+            body = ast.parse(path.read_bytes()).body
+            names = Counter(node.name for node in body if isinstance(node, ast.FunctionDef))
+            for name, count in names.items():
                 if count > 1 and name != "_":
-                    raise InputError(
-                        f"{shown_path(path)}: {name} is defined {count} times. Rename one."
-                    )
+                    raise InputError(f"{file}: {name} is defined {count} times. Rename one.")
         elif path.name.startswith("test"):
-            raise InputError(
-                f"{shown_path(path)} is never run. Move its tests to {PUBLIC} or {HIDDEN}."
-            )
+            raise InputError(f"{file} is never run. Move its tests to {PUBLIC} or {HIDDEN}.")
 
 
-def _read(item: Any, exercises: Mapping[str, float]) -> Test:
+def _is_skipped(item: Any) -> bool:
+    return bool(evaluate_skip_marks(item)) or _is_decorated(item, "__unittest_skip__")
+
+
+def _is_decorated(item: Any, flag: str) -> bool:
+    return any(getattr(each, flag, False) for each in (item.function, item.cls))
+
+
+def _read(item: Any, exercises: list[str], course_seed: str) -> Test:
     role = _role(item)
     mark = item.get_closest_marker("exercise")
     if not mark or len(mark.args) != 1 or mark.kwargs.keys() - {"points"}:
         raise ValueError('needs a mark: @pytest.mark.exercise("id") or ("id", points=2)')
-    if not isinstance(mark.args[0], str) or mark.args[0] not in exercises:
-        raise ValueError(
-            f"is for no tested exercise of the spec. Use one of: {', '.join(exercises)}"
-        )
-    points = mark.kwargs.get("points")
+    exercise, points = mark.args[0], mark.kwargs.get("points")
+    if exercise not in exercises:
+        known = ", ".join(exercises)
+        raise ValueError(f"is for no tested exercise of the spec. Use one of: {known}")
     if points is not None and not (isinstance(points, int | float) and points >= 0):
         raise ValueError("has odd points. Give a number, zero or more")
-    if item.get_closest_marker("xfail"):
-        raise ValueError("is marked xfail, which has no meaning for a grade. Remove the mark")
-    if inspect.iscoroutinefunction(item.function):
+    if item.get_closest_marker("xfail") or _is_decorated(item, "__unittest_expecting_failure__"):
+        raise ValueError("is expected to fail, which has no meaning for a grade. Remove the mark")
+    if inspect.iscoroutinefunction(item.function) or inspect.isasyncgenfunction(item.function):
         raise ValueError("is async. Make it a plain function")
-    known = {*item._fixtureinfo.name2fixturedefs, "request"}
-    for unknown in set(item.fixturenames) - known:
-        raise ValueError(f"takes {unknown!r}, which is no fixture. Check its spelling")
+    if unknown := set(item.fixturenames) - {*item._fixtureinfo.name2fixturedefs, "request"}:
+        raise ValueError(f"takes {min(unknown)!r}, which is no fixture. Check its spelling")
     if role != "picture" and not {"student", "submission"} & set(item.fixturenames):
         raise ValueError(
             "looks at no student, so everyone would pass. Give it the `student` fixture"
         )
     if role == "diagnosis" and not item.function.__doc__:
         raise ValueError("has no docstring. Write the hint that the student should read")
-    stand_ins = item.get_closest_marker("stand_ins")
-    return Test(
-        item, role, mark.args[0], _title(item), points, dict(stand_ins.kwargs) if stand_ins else {}
-    )
+    stand_ins = getattr(item.get_closest_marker("stand_ins"), "kwargs", {})
+    secret = course_seed if role == "hidden" else ""
+    seed = int.from_bytes(sha256(f"{secret} {item.name}".encode()).digest()[:4], "big")
+    return Test(item, role, exercise, _title(item), points, stand_ins, seed, _is_plain(item))
 
 
 def _role(item: Any) -> Role:
@@ -311,18 +307,31 @@ def _role(item: Any) -> Role:
     return "diagnosis" if item.name.startswith("diagnose_") else "picture"
 
 
+def _is_plain(item: Any) -> bool:
+    definitions = item._fixtureinfo.name2fixturedefs
+    functions = [definitions[name][-1].func for name in item.fixturenames if name in definitions]
+    return not (
+        item.cls or "request" in item.fixturenames or "filterwarnings" in item.keywords
+    ) and all(
+        each is get_direct_param_fixture_func or each.__module__ == __name__ for each in functions
+    )
+
+
+def _parameters(item: Any) -> dict[str, Any]:
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
 def _title(item: Any) -> Text:
-    parameters = parameters_of(item)
     from_name = item.originalname.removeprefix("test").replace("_", " ")
     untagged, *tagged = _TRANSLATION.split(item.function.__doc__ or from_name)
     title = dict.fromkeys(LANGUAGES, untagged if untagged.strip() else "".join(tagged[1:2]))
     title.update(zip(tagged[::2], tagged[1::2], strict=True))
 
-    def fill(words: str, language: str) -> str:
-        def parameter(field: re.Match[str]) -> str:
-            value = parameters.get(field[1], field[0])
-            return str(value.get(language, value) if isinstance(value, dict) else value)
+    def fill(language: str, field: re.Match[str]) -> str:
+        value = _parameters(item).get(field[1], field[0])
+        return str(value.get(language, value) if isinstance(value, dict) else value)
 
-        return re.sub(r"\{(\w+)\}", parameter, " ".join(words.split()))
-
-    return {language: fill(words, language) for language, words in title.items()}
+    return {
+        language: re.sub(r"\{(\w+)\}", partial(fill, language), " ".join(words.split()))
+        for language, words in title.items()
+    }

@@ -10,7 +10,7 @@ import click
 from grader.assignment import load_assignment
 from grader.authoring.release import release_files
 from grader.authoring.scaffold import start_assignment, start_course
-from grader.checks.scoring import Scheme
+from grader.checks.scoring import load_suite
 from grader.cli.gradebook import usable_cores
 from grader.errors import InputError, SandboxUnavailable
 from grader.files import write_atomically
@@ -97,7 +97,7 @@ def release_command(name: str, out: Path) -> None:
                 f"{out} would hold hidden files too. Use a new folder, such as build/release."
             )
     with chdir(assignment.folder):
-        Scheme(assignment)  # A mistake in a test is the author's to meet, not a student's.
+        load_suite(assignment)  # A mistake in a test is the author's to meet, not a student's.
     for path, data in release_files(assignment).items():
         (out / path).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(out / path, data)

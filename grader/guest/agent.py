@@ -1,27 +1,35 @@
 """Carry out the tests' requests on the student's objects.
 
-A request is how to begin a test (in its first request), an operation's name, and the arguments. The
-answer is the outcome, the arguments that changed in place, and what was printed meanwhile.
+A request is how to begin a test (in its first request), the test's logging levels, an operation's
+name, and the arguments. The answer is the outcome, the arguments that changed in place, what was
+printed meanwhile, and then each warning and log record.
 """
 
 import builtins
 import inspect
 import io
+import logging
 import operator
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CellType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from grader.guest.cells import places_of, summary_of
 from grader.guest.snapshots import GlobalSnapshots
-from grader.guest.tracing import Tracer, is_helper
+from grader.guest.tracing import Tracer, as_numbers
 from grader.wire.tree import MAX_PRINTED, OPERATORS, TooLarge, Tree, is_mutable
 from grader.wire.values import Codec
+
+_MAX_EVENTS = 100
+# Stand-ins are not looked for in what is deeper or larger, which can only be data.
+_MAX_DEPTH, _MAX_ITEMS = 8, 1000
 
 
 class Agent:
@@ -42,21 +50,25 @@ class Agent:
         self._one_callback_at_a_time = threading.RLock()
         self._objects: dict[int, Any] = {}
         self._bound: set[str] = set()
-        self._moment = 0
+        self._snapshot = 0
+        self._undo = ExitStack()
+        self._tracer = Tracer(self._name_of)
 
     def answer(self, request: list[Tree]) -> list[Tree]:
-        opening, operation, *trees = request
+        opening, levels, operation, *trees = request
         if opening:
             self._begin(*self._codec.decode(opening))
         arguments = self._codec.decode_each(trees, 0)
-        printed, warned = _Printed(), _Printed()
-        with redirect_stdout(printed), redirect_stderr(warned):
+        printed, warned, events = _Printed(), _Printed(), _Events()
+        with redirect_stdout(printed), redirect_stderr(warned), events.catching(levels):
             outcome = self._attempt(getattr(self, f"_do_{operation}"), arguments)
-        try:
-            changed = self._changed(trees, arguments) if operation == "call" else []
-        except Exception:
-            changed = []
-        return [outcome, changed, *self._codec.encode_each((printed.text, warned.text), 0)]
+        changed = []
+        if operation == "call":
+            with suppress(Exception):  # The call may have left an argument that cannot be sent.
+                changed = self._changed(trees, arguments)
+        told = [_Encoded(self._raised(each)) for each in events.warnings]
+        rest = (printed.text, warned.text, *told, *events.records)
+        return [outcome, changed, *self._codec.encode_each(rest, 0)]
 
     def too_large(self) -> list[Tree]:
         return [self._raised(TooLarge()), [], "", ""]
@@ -81,42 +93,106 @@ class Agent:
             if is_mutable(argument) and (after := self._codec.encode(argument, 1)) != before
         ]
 
-    def _begin(self, moment: int, stand_ins: dict[str, Any]) -> None:
+    def _begin(
+        self, snapshot: int, stand_ins: dict[str, Any], rewound: dict[str, int], kept: list[str]
+    ) -> None:
         self.definitions.restore()
+        self._undo.close()
         self.definitions.reused_names()
         self._objects.clear()
-        self._moment, self._bound = moment, set()
+        self._snapshot, self._bound = snapshot, set()
+        self._tracer = Tracer(self._name_of)
+        for name, stand_in in stand_ins.items():
+            if type(stand_in) is _Callback:
+                stand_in.stands_for = name
+        for name, earlier in rewound.items():
+            if callable(own := self._namespace.get(name)):
+                stand_ins[name] = self.definitions.rewound(own, earlier, stand_ins)(own)
         if stand_ins:
-            self._stand_in(stand_ins)
+            self._stand_in(stand_ins, kept)
         sys.stdin = io.StringIO()
 
-    def _stand_in(self, stand_ins: dict[str, Any]) -> None:
-        """Under their other names too, and in the student's own modules."""
-        modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
-        helpers = [
-            each
-            for each in modules
-            if is_helper(each, self._folder) and each is not self._namespace
-        ]
-        replaced = {
+    def _stand_in(self, stand_ins: dict[str, Any], kept: list[str]) -> None:
+        """Wherever the student's code keeps the function, unless it is a `kept` answer too."""
+        replacements = {
             id(old): new
             for name, new in stand_ins.items()
             if callable(old := self._namespace.get(name))
+            and all(old is not self._namespace.get(each) for each in kept)
         }
-        for namespace in (self._namespace, *helpers):
-            aliases = {
-                name: replaced[id(old)] for name, old in namespace.items() if id(old) in replaced
-            }
-            for name, stand_in in (aliases | stand_ins).items():
-                self.definitions.bind(namespace, name, stand_in)
-                self._bound.add(name)
+
+        def replaced(value: Any, depth: int) -> Any:
+            if id(value) in replacements or depth > _MAX_DEPTH:
+                return replacements.get(id(value), value)
+            if type(value) is tuple and len(value) <= _MAX_ITEMS:
+                items = tuple(replaced(each, depth + 1) for each in value)
+                return value if all(map(operator.is_, items, value)) else items
+            replacements[id(value)] = value  # So that it is searched only once.
+            for put, key, old in self._contents(value):
+                if (new := replaced(old, depth + 1)) is not old:
+                    with suppress(AttributeError, TypeError):  # Not everything can be changed.
+                        put(value, key, new)
+                        self._undo.callback(put, value, key, old)
+            return value
+
+        before = dict(self._namespace)
+        replaced(self._namespace, 0)
+        self._bound.update(name for name in before if before[name] is not self._namespace[name])
+        for name, stand_in in stand_ins.items():
+            self._do_bind(name, stand_in)
+
+    def _contents(self, value: Any) -> list[tuple[Callable[..., None], Any, Any]]:
+        """What a value holds, each with the function and key by which it can be replaced."""
+        names: list[str] = []
+        if isinstance(value, dict | list):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            is_small = len(value) <= _MAX_ITEMS or value is self._namespace
+            return [(operator.setitem, key, item) for key, item in items] if is_small else []
+        if isinstance(value, partial):
+            state = value.func, value.args, value.keywords, vars(value)
+            return [(lambda each, _, new: each.__setstate__(new), None, state)]
+        if isinstance(value, FunctionType | CellType):
+            names = ["__defaults__", "__kwdefaults__", "__closure__", "cell_contents"]
+        elif isinstance(value, ModuleType):
+            names = list(vars(value)) if self._is_students(vars(value)) else []
+        elif self._is_students_class(value if isinstance(value, type) else type(value)):
+            names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+        put = setattr if isinstance(value, type) else object.__setattr__  # It may be frozen.
+        contents = []
+        for name in names:
+            with suppress(Exception):  # It may be unset, and reading it can run the student's code.
+                contents.append((put, name, getattr(value, name)))
+        return contents
+
+    def _is_students_class(self, kind: type) -> bool:
+        module_globals = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+        return kind.__module__ == "__main__" or self._is_students(module_globals)
+
+    def _is_students(self, module_globals: dict[str, Any]) -> bool:
+        if module_globals is self._namespace:
+            return True
+        file = str(module_globals.get("__file__"))
+        return file.startswith(str(self._folder)) and "site-packages" not in file
+
+    def _name_of(self, frame: FrameType) -> str | None:
+        """The name of the student's function, or of the stand-in, that a frame runs."""
+        code = frame.f_code
+        if code is _Callback.__call__.__code__:
+            return str(frame.f_locals["self"].stands_for) or None
+        if not self._is_students(frame.f_globals):
+            return None
+        if code.co_name == "<lambda>":
+            for name, value in self._namespace.items():
+                if type(value) is FunctionType and value.__code__ is code:
+                    return name
+        return code.co_name
 
     def _do_bind(self, name: str, *value: Any) -> None:
         self.definitions.bind(self._namespace, name, *value)
         self._bound.add(name)
 
     def _do_look_up(self, name: str) -> tuple[Any, ...]:
-        """Its value and the moments at which its globals were different, or nothing."""
+        """Its value and the snapshots in which its globals were different, or nothing."""
         if name not in self._namespace:
             return ()
         value = self._namespace[name]
@@ -162,14 +238,29 @@ class Agent:
         return results
 
     def _do_trace(self, function: Any, *values: Any) -> tuple[Any, ...]:
+        function, tracer = self._for_tracing(function), Tracer(self._name_of)
+        tracer.packages = set()
+        with tracer.watching(0, {}):
+            result = function(*values)
+        names = [call.partition("#")[0] for call in tracer.calls]
+        return result, names, list(map(tracer.returned.get, tracer.calls)), sorted(tracer.packages)
+
+    def _do_trace_each(self, function: Any, rows: list[Any], borrowed: dict[str, int]) -> list[Any]:
+        function, traces = self._for_tracing(function), []
+        for number, row in enumerate(rows):
+            result = None
+            with self._tracer.watching(number, borrowed), suppress(Exception):
+                result = function(*row)
+            traces.append(self._tracer.returned | {"": as_numbers(result)})
+        return traces
+
+    def _for_tracing(self, function: Any) -> Any:
+        """A call that `functools.cache` answered would not be seen."""
         self._rewind(function)
-        trace = Tracer(self._namespace, self._folder)
-        return (
-            trace.run(lambda: function(*values)),
-            trace.calls,
-            trace.returned,
-            sorted(trace.packages),
-        )
+        for name, value in list(self._namespace.items()):
+            if type(value).__name__ == "_lru_cache_wrapper":
+                self._do_bind(name, value.__wrapped__)
+        return function.__wrapped__ if type(function).__name__ == "_lru_cache_wrapper" else function
 
     def _do_apply(self, name: str, *operands: Any) -> Any:
         return getattr(operator if name in OPERATORS else builtins, name)(*operands)
@@ -184,8 +275,8 @@ class Agent:
         (self._start / name).write_text(text, "utf-8")
 
     def _rewind(self, function: object) -> None:
-        if self._moment:
-            self.definitions.rewind(function, self._moment, keep=self._bound)
+        if self._snapshot:
+            self.definitions.rewind(function, self._snapshot, keep=self._bound)
 
     def _refer(self, value: Any) -> Tree:
         if type(value) is _Encoded:
@@ -234,6 +325,7 @@ class _Encoded:
 class _Callback:
     def __init__(self, number: int, run: Callable[..., Any]) -> None:
         self.number = number
+        self.stands_for = ""
         self._run = run
         self.__name__ = self.__qualname__ = "callback"
 
@@ -257,3 +349,37 @@ class _Printed(io.TextIOBase):
     @property
     def text(self) -> str:
         return "".join(self._pieces)
+
+
+class _Events(logging.Handler):
+    """Warnings and log records, which the test's side issues again."""
+
+    def __init__(self) -> None:
+        self.warnings: list[Any] = []
+        self.records: list[tuple[str, int, str]] = []
+
+    @contextmanager
+    def catching(self, levels: list[Tree]) -> Iterator[None]:
+        """With no `levels`, the test does not listen to logs."""
+        with warnings.catch_warnings(), ExitStack() as undo:
+            # The student's code may rely on a filter that raises, so those stay.
+            warnings.filters = [each for each in warnings.filters if each[0] == "error"]
+            warnings.simplefilter("always", append=True)
+            warnings.showwarning = self._warn
+            for name, level in levels:
+                logger = logging.getLogger(name)
+                undo.callback(logger.setLevel, logger.level)
+                logger.setLevel(level)
+            if levels:
+                super().__init__()  # Only now, since most requests need no handler.
+                undo.callback(setattr, logging.root, "handlers", logging.root.handlers)
+                logging.root.handlers = [self]
+            yield
+
+    def _warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
+        if len(self.warnings) < _MAX_EVENTS:
+            self.warnings.append(message)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if len(self.records) < _MAX_EVENTS:
+            self.records.append((record.name, record.levelno, record.getMessage()[:MAX_PRINTED]))

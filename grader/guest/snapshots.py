@@ -14,7 +14,7 @@ import dis
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -108,6 +108,18 @@ class GlobalSnapshots:
         self._as_rewound = self._copies(self.reused_names())
         if then and hasattr(function, "cache_clear"):
             function.cache_clear()
+
+    @contextmanager
+    def rewound(self, function: object, snapshot: int, keep: Iterable[str]) -> Iterator[None]:
+        """For one call, made by a function that may need other values of the same globals."""
+        then, before = self._then(function, snapshot), len(self._displaced)
+        for name in then.keys() - set(keep):
+            self.bind(self._namespace, name, then[name])
+        try:
+            yield
+        finally:
+            while len(self._displaced) > before:
+                _set(*self._displaced.pop())
 
     def bind(self, namespace: Globals, name: str, value: object = _ABSENT) -> None:
         """Set or delete a name, until `restore` is called."""

@@ -1,112 +1,111 @@
-"""What a call did: which of the student's functions it called, and which packages it used."""
+"""Watch a call: which of the student's functions it calls, and which packages it uses."""
 
-import dis
+import gc
 import sys
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
-from pathlib import Path
-from types import CodeType, FrameType, ModuleType
+from contextlib import contextmanager, suppress
+from functools import partial
+from inspect import isroutine
+from itertools import islice
+from types import FrameType, ModuleType
 from typing import Any
 
 _NOT_FUNCTIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _MAX_CALLS = 10_000
-_MAX_ITEMS = 16
-
-
-def is_helper(module_globals: Mapping[str, Any], folder: Path) -> bool:
-    """Whether these are the globals of one of the student's own modules."""
-    file = str(module_globals.get("__file__"))
-    return file.startswith(str(folder)) and "site-packages" not in file
+_MAX_NUMBERS = 16
+_MAX_ITEMS_SEARCHED = 100
+_MAX_VALUES_SEARCHED = 2000
 
 
 class Tracer:
-    def __init__(self, namespace: dict[str, Any], folder: Path) -> None:
-        self._namespace = namespace
-        self._folder = folder
-        self.calls: list[str] = []
-        self.returned: list[Any] = []
-        self._running: dict[FrameType, int] = {}
-        self.packages: set[str] = set()
+    """A call is named like `mean#3`, alike in every run that reaches it in the same way."""
 
-    def run(self, call: Callable[[], Any]) -> Any:
-        for value in list(self._namespace.values()):
-            if type(value).__name__ == "_lru_cache_wrapper":
-                value.cache_clear()  # A cached call would not be seen.
+    def __init__(self, name_of: Callable[[FrameType], str | None]) -> None:
+        """`name_of` gives None for a frame that is not the student's."""
+        self._name_of = name_of
+        self._names: dict[tuple[str, str, int], str] = {}
+        self._arguments: dict[tuple[str, int], dict[str, Any]] = {}
+        self.packages: set[str] | None = None
+
+    @contextmanager
+    def watching(self, row: int, borrowed: Mapping[str, int]) -> Iterator[None]:
+        """Each call in `borrowed` gets the arguments that it had in the run for another row."""
+        self._row, self._borrowed = row, borrowed
+        self._running: list[tuple[FrameType, str, dict[str, Any]]] = []
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self.calls: list[str] = []
+        self.returned: dict[str, Any] = {}
         previous = sys.getprofile()
         sys.setprofile(self._observe)
         try:
-            return call()
+            yield
         finally:
             sys.setprofile(previous)
-            del self.calls[:1], self.returned[:1]  # The traced function itself.
+            if self.calls:  # The first is of the traced function itself.
+                self.returned.pop(self.calls.pop(0), None)
 
     def _observe(self, frame: FrameType, event: str, argument: Any) -> None:
-        if event == "call":
-            if self._is_students(frame):
-                if frame.f_code.co_name not in _NOT_FUNCTIONS and len(self.calls) < _MAX_CALLS:
-                    self._running[frame] = len(self.calls)
-                    self.calls.append(self._name_of(frame.f_code))
-                    self.returned.append(None)
-            elif frame.f_back and self._is_students(frame.f_back):
-                self._note(frame.f_globals.get("__name__"))
-        elif event == "return" and self._is_students(frame):
-            if frame in self._running:
-                self.returned[self._running.pop(frame)] = _as_numbers(argument)
-            # Operators and ufuncs raise no event, so look at the values that the code handled.
-            for value in (argument, *_values_loaded(frame)):
-                self._note(_module_of(value))
+        if event == "call" and len(self.calls) < _MAX_CALLS:
+            if (name := self._name_of(frame)) and name not in _NOT_FUNCTIONS:
+                self._enter(frame, name)
+        elif event == "return" and self._running and self._running[-1][0] is frame:
+            _, call, own_arguments = self._running.pop()
+            self.returned[call] = as_numbers(argument)
+            if call in self._borrowed:  # They include variables of the enclosing function.
+                frame.f_locals.update(own_arguments)
+        if self.packages is not None:
+            modules = self._modules_used(frame, event, argument)
+            self.packages.update(each.partition(".")[0] for each in modules if type(each) is str)
 
-    def _is_students(self, frame: FrameType) -> bool:
-        return frame.f_globals is self._namespace or is_helper(frame.f_globals, self._folder)
+    def _enter(self, frame: FrameType, name: str) -> None:
+        caller = self._running[-1][1] if self._running else ""
+        self._counts[caller, name] += 1
+        key = caller, name, self._counts[caller, name]
+        call = self._names.setdefault(key, f"{name}#{len(self._names)}")
+        arguments = dict(frame.f_locals)
+        self.calls.append(call)
+        self._running.append((frame, call, arguments))
+        if not self._borrowed:
+            self._arguments[call, self._row] = arguments
+        elif call in self._borrowed:
+            frame.f_locals.update(self._arguments[call, self._borrowed[call]])
 
-    def _name_of(self, code: CodeType) -> str:
-        if code.co_name == "<lambda>":
-            for name, value in self._namespace.items():
-                if getattr(value, "__code__", None) is code:
-                    return name
-        return code.co_name
-
-    def _note(self, module: object) -> None:
-        if isinstance(module, str):
-            self.packages.add(module.partition(".")[0])
+    def _modules_used(self, frame: FrameType, event: str, argument: Any) -> list[object]:
+        if not self._name_of(frame):
+            is_called = event == "call" and frame.f_back and self._name_of(frame.f_back)
+            return [frame.f_globals.get("__name__")] if is_called else []
+        if event == "c_call":
+            return [_module_of(argument), type(getattr(argument, "__self__", None)).__module__]
+        # Operators and ufuncs raise no event, so look at the values that the code worked on.
+        return list(map(_module_of, _values_used(frame, argument))) if event == "return" else []
 
 
-def _as_numbers(value: Any) -> Any:
-    if type(value).__module__ == "numpy" and getattr(value, "size", _MAX_ITEMS + 1) <= _MAX_ITEMS:
+def as_numbers(value: Any, depth: int = 0) -> Any:
+    """A number, or a few in lists. None for anything else."""
+    if type(value).__module__ == "numpy" and getattr(value, "size", sys.maxsize) <= _MAX_NUMBERS:
         value = value.tolist()
-    if type(value) in (list, tuple) and len(value) <= _MAX_ITEMS:
-        return [_as_numbers(each) for each in value if each is not value]
+    if type(value) in (list, tuple) and len(value) <= _MAX_NUMBERS and depth < 3:
+        return [as_numbers(each, depth + 1) for each in value]
     return value if type(value) in (bool, int, float) else None
 
 
-def _values_loaded(frame: FrameType) -> Iterator[Any]:
-    variables, attributes = _names_loaded(frame.f_code)
-    local = frame.f_locals
-    for name in variables:
-        value: Any = local[name] if name in local else frame.f_globals.get(name)
-        yield value
-        if type(value) in (list, tuple):
-            yield from value[:10]
-        elif type(value) is dict:
-            yield from list(value.values())[:10]
-        elif not isinstance(value, ModuleType):
-            fields = getattr(value, "__dict__", {})
-            yield from (fields[attribute] for attribute in attributes if attribute in fields)
-
-
-@cache
-def _names_loaded(code: CodeType) -> tuple[set[str], set[str]]:
-    variables: set[str] = set()
-    attributes: set[str] = set()
-    for instruction in dis.get_instructions(code):
-        if "LOAD" in instruction.opname and "CONST" not in instruction.opname:
-            names = instruction.argval
-            target = attributes if instruction.opname == "LOAD_ATTR" else variables
-            target.update(names if isinstance(names, tuple) else [names])
-    return variables, attributes
+def _values_used(frame: FrameType, returned: object) -> Iterator[Any]:
+    """Its variables, the items in them, and those of their attributes that the code names."""
+    code = frame.f_code
+    names = {*code.co_names, *(each for each in code.co_consts if type(each) is str)}
+    values = [returned, *frame.f_locals.values(), *map(frame.f_globals.get, code.co_names)]
+    for value in islice(values, _MAX_VALUES_SEARCHED):
+        if isinstance(value, dict | list | tuple | deque | partial):
+            values += gc.get_referents(value)[-_MAX_ITEMS_SEARCHED:]
+        is_data = type(value).__module__ in ("builtins", "numpy")
+        for name in names if not is_data or isinstance(value, ModuleType | type) else ():
+            with suppress(Exception):  # Reading an attribute can run the student's code.
+                values.append(getattr(value, name))
+        # To name a package or its function is not to use it. A call would have raised an event.
+        if not (isinstance(value, ModuleType) or isroutine(value)):
+            yield value
 
 
 def _module_of(value: Any) -> object:
-    if isinstance(value, ModuleType):
-        return value.__name__
     return getattr(value, "__module__", None) or type(value).__module__
