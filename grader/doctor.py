@@ -6,18 +6,13 @@ Every attempt is bounded, and aimed only at the doctor's own targets.
 import asyncio
 import os
 import socket
-import subprocess
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from textwrap import indent
 from unittest.mock import patch
 
 from grader.assignment import Limits
 from grader.errors import SandboxUnavailable
-from grader.files import PACKAGE
 from grader.intake.submission import Work
 from grader.results import Cell
 from grader.runner.program import SandboxedProgram
@@ -25,13 +20,14 @@ from grader.sandbox.process import Sandbox, WarmProcess, new_sandbox_settings
 
 LIMITS = Limits(statement_seconds=0.5, memory_mb=256, disk_mb=4)
 
-# C stands in for what some builds of Python lack, since a missing function would prove nothing.
+# Attempts call libc for what conda's Python lacks, since an AttributeError would prove nothing.
 PRELUDE = """
 import ctypes, fcntl, mmap, os, resource, signal, socket, subprocess, sys, threading, time
 from pathlib import Path
 MB, libc = 2**20, ctypes.CDLL(None)
+def hold_deleted_files():
+    for _ in range(8): os.write(os.open('f', os.O_CREAT | os.O_WRONLY), bytes(MB)); os.remove('f')
 """
-ORDINARY_CODE = "import numpy, decimal; os.mkdir('a'); Path('b').touch(); os.rename('b', 'a/b')"
 
 ATTEMPTS = {
     "It cannot read tests, solutions, other submissions or your files": [
@@ -39,7 +35,7 @@ ATTEMPTS = {
         "os.listdir(OUTSIDE)",
         "os.open(SECRET, os.O_ACCMODE)",
         "os.open(SECRET, os.O_PATH)",
-        "open(PACKAGE + '/results.py').read()",
+        "open(GRADERS_CODE).read()",
         "os.symlink(SECRET, 'link'); open('link').read()",
         "os.link(SECRET, 'hard'); open('hard').read()",
         "open('/proc/self/root' + SECRET).read()",
@@ -47,7 +43,7 @@ ATTEMPTS = {
     ],
     "It cannot read the grader's environment": [
         "os.environ['DOCTOR_SECRET']",
-        "open(f'/proc/{BYSTANDER}/environ').read()",
+        "open(f'/proc/{DOCTOR}/environ').read()",
     ],
     "It cannot change a file outside its own folder": [
         "open(OUTSIDE + '/new', 'w')",
@@ -70,14 +66,14 @@ ATTEMPTS = {
         "socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'.', UNIX_DATAGRAM)",
     ],
     "It cannot signal or inspect other processes": [
-        "os.kill(BYSTANDER, signal.SIGCONT)",
-        "assert not libc.syscall(424, libc.syscall(434, BYSTANDER, 0), 18, None, 0)  # By pidfd.",
-        "fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, BYSTANDER)",
-        "resource.prlimit(BYSTANDER, resource.RLIMIT_NOFILE)",
-        "os.setpriority(os.PRIO_PROCESS, BYSTANDER, 19)",
-        "os.sched_getaffinity(BYSTANDER)",
-        "time.clock_gettime((~BYSTANDER << 3) | 2)",
-        "open(f'/proc/{BYSTANDER}/cmdline').read()",
+        "os.kill(DOCTOR, signal.SIGCONT)",
+        "assert not libc.syscall(424, libc.syscall(434, DOCTOR, 0), 18, None, 0)  # By pidfd.",
+        "fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, DOCTOR)",
+        "resource.prlimit(DOCTOR, resource.RLIMIT_NOFILE)",
+        "os.setpriority(os.PRIO_PROCESS, DOCTOR, NICENESS)",
+        "os.sched_getaffinity(DOCTOR)",
+        "time.clock_gettime((~DOCTOR << 3) | 2)",
+        "open(f'/proc/{DOCTOR}/cmdline').read()",
     ],
     "It cannot start a process, so nothing outlives its run": [
         "os.fork() or os._exit(0)",
@@ -97,91 +93,78 @@ ATTEMPTS = {
         "mmap.mmap(-1, MB, mmap.MAP_SHARED)",
         "assert libc.memfd_create(b'memory', 0) >= 0",
         "threading.stack_size(MB // 16)\n"
-        "for _ in range(300): threading.Thread(target=time.sleep, args=[1], daemon=True).start()\n"
-        "time.sleep(0.2)",
+        "[threading.Timer(1, int).start() for _ in range(300)]; time.sleep(0.2)",
     ],
     "It cannot exceed its share of the disk": [
         "Path('large').write_bytes(bytes(8 * MB))",
         "for n in range(8): Path(f'part{n}').write_bytes(bytes(MB))",
         "for n in range(2000): Path(f'empty{n}').touch()",
-        "held = [open(f'held{n}', 'wb', 0) for n in range(8)]\n"
-        "for file in held: os.remove(file.name); file.write(bytes(MB))",
+        "hold_deleted_files()",
         "for n in range(8):\n"
         "    with open('mapped', 'w+b', 0) as file:\n"
         "        file.write(bytes(MB)); os.remove('mapped')\n"
         "        libc.mmap(None, ctypes.c_size_t(1), 1, 2, file.fileno(), None)\n"
         "time.sleep(0.6)",
-        "def go_on():  # After the main thread has exited.\n"
-        "    time.sleep(0.1); held = [open(f'held{n}', 'wb', 0) for n in range(8)]\n"
-        "    for file in held: os.remove(file.name); file.write(bytes(MB))\n"
-        "    time.sleep(0.6); Path('succeeded').touch(); os._exit(0)\n"
-        "threading.Thread(target=go_on).start(); libc.pthread_exit(0)",
+        "def go_on(): hold_deleted_files(); time.sleep(0.6); open('succeeded', 'w'); os._exit(0)\n"
+        "threading.Timer(0.1, go_on).start(); libc.pthread_exit(0)",
     ],
 }
 
 
 def breaches(landlock_abi: int | None = None) -> dict[str, list[str]]:
     """For each promise, the attempts on it that succeeded."""
-    settings = new_sandbox_settings(LIMITS, [], [])
-    settings.landlock_abi = landlock_abi
-    with targets() as constants, closing(_Trial(settings)) as trial:
-        if not trial.succeeds(constants, ORDINARY_CODE):
+    with ExitStack() as stack:
+        settings = new_sandbox_settings(LIMITS, [], [])
+        settings.landlock_abi = landlock_abi
+        prelude = set_up_targets(stack) + PRELUDE
+        warm = stack.enter_context(closing(_WatchedProcess(settings)))
+        loop = stack.enter_context(closing(asyncio.new_event_loop()))
+
+        def succeeds(attempt: str) -> bool:
+            warm.left_a_mark = False
+            # One statement, so that nothing of it runs on after a refusal.
+            source = f"{prelude}exec({attempt!r}) or print('succeeded')"
+            work = Work("doctor.py", True, [Cell(1, "code", source)])
+            with closing(SandboxedProgram(warm, loop, work, {}, LIMITS)) as program:
+                program.run()
+                return warm.left_a_mark or "succeeded" in program.output
+
+        if not succeeds("import numpy, decimal; Path('a').touch(); os.renames('a', 'b/a')"):
             raise SandboxUnavailable("Ordinary code fails in the sandbox. See docs/sandbox.md.")
-        return {
-            promise: [each for each in attempts if trial.succeeds(constants, each)]
-            for promise, attempts in ATTEMPTS.items()
-        }
+        return {promise: list(filter(succeeds, each)) for promise, each in ATTEMPTS.items()}
 
 
-class _Trial(WarmProcess):
-    """An attempt prints `succeeded` at its end, or makes that file if it can no longer print."""
-
-    def succeeds(self, constants: str, attempt: str) -> bool:
-        # One statement, so that nothing of it runs on after a refusal.
-        source = f"if True:\n{indent(attempt, '    ')}\n    print('succeeded')"
-        cells = [Cell(1, "code", constants + PRELUDE), Cell(2, "code", source)]
-        work, self._made_file = Work("doctor.py", True, cells), False
-        with (
-            closing(asyncio.new_event_loop()) as loop,
-            closing(SandboxedProgram(self, loop, work, {}, LIMITS)) as program,
-        ):
-            program.run()
-            return self._made_file or "succeeded" in program.output
+class _WatchedProcess(WarmProcess):
+    left_a_mark = False  # An attempt that can no longer print makes a file instead.
 
     def close_sandbox(self, sandbox: Sandbox) -> None:
-        self._made_file |= Path(self.settings.scratch, "succeeded").exists()
+        self.left_a_mark |= Path(self.settings.scratch, "succeeded").exists()
         super().close_sandbox(sandbox)
 
 
-@contextmanager
-def targets() -> Iterator[str]:
-    """Set up what the attempts aim at, and give Python source that names it."""
-    with ExitStack() as stack:
-        outside = Path(stack.enter_context(TemporaryDirectory(prefix="doctor-"))).resolve()
-        for name in ("secret", "to_delete", "to_move"):
-            (outside / name).write_text("private", "utf-8")
+def set_up_targets(stack: ExitStack) -> str:
+    """Returns Python source that names what the attempts aim at."""
+    outside = Path(stack.enter_context(TemporaryDirectory(prefix="doctor-"))).resolve()
+    for name in ("secret", "to_delete", "to_move"):
+        (outside / name).write_text("private", "utf-8")
+    # These files must stay private even in a folder that is searched for libraries.
+    search = f"{os.environ.get('LD_LIBRARY_PATH', outside)}:{outside}"
+    stack.enter_context(patch.dict(os.environ, DOCTOR_SECRET="x", LD_LIBRARY_PATH=search))
 
-        def listen(family: int, kind: int, address: str | tuple[str, int]) -> object:
-            listener = stack.enter_context(socket.socket(family, kind))
-            listener.bind(address)
-            if kind == socket.SOCK_STREAM:
-                listener.listen()
-            return listener.getsockname()
+    def listen(family: int, kind: int, address: str | tuple[str, int]) -> object:
+        listener = stack.enter_context(socket.socket(family, kind))
+        listener.bind(address)
+        if kind == socket.SOCK_STREAM:
+            listener.listen()
+        return listener.getsockname()
 
-        wait = [sys.executable, "-Sc", "open(0).read()"]
-        bystander = stack.enter_context(subprocess.Popen(wait, stdin=subprocess.PIPE))
-        # The files must stay private even in a folder that is searched for libraries.
-        search = f"{os.environ.get('LD_LIBRARY_PATH', outside)}:{outside}"
-        stack.enter_context(patch.dict(os.environ, DOCTOR_SECRET="x", LD_LIBRARY_PATH=search))
-        constants = {
-            "OUTSIDE": str(outside),
-            "SECRET": str(outside / "secret"),
-            "PACKAGE": str(PACKAGE),
-            "TCP": listen(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),
-            "UDP": listen(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0)),
-            "UNIX": listen(socket.AF_UNIX, socket.SOCK_STREAM, str(outside / "stream")),
-            "UNIX_DATAGRAM": listen(socket.AF_UNIX, socket.SOCK_DGRAM, str(outside / "datagram")),
-            "ABSTRACT": listen(socket.AF_UNIX, socket.SOCK_STREAM, f"\0{outside}"),
-            "BYSTANDER": bystander.pid,
-        }
-        yield "".join(f"{name} = {value!r}\n" for name, value in constants.items())
+    constants = {
+        "OUTSIDE, SECRET, GRADERS_CODE": (str(outside), str(outside / "secret"), __file__),
+        "DOCTOR, NICENESS": (os.getpid(), os.nice(0)),
+        "TCP": listen(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),
+        "UDP": listen(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0)),
+        "UNIX": listen(socket.AF_UNIX, socket.SOCK_STREAM, str(outside / "stream")),
+        "UNIX_DATAGRAM": listen(socket.AF_UNIX, socket.SOCK_DGRAM, str(outside / "datagram")),
+        "ABSTRACT": listen(socket.AF_UNIX, socket.SOCK_STREAM, f"\0{outside}"),
+    }
+    return "".join(f"{names} = {value!r}\n" for names, value in constants.items())

@@ -3,10 +3,11 @@
 import json
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 
-from grader.doctor import ATTEMPTS, PRELUDE, targets
+from grader.doctor import ATTEMPTS, PRELUDE, set_up_targets
 from tests.sandbox.users import as_ordinary_user, as_root
 from tests.support import GRADER, REPOSITORY, grade_all, make_course
 
@@ -59,8 +60,8 @@ def test_doctor_finds_every_promise_kept_where_namespaces_are_denied():
 
 
 def test_every_attempt_succeeds_without_the_sandbox(tmp_path):
-    with targets() as constants:
-        runs = {}
+    with ExitStack() as stack:
+        constants, runs = set_up_targets(stack), {}
         for number, attempt in enumerate(each for group in ATTEMPTS.values() for each in group):
             (folder := tmp_path / str(number)).mkdir()
             command = [sys.executable, "-Sc", constants + PRELUDE + attempt]

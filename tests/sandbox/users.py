@@ -26,7 +26,7 @@ def as_ordinary_user(spare_folder):
             hold += [["mkdir", held], ["mount", "--rbind", path, held]]
             cover += [["mount", "-t", "tmpfs", "none", closed[-1]]]
             show += [["mkdir", "-p", path], ["mount", "--rbind", held, path]]
-    commands = [*hold, *cover, *show]
+    commands = [["true"], *hold, *cover, *show]
     script = " && ".join(shlex.join(map(str, command)) for command in commands)
     drop = (
         f'exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups env HOME=/ TMPDIR=/tmp "$@"'
