@@ -18,9 +18,8 @@ from grader.gradebook.database import FILE_NAME, Database
 from grader.gradebook.fingerprint import Fingerprint, digest, stamps
 from grader.gradebook.grades import Gradebook
 from grader.intake.submission import Submission, litter_in, safe_id
-from grader.lms.download import find_submissions
-from grader.lms.enrolment import ClassMember, enrol, hand_in
-from grader.lms.files import Found, Submitter, Unmatched
+from grader.lms.files import Submitter
+from grader.lms.identify import ClassMember, Found, Unmatched, enrol, find_submissions, hand_in
 from grader.lms.roster import read_roster
 from grader.messages import say
 from grader.reports.files import CLASS_FILES, PAGE_FOLDERS, ClassReport

@@ -21,8 +21,9 @@ MAX_BYTES = 32_000_000
 MAX_UNPACKED_BYTES = 100_000_000
 MAX_ROWS = 1_048_576  # Excel's own limit.
 MAX_CELLS = 2_500_000
+MAX_HEADER_ROW = 50
 
-# A tie goes to the earliest: commas also turn up inside names and numbers.
+# If several fit equally well the first wins, since commas also occur in names and numbers.
 SEPARATORS = "\t;|,"
 SAVE_AGAIN = "Save it as CSV or xlsx."
 
@@ -32,41 +33,27 @@ class Sheet:
     path: Path
     rows: list[list[str]]
     """Every row, empty ones too, so `rows[0]` is a spreadsheet's row 1. Lengths may differ."""
-    source: "Delimited | None" = None
-    """None for a workbook."""
-
-    @property
-    def separator(self) -> str:
-        return self.source.separator if self.source else ","
+    separator: str = ","
+    text: str | None = None
+    """A CSV or TSV file as it was written. None for a workbook."""
+    encoding: str = ""
+    preamble: bytes = b""
+    """The byte order mark and Excel's `sep=` line, where there are any."""
 
     def filled(self, changes: dict[tuple[int, int], str]) -> bytes:
         """The original file with only these cells replaced. Rows and columns count from 0."""
-        if self.source is None:
+        if self.text is None:
             raise InputError(f"{self.path} is an Excel workbook. Download the sheet as CSV.")
-        try:
-            return self.source.filled(changes)
-        except UnicodeEncodeError as error:
-            raise InputError(
-                f"{self.path} is in {self.source.encoding}, which cannot hold "
-                f"{error.object[error.start : error.end]!r}. Save it as CSV UTF-8."
-            ) from None
-
-
-@dataclass(frozen=True)
-class Delimited:
-    """A CSV or TSV file, with all that it takes to write the same bytes again."""
-
-    preamble: bytes
-    """The byte order mark and Excel's `sep=` line, where there are any."""
-    text: str
-    encoding: str
-    separator: str
-
-    def filled(self, changes: dict[tuple[int, int], str]) -> bytes:
         records = [written for _, written in _records(self.text, self.separator)]
         for (row, column), value in changes.items():
             records[row] = self._replaced(records[row], column, value)
-        return self.preamble + "".join(records).encode(self.encoding)
+        try:
+            return self.preamble + "".join(records).encode(self.encoding)
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"{self.path} is in {self.encoding}, which cannot hold "
+                f"{error.object[error.start : error.end]!r}. Save it as CSV UTF-8."
+            ) from None
 
     def _replaced(self, record: str, column: int, value: str) -> str:
         body = record.rstrip("\r\n")
@@ -96,19 +83,24 @@ def read_sheet(path: Path, wanted: Callable[[list[str]], object] = any) -> Sheet
         raise _too_large(path, f"{MAX_BYTES // 10**6} MB")
     if data.startswith(b"PK\3\4"):
         return Sheet(path, _workbook_rows(path, data, wanted))
-    source = _delimited(path, data)
-    return Sheet(path, _bounded(path, _delimited_rows(path, source)), source)
+    return _read_delimited(path, data)
+
+
+def find_header(rows: list[list[str]], score: Callable[[list[str]], int]) -> int | None:
+    """The index of the first row with the best score above 0. Titles may stand above it."""
+    scores = list(map(score, rows[:MAX_HEADER_ROW]))
+    return scores.index(max(scores)) if any(scores) else None
 
 
 def write_csv(rows: Iterable[Iterable[object]]) -> bytes:
     """A new sheet, in which None is an empty cell and no text can act as a formula."""
     output = io.StringIO()
-    csv.writer(output).writerows(map(_inert, row) for row in rows)
+    csv.writer(output).writerows(map(_not_a_formula, row) for row in rows)
     # Without the byte order mark, Korean Excel reads the file as CP949.
     return output.getvalue().encode("utf-8-sig", errors="replace")
 
 
-def _inert(cell: object) -> object:
+def _not_a_formula(cell: object) -> object:
     if isinstance(cell, str) and re.match(r"(?!-\d+(\.\d+)?\Z)(\s*[-=+@－＝＋＠]|[\t\r\n])", cell):
         return "'" + cell
     return cell
@@ -128,7 +120,7 @@ def _bounded(path: Path, rows: Iterable[list[str]]) -> list[list[str]]:
     return kept
 
 
-def _delimited(path: Path, data: bytes) -> Delimited:
+def _read_delimited(path: Path, data: bytes) -> Sheet:
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old Excel file, or has a password. {SAVE_AGAIN}")
     try:
@@ -143,7 +135,9 @@ def _delimited(path: Path, data: bytes) -> Delimited:
     text = text[declared.end() :] if declared else text
     separator = declared[1] if declared else max(SEPARATORS, key=lambda s: _even_rows(text, s))
     preamble = data[: len(data) - len(text.encode(encoding))]
-    return Delimited(preamble, text, encoding, separator if separator in text else ",")
+    separator = separator if separator in text else ","
+    rows = _bounded(path, _delimited_rows(path, text, separator))
+    return Sheet(path, rows, separator, text, encoding, preamble)
 
 
 def _even_rows(text: str, separator: str) -> int:
@@ -164,10 +158,10 @@ def _records(text: str, separator: str, strict: bool = True) -> Iterator[tuple[l
         start = stream.tell()
 
 
-def _delimited_rows(path: Path, source: Delimited) -> Iterator[list[str]]:
+def _delimited_rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
     number = 1
     try:
-        for cells, _ in _records(source.text, source.separator):
+        for cells, _ in _records(text, separator):
             yield cells
             number += 1
     except csv.Error as error:

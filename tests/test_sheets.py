@@ -10,7 +10,7 @@ import pytest
 from grader import sheets
 from grader.errors import InputError
 from grader.files import NotText, decode
-from grader.sheets import read_sheet, write_csv
+from grader.sheets import find_header, read_sheet, write_csv
 
 ROSTER = [["학번", "이름", "점수"], ["00123", "홍길동", "9,5"], [], ["00124", "Doe, Jane", ""]]
 ENCODINGS = ["utf-8", "utf-8-sig", "cp949", "utf-16-le", "utf-16-be"]
@@ -69,6 +69,12 @@ def test_every_way_of_saving_gives_the_same_rows(sheet, encoding, separator):
     rows = [["2026, 1학기; 명단"], *ROSTER]
     found = sheet(saved(rows, encoding, delimiter=separator))
     assert (found.rows, found.separator) == (rows, separator)
+
+
+def test_the_header_is_the_first_row_with_the_best_score():
+    rows = [["Spring"], ["id", "7"], [], ["id", "name"], ["1", "Kim"], ["id", "name"]]
+    assert find_header(rows, lambda row: len({"id", "name"}.intersection(row))) == 3
+    assert find_header(rows, lambda row: row.count("email")) is None
 
 
 def test_excels_separator_line_is_obeyed_and_kept(sheet):

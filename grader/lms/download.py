@@ -1,80 +1,105 @@
-"""Find the students in a folder, a zip or a file. Nobody is merged, and nobody dropped."""
+"""Sort the files in a folder or a zip into submitters. Nobody is merged, and nobody dropped.
 
+Which student each submitter is, is for `identify` to decide.
+"""
+
+import os
 import re
 import stat
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 from unicodedata import normalize
 from zipfile import ZipFile
 
 from grader.errors import InputError
-from grader.gradebook.people import Person, Roster
-from grader.intake.archives import SIGNATURES, is_document
+from grader.intake.archives import (
+    SIGNATURES,
+    cost,
+    decode_name,
+    is_document,
+    is_link,
+    member_name,
+    read_member,
+)
 from grader.intake.submission import (
     CODE_NAME,
     MAX_BYTES,
     Unreadable,
     clean_name,
     listed,
-    safe_id,
+    litter_in,
+    split_path,
     without_extensions,
 )
-from grader.lms.files import (
-    Found,
-    ListedFile,
-    Submitter,
-    Unmatched,
-    Upload,
-    file_entry,
-    list_folder,
-    list_zip,
-    name_of,
+from grader.lms.blackboard import Blackboard
+from grader.lms.canvas import Canvas
+from grader.lms.files import LMS, ListedFile, NamedFiles, Submitter, Upload
+from grader.lms.moodle import Moodle
+from grader.messages import LANGUAGES, say
+from grader.source import imports, is_notebook, notebook_cells, source_text
+
+# Every LMS that the grader knows. Each in turn takes its files from a download, so the one whose
+# file names are the least distinctive comes last.
+SYSTEMS: tuple[LMS, ...] = (Moodle(), Blackboard(), Canvas())
+
+# A zip that holds more works than this is a class, whatever the names and imports say.
+MAX_OWN_WORKS = 20
+MAX_WORKS_UNDER_ONE_NUMBER = 4
+# Not a date such as 20260302 or 2026030209, which a class's zip may well be named with.
+STUDENT_NUMBER = re.compile(
+    r"(?<![A-Za-z\d])(?!20\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))\d{7,10}(?![A-Za-z\d])"
 )
-from grader.lms.identify import Directory, match_roster
-from grader.lms.systems import lms_students
-from grader.messages import LANGUAGES, Text, say
+PATTERN_FIELD = re.compile(r"(\{\w*}|\*)")
+PATTERN_HELP = "Write it like '{name}_{id}_*', or as a regular expression with (?P<id>...)."
+# A file swapped for a link or a pipe since it was listed must not be followed, or waited for.
+OPEN_FLAGS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
-FIELD = re.compile(r"(\{\w*}|\*)")
-EXAMPLE = "Write it like '{name}_{id}_*', or as a regular expression with (?P<id>...)."
+Item: TypeAlias = list[ListedFile]
+"""One file at the top of a download, or one folder there with all that is in it."""
+FindId: TypeAlias = Callable[[str], str | None]
+"""Gives the id that the roster or the pattern finds in a file's name."""
 
 
-@dataclass
-class Pattern:
-    readings: list[re.Pattern[str]]
+class IdPattern:
+    """Where the TA says that the id is in a file's name."""
+
+    def __init__(self, pattern: str) -> None:
+        pattern = normalize("NFC", pattern)
+        try:
+            sources = [pattern] if "(?P<" in pattern else _as_regexes(pattern)
+            self._regexes = [re.compile(source) for source in sources]
+        except re.error as error:
+            raise InputError(
+                f"The pattern {pattern} is not valid: {error.msg}. {PATTERN_HELP}"
+            ) from None
+        if "id" not in self._regexes[0].groupindex:
+            raise InputError(f"The pattern {pattern} does not say where the id is. {PATTERN_HELP}")
 
     def read(self, file_name: str) -> tuple[str, str] | None:
         """The id, and the student's name if the pattern has one."""
-        for reading in self.readings:
+        for regex in self._regexes:
             for text in (without_extensions(file_name), clean_name(file_name)):
-                if (match := reading.search(text)) and match["id"]:
+                if (match := regex.search(text)) and match["id"]:
                     return match["id"], match.groupdict().get("name") or ""
         return None
 
 
-def parse_pattern(pattern: str) -> Pattern:
-    pattern = normalize("NFC", pattern)
-    try:
-        sources = [pattern] if "(?P<" in pattern else _translate(pattern)
-        readings = [re.compile(source) for source in sources]
-    except re.error as error:
-        raise InputError(f"The pattern {pattern} is not valid: {error.msg}. {EXAMPLE}") from None
-    if "id" not in readings[0].groupindex:
-        raise InputError(f"The pattern {pattern} does not say where the id is. {EXAMPLE}")
-    return Pattern(readings)
+def _as_regexes(pattern: str) -> list[str]:
+    """An id is tried as a number, then as a word with a digit, then as any word.
 
-
-def _translate(pattern: str) -> list[str]:
-    """Ids that are numbers are tried first, so that kim_min_su_20260001 has the id it means."""
-    pieces = FIELD.split(pattern)
-    literals = "".join(FIELD.split(without_extensions(pattern))[::2])
+    That order finds 20260001, and not `min`, in kim_min_su_20260001.
+    """
+    # An id may hold a dot or a hyphen, unless the pattern uses that mark between its fields.
+    literals = PATTERN_FIELD.sub("", without_extensions(pattern))
     joiners = "|".join(re.escape(mark) for mark in ".-" if mark not in literals) or "(?!)"
     # After a wildcard, an id may not begin in the middle of a word.
     start = r"(?<![a-z\d])" if re.search(r"[*}]\{id}", pattern) else ""
     return [
-        r"(?i)\A" + "".join(_piece(piece, id) for piece in pieces) + r"\Z"
+        r"(?i)\A" + "".join(_as_regex(piece, id) for piece in PATTERN_FIELD.split(pattern)) + r"\Z"
         for id in (
             rf"{start}(?P<id>\d{{4,}}+(?:(?:{joiners})\d+)*+)(?![a-z])",
             rf"{start}(?P<id>[a-z]*+\d[a-z\d]*+(?:(?:{joiners})[a-z\d]+)*+)",
@@ -83,74 +108,179 @@ def _translate(pattern: str) -> list[str]:
     ]
 
 
-def _piece(piece: str, id: str) -> str:
+def _as_regex(piece: str, id: str) -> str:
     fields = {"{id}": id, "{name}": "(?P<name>.+?)"}
-    return fields.get(piece) or (".*?" if FIELD.fullmatch(piece) else re.escape(piece))
+    return fields.get(piece) or (".*?" if PATTERN_FIELD.fullmatch(piece) else re.escape(piece))
 
 
-MAX_OWN_ITEMS = 20
-MAX_OWN_WORKS = 4
-# Not a date such as 20260302 or 2026030209, which a class's zip may well be named with.
-STUDENT_NUMBER = re.compile(
-    r"(?<![A-Za-z\d])(?!20\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))\d{7,10}(?![A-Za-z\d])"
-)
-IMPORTED = re.compile(rb"(?:from|import|%run) +\.?([\w\x80-\xff]+)(?: *, *(\w+))?")
-
-
-def class_entries(
-    path: Path, identify: Callable[[str], str | None], stack: ExitStack, leave_out: Path | None
+def list_class(
+    path: Path, find_id: FindId, stack: ExitStack, leave_out: Path | None
 ) -> list[ListedFile]:
-    """Entries whose first step is a student's file or folder.
-
-    `identify` gives the id that the roster or the pattern finds in a name.
-    """
+    """The files, as seen from where each item is a student's. `stack` keeps any zip open."""
     real = path.resolve(strict=True)
-    status = real.stat()
-    if stat.S_ISDIR(status.st_mode):
-        return _folder_entries(real, stack, leave_out)
-    if not stat.S_ISREG(status.st_mode):
+    if real.is_dir():
+        return _list_class_folder(real, stack, leave_out)
+    if not real.is_file():
         raise InputError(f"{path} is neither a file nor a folder. Name a folder, a zip or a file.")
-    whole = file_entry((name_of(path),), real, status.st_size)
-    entries = _zip_entries(real, stack)
-    if entries is None:
-        return [whole]
-    if not entries:
-        return []
-    inside = _unwrapped(entries)
-    if _is_download(inside) or _is_class(inside, whole.path, identify):
-        return inside
-    # A class of one: only the file inside says whose it is.
-    items = by_item(inside)
-    if len(items) == 1 and identify(items[0][0].steps[0]) and not identify(whole.path):
-        return inside
-    return [whole]
+    whole = _on_disk((_name_of(path),), real, real.stat().st_size)
+    members = _list_zip(real, stack)
+    if not members:
+        return [whole] if members is None else []
+    inside = _without_outer_folders(members)
+    return inside if _is_download(inside) or _is_class(inside, whole.path, find_id) else [whole]
 
 
-def by_item(entries: list[ListedFile]) -> list[list[ListedFile]]:
-    """Each file at the top alone, even beside one of the same name, and each folder together."""
+def sort_files(
+    files: list[ListedFile], pattern: IdPattern | None
+) -> tuple[list[Submitter], list[Submitter]]:
+    """The submitters that the pattern or an LMS names, and then one for each item left over."""
+    by_pattern, others = defaultdict(list), []
+    for item in _items(files):
+        if pattern and (id_and_name := pattern.read(_top_name(item))):
+            by_pattern[id_and_name].append(item)
+        else:
+            others += item
+    named = [_submitter(id, name, items) for (id, name), items in by_pattern.items()]
+    for lms in SYSTEMS:
+        by_owner, others = _files_from(lms, others)
+        for submitter, own in zip(lms.submitters(by_owner), by_owner.values(), strict=True):
+            submitter.sources = [match[0] for match, _ in own]
+            named.append(submitter)
+    return named, [_submitter(_stem(item), "", [item]) for item in _items(others)]
+
+
+def may_hold_code(files: list[ListedFile]) -> bool:
+    return any(CODE_NAME.search(file.path) or file.path.lower().endswith(".zip") for file in files)
+
+
+def _files_from(
+    lms: LMS, files: list[ListedFile]
+) -> tuple[dict[str, NamedFiles], list[ListedFile]]:
+    """The files that this LMS named, by owner, and then the others."""
+    by_owner, others = defaultdict(list), []
+    for file in files:
+        if match := lms.file_name.fullmatch(clean_name(file.steps[0])):
+            by_owner[match["owner"]].append((match, file))
+        else:
+            others.append(file)
+    return (by_owner, others) if lms.is_download(by_owner, others) else ({}, files)
+
+
+def _submitter(id: str, name: str, items: list[Item]) -> Submitter:
+    files = [file if file.is_loose else file.inner() for item in items for file in item]
+    sources = [clean_name(_top_name(item)) for item in items]
+    return Submitter(id, name, [Upload(files)], sources=sources)
+
+
+def _items(files: list[ListedFile]) -> list[Item]:
+    """Two files of one name, which a zip can hold, stay two items."""
     folders = defaultdict(list)
-    for entry in entries:
-        if not entry.is_loose:
-            folders[entry.steps[0]].append(entry)
-    items = [[entry] for entry in entries if entry.is_loose] + list(folders.values())
-    return sorted(items, key=lambda item: item[0].steps[0])
+    for file in files:
+        if not file.is_loose:
+            folders[file.steps[0]].append(file)
+    return sorted([[file] for file in files if file.is_loose] + [*folders.values()], key=_top_name)
 
 
-def may_hold_code(item: list[ListedFile]) -> bool:
-    return any(CODE_NAME.search(each.path) or each.path.lower().endswith(".zip") for each in item)
+def _top_name(item: Item) -> str:
+    return item[0].steps[0]
 
 
-def _folder_entries(folder: Path, stack: ExitStack, leave_out: Path | None) -> list[ListedFile]:
-    """A folder is a class, unless all it holds is a download, packed or not."""
-    entries = list(list_folder(folder, leave_out))
-    inside = _unwrapped(entries)
-    if len(entries) == 1 and entries[0].read and not _is_download(entries):
+def _stem(item: Item) -> str:
+    return without_extensions(_top_name(item))
+
+
+def _list_class_folder(folder: Path, stack: ExitStack, leave_out: Path | None) -> list[ListedFile]:
+    """A folder is a class, unless all that it holds is an LMS's download, zipped or not."""
+    files = list(_list_folder(folder, leave_out))
+    inside = _without_outer_folders(files)
+    if len(files) == 1 and files[0].read and not _is_download(files):
         with suppress(InputError, OSError):
-            inside = _unwrapped(_zip_entries(folder / entries[0].path, stack) or [])
-    return inside if _is_download(inside) else entries
+            inside = _without_outer_folders(_list_zip(folder / files[0].path, stack) or [])
+    return inside if _is_download(inside) else files
 
 
-def _zip_entries(path: Path, stack: ExitStack) -> list[ListedFile] | None:
+def _without_outer_folders(files: list[ListedFile]) -> list[ListedFile]:
+    """Zipping a folder puts that folder round everything."""
+    for _ in range(10):
+        tops = {file.steps[0] for file in files}
+        if len(tops) != 1 or any(file.is_loose for file in files) or _is_download(files):
+            break
+        files = [file.inner() for file in files if file.steps[1:]]
+    return files
+
+
+def _is_download(files: list[ListedFile]) -> bool:
+    return any(_files_from(lms, files)[0] for lms in SYSTEMS)
+
+
+def _is_class(files: list[ListedFile], zip_name: str, find_id: FindId) -> bool:
+    """Whether a zip that no LMS made holds a class, rather than one student's work."""
+    items = _items(files)
+    ids = {find_id(_top_name(item)) for item in items} - {None}
+    if len(ids) > 1:
+        return True
+    if find_id(zip_name):
+        return False
+    if ids and len(items) == 1:  # A class of one: only the item inside says whose it is.
+        return True
+    works = [item for item in items if may_hold_code(item)]
+    if len(works) < 2 or len(works) > MAX_OWN_WORKS:
+        return len(works) > 1
+    if _has_one_student_number(zip_name, works):
+        return False
+    imported = [_imported_names(work) for work in works]
+    separate = [
+        work
+        for at, work in enumerate(works)
+        if not _is_helper(work, imported[:at] + imported[at + 1 :])
+        and not _is_default_name(_stem(work), imported)
+    ]
+    return len(separate) > 1
+
+
+def _has_one_student_number(zip_name: str, works: list[Item]) -> bool:
+    """The zip is named with a student's number, and its few works with no other."""
+    own = set(STUDENT_NUMBER.findall(zip_name))
+    inside = {number for work in works for number in re.findall(r"\d{4,}", _top_name(work))}
+    return len(own) == 1 and inside <= own and len(works) <= MAX_WORKS_UNDER_ONE_NUMBER
+
+
+def _is_helper(work: Item, imported_by_others: list[set[str]]) -> bool:
+    is_importable = not any(".ipynb" in file.path or ".zip" in file.path for file in work)
+    return is_importable and any(_stem(work) in names for names in imported_by_others)
+
+
+def _is_default_name(stem: str, imported: list[set[str]]) -> bool:
+    """Jupyter's name for a new notebook, or that of a starter, which imports its checker."""
+    assignment, _, language = stem.rpartition("_")
+    checker = f"check_{assignment}".replace("-", "_")
+    is_starter = language in LANGUAGES and any(checker in names for names in imported)
+    return is_starter or bool(re.fullmatch(r"Untitled\d*", stem))
+
+
+def _imported_names(work: Item) -> set[str]:
+    """Each imported package, and the names taken from it, as `from . import gates` takes one."""
+    found = set()
+    for file in [file for file in work if CODE_NAME.search(file.path)][:MAX_OWN_WORKS]:
+        if file.read and file.size < MAX_BYTES // MAX_OWN_WORKS:
+            with suppress(Unreadable):
+                for module, names in imports(_code(file.read())[:100_000]).items():
+                    found |= {module.lstrip(".").partition(".")[0], *names}
+    return set(map(clean_name, found))
+
+
+def _code(data: bytes) -> str:
+    text = source_text(data)
+    if not is_notebook(data):
+        return text
+    try:
+        cells = notebook_cells(text, max_cells=10_000)
+    except (ValueError, OverflowError):  # A damaged notebook still shows what it imports.
+        return re.sub(r'\\n|"', "\n", text)
+    return "\n".join(cell.source for cell in cells if cell.kind == "code")
+
+
+def _list_zip(path: Path, stack: ExitStack) -> list[ListedFile] | None:
     """None if the file is no zip."""
     with path.open("rb") as file:
         if not file.read(4).startswith(SIGNATURES):
@@ -159,205 +289,58 @@ def _zip_entries(path: Path, stack: ExitStack) -> list[ListedFile] | None:
         archive = stack.enter_context(ZipFile(path))
     except Exception:  # A damaged zip raises any of a dozen types.
         raise InputError(f"{path} is a damaged or unfinished zip. Download it again.") from None
-    return None if is_document(path.name, archive) else list(list_zip(archive))
-
-
-def _unwrapped(entries: list[ListedFile]) -> list[ListedFile]:
-    """Less the folders round everything, which zipping a folder adds."""
-    for _ in range(10):
-        tops = {entry.steps[0] for entry in entries}
-        if len(tops) != 1 or any(entry.is_loose for entry in entries) or _is_download(entries):
-            break
-        entries = [entry.inner() for entry in entries if entry.steps[1:]]
-    return entries
-
-
-def _is_download(entries: list[ListedFile]) -> bool:
-    return bool(lms_students(entries)[0])
-
-
-def _is_class(entries: list[ListedFile], name: str, identify: Callable[[str], str | None]) -> bool:
-    items = by_item(entries)
-    if len({identify(item[0].steps[0]) for item in items} - {None}) > 1:
-        return True
-    if identify(name):
-        return False
-    works = [item for item in items if may_hold_code(item)]
-    if len(works) < 2 or len(works) > MAX_OWN_ITEMS:
-        return len(works) > 1
-    if _bears_one_number(name, [item[0].steps[0] for item in works]):
-        return False
-    # Only a script or a package can be a helper, and only to another item.
-    imports = [_imported(item) for item in works]
-    helpers = [
-        item
-        for item in works
-        if not any(".ipynb" in entry.path or ".zip" in entry.path for entry in item)
-        and any(
-            without_extensions(item[0].steps[0]) in modules
-            for other, modules in zip(works, imports, strict=True)
-            if other is not item
-        )
-    ]
-    stems = [without_extensions(item[0].steps[0]) for item in works if item not in helpers]
-    return sum(not _is_default_name(stem, set().union(*imports)) for stem in stems) > 1
-
-
-def _bears_one_number(name: str, inside: list[str]) -> bool:
-    """The zip is named with a student's number, and its few works with no other."""
-    own = set(STUDENT_NUMBER.findall(name))
-    others = {number for each in inside for number in re.findall(r"\d{4,}", each)} - own
-    return len(own) == 1 and not others and len(inside) <= MAX_OWN_WORKS
-
-
-def _is_default_name(stem: str, imported: set[str]) -> bool:
-    """Jupyter's name for a new notebook, or that of a starter, which imports its checker."""
-    assignment, _, language = stem.rpartition("_")
-    is_starter = language in LANGUAGES and f"check_{assignment}".replace("-", "_") in imported
-    return is_starter or bool(re.fullmatch(r"Untitled\d*", stem))
-
-
-def _imported(item: list[ListedFile]) -> set[str]:
-    modules = set()
-    for entry in [each for each in item if CODE_NAME.search(each.path)][:MAX_OWN_ITEMS]:
-        if entry.read and entry.size < MAX_BYTES // MAX_OWN_ITEMS:
-            with suppress(Unreadable):
-                modules |= {name for pair in IMPORTED.findall(entry.read()) for name in pair}
-    return {clean_name(name.decode(errors="replace")) for name in modules}
-
-
-@contextmanager
-def find_submissions(
-    path: Path,
-    roster: Roster | None = None,
-    pattern: str | None = None,
-    leave_out: Path | None = None,
-) -> Iterator[Found]:
-    """Attempts can be read until the block ends. `leave_out` is a folder that is nobody's."""
-    parsed = parse_pattern(pattern) if pattern else None
-    directory = Directory(roster or [])
-
-    def identify(name: str) -> str | None:
-        if parsed and (reading := parsed.read(name)):
-            return reading[0]
-        people = directory.claim(Submitter(without_extensions(name))).people
-        return min((person.id for person in people), default=None)
-
-    with ExitStack() as stack:
-        try:
-            entries = class_entries(path, identify, stack, leave_out)
-        except (OSError, RuntimeError) as error:  # The latter is a loop of links.
-            reason = getattr(error, "strerror", error)
-            raise InputError(
-                f"Cannot read {path}: {reason}. Name a folder, a zip or a file."
-            ) from None
-        if not entries:
-            raise InputError(
-                f"{path} holds no submissions. Name a folder, a zip or a file of them."
-            )
-        yield _find(entries, roster, parsed)
-
-
-def _find(entries: list[ListedFile], roster: Roster | None, pattern: Pattern | None) -> Found:
-    students, entries = _by_pattern(entries, pattern) if pattern else ([], entries)
-    from_lms, entries = lms_students(entries)
-    plain = [
-        _student(without_extensions(item[0].steps[0]), "", [item]) for item in by_item(entries)
-    ]
-    students += from_lms + plain
-
-    reasons: dict[Submitter, Text] = {}
-    enrolled: list[Submitter] = []
-    if roster is not None:
-        matched, reasons = match_roster(students, roster)
-        enrolled = [_enrolled(person, matched.get(person, [])) for person in roster]
-        students = [student for student in students if student in reasons]
-    elif pattern:
-        reasons = dict.fromkeys(plain, say("intake.misses_pattern"))
-    # A roster or a report among the submissions is listed, but is no student.
-    ungraded = {each for each in plain if each in reasons and _is_paperwork(each)}
-    students = [student for student in students if student not in ungraded]
-
-    _settle_ids(enrolled, students)
-    for student in enrolled + students:
-        student.sources = sorted(set(student.sources))
-        if len(student.attempts) > 1:
-            student.attention.append(say("intake.attempts", count=len(student.attempts)))
-        if student in reasons:
-            student.attention.append(reasons[student])
-        for attempt in student.attempts:
-            attempt.student = student.id
-    everyone = sorted(enrolled + students, key=lambda student: student.id)
-    unmatched = [
-        Unmatched(source, reason, None if student in ungraded else student.id)
-        for student, reason in reasons.items()
-        for source in student.sources
-    ]
-    return Found(
-        [student for student in everyone if student.attempts],
-        [student for student in everyone if not student.attempts],
-        sorted(unmatched, key=lambda each: each.path),
-    )
-
-
-def _by_pattern(
-    entries: list[ListedFile], pattern: Pattern
-) -> tuple[list[Submitter], list[ListedFile]]:
-    groups = defaultdict(list)
-    rest = []
-    for item in by_item(entries):
-        if reading := pattern.read(item[0].steps[0]):
-            groups[reading].append(item)
+    if is_document(path.name, archive):
+        return None
+    files = []
+    for member in archive.infolist():
+        name = member_name(member)
+        steps = tuple(split_path(name))
+        if not steps or litter_in(steps):
+            continue
+        if name.endswith(("/", "\\")) or is_link(member):
+            files.append(ListedFile(steps, is_folder=not is_link(member)))
         else:
-            rest += item
-    return [_student(id, name, items) for (id, name), items in groups.items()], rest
+            files.append(ListedFile(steps, cost(member), partial(read_member, archive, member)))
+    return files
 
 
-def _student(id: str, name: str, items: list[list[ListedFile]]) -> Submitter:
-    entries = [entry if entry.is_loose else entry.inner() for item in items for entry in item]
-    sources = [clean_name(item[0].steps[0]) for item in items]
-    return Submitter(id, name, [Upload(entries)], sources=sources)
+def _list_folder(root: Path, leave_out: Path | None) -> Iterator[ListedFile]:
+    pending: list[tuple[tuple[str, ...], Path]] = [((), path) for path in root.iterdir()]
+    while pending:
+        above, path = pending.pop()
+        steps = (*above, _name_of(path))
+        if path == leave_out or litter_in(steps[-1:]):
+            continue
+        try:
+            status = path.lstat()
+            if stat.S_ISDIR(status.st_mode):
+                pending += [(steps, child) for child in path.iterdir()]
+                yield ListedFile(steps, is_folder=True)
+            elif stat.S_ISREG(status.st_mode):
+                yield _on_disk(steps, path, status.st_size)
+            else:
+                yield ListedFile(steps)
+        except OSError:
+            yield _on_disk(steps, path, 0)  # Reading will fail too, for this student only.
 
 
-def _is_paperwork(student: Submitter) -> bool:
-    """It is a file whose extension says that it is something other than code."""
-    entries = student.attempts[0].entries
-    return student.id != student.sources[0] and not may_hold_code(entries)
+def _name_of(path: Path) -> str:
+    """Unzipping on Linux leaves names from Korean Windows in CP949."""
+    return decode_name(os.fsencode(path.name))
 
 
-def _enrolled(person: Person, owners: list[Submitter]) -> Submitter:
-    """One student under the roster's id. Only loose files and folders come several at a time."""
-    student, *others = owners or [Submitter(person.id)]
-    for other in others:
-        student.attempts[0].entries += other.attempts[0].entries
-        student.sources += other.sources
-    student.id, student.name = person.id, person.name or student.name
-    student.lms_id = student.lms_id or person.lms_id
-    student.aliases = (person.id, *person.aliases)
-    return student
+def _on_disk(steps: tuple[str, ...], path: Path, size: int) -> ListedFile:
+    return ListedFile(steps, size, partial(_read_file, str(path), size))
 
 
-def _settle_ids(enrolled: list[Submitter], others: list[Submitter]) -> None:
-    """Give each an id that is a file name of its own, even where letter case does not count."""
-    for student in enrolled + others:
-        student.id = safe_id(student.id)
-    wanted = Counter(_folded(student.id) for student in enrolled + others)
-    for student in others:
-        if wanted[_folded(student.id)] > 1:
-            student.attention.append(say("intake.same_id", id=listed([student.id])))
-            student.id = student.id if student.lms else safe_id(student.sources[0])
-    taken = set()
-    numbers: Counter[str] = Counter()
-    natural = {_folded(student.id) for student in enrolled + others}
-    for student in enrolled + others:
-        base = student.id
-        while _folded(student.id) in taken or (
-            student.id != base and _folded(student.id) in natural
-        ):
-            numbers[_folded(base)] += 1
-            student.id = f"{base}~{numbers[_folded(base)] + 1}"
-        taken.add(_folded(student.id))
-
-
-def _folded(id: str) -> str:
-    return normalize("NFC", id.upper().casefold())
+def _read_file(path: str, size: int) -> bytes:
+    try:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | OPEN_FLAGS)) as file:
+            data = file.read(size + 1)
+    except OSError as error:
+        reason = error.strerror
+    else:
+        if data is not None and len(data) == size:
+            return data
+        reason = "it changed during grading"
+    raise Unreadable(say("intake.cannot_read", name=listed([_name_of(Path(path))]), reason=reason))

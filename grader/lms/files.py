@@ -1,29 +1,19 @@
-"""The files in a download, and the students and attempts into which they are sorted."""
+"""What this package's modules share: a download's files, a sheet's rows, and what an LMS does.
 
-import os
-import stat
-from collections.abc import Callable, Iterator
+To add an LMS, subclass `LMS` in a module of its own, and list it in `download.SYSTEMS`.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
-from pathlib import Path
-from typing import Literal
-from zipfile import ZipFile
+from typing import TypeAlias
+from unicodedata import normalize
 
-from grader.intake.archives import cost, decode_name, is_link, member_name, read_member
-from grader.intake.submission import (
-    Submission,
-    Unreadable,
-    check_size,
-    listed,
-    litter_in,
-    numbered,
-    split_path,
-)
-from grader.messages import Text, say
-
-# A file swapped for a link or a pipe since it was listed must not be followed, or waited for.
-CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+from grader.intake.submission import Submission, Unreadable, check_size, clean_name, numbered
+from grader.messages import Text
+from grader.sheets import Sheet
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,63 +43,11 @@ class ListedFile:
         return replace(self, steps=(name, *self.steps[1:]))
 
 
-def name_of(path: Path) -> str:
-    """Unzipping on Linux leaves names from Korean Windows in CP949."""
-    return decode_name(os.fsencode(path.name))
-
-
-def file_entry(steps: tuple[str, ...], path: Path, size: int) -> ListedFile:
-    return ListedFile(steps, size, partial(_read_file, str(path), size))
-
-
-def list_folder(root: Path, leave_out: Path | None) -> Iterator[ListedFile]:
-    pending: list[tuple[tuple[str, ...], Path]] = [((), path) for path in root.iterdir()]
-    while pending:
-        above, path = pending.pop()
-        steps = (*above, name_of(path))
-        if path == leave_out or litter_in(steps[-1:]):
-            continue
-        try:
-            status = path.lstat()
-            if stat.S_ISDIR(status.st_mode):
-                pending += [(steps, child) for child in path.iterdir()]
-                yield ListedFile(steps, is_folder=True)
-            elif stat.S_ISREG(status.st_mode):
-                yield file_entry(steps, path, status.st_size)
-            else:
-                yield ListedFile(steps)
-        except OSError:
-            yield file_entry(steps, path, 0)  # Reading it fails too, for its student alone.
-
-
-def list_zip(archive: ZipFile) -> Iterator[ListedFile]:
-    for member in archive.infolist():
-        name = member_name(member)
-        steps = tuple(split_path(name))
-        if not steps or litter_in(steps):
-            continue
-        if name.endswith(("/", "\\")) or is_link(member):
-            yield ListedFile(steps, is_folder=not is_link(member))
-        else:
-            yield ListedFile(steps, cost(member), partial(read_member, archive, member))
-
-
-def _read_file(path: str, size: int) -> bytes:
-    try:
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | CAREFULLY)) as file:
-            data = file.read(size + 1)
-    except OSError as error:
-        reason = error.strerror
-    else:
-        if data is not None and len(data) == size:
-            return data
-        reason = "it changed during grading"
-    raise Unreadable(say("intake.cannot_read", name=listed([name_of(Path(path))]), reason=reason))
-
-
 @dataclass
 class Upload:
-    entries: list[ListedFile] = field(default_factory=list)
+    """One attempt in a download."""
+
+    files: list[ListedFile] = field(default_factory=list)
     submitted_at: datetime | None = None
     late: bool = False
     student: str = ""
@@ -117,14 +55,14 @@ class Upload:
     def read(self) -> Submission:
         """Fetch the files. If that fails, the submission carries the reason."""
         submission = Submission(self.student, {}, self.submitted_at, self.late)
-        entries = sorted((e for e in self.entries if not e.is_folder), key=lambda e: e.steps)
+        files = sorted((file for file in self.files if not file.is_folder), key=lambda f: f.steps)
         try:
-            check_size([entry.size for entry in entries])
-            for entry in entries:
-                if entry.read:
-                    submission.files[numbered(entry.path, submission.files)] = entry.read()
+            check_size([file.size for file in files])
+            for file in files:
+                if file.read:
+                    submission.files[numbered(file.path, submission.files)] = file.read()
                 else:
-                    submission.links.append(entry.path)
+                    submission.links.append(file.path)
         except Unreadable as error:
             submission.files, submission.refusal = {}, error.why
         return submission
@@ -132,37 +70,106 @@ class Upload:
 
 @dataclass(eq=False)
 class Submitter:
+    """Someone's work in a download. `identify` decides which student that is."""
+
     id: str
     name: str = ""
     attempts: list[Upload] = field(default_factory=list)
     """Oldest first. The last one counts. Empty for a student who did not submit."""
-    lms: Literal["canvas", "moodle", "blackboard"] | None = None
+    lms: "LMS | None" = None
     lms_id: str = ""
-    """Canvas's user id, Moodle's participant number or Blackboard's username."""
-    aliases: tuple[str, ...] = ()
-    """What else the roster calls the student: number as written, login, email address."""
-    moodle_folder: str = ""
+    """Their account in that LMS."""
+    revision: int = 0
+    """Higher for later work, where the LMS numbers its uploads but gives no times."""
+    feedback_folder: str = ""
+    """Where the LMS expects their feedback, if the download shows that."""
     sources: list[str] = field(default_factory=list)
-    """The names of the student's files and folders in the download."""
+    """The names of their files and folders in the download."""
+    aliases: tuple[str, ...] = ()
+    """What the roster calls the student: number as written, login, e-mail address."""
     attention: list[Text] = field(default_factory=list)
 
 
 @dataclass
-class Unmatched:
-    """A file or folder that the roster or the pattern does not account for."""
+class PersonRow:
+    """A row under the header of a roster or a grade sheet."""
 
-    path: str
-    reason: Text
-    graded_as: str | None
-    """It is graded under an id of its own, unless it is plainly no code."""
+    index: int
+    cells: list[str]
+    name: str = ""
+    account: str = ""
+    """In the LMS that the sheet is from, spelled as in the names of downloaded files."""
+    ids: list[str] = field(default_factory=list)
+    """Every id in the row, the account included. The best one to call the student by is first."""
 
-    @property
-    def text(self) -> Text:
-        return say("gradebook.unmatched", path=self.path, reason=self.reason)
+    def cell(self, column: int) -> str:
+        return clean_cell(self.cells[column]) if column < len(self.cells) else ""
 
 
-@dataclass
-class Found:
-    students: list[Submitter]
-    missing: list[Submitter]
-    unmatched: list[Unmatched]
+@dataclass(frozen=True)
+class PeopleSheet:
+    """A roster or a grade sheet."""
+
+    file: Sheet
+    lms: "LMS | None"
+    header: list[str]
+    id_columns: list[int]
+    rows: list[PersonRow]
+
+
+NamedFiles: TypeAlias = list[tuple[re.Match[str], ListedFile]]
+"""One account's files, each with the match of `LMS.file_name` on its name."""
+
+
+class LMS(ABC):
+    """All that the grader knows about one learning management system."""
+
+    name: str
+    """Gradebooks store it as the source of accounts, so it must never change."""
+    file_name: re.Pattern[str]
+    """Fits each file or folder at the top of its download. The group `owner` tells whose it is."""
+    heading_end: re.Pattern[str] | None = None
+    """What it adds to the title of a grade column. The group `number` is the column's number."""
+    account_headings: tuple[str, ...]
+    """What its sheet may call the column of accounts, in the form that `name_key` gives."""
+    uses_logins = False
+    """Its accounts are logins, which any roster may list, and not numbers of its own."""
+    sheet_is_for_one_assignment = False
+    """If so, a heading such as "Grade" is enough to find the assignment's column."""
+    feedback_path: Callable[[str, str, str | None], str] | None = None
+    """If it takes a zip of feedback: a page's path, given account, name and `feedback_folder`."""
+
+    @abstractmethod
+    def submitters(self, by_owner: dict[str, NamedFiles]) -> list[Submitter]:
+        """One for each owner, in the same order, with their attempts."""
+
+    @abstractmethod
+    def maximums(self, sheet: PeopleSheet, column: int) -> list[str]:
+        """Full marks for each row, as written. Empty if the sheet does not give them our way."""
+
+    def is_download(self, by_owner: dict[str, NamedFiles], others: list[ListedFile]) -> bool:
+        """False if the names fit `file_name` only by chance. `others` are those that do not."""
+        return True
+
+    def recognises(self, header: list[str]) -> bool:
+        """Whether a sheet with this header is this system's."""
+        return bool(columns_headed(header, *self.account_headings))
+
+    def account(self, cell: str) -> str:
+        """The account that a cell in the column of accounts stands for."""
+        return cell
+
+
+def clean_cell(cell: str) -> str:
+    """Without invisible marks, full-width letters and spare spaces."""
+    visible = re.sub("[\u200b-\u200f\ufeff]", "", normalize("NFKC", cell))
+    return clean_name(" ".join(visible.split()))
+
+
+def columns_headed(header: list[str], *keys: str) -> list[int]:
+    return [column for column, heading in enumerate(header) if name_key(heading) in keys]
+
+
+def name_key(name: str) -> str:
+    """Only the letters and digits, in lower case. Names and headings are compared in this form."""
+    return re.sub(r"[\W_]", "", normalize("NFKC", name).casefold())

@@ -1,58 +1,56 @@
-"""The class list, as a registrar, Excel or an LMS saves it."""
+"""Sheets that list people, as a registrar, Excel or an LMS saves them, and the roster in one."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeAlias
-from unicodedata import normalize
 
 from grader.errors import InputError
 from grader.gradebook.people import Person, Roster
-from grader.intake.submission import clean_name
-from grader.sheets import read_sheet
+from grader.lms.download import SYSTEMS
+from grader.lms.files import LMS, PeopleSheet, PersonRow, clean_cell, columns_headed, name_key
+from grader.sheets import find_header, read_sheet
 
-# Headers in lower case, with only letters and digits. The earlier in a list wins.
-HEADERS = {
-    "number": "학번 학생번호 수험번호 studentid studentnumber studentno studentnum sisuserid"
-    " idnumber id번호 학생id sid matriculationnumber matricno rollnumber rollno",
-    "id": "id userid 사용자id",
-    "participant": "identifier 식별자",
-    "login": "username 사용자명 사용자이름 아이디 sisloginid loginid login netid",
-    "email": "email emailaddress 이메일 이메일주소 메일",
-    "name": "fullname 전체이름 성명 학생명 학생이름 한글성명 studentname name student 학생",
-    "given": "이름 firstname givenname",
-    "family": "성 lastname surname familyname",
-}
-ROLES = {header: role for role, headers in HEADERS.items() for header in headers.split()}
-RANKS = {header: rank for rank, header in enumerate(ROLES)}
-IDENTIFYING = ("number", "id", "login", "participant", "email")
-NO_STUDENT = re.compile(
-    r"(합계|총계|소계|총원|total|총 ?\d+ ?명)\b.*|points possible", re.IGNORECASE
-)
-
-Columns: TypeAlias = dict[str, int]
+# Headings, in the form that `name_key` gives. The earlier in a list wins.
+ID_HEADINGS = [
+    *("학번", "학생번호", "수험번호", "studentid", "studentnumber", "studentno", "studentnum"),
+    *("sisuserid", "idnumber", "id번호", "학생id", "sid", "matriculationnumber", "matricno"),
+    *("rollnumber", "rollno", "id", "userid", "사용자id"),
+    *("username", "사용자명", "사용자이름", "아이디", "sisloginid", "loginid", "login", "netid"),
+    *(heading for lms in SYSTEMS for heading in lms.account_headings),
+    *("email", "emailaddress", "이메일", "이메일주소", "메일"),
+]
+FULL_NAME_HEADINGS = [
+    *("fullname", "전체이름", "성명", "학생명", "학생이름", "한글성명"),
+    *("studentname", "name", "student", "학생"),
+]
+GIVEN_NAME_HEADINGS = ["이름", "firstname", "givenname"]
+FAMILY_NAME_HEADINGS = ["성", "lastname", "surname", "familyname"]
+NAME_HEADINGS = (FULL_NAME_HEADINGS, GIVEN_NAME_HEADINGS, FAMILY_NAME_HEADINGS)
+KNOWN_HEADINGS = set(ID_HEADINGS).union(*NAME_HEADINGS)
+NOT_A_STUDENT = re.compile(r"(합계|총계|소계|총원|total|총 ?\d+ ?명)\b.*|points possible", re.I)
 
 
 def read_roster(path: Path) -> Roster:
-    sheet = read_sheet(path, wanted=lambda row: _columns(row).keys() & IDENTIFYING)
-    rows = [[_clean(cell) for cell in row] for row in sheet.rows]
-    start, columns = _header(path, rows)
+    sheet = read_people(path)
+    has_lms_numbers = sheet.lms and not sheet.lms.uses_logins
     people: dict[str, tuple[int, Person]] = {}
-    for number, row in enumerate(rows[start + 1 :], start + 2):
-        cells = {role: row[index] for role, index in columns.items() if index < len(row)}
-        person = _person(cells, is_canvas=_is_canvas(rows[start]))
-        if row == rows[start] or not _is_student(person, row):
+    for row in sheet.rows:
+        if list(map(clean_cell, row.cells)) == sheet.header or not _is_student(row):
             continue
-        where = f"{path}, row {number}"
-        if not person.id:
-            raise InputError(f"{where}: {person.name} has no id. Add it, or remove the row.")
-        if re.fullmatch(r"\d[.,]\d+E\+\d+", person.id, re.IGNORECASE):
+        where = f"{path}, row {row.index + 1}"
+        if not row.ids:
+            raise InputError(f"{where}: {row.name} has no id. Add it, or remove the row.")
+        id, *aliases = row.ids
+        if re.fullmatch(r"\d[.,]\d+E\+\d+", id, re.IGNORECASE):
             raise InputError(
-                f"{where}: Excel has rounded an id to {person.id}. Format the column as text."
+                f"{where}: Excel has rounded an id to {id}. Format the column as text."
             )
-        first, known = people.setdefault(person.id, (number, person))
+        lms_id = row.account if has_lms_numbers else ""
+        person = Person(id, row.name, lms_id, tuple(dict.fromkeys(aliases)))
+        first, known = people.setdefault(id, (row.index + 1, person))
         if name_key(known.name) != name_key(person.name) or known.lms_id != person.lms_id:
             raise InputError(
-                f"{where}: the id {person.id} is also that of another student, in row {first}. "
+                f"{where}: the id {id} is also that of another student, in row {first}. "
                 "Correct one of them."
             )
     if not people:
@@ -60,66 +58,83 @@ def read_roster(path: Path) -> Roster:
     return [person for _, person in people.values()]
 
 
-def name_key(name: str) -> str:
-    """Letters and digits only, as Canvas writes a name."""
-    return re.sub(r"[\W_]", "", normalize("NFKC", name).casefold())
-
-
-def _clean(cell: str) -> str:
-    """Less invisible marks and the ways in which spreadsheets dress up a number."""
-    cell = " ".join(re.sub("[\u200b-\u200f\ufeff]", "", normalize("NFKC", cell)).split())
-    dressed = re.fullmatch(r"""'(\d+)|="(.*)"|(\d+)[.,]00?|(\d{1,3}(?:,\d{3})+)""", cell)
-    return clean_name("".join(dressed.groups("")).replace(",", "") if dressed else cell)
-
-
-def _header(path: Path, rows: list[list[str]]) -> tuple[int, Columns]:
-    """The first row that names the most of the columns that we know. Titles may stand above."""
-    headers = [(index, _columns(row)) for index, row in enumerate(rows[:50])]
-    headers = [each for each in headers if each[1].keys() & IDENTIFYING]
-    if not headers:
+def read_people(path: Path) -> PeopleSheet:
+    """Find a roster's or a grade sheet's header, and read who is in each row under it."""
+    file = read_sheet(path, _header_score)
+    top = find_header(file.rows, _header_score)
+    if top is None:
         raise InputError(
-            f"{path} has no column of student ids. Give it the header 학번, id or Student ID."
+            f"{path} has no column of student ids. Head one 학번, ID or Student ID, "
+            "or use the sheet as the LMS gives it, in English or Korean."
         )
-    start, columns = max(headers, key=lambda each: len(each[1]))
-    keys = [name_key(cell) for cell in rows[start]]
-    identifying = next(keys[columns[role]] for role in IDENTIFYING if role in columns)
-    if keys.count(identifying) > 1:
-        raise InputError(
-            f"{path}, row {start + 1}: several columns are headed {identifying}. Keep one of them."
-        )
-    return start, columns
-
-
-def _columns(row: list[str]) -> Columns:
-    known = []
-    for index, cell in enumerate(row):
-        # Such as "학번(Student ID)" and "성명 (한글)".
-        keys = map(name_key, [cell, *re.split(r"[(/\[]", cell)])
-        if header := next((key for key in keys if key in ROLES), None):
-            known.append((RANKS[header], index, ROLES[header]))
-    return {role: index for _, index, role in sorted(known, reverse=True)}
-
-
-def _is_student(person: Person, row: list[str]) -> bool:
-    """Not an empty row, a total, or a remark such as "Printed: 2 March"."""
-    label = person.id or person.name
-    is_alone = sum(map(bool, row)) == 1
-    is_remark = is_alone and (re.search("^[#*※]|:", label) or re.search(r"\D | \D", person.id))
-    return bool(name_key(label)) and not is_remark and not NO_STUDENT.fullmatch(label)
-
-
-def _is_canvas(header: list[str]) -> bool:
-    return {"student", "id", "section"} <= set(map(name_key, header))
-
-
-def _person(cells: dict[str, str], is_canvas: bool) -> Person:
-    cells["participant"] = re.sub(r"^\D+(?=\d+$)", "", cells.get("participant", ""))
-    ids = [cells[role] for role in IDENTIFYING if cells.get(role)]
-    given, family = cells.get("given", ""), cells.get("family", "")
-    full = family + given if re.fullmatch("[가-힣]+", family + given) else f"{given} {family}"
-    return Person(
-        id=ids[0] if ids else "",
-        name=cells.get("name") or full.strip(),
-        lms_id=cells.get("id", "") if is_canvas else cells["participant"],
-        aliases=tuple(dict.fromkeys(ids[1:])),
+    header = list(map(clean_cell, file.rows[top]))
+    lms, columns = _system_of(header), _known_columns(header)
+    id_columns, *name_columns = (
+        _among(columns, headings) for headings in (ID_HEADINGS, *NAME_HEADINGS)
     )
+    account_column = _among(columns, lms.account_headings)[0] if lms else -1
+    if len(columns_headed(header, key := name_key(header[id_columns[0]]))) > 1:
+        raise InputError(
+            f"{path}, row {top + 1}: several columns are headed {key}. Keep one of them."
+        )
+
+    rows = []
+    for index, cells in enumerate(file.rows[top + 1 :], top + 1):
+        row = PersonRow(index, cells)
+        ids = {column: _plain_id(row.cell(column)) for column in id_columns}
+        if lms:
+            row.account = ids[account_column] = lms.account(ids[account_column])
+        row.ids = [id for id in ids.values() if id]
+        row.name = _name(*(row.cell(found[0]) if found else "" for found in name_columns))
+        rows.append(row)
+    return PeopleSheet(file, lms, header, id_columns, rows)
+
+
+def _header_score(row: list[str]) -> int:
+    columns = _known_columns(list(map(clean_cell, row)))
+    return len(columns) if _among(columns, ID_HEADINGS) else 0
+
+
+def _system_of(header: list[str]) -> LMS | None:
+    """Any system's sheet may list logins, so one that is known only by those comes last."""
+    systems = [lms for lms in SYSTEMS if lms.recognises(header)]
+    return min(systems, key=lambda lms: lms.uses_logins, default=None)
+
+
+def _known_columns(header: list[str]) -> dict[str, int]:
+    """The first column for each known heading, which may be a part of "학번(Student ID)"."""
+    ending = lms.heading_end if (lms := _system_of(header)) else None
+    whole: dict[str, int] = {}
+    partial: dict[str, int] = {}
+    for column, heading in enumerate(header):
+        if name_key(heading) in KNOWN_HEADINGS:
+            whole.setdefault(name_key(heading), column)
+        elif not (ending and ending.search(heading)):  # "Login (12)" is an assignment.
+            parts = map(name_key, re.split(r"[(/\[]", heading))
+            if key := next((part for part in parts if part in KNOWN_HEADINGS), None):
+                partial.setdefault(key, column)
+    return partial | whole
+
+
+def _among(columns: dict[str, int], headings: Iterable[str]) -> list[int]:
+    return [columns[heading] for heading in dict.fromkeys(headings) if heading in columns]
+
+
+def _plain_id(cell: str) -> str:
+    """Spreadsheets write the number 1234 as '1234, ="1234", 1234.0 or 1,234."""
+    number = re.fullmatch(r"""'(\d+)|="(.*)"|(\d+)[.,]00?|(\d{1,3}(?:,\d{3})+)""", cell)
+    return "".join(number.groups("")).replace(",", "") if number else cell
+
+
+def _name(full: str, given: str, family: str) -> str:
+    is_korean = re.fullmatch("[가-힣]+", family + given)
+    return full or (family + given if is_korean else f"{given} {family}".strip())
+
+
+def _is_student(row: PersonRow) -> bool:
+    """Not an empty row, a total, or a remark such as "Printed: 2 March"."""
+    id = row.ids[0] if row.ids else ""
+    label = id or row.name
+    is_alone = sum(bool(clean_cell(cell)) for cell in row.cells) == 1
+    is_remark = is_alone and (re.search("^[#*※]|:", label) or re.search(r"\D | \D", id))
+    return bool(name_key(label)) and not is_remark and not NOT_A_STUDENT.fullmatch(label)

@@ -16,7 +16,7 @@ from grader.gradebook.database import Database
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.people import Invitations, Roster
-from grader.lms.enrolment import enrol_roster
+from grader.lms.identify import enrol_roster
 
 SECONDS_BEFORE_A_RETRY = 30
 

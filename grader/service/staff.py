@@ -15,9 +15,8 @@ from grader.errors import InputError
 from grader.gradebook.deadlines import due, read_time
 from grader.gradebook.fingerprint import digest
 from grader.gradebook.people import Roster
-from grader.lms.download import find_submissions
-from grader.lms.enrolment import enrol, hand_in
 from grader.lms.export import export
+from grader.lms.identify import enrol, find_submissions, hand_in
 from grader.lms.roster import read_roster
 from grader.messages import say
 from grader.reports.files import grades_csv, junit_xml, results_json

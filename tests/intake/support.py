@@ -3,7 +3,7 @@
 import io
 import zipfile
 
-from grader.lms.download import find_submissions
+from grader.lms.identify import find_submissions
 
 
 class RawName(zipfile.ZipInfo):

@@ -13,7 +13,7 @@ import pytest
 from grader.errors import InputError
 from grader.gradebook.people import Person
 from grader.intake.submission import MAX_BYTES
-from grader.lms.download import find_submissions
+from grader.lms.identify import find_submissions
 from tests.intake.support import handed_in, mutated, written, zipped
 from tests.support import notebook
 
@@ -44,6 +44,9 @@ def test_each_file_folder_or_zip_is_one_student(tmp_path, name):
         ({"kim/hw.py": b"", "lee/hw.py": b""}, ["kim", "lee"]),
         ({"hw/hw.ipynb": b"", "hw/rows.csv": b"", "hw/hw.ipynb - Colab.pdf": b""}, ["upload"]),
         ({"hw.ipynb": notebook("x = 1\nfrom gates import AND"), "gates.py": b""}, ["upload"]),
+        ({"hw.ipynb": notebook("import gates\nx = 1")[:-5], "gates.py": b""}, ["upload"]),
+        ({"hw.py": b"import os, sys, gates", "gates.py": b""}, ["upload"]),
+        ({"kim.py": b"# I did not import lee", "lee.py": b""}, ["kim", "lee"]),
         ({"hw.py": b"import lib.gates", "lib/gates.py": b""}, ["upload"]),
     ],
 )
@@ -152,7 +155,7 @@ def test_a_wrong_pattern_is_an_input_error(tmp_path, pattern):
 
 
 def test_finding_students_loads_no_heavy_library():
-    code = "import sys, grader.lms.download; print(*sys.modules)"
+    code = "import sys, grader.lms.identify; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"nbformat", "openpyxl", "numpy"} & set(loaded)
 

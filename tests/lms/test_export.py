@@ -85,6 +85,9 @@ def test_a_row_that_could_be_someone_elses_is_left(book):
         (CANVAS + ',,,,Manual Posting\nPoints Possible,,,,"1,000.00"\nA,1,ann,A,{}\n', "250"),
         ('Identifier,ID number,Grade,Maximum Grade\nParticipant 1,ann,"{}","1,00"\n', "0,25"),
         ("Username,Sums [Total Pts: up to 30 Score] |5\nANN,{}\n", "7.5"),
+        ("학번(Student ID),점수\n ann\u200b,{}\n", "5"),
+        ("ID,Name,Section,Sums\nann,Ann,A,{}\n", "5"),
+        ("학번,점수,최대 성적\nann,{},10\n", "2.5"),
         ("Spring term\n\n이름,학번,1주차 과제 덧셈\n가,ann,{}\n", "5"),
     ],
 )
@@ -103,8 +106,9 @@ def test_the_sheets_maximum_and_decimal_mark_are_kept(book, sheet, grade):
         (CANVAS + "Points Possible,,,,0\nA,1,ann,A,\n", "0 points"),
         ("Identifier,ID number,Grade,Scale\nParticipant 1,ann,,Pass\n", "scale"),
         (CANVAS + "ann,1,,A,\n", "No row"),
-        ("Name,Sums\nann,\n", "no column of ids"),
-        ("", "no column of ids"),
+        ("학번,점수,학번,점수\nann,,bob,\n", "several columns"),
+        ("Name,Sums\nann,\n", "no column of student ids"),
+        ("", "no column of student ids"),
     ],
 )
 def test_a_doubtful_sheet_is_refused(book, sheet, complaint):

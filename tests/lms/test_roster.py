@@ -8,7 +8,7 @@ import pytest
 
 from grader.errors import InputError
 from grader.gradebook.people import Person
-from grader.lms.download import find_submissions
+from grader.lms.identify import find_submissions
 from grader.lms.roster import read_roster
 from tests.intake.support import handed_in, mutated, written
 
@@ -66,6 +66,10 @@ def test_a_workbooks_cover_sheet_is_passed_over(tmp_path):
             "Student,ID,SIS User ID,SIS Login ID,Section,Gates (12)\n,,,,,Manual Posting\n"
             '    Points Possible,,,,,100\n"Kim, Minsu",4821,20260001,mkim,A,95\n',
             Person("20260001", "Kim, Minsu", "4821", ("4821", "mkim")),
+        ),
+        (
+            "LastName,FirstName,ID,Section,Email (12)\nKim,Minsu,4821,A,95\n",
+            Person("4821", "Minsu Kim", "4821"),
         ),
         (
             "식별자,전체 이름,이메일 주소,성적\n참가자5176644,김 민수,m@example.org,\n",

@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from grader.gradebook.people import Person
-from grader.lms.download import find_submissions
+from grader.lms.identify import find_submissions
 from tests.intake.support import handed_in, written, zipped
 
 CANVAS = {
@@ -75,7 +75,7 @@ def test_moodle_keeps_namesakes_apart(tmp_path, joint):
     with find_submissions(path) as found:
         student = found.students[0]
     assert student.name == "김 민수"
-    assert student.moodle_folder == "김 민수_5176644_assignsubmission_file" + joint.strip("/")
+    assert student.feedback_folder == "김 민수_5176644_assignsubmission_file" + joint.strip("/")
 
 
 def test_the_last_blackboard_attempt_counts(tmp_path):
