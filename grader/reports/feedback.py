@@ -1,33 +1,144 @@
-"""One submission's page, for each of its three readers.
-
-A body is a fragment for another page's frame, to be shown with `stylesheet()`. It has no
-style attribute and no script. A page is a whole file.
-"""
+"""One submission's feedback: its score, the thing to fix first, each exercise, and the code."""
 
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 from zoneinfo import ZoneInfo
 
 from markupsafe import Markup
 
-from grader.assignment import Spec
+from grader.assignment import Exercise, Spec
 from grader.messages import Text, pick, say
-from grader.reports.exercises import ExerciseView, public_entries, scored_entries
-from grader.reports.html import document, render, size, stylesheet
+from grader.reports.html import Budget, document, render
 from grader.reports.listing import listing
-from grader.results import Cell, Grade, Place
+from grader.results import Cell, Check, ExerciseResult, Failure, Grade, Mark, Place
 
-# Choose the one thing to fix first.
-#
-# Exercises that lose points for the same cause count together. Work that was tried comes before
-# work that was not, which the student knows about already. Then the cause that costs most wins,
-# and one that we can explain counts double, because it can be acted on at once.
+Reader = Literal["student", "staff", "public"]
+"""Staff also see why hidden tests failed. "public" is a student before the grades are released."""
+State = Literal["full", "partial", "none", "waiting"]
+
+CONTENT_BYTES = 172_000
+"""What a page of 200 KB leaves after its style and headings. Plots are not counted."""
+HEADING_BYTES = 900
+"""For each exercise."""
+
+
+def feedback_page(spec: Spec, grade: Grade, language: str) -> str:
+    """Final feedback, safe to hand to that student."""
+    return Pages(spec, grade, language).page("student")
+
+
+class Pages:
+    """The pages of one grade. Every reader sees the same listing, so it is rendered once."""
+
+    def __init__(self, spec: Spec, grade: Grade, language: str) -> None:
+        self._spec, self._grade, self._language = spec, grade, language
+        self._bytes = max(CONTENT_BYTES - HEADING_BYTES * len(spec.exercises), 40_000)
+
+    def page(self, reader: Reader, *, signature: str = "", class_link: str = "") -> str:
+        """A whole file."""
+        title = f"{self._grade.id} · {pick(self._spec.title, self._language)}"
+        return document(self.body(reader, class_link), title, self._language, signature=signature)
+
+    def body(self, reader: Reader, class_link: str = "") -> Markup:
+        """A fragment with no script or inline style, to be shown with `stylesheet()`."""
+        grade = self._seen_by(reader)
+        entries = _exercise_views(self._spec, grade, is_scored=reader != "public")
+        time, deadline = grade.submitted_at, self._spec.deadline
+        if time and time.tzinfo and deadline:
+            time = time.astimezone(ZoneInfo(deadline.timezone))
+        assessment = render(
+            "assessment.html",
+            self._language,
+            spec=self._spec,
+            grade=grade,
+            reader=reader,
+            entries=entries,
+            focus=first_thing_to_fix(entries, grade.result.cells),
+            handed_in=time and f"{time:%Y-%m-%d %H:%M %Z}".strip(),
+            class_link=class_link,
+            budget=Budget(0.4 * self._bytes),
+        )
+        return assessment + self._listing
+
+    @cached_property
+    def _listing(self) -> Markup:
+        return listing(self._grade.result, self._language, Budget(0.6 * self._bytes))
+
+    def _seen_by(self, reader: Reader) -> Grade:
+        """The templates get nothing that their reader may not see."""
+        if reader == "staff":
+            return replace(self._grade, attention=self._grade.reasons_to_look)
+        return self._grade.for_student() if reader == "student" else self._grade.public_only()
+
+
+@dataclass
+class ExerciseView:
+    """An exercise as one reader sees it: its tests, together with what staff decided."""
+
+    exercise: Exercise
+    tested: ExerciseResult
+    score: float
+    mark: Mark | None
+    state: State = "waiting"
+
+    @property
+    def begun(self) -> bool:
+        found = any(check.outcome != "missing" for check in self.tested.checks)
+        return bool(found or self.tested.written or self.mark)
+
+    @property
+    def failed(self) -> list[Check]:
+        return [check for check in self.tested.checks if check.outcome != "passed"]
+
+    @property
+    def passed(self) -> list[Check]:
+        return [check for check in self.tested.checks if check.outcome == "passed"]
+
+    @property
+    def failures(self) -> list[tuple[Check, Failure | None]]:
+        """The failed checks, each with its failure unless that repeats one of the last four."""
+        earlier = [check.failure for check in self.failed]
+        return [
+            (check, None if check.failure in earlier[max(0, index - 4) : index] else check.failure)
+            for index, check in enumerate(self.failed)
+        ]
+
+    @property
+    def second_tries(self) -> list[Text]:
+        notes = {tuple(check.note.items()): check.note for check in self.passed if check.note}
+        return list(notes.values())
+
+
+def _exercise_views(spec: Spec, grade: Grade, *, is_scored: bool) -> list[ExerciseView]:
+    views = []
+    for exercise in spec.exercises:
+        tested, mark = grade.result.exercises.get(exercise.id), grade.marks.get(exercise.id)
+        if not (tested or mark):
+            continue
+        tested = tested or ExerciseResult(0, exercise.points, "missing")
+        view = ExerciseView(exercise, tested, grade.score_of(exercise.id), mark)
+        if exercise.id not in grade.awaiting_marks:
+            if is_scored:
+                view.state = _state(view.score, exercise.points)
+            elif exercise.manual:  # That a written answer is blank is no secret.
+                view.state, view.tested = "none", replace(tested, outcome="missing")
+            elif tested.checks:
+                view.state = _state(len(view.passed), len(tested.checks))
+        views.append(view)
+    return views
+
+
+def _state(earned: float, possible: float) -> State:
+    return "full" if earned >= possible else "partial" if earned > 0 else "none"
 
 
 @dataclass
 class Focus:
+    """One cause of lost points, with the exercises that it affects."""
+
     entries: list[ExerciseView]
     advice: Text
     place: Place | None = None
@@ -46,6 +157,10 @@ class Focus:
 
 
 def first_thing_to_fix(entries: list[ExerciseView], cells: list[Cell]) -> Focus | None:
+    """Work that was tried comes before work that is missing, and then the costliest cause wins.
+
+    A cause that we can explain counts double, because the student can act on it at once.
+    """
     causes: dict[Hashable, Focus] = {}
     for entry in entries:
         if entry.state in ("partial", "none") and not entry.mark:
@@ -62,7 +177,7 @@ def first_thing_to_fix(entries: list[ExerciseView], cells: list[Cell]) -> Focus 
 
 
 def _diagnose(entry: ExerciseView, cells: list[Cell]) -> tuple[Hashable, Focus]:
-    """What the exercise's trouble has in common with others', and what to say about it."""
+    """The advice for one exercise, under a key that exercises with the same cause share."""
     if entry.tested.outcome == "missing" and (broken := _broken_definition(entry, cells)):
         return entry.exercise.id, broken
     check = next((check for check in entry.failed if check.failure), None)
@@ -94,73 +209,3 @@ def _broken_definition(entry: ExerciseView, cells: list[Cell]) -> Focus | None:
                 place = Place(cell.number, incident.line)
                 return Focus([], incident.advice, place, incident.error, explained=True)
     return None
-
-
-Reader = Literal["student", "staff", "public"]
-"""Staff also see why hidden tests failed. "public" is a student before the grades are released."""
-
-PAGE_BYTES = 195_000
-"""Not counting the student's images, and leaving some for a frame."""
-ASSESSMENT_BYTES = 120_000
-DETAILS = (64, 16, 4, 1, 0)
-"""How many checks of an exercise, or rows of a grid, to show. Texts shrink in step."""
-
-
-def feedback_page(spec: Spec, grade: Grade, language: str) -> str:
-    """Final feedback, safe to hand to that student."""
-    return Pages(spec, grade, language).page("student")
-
-
-class Pages:
-    """Draws what the readers' pages have in common only once."""
-
-    def __init__(self, spec: Spec, grade: Grade, language: str) -> None:
-        self._spec, self._grade, self._language = spec, grade, language
-        self._listings: dict[int, Markup] = {}
-
-    def page(self, reader: Reader, *, seal: str = "", class_link: str = "") -> str:
-        title = f"{self._grade.result.id} · {pick(self._spec.title, self._language)}"
-        return document(self.body(reader, class_link), title, self._language, seal=seal)
-
-    def body(self, reader: Reader, class_link: str = "") -> Markup:
-        grade = self._seen_by(reader)
-        assessment = self._assessment(grade, reader, class_link)
-        # In coarse steps, so that the readers' rooms are usually the same.
-        room = (PAGE_BYTES - size(stylesheet() + str(assessment))) // 60_000 * 60_000
-        if grade.result.cells and room not in self._listings:
-            self._listings[room] = listing(grade.result, self._language, room)
-        return assessment + self._listings.get(room, "")
-
-    def _seen_by(self, reader: Reader) -> Grade:
-        """The templates get nothing that their reader may not see."""
-        grade = self._grade
-        if reader == "staff":
-            return replace(grade, attention=grade.reasons_to_look)
-        return grade.for_student() if reader == "student" else grade.public_only()
-
-    def _assessment(self, grade: Grade, reader: Reader, class_link: str) -> Markup:
-        entries = (public_entries if reader == "public" else scored_entries)(self._spec, grade)
-        focus = first_thing_to_fix(entries, grade.result.cells)
-        for detail in DETAILS:
-            html = render(
-                "assessment.html",
-                self._language,
-                spec=self._spec,
-                grade=grade,
-                result=grade.result,
-                reader=reader,
-                entries=entries,
-                focus=focus,
-                handed_in=self._handed_in(grade),
-                class_link=class_link,
-                detail=detail,
-            )
-            if size(html) <= ASSESSMENT_BYTES:
-                break
-        return html
-
-    def _handed_in(self, grade: Grade) -> str:
-        time, deadline = grade.submitted_at, self._spec.deadline
-        if time and time.tzinfo and deadline:
-            time = time.astimezone(ZoneInfo(deadline.timezone))
-        return f"{time:%Y-%m-%d %H:%M %Z}".strip() if time else ""

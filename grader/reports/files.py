@@ -1,21 +1,24 @@
 """The output folder, and the files in it that other programs read."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
-from markupsafe import escape
 
 from grader.assignment import Assignment, Exercise, Spec
 from grader.files import write_atomically
 from grader.messages import Text, pick
 from grader.reports.feedback import Pages, Reader
-from grader.reports.html import clip, number, page_name, printable, short_hash
+from grader.reports.html import clip, number, page_name, printable, render, short_hash
 from grader.reports.overview import MOST_REASONS, class_page
 from grader.reports.tables import TableVerdict, table_verdicts
 from grader.results import Grade
 from grader.sheets import write_csv
+
+CLASS_FILES = ("index.html", "grades.csv", "junit.xml", "results.json")
+PAGE_FOLDERS: dict[str, Reader] = {"feedback": "student", "staff": "staff"}
 
 
 def results_json(
@@ -80,47 +83,25 @@ def grades_csv(spec: Spec, grades: Sequence[Grade]) -> bytes:
 
 def junit_xml(assignment: Assignment, grades: Sequence[Grade]) -> bytes:
     """A suite for each student, with a case for each exercise. It quotes no test and no code."""
-    suites: list[str] = []
-    everything: list[str] = []
-    for grade in grades:
-        student = str(escape(printable(grade.id)))
-        verdicts = {each.id: _verdict(grade, each) for each in assignment.spec.exercises}
-        cases = "".join(
-            f'  <testcase classname="{student}" name="{name}">{verdict}</testcase>\n'
-            for name, verdict in verdicts.items()
-        )
-        counts = _counts(list(verdicts.values()))
-        suites.append(f' <testsuite name="{student}" {counts}>\n{cases} </testsuite>\n')
-        everything.extend(verdicts.values())
-    return (
-        '<?xml version="1.0" encoding="utf-8"?>\n'
-        f'<testsuites name="{escape(assignment.name)}" {_counts(everything)}>\n'
-        f"{''.join(suites)}</testsuites>\n"
-    ).encode()
+    exercises = assignment.spec.exercises
+    suites = {each.id: [_junit_case(each, exercise) for exercise in exercises] for each in grades}
+    counts = {id: Counter(case[1] for case in cases) for id, cases in suites.items()}
+    values = {"suites": suites, "counts": counts, "total": sum(counts.values(), Counter[str]())}
+    return render("junit.xml", "en", name=assignment.name, **values).encode()
 
 
-def _verdict(grade: Grade, exercise: Exercise) -> str:
+def _junit_case(grade: Grade, exercise: Exercise) -> tuple[str, str, str, str]:
+    """Its name, the element that it holds unless it passed, the cause, and any score."""
     if grade.status == "grader_error":
-        return '<error message="grader_error"/>'
+        return exercise.id, "error", "grader_error", ""
     if (outcome := grade.outcome_of(exercise.id, exercise.points)) == "passed":
-        return ""
+        return exercise.id, "", "", ""
     if exercise.id in grade.awaiting_marks:
-        return '<skipped message="awaiting_mark"/>'
+        return exercise.id, "skipped", "awaiting_mark", ""
     if grade.status == "not_submitted":
-        return '<skipped message="not_submitted"/>'
-    cause = outcome if grade.status == "graded" else grade.status
+        return exercise.id, "skipped", "not_submitted", ""
     score = f"{number(grade.score_of(exercise.id))} of {number(exercise.points)}"
-    return f'<failure type="{cause}" message="{cause}: {score}"/>'
-
-
-def _counts(verdicts: list[str]) -> str:
-    tags = "".join(verdicts)
-    failures, errors, skipped = map(tags.count, ("<failure", "<error", "<skipped"))
-    return f'tests="{len(verdicts)}" failures="{failures}" errors="{errors}" skipped="{skipped}"'
-
-
-CLASS_FILES = ("index.html", "grades.csv", "junit.xml", "results.json")
-PAGE_FOLDERS: dict[str, Reader] = {"feedback": "student", "staff": "staff"}
+    return exercise.id, "failure", outcome if grade.status == "graded" else grade.status, score
 
 
 class ClassReport:
@@ -138,12 +119,12 @@ class ClassReport:
             name = page_name(grade.id)
             pages = Pages(self._assignment.spec, grade, self._language)
             for folder, reader in PAGE_FOLDERS.items():
-                page = pages.page(reader, seal=short_hash(name), class_link="../index.html")
+                page = pages.page(reader, signature=short_hash(name), class_link="../index.html")
                 write_atomically(self._out / folder / name, page.encode())
         self.keep(replace(grade, result=grade.result.outline()))
 
     def keep(self, grade: Grade) -> None:
-        """Take in a student whose pages from an earlier run still hold."""
+        """Add a student whose pages from an earlier run are still right."""
         self.grades[grade.id] = grade
 
     def finish(self, unmatched: Sequence[Text] = (), tables: Sequence[TableVerdict] = ()) -> None:
@@ -166,7 +147,7 @@ class ClassReport:
 
 
 def _is_ours(path: Path) -> bool:
-    """A page's head is sealed with its file's name, so even a copy of one is left alone."""
+    """A page's head holds the signature of its file's name, so a renamed copy is left alone."""
     if path.suffix != ".html" or path.is_symlink() or not path.is_file():
         return False
     try:

@@ -1,22 +1,24 @@
-"""The templates, text made fit for them, and the frame of a page that stands alone."""
+"""What all pages share: the Jinja environment, safe text, a size budget and the outer document."""
 
 import base64
 import hashlib
 import re
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
-import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from grader.exhibits import Plane
 from grader.messages import Text, pick, say
 from grader.reports.tables import plane_svg
+
+TEMPLATES = Path(__file__).with_name("templates")
+LONGEST_ID_BYTES = 200
 
 # What XML forbids or UTF-8 cannot hold, and the overrides that would turn a page's text around.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f\u202d\u202e\ud800-\udfff\ufffe\uffff]")
 _CODE = re.compile(r"`([^`\n]+)`")
+_NOT_IN_FILE_NAMES = re.compile(r"[/\\\0-\x1f]")
 
 
 def printable(words: str) -> str:
@@ -27,14 +29,10 @@ def clip(words: str, limit: int) -> str:
     return printable(words if len(words) <= limit else words[:limit] + "…")
 
 
-def rich(words: str, limit: int = 1000) -> Markup:
+@lru_cache(maxsize=2048)  # A class shares most titles, so this saves 0.5 ms for each student.
+def _with_code(words: str) -> Markup:
     """A message as HTML, with its `backticks` as code."""
-    return _rich(words[: limit + 1], limit)
-
-
-@lru_cache(maxsize=2048)
-def _rich(words: str, limit: int) -> Markup:
-    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(clip(words, limit)))))
+    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(printable(words)))))
 
 
 def number(value: float) -> float:
@@ -43,18 +41,10 @@ def number(value: float) -> float:
     return rounded if rounded % 1 else int(rounded)
 
 
-def size(html: str) -> int:
-    return len(html.encode())
-
-
-_UNSAFE = re.compile(r"[/\\\0-\x1f]")
-_LONGEST = 200
-
-
 def page_name(student: str) -> str:
     """`<id>.html`, unless the id cannot be a file's name."""
-    if _UNSAFE.search(student) or len(student.encode()) > _LONGEST:
-        return f"{_UNSAFE.sub('_', student)[:40]}-{short_hash(student)}.html"
+    if _NOT_IN_FILE_NAMES.search(student) or len(student.encode()) > LONGEST_ID_BYTES:
+        return f"{_NOT_IN_FILE_NAMES.sub('_', student)[:40]}-{short_hash(student)}.html"
     return f"{student}.html"
 
 
@@ -62,27 +52,37 @@ def short_hash(words: str) -> str:
     return hashlib.sha256(words.encode(errors="replace")).hexdigest()[:16]
 
 
-TEMPLATES = Path(__file__).with_name("templates")
+class Budget:
+    """The bytes left for one part of a page, which is filled section by section."""
+
+    def __init__(self, size: float) -> None:
+        self._left = self.free = int(size)
+        self.taken = 0
+        """How many pieces of this section have fitted."""
+        self.is_exceeded = False
+
+    def start_section(self, share: float) -> None:
+        """It may use this share of what is left. What it does not use goes to later sections."""
+        self.free, self.taken = int(self._left * share), 0
+
+    def take(self, html: str, extra: int = 0) -> bool:
+        """Whether a piece fits, with `extra` bytes round it. If not, the section is full."""
+        size = len(html.encode()) + extra
+        if size > self.free:
+            self.free, self.is_exceeded = 0, True
+            return False
+        self._left, self.free, self.taken = self._left - size, self.free - size, self.taken + 1
+        return True
 
 
 def render(template: str, language: str, /, **values: object) -> Markup:
     return Markup(environment(language).get_template(template).render(values))
 
 
-def document(body: Markup, title: str, language: str, *, script: str = "", seal: str = "") -> str:
+def document(body: Markup, title: str, language: str, script: str = "", signature: str = "") -> str:
     """One file that needs nothing else. Its policy lets only our own style and script work."""
-    return str(
-        render(
-            "document.html",
-            language,
-            body=body,
-            title=title,
-            style=Markup(stylesheet()),
-            script=Markup(script),
-            digest=_digest,
-            seal=seal,
-        )
-    )
+    parts = {"body": body, "title": title, "style": stylesheet(), "script": script}
+    return str(render("document.html", language, **parts, signature=signature))
 
 
 @cache
@@ -91,15 +91,9 @@ def stylesheet() -> str:
     return re.sub(r"(?s)/\*.*?\*/|\n *", "", (TEMPLATES / "report.css").read_text("utf-8"))
 
 
-@cache
+@cache  # The stylesheet is the same on every page.
 def _digest(source: str) -> str:
     return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
-
-
-# Each picture is on two pages.
-@lru_cache(maxsize=64)
-def _picture(plane: bytes, language: str) -> Markup:
-    return plane_svg(msgspec.msgpack.decode(plane, type=Plane), language)
 
 
 @cache
@@ -107,19 +101,17 @@ def environment(language: str) -> Environment:
     """In templates, `say(key)` and `message|text` give HTML in this language."""
 
     def text(message: Text | str, limit: int = 1000) -> Markup:
-        return rich(message if isinstance(message, str) else pick(message, language), limit)
+        words = message if isinstance(message, str) else pick(message, language)
+        return _with_code(words if len(words) <= limit else words[:limit] + "…")
 
-    @cache
-    def phrase(key: str) -> Markup:
+    @cache  # Most messages have no values, and a page says over a hundred.
+    def fixed_message(key: str) -> Markup:
         return text(say(key))
 
     def message(key: str, **values: object) -> Markup:
-        return text(say(key, **values)) if values else phrase(key)
+        return text(say(key, **values)) if values else fixed_message(key)
 
-    def picture(plane: Plane) -> Markup:
-        return _picture(msgspec.msgpack.encode(plane), language)
-
-    made = Environment(
+    templates = Environment(
         loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
         auto_reload=False,
@@ -127,6 +119,10 @@ def environment(language: str) -> Environment:
         lstrip_blocks=True,
         undefined=StrictUndefined,
     )
-    made.filters.update(text=text, clip=clip, number=number, picture=picture)
-    made.globals.update(say=message, language=language)
-    return made
+    templates.filters.update(
+        text=text, clip=clip, number=number, printable=printable, digest=_digest
+    )
+    templates.filters["picture"] = partial(plane_svg, language=language)
+    templates.filters["within"] = lambda html, budget: html if budget.take(html) else ""
+    templates.globals.update(say=message, language=language)
+    return templates

@@ -2,9 +2,8 @@
 
 import keyword
 import re
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from html import escape as escape_html
 from typing import Any
@@ -16,15 +15,116 @@ from math_core import LatexError, LatexToMathML
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from grader.messages import pick, say
-from grader.reports.html import clip, printable, render, rich, size
-from grader.results import Cell, Incident, Output, Result
+from grader.reports.html import Budget, clip, printable, render
+from grader.results import Cell, Failure, Incident, Output, Result
 
-# Colour Python source in one pass.
-#
-# A full lexer costs more than the rest of a page together. Here every pattern that can start
-# also matches, closed or not, so no text is read twice however broken the code is.
+LONGEST_LINE = 400
+LONGEST_PROSE = 4000
+LONGEST_PROSE_HTML = 60_000
+LONGEST_FORMULA = 500
+MOST_TABLE_CELLS = 4000
+OUTPUT_LINES = 40
+TAG_BYTES = 300
+"""Enough for the tags round a cell, an error or an output."""
+LINE_TAG_BYTES = 45
+
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[A-Za-z]")
 
 
+@dataclass
+class ListedCell:
+    """As much of a cell as fits on the page."""
+
+    cell: Cell
+    source: list[str]
+    lines: dict[int, str] = field(default_factory=dict)
+    """HTML, by index in `source`."""
+    incidents: dict[int, list[Incident]] = field(default_factory=dict)
+    outputs: list[Output] = field(default_factory=list)
+    prose: str = ""
+
+
+def listing(result: Result, language: str, budget: Budget) -> Markup:
+    """Where not everything fits, room goes first to errors, then to code, output and markdown."""
+    cells = [ListedCell(cell, cell.source.rstrip().split("\n")) for cell in result.cells]
+    code = [each for each in cells if each.cell.kind == "code" and each.cell.source.strip()]
+    # Only public tests: the line at which a hidden test failed would give something away.
+    failures = [check.failure for check in result.checks if check.failure and not check.hidden]
+    budget.start_section(0.25)
+    for each in code:
+        _add_incidents(each, failures, language, budget)
+    budget.start_section(0.8)
+    for each in code:
+        _add_lines(each, budget)
+    budget.start_section(0.7)
+    for each in code:
+        _add_outputs(each, language, budget)
+    budget.start_section(1)
+    for each in cells:
+        _add_prose(each, budget)
+    return render("listing.html", language, result=result, cells=cells, is_cut=budget.is_exceeded)
+
+
+def _add_incidents(
+    listed: ListedCell, failures: list[Failure], language: str, budget: Budget
+) -> None:
+    """A line at which a test failed is marked like an error, unless it has an error already."""
+    cell, incidents = listed.cell, list(listed.cell.incidents)
+    for failure in failures:
+        place = failure.place
+        if place and place.cell == cell.number and all(place.line != i.line for i in incidents):
+            incidents.append(Incident("error", place.line, failure.reason))
+    for incident in incidents:
+        index = min(max(incident.line - cell.first_line, 0), len(listed.source) - 1)
+        line = escape(clip(listed.source[index], LONGEST_LINE))
+        words = clip(incident.error, 500) + clip(pick(incident.advice, language), 1000)
+        if not budget.take(line + words, 2 * TAG_BYTES + 7 * words.count("`")):
+            break
+        listed.lines[index] = line
+        listed.incidents.setdefault(index, []).append(incident)
+
+
+def _add_lines(listed: ListedCell, budget: Budget) -> None:
+    if not budget.take("", TAG_BYTES):
+        return
+    # Long lines are cut after colouring, or a string left open would colour the lines below.
+    coloured = highlight(printable("\n".join(listed.source)[: budget.free]))
+    for index, (line, html) in enumerate(zip(listed.source, coloured, strict=False)):
+        html = html if len(line) <= LONGEST_LINE else escape(clip(line, LONGEST_LINE))
+        if not budget.take(html, LINE_TAG_BYTES):
+            break
+        listed.lines[index] = html
+
+
+def _add_outputs(listed: ListedCell, language: str, budget: Budget) -> None:
+    for output in listed.cell.outputs if listed.lines else ():
+        is_plot = output.kind in ("png", "jpeg")
+        shown = output if is_plot else replace(output, content=_printed(output.content, language))
+        if not budget.take("" if is_plot else escape(shown.content), TAG_BYTES):
+            break
+        listed.outputs.append(shown)
+
+
+def _printed(text: str, language: str) -> str:
+    """The start and the end, as a terminal would have shown them."""
+    lines, half = text.rstrip().split("\n"), OUTPUT_LINES // 2
+    if (left_out := len(lines) - OUTPUT_LINES) > 1:
+        lines[half:-half] = [pick(say("page.lines_left_out", count=left_out), language)]
+    last_writes = (line.rstrip("\r").rpartition("\r")[2] for line in lines)
+    return "\n".join(clip(_TERMINAL_COLOUR.sub("", line), LONGEST_LINE) for line in last_writes)
+
+
+def _add_prose(listed: ListedCell, budget: Budget) -> None:
+    if listed.cell.kind == "markdown" and budget.take("", TAG_BYTES):
+        source = clip(listed.cell.source, LONGEST_PROSE)
+        html = _markdown(source)
+        # Source that shows as nothing is charged too, which bounds the time spent on it.
+        if budget.take(max(html, source, key=len)):
+            listed.prose = html
+
+
+# A full lexer such as Pygments costs more than the rest of a page together. Every pattern here
+# matches once it has started, closed or not, so no text is read twice however broken the code is.
 _TOKEN = re.compile(
     r"""
       (?P<comment> \#.* )
@@ -54,24 +154,19 @@ def _colour(token: re.Match[str]) -> str:
     return opening + words.replace("\n", f"</span>\n{opening}") + "</span>"
 
 
-LONGEST_FORMULA = 500
-MOST_CELLS = 4000
-LONGEST_HTML = 60_000
-
 # Attributes that could restyle the page, or lead to or pose as a part of it.
 _TAG = re.compile(r"<\w[^>]*>")
 _ACTIVE = re.compile(r' (?:style|href|id|class)="[^"]*"')
 _LATEX = LatexToMathML(max_expansions=16)
 
 
-# Most cells come from the handout, and so are the same for the whole class.
-@lru_cache(maxsize=256)
-def prose(source: str) -> Markup:
-    """Source that would swell, as short rows under a wide header or macros do, stays as typed."""
+@lru_cache(maxsize=256)  # Most cells come from the handout, and parsing one takes 0.3 ms.
+def _markdown(source: str) -> Markup:
+    """A cell whose tables or formulas would swell to a huge size is shown as typed."""
     lines = source.splitlines()
-    if len(lines) * max((line.count("|") for line in lines), default=0) <= MOST_CELLS:
+    if len(lines) * max((line.count("|") for line in lines), default=0) <= MOST_TABLE_CELLS:
         rendered = _MARKDOWN.render(source)
-        if len(rendered) <= LONGEST_HTML:
+        if len(rendered) <= LONGEST_PROSE_HTML:
             return Markup(_TAG.sub(lambda tag: _ACTIVE.sub("", tag[0]), rendered))
     return Markup("<pre>{}</pre>").format(source)
 
@@ -100,163 +195,3 @@ for _rule in ("link_open", "link_close", "image"):
     _MARKDOWN.add_render_rule(_rule, _words_only)
 for _rule in ("heading_open", "heading_close"):
     _MARKDOWN.add_render_rule(_rule, _minor_heading)
-
-
-# The student's code, with its errors in place and its output, in no more than a given room.
-#
-# Where not everything fits, room goes first to errors, then to code, output and prose. Each
-# leaves a part for those after it. Lines are the hot path, so they are built without a template.
-
-
-LONGEST_LINE = 400
-LONGEST_PROSE = 4000
-OUTPUT_LINES = 40
-FRAME = 300
-"""Bytes for what goes around a cell, or for a note on what was left out."""
-
-_TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[A-Za-z]")
-
-
-@dataclass
-class _Room:
-    left: float
-    reserved: float = 0
-    refused: bool = False
-
-    def allow(self, share: float) -> None:
-        self.reserved = self.left * (1 - share)
-
-    @property
-    def free(self) -> int:
-        return max(0, int(self.left - self.reserved))
-
-    def take(self, cost: int) -> bool:
-        """Once something does not fit, nothing more of its kind is even tried."""
-        if cost > self.free:
-            self.reserved, self.refused = self.left, True
-            return False
-        self.left -= cost
-        return True
-
-
-def listing(result: Result, language: str, room_in_bytes: int) -> Markup:
-    room = _Room(room_in_bytes - 3 * FRAME)
-    code = _code_with_failures(result)
-    room.allow(0.25)
-    incidents = {cell.number: _incidents(cell, language, room) for cell in code}
-    room.allow(0.8)
-    sources = {cell.number: _source(cell, incidents[cell.number], language, room) for cell in code}
-    room.allow(0.7)
-    outputs = {cell.number: _outputs(cell, language, room) for cell in code if sources[cell.number]}
-    room.allow(1)
-    blocks = [
-        (cell, Markup(html), Markup(outputs.get(cell.number, "")))
-        for cell in result.cells
-        if (html := sources.get(cell.number) if cell.kind == "code" else _prose(cell, room))
-    ]
-    return render("listing.html", language, result=result, blocks=blocks, cut=room.refused)
-
-
-def _code_with_failures(result: Result) -> list[Cell]:
-    """A line at which a public test failed is marked as an error is, unless it has one."""
-    code = {
-        cell.number: replace(cell, incidents=list(cell.incidents))
-        for cell in result.cells
-        if cell.kind == "code" and cell.source.strip()
-    }
-    for exercise in result.exercises.values():
-        for failure in (check.failure for check in exercise.checks if not check.hidden):
-            if failure and (place := failure.place) and place.cell in code:
-                incidents = code[place.cell].incidents
-                if all(incident.line != place.line for incident in incidents):
-                    incidents.append(Incident("error", place.line, failure.reason))
-    return list(code.values())
-
-
-def _incidents(cell: Cell, language: str, room: _Room) -> dict[int, str]:
-    """What to show under each line, by its index. The line itself is paid for here too."""
-    under: dict[int, str] = defaultdict(str)
-    if not cell.incidents:
-        return under
-    lines = cell.source.rstrip().split("\n")
-    for incident in cell.incidents:
-        index = min(max(incident.line - cell.first_line, 0), len(lines) - 1)
-        html = _incident(incident, language)
-        if not room.take(size(html + _plain(lines[index])) + 2 * FRAME):
-            break
-        under[index] += html
-    return under
-
-
-def _incident(incident: Incident, language: str) -> str:
-    kind = "skipped" if incident.kind == "skipped" else "error"
-    error = f"<samp>{escape(clip(incident.error, 500))}</samp>" if incident.error else ""
-    return f'<div class="incident {kind}">{error}{rich(pick(incident.advice, language))}</div>'
-
-
-def _source(cell: Cell, incidents: dict[int, str], language: str, room: _Room) -> str:
-    if not room.take(2 * FRAME) and not incidents:
-        return ""
-    lines = cell.source.rstrip().split("\n")
-    # Cut after colouring would split a tag, and a cut string would colour the lines below it.
-    coloured = highlight(printable("\n".join(lines)[: room.free]))
-    items: dict[int, str] = {}
-    for index, (line, html) in enumerate(zip(lines, coloured, strict=False)):
-        html = html if len(line) <= LONGEST_LINE else _plain(line)
-        if not room.take(size(html) + 45):
-            break
-        items[index] = html
-    for index in sorted(incidents):
-        items[index] = (items.get(index) or _plain(lines[index])) + incidents[index]
-    listed = "".join(
-        f'<li id="c{cell.number}-{index + cell.first_line}" value="{index + cell.first_line}">'
-        f"{html}</li>"
-        for index, html in items.items()
-    )
-    left_out = len(lines) - len(items)
-    note = f'<p class="cut">{_lines_left_out(left_out, language)}</p>' if left_out else ""
-    return f'<ol class="source">{listed}</ol>{note}'
-
-
-def _plain(line: str) -> str:
-    return str(escape(clip(line, LONGEST_LINE)))
-
-
-def _outputs(cell: Cell, language: str, room: _Room) -> str:
-    shown = []
-    for output in cell.outputs:
-        if output.kind in ("png", "jpeg"):
-            alt = pick(say("page.plot"), language)
-            source = f"data:image/{output.kind};base64,{escape(output.content)}"
-            html, cost = f'<img alt="{alt}" src="{source}">', FRAME
-        else:
-            html = f'<pre class="{output.kind}">{escape(_printed(output, language))}</pre>'
-            cost = size(html)
-        if not room.take(cost):
-            break
-        shown.append(html)
-    return "".join(shown)
-
-
-def _printed(output: Output, language: str) -> str:
-    """The start and the end, as a terminal would have shown them."""
-    lines = output.content.rstrip().split("\n")
-    half = OUTPUT_LINES // 2
-    if len(lines) > OUTPUT_LINES + 1:
-        lines[half:-half] = [_lines_left_out(len(lines) - OUTPUT_LINES, language)]
-    last_writes = (line.rstrip("\r").rpartition("\r")[2] for line in lines)
-    return "\n".join(clip(_TERMINAL_COLOUR.sub("", line), LONGEST_LINE) for line in last_writes)
-
-
-def _lines_left_out(count: int, language: str) -> str:
-    return pick(say("page.lines_left_out", count=count), language)
-
-
-def _prose(cell: Cell, room: _Room) -> str:
-
-    if not cell.source.strip() or not room.take(FRAME):
-        return ""
-    source = clip(cell.source, LONGEST_PROSE)
-    html = prose(source)
-    # Source that shows as nothing is charged too, which bounds the time spent on it.
-    return html if room.take(max(size(html), len(source))) else ""

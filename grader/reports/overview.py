@@ -1,6 +1,6 @@
 """The class page, for staff."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from grader.assignment import Exercise, Spec
 from grader.messages import Text, pick, say
-from grader.reports.html import TEMPLATES, document, number, page_name, render
+from grader.reports.html import TEMPLATES, document, page_name, render
 from grader.reports.tables import TableVerdict, table_verdicts
 from grader.results import Grade
 
@@ -21,7 +21,7 @@ MOST_REASONS = 10
 
 @dataclass
 class _Group:
-    """Students of whom the same can be said."""
+    """Students who got the same hint, or need attention for the same reason."""
 
     text: Text
     students: dict[str, Grade] = field(default_factory=dict)
@@ -63,6 +63,7 @@ def class_body(
         language,
         spec=spec,
         grades=grades,
+        max_scores={exercise.id: exercise.points for exercise in spec.exercises},
         counts=Counter(grade.status for grade in grades),
         averages=(fmean(scores), median(scores)) if scores else None,
         bands=_bands(scores, spec.max_score),
@@ -72,7 +73,6 @@ def class_body(
         tables=tables or table_verdicts(spec),
         unmatched=unmatched,
         link=cache(link),
-        score_cells=_score_cells,
     )
 
 
@@ -108,7 +108,7 @@ def _mistakes(grades: Sequence[Grade]) -> list[_Group]:
 
 
 def _first_sentence(hint: Text) -> Text:
-    """It names the mistake. The rest may name one student's function."""
+    """A hint's first sentence names the mistake. The rest may be about one student only."""
     return {
         language: "".join(words.partition(". ")[:2]).strip() for language, words in hint.items()
     }
@@ -120,26 +120,9 @@ def _attention(spec: Spec, grades: Sequence[Grade]) -> list[_Group]:
         exercise.id: say("class.awaiting_mark", exercise=exercise.title)
         for exercise in spec.exercises
     }
-    students: dict[tuple[tuple[str, str], ...], dict[str, Grade]] = defaultdict(dict)
-    for grade in sorted(
-        grades, key=lambda grade: (grade.score is not None, grade.status == "graded")
-    ):
+    groups: dict[tuple[str, ...], _Group] = {}
+    for grade in sorted(grades, key=lambda each: (each.score is not None, each.status == "graded")):
         waiting = [unmarked[name] for name in grade.awaiting_marks if name in unmarked]
         for reason in grade.reasons_to_look[:MOST_REASONS] + waiting:
-            students[tuple(reason.items())][grade.id] = grade
-    return [_Group(dict(reason), members) for reason, members in students.items()]
-
-
-def _score_cells(spec: Spec, grade: Grade) -> Markup:
-    """These are most of a large class's page, so they are built without the template."""
-    if grade.status != "graded" and not grade.score:
-        return Markup("<td>–</td>" * len(spec.exercises))
-    cells, waiting = [], grade.awaiting_marks
-    for exercise in spec.exercises:
-        score = grade.score_of(exercise.id)
-        shown = f"{number(score)}{'*' if exercise.id in grade.marks else ''}"
-        if exercise.id in waiting:
-            cells.append("<td>…</td>")
-        else:
-            cells.append(f"<td{' class=lost' if score < exercise.points else ''}>{shown}</td>")
-    return Markup("".join(cells))
+            groups.setdefault(tuple(reason.values()), _Group(reason)).students[grade.id] = grade
+    return list(groups.values())

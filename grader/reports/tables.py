@@ -7,28 +7,26 @@ That rules out <pattern> and <clipPath>, which is why the hatching is cut to sha
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib.resources import files
 from math import ceil
+from typing import Any
 
 import msgspec
 from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from grader.assignment import Spec, TableSpec
-from grader.exhibits import Exhibit, Plane, Point, Segment, Tick
+from grader.exhibits import Exhibit, Plane, Point, Tick
 from grader.messages import Text, pick, say, verbatim
 
 LEFT, TOP, SIDE = 40, 8, 248
 HATCHES = 16
-"""Across one side."""
-CROWD = 40
-"""With more rows than this, the marks are small."""
+"""How many lines of hatching meet one side of the plot."""
 LONG_TICK = 5
 """A tick with more characters than this would not fit beside the plot."""
-_A_LINE: list[Segment] = [((0, 0), (1, 1))]
 
 
 @dataclass(kw_only=True)
@@ -70,59 +68,44 @@ def _verdict(name: str, encoded: bytes) -> TableVerdict:
 
 
 def plane_svg(plane: Plane, language: str) -> Markup:
-    # Students' pictures of one table differ only in these, so the rest is drawn once.
-    own = {
-        "outline": _path(plane.regions, "z"),
-        "hatching": _path(_hatching(plane.regions)),
-        "lines": _path(plane.own_lines),
-    }
-    shared = replace(
-        plane, regions=[[]] * bool(plane.regions), own_lines=_A_LINE * bool(plane.own_lines)
-    )
-    svg = _frame(msgspec.msgpack.encode(shared), language)
-    for name, path in own.items():
-        svg = svg.replace(f'd="@{name}"', f'd="{path}"')
-    return Markup(svg)
+    shared = msgspec.msgpack.encode(replace(plane, regions=[], own_lines=[]))
+    frame = _frame(shared, bool(plane.regions), bool(plane.own_lines), language)
+    outline, hatching = _region_paths(msgspec.msgpack.encode(plane.regions))
+    svg: Markup = frame.picture(outline, hatching, _path(plane.own_lines))
+    return svg
 
 
+# Students' pictures of one table differ only in their regions and lines, so the rest is drawn
+# once. Drawing all of it each time doubles the cost of a student's pages, from 3 ms to 6.
 @lru_cache(maxsize=256)
-def _frame(encoded: bytes, language: str) -> str:
+def _frame(encoded: bytes, has_regions: bool, has_lines: bool, language: str) -> Any:
     plane = msgspec.msgpack.decode(encoded, type=Plane)
-    legend = {key: pick(text, language) for key, text in _legend(plane).items()}
-    return _template().render(
-        plane=plane,
-        title=pick(say("toolkit.plane"), language),
-        legend=legend,
-        legend_rows=ceil(len(legend) / 2),
-        left=LEFT,
-        top=TOP,
-        side=SIDE,
-        pixel=_pixel,
-        path=_path,
+    legend = _legend(plane, has_regions, has_lines)
+    values = {
+        "plane": plane,
+        "title": pick(say("toolkit.plane"), language),
+        "legend": {key: pick(text, language) for key, text in legend.items()},
         # Rows that fall on one pixel are drawn once, which bounds the size of a long table's.
-        lows=dict.fromkeys(_pixel(dot.at, 0) for dot in plane.dots if not dot.fires),
-        highs=dict.fromkeys(_pixel(dot.at, 0) for dot in plane.dots if dot.fires),
-        size=2 if len(plane.dots) > CROWD else 6,
-        x_axis=_readable(plane.x_ticks),
-        y_axis=_readable(plane.y_ticks),
-        long_tick=LONG_TICK,
-    )
+        "lows": dict.fromkeys(_pixel(dot.at, 0) for dot in plane.dots if not dot.fires),
+        "highs": dict.fromkeys(_pixel(dot.at, 0) for dot in plane.dots if dot.fires),
+        "x_axis": _readable(plane.x_ticks),
+        "y_axis": _readable(plane.y_ticks),
+    }
+    return _template().make_module(values)
 
 
-def _legend(plane: Plane) -> dict[str, Text]:
+def _legend(plane: Plane, has_regions: bool, has_lines: bool) -> dict[str, Text]:
     low, high = plane.labels
-    legend = {"high": verbatim(f"y = {high}"), "low": verbatim(f"y = {low}")}
-    if plane.regions:
-        legend["region"] = say("toolkit.region", label=high)
-    if any(dot.wrong for dot in plane.dots):
-        legend["wrong"] = say("toolkit.wrong_row")
-    if plane.own_lines:
-        legend["own"] = say("toolkit.own_line")
-    if plane.widest_line:
-        legend["widest"] = say("toolkit.widest_line")
-    if plane.meeting:
-        legend["meeting"] = say("toolkit.meeting")
-    return legend
+    entries = [
+        ("high", True, verbatim(f"y = {high}")),
+        ("low", True, verbatim(f"y = {low}")),
+        ("region", has_regions, say("toolkit.region", label=high)),
+        ("wrong", any(dot.wrong for dot in plane.dots), say("toolkit.wrong_row")),
+        ("own", has_lines, say("toolkit.own_line")),
+        ("widest", plane.widest_line, say("toolkit.widest_line")),
+        ("meeting", plane.meeting, say("toolkit.meeting")),
+    ]
+    return {key: text for key, is_drawn, text in entries if is_drawn}
 
 
 def _readable(ticks: list[Tick]) -> list[Tick]:
@@ -133,17 +116,18 @@ def _readable(ticks: list[Tick]) -> list[Tick]:
     return ticks[::2] if longest <= 3 * LONG_TICK else [ticks[len(ticks) // 2]]
 
 
-def _hatching(regions: list[list[Point]]) -> Iterator[list[Point]]:
-    """Each diagonal x - y = step / HATCHES crosses two edges of a convex region."""
+@lru_cache(maxsize=64)  # Each picture is on two pages, and this saves 0.5 ms for the second.
+def _region_paths(encoded: bytes) -> tuple[str, str]:
+    """The outline and the hatching. A diagonal x - y = step / HATCHES crosses a region twice."""
     from grader.toolkit.pictures import between, edges
 
-    for region in regions:
-        crossings = defaultdict(list)
+    regions, crossings = msgspec.msgpack.decode(encoded), defaultdict(list)
+    for index, region in enumerate(regions):
         for start, end in edges(region):
             here, there = HATCHES * (start[0] - start[1]), HATCHES * (end[0] - end[1])
             for step in range(ceil(min(here, there)), ceil(max(here, there))):
-                crossings[step].append(between(start, end, (step - here) / (there - here)))
-        yield from crossings.values()
+                crossings[index, step].append(between(start, end, (step - here) / (there - here)))
+    return _path(regions, "z"), _path(crossings.values())
 
 
 def _pixel(point: Point, digits: int = 1) -> tuple[str, str]:
@@ -152,19 +136,15 @@ def _pixel(point: Point, digits: int = 1) -> tuple[str, str]:
 
 
 def _path(shapes: Iterable[Sequence[Point]], close: str = "") -> str:
-    words = []
-    for shape in filter(None, shapes):
-        words.append("M")
-        for x, y in shape:  # A hot path, so `_pixel` is written out.
-            words.append(f"{LEFT + SIDE * x:.1f},{TOP + SIDE * (1 - y):.1f} ")
-        words.append(close)
-    return "".join(words)
+    # A hot path, so `_pixel` is written out.
+    shown = ([f"{LEFT + SIDE * x:.1f},{TOP + SIDE * (1 - y):.1f} " for x, y in s] for s in shapes)
+    return "".join(f"M{''.join(points)}{close}" for points in shown if points)
 
 
 @cache
 def _template() -> Template:
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
     source = files("grader.reports").joinpath("templates/plane.svg").read_text("utf-8")
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.globals.update(left=LEFT, top=TOP, side=SIDE, long_tick=LONG_TICK)
+    environment.globals.update(pixel=_pixel, path=_path)
     return environment.from_string(source)

@@ -179,6 +179,14 @@ def test_a_page_is_under_200_kb_and_says_that_it_was_cut(student):
         assert re.search("left out|…", words(page))
 
 
+def test_one_huge_exercise_leaves_room_for_the_others_and_for_the_code():
+    huge = exercise(*(check(1, "failed", f"{n}{LONG}", grid=GRID) for n in range(300)))
+    page = feedback(grade(mean=huge, spread=exercise(check(6, "failed", "Too narrow."))))
+    assert "more left out" in page
+    assert "Too narrow." in page.rpartition("The spread")[2]
+    assert "def mean(values)" in page
+
+
 def test_an_error_far_down_a_long_file_is_still_shown_at_its_line():
     incident = Incident("error", 30_001, verbatim("Define it first."), "NameError")
     cell = Cell(1, "code", "x = 1\n" * 30_000 + "print(y)", incidents=[incident])

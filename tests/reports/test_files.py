@@ -139,6 +139,14 @@ def test_our_pages_for_students_who_left_go_and_nothing_else_does(tmp_path):
     }
 
 
+def test_a_page_that_an_earlier_release_wrote_is_recognised(tmp_path):
+    old = tmp_path / "feedback/left.html"
+    old.parent.mkdir()
+    old.write_text('<!doctype html>\n<meta name="generator" content="Grader e2fe7cc59667f2e3">')
+    write(tmp_path, [grade("stays")])
+    assert not old.exists()
+
+
 def test_any_id_gets_a_page_of_its_own_inside_the_folder(tmp_path):
     ids = ["../up", ".._up", "a/b", "a\\b", "..", "가" * 200, "가" * 201, '<x a="&">', "bell\a"]
     write(tmp_path / "out", map(grade, ids))
