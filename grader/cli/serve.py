@@ -25,6 +25,8 @@ from grader.intake.submission import MAX_BYTES, clean_name, safe_id
 from grader.lms.roster import read_roster
 from grader.sheets import write_csv
 
+MOST_JOBS_BY_DEFAULT = 8
+
 
 @click.command()
 @click.argument("roster", type=Path, required=False)
@@ -124,9 +126,6 @@ def _tidy(typed: str) -> str:
 
 def _print(rows: Iterable[Iterable[object]]) -> None:
     click.echo(write_csv(rows).decode("utf-8-sig").replace("\r\n", "\n"), nl=False)
-
-
-MOST_JOBS_BY_DEFAULT = 8
 
 
 @click.command()

@@ -17,27 +17,24 @@ Json = dict[str, object]
 
 
 def assignments(context: Context) -> Response:
-    listed = []
-    for assignment in context.service.course.assignments.values():
-        own = AssignmentStatus(
-            assignment, "" if context.is_staff else context.person.id, context.now
-        )
-        listed.append(
-            {
-                "name": assignment.name,
-                "title": pick(assignment.spec.title, context.language),
-                "due": own.due and _time(own.due, assignment.spec),
-                "released": own.is_released,
-                "attempts_left": own.attempts_left,
-                "submission": own.counted and own.counted.public_id,
-            }
-        )
+    student = "" if context.is_staff else context.person.id
+    assignments = context.service.course.assignments.values()
+    listed = [
+        {
+            "name": own.assignment.name,
+            "title": pick(own.assignment.spec.title, context.language),
+            "due": own.due and _time(own.due, own.assignment.spec),
+            "released": own.is_released,
+            "attempts_left": own.attempts_left,
+            "submission": own.counted and own.counted.public_id,
+        }
+        for own in (AssignmentStatus(each, student, context.now) for each in assignments)
+    ]
     return JSONResponse({"assignments": listed})
 
 
 def hand_in(context: Context) -> Response:
-    attempt = accept_upload(context)
-    return JSONResponse(_acknowledgement(context, attempt), 202)
+    return JSONResponse(_acknowledgement(context, accept_upload(context)), 202)
 
 
 def submission(context: Context) -> Response:
@@ -45,7 +42,7 @@ def submission(context: Context) -> Response:
     answer = _acknowledgement(context, context.attempt) | {"state": seen.state}
     if seen.state == "done" and seen.grade:
         answer |= {"late": seen.receipt.is_late, "counts": seen.receipt.counts}
-        answer |= _result(context, seen.grade, is_scored=not seen.is_public)
+        answer |= _result(context, seen.grade, is_scored=seen.reader != "public")
     return JSONResponse(answer)
 
 
@@ -75,11 +72,8 @@ def _result(context: Context, grade: Grade, *, is_scored: bool) -> Json:
         "exercises": exercises,
     }
     if is_scored:
-        answer |= {
-            "score": grade.score,
-            "max_score": spec.max_score,
-            "penalty_percent": grade.penalty_percent,
-        }
+        answer.update(score=grade.score, max_score=spec.max_score)
+        answer.update(penalty_percent=grade.penalty_percent)
     return answer
 
 

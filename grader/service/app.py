@@ -1,8 +1,8 @@
 """The web service: students hand in and see results, and staff mark and release.
 
 It is one process. Its event loop only moves bytes, and each page is a plain function from a Context
-to a response that runs in a thread. To add a page, write that function and its template, and list
-it in ROUTES with whom it allows.
+to a response, which runs in a thread. To add a page, write that function in staff.py or student.py
+and its template in templates/, and add a line to ROUTES that says who may open it.
 """
 
 import asyncio
@@ -12,9 +12,9 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache, partial
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import uvicorn
@@ -29,13 +29,11 @@ from grader.gradebook.database import Database
 from grader.gradebook.people import Invitations
 from grader.reports.html import stylesheet
 from grader.reports.overview import class_script
-from grader.service import api, marking, staff, student
-from grader.service.auth import Guard, Route, sign_in, sign_in_form, sign_out
+from grader.service import api, auth, marking, staff, student
+from grader.service.auth import Guard, Route
 from grader.service.context import Context, Service, not_found
 from grader.service.course import Course
 from grader.service.scheduler import Scheduler
-from grader.service.staff import export_file, fill_sheet, take_in
-from grader.service.student import check_upload
 
 LINGER_SECONDS = 10
 LINGER_SILENT_SECONDS = 1
@@ -54,6 +52,10 @@ HEADERS = {
 }
 SECONDS_TO_FINISH_REQUESTS = 5
 STATIC = Path(__file__).with_name("static")
+STATIC_FILES = {
+    "style.css": (stylesheet() + (STATIC / "service.css").read_text("utf-8"), "text/css"),
+    "script.js": (class_script() + (STATIC / "service.js").read_text("utf-8"), "text/javascript"),
+}
 
 
 def home(context: Context) -> Response:
@@ -70,39 +72,31 @@ def health(context: Context) -> Response:
 
 
 def static(context: Context) -> Response:
-    if (found := _static_files().get(context.request.path_params["file"])) is None:
+    if (found := STATIC_FILES.get(context.request.path_params["file"])) is None:
         raise not_found()
     text, kind = found
     return Response(text, headers={"cache-control": "max-age=300"}, media_type=kind)
 
 
-@cache
-def _static_files() -> dict[str, tuple[str, str]]:
-    style, script = ((STATIC / name).read_text("utf-8") for name in ("service.css", "service.js"))
-    return {
-        "style.css": (stylesheet() + style, "text/css"),
-        "script.js": (class_script() + script, "text/javascript"),
-    }
+def _upload(path: str, answer: Callable[[Context], Response]) -> Route:
+    check = student.check_upload
+    return Route("POST", path, "students", answer, takes_files=True, check=check, is_rushed=True)
 
-
-_upload = partial(
-    Route, "POST", allows="students", takes_files=True, check_first=check_upload, is_rushed=True
-)
 
 ROUTES = [
     Route("GET", "/health", "anyone", health),
     Route("GET", "/static/{file}", "anyone", static),
-    Route("GET", "/join", "anyone", sign_in_form),
-    Route("POST", "/join", "anyone", sign_in),
-    Route("POST", "/leave", "invited", sign_out),
+    Route("GET", "/join", "anyone", auth.sign_in_form),
+    Route("POST", "/join", "anyone", auth.sign_in),
+    Route("POST", "/leave", "invited", auth.sign_out),
     Route("GET", "/", "invited", home),
     Route("GET", "/assignments/{assignment}", "students", student.assignment_page),
     Route("GET", "/assignments/{assignment}/handout.zip", "invited", student.handout),
-    _upload("/assignments/{assignment}/submissions", answer=student.hand_in),
+    _upload("/assignments/{assignment}/submissions", student.hand_in),
     Route("GET", "/submissions/{submission}", "invited", student.submission),
-    Route("GET", "/submissions/{submission}/files/{position}", "invited", student.file),
+    Route("GET", "/submissions/{submission}/files/{position}", "invited", student.submitted_file),
     Route("GET", "/api/assignments", "invited", api.assignments),
-    _upload("/api/assignments/{assignment}/submissions", answer=api.hand_in),
+    _upload("/api/assignments/{assignment}/submissions", api.hand_in),
     Route("GET", "/api/submissions/{submission}", "invited", api.submission, is_rushed=True),
     Route("GET", "/staff/{assignment}", "staff", staff.overview),
     Route("GET", "/staff/{assignment}/student", "staff", staff.student),
@@ -112,9 +106,9 @@ ROUTES = [
     Route("POST", "/staff/{assignment}/release", "staff", staff.release),
     Route("GET", "/staff/{assignment}/mark/{exercise}", "staff", marking.show),
     Route("POST", "/staff/{assignment}/mark/{exercise}", "staff", marking.save),
-    Route("POST", "/staff/{assignment}/import", "staff", take_in, takes_files=True),
-    Route("POST", "/staff/{assignment}/sheet", "staff", fill_sheet, takes_files=True),
-    Route("GET", "/staff/{assignment}/export/{file}", "staff", export_file),
+    Route("POST", "/staff/{assignment}/import", "staff", staff.import_download, takes_files=True),
+    Route("POST", "/staff/{assignment}/sheet", "staff", staff.fill_sheet, takes_files=True),
+    Route("GET", "/staff/{assignment}/export/{file}", "staff", staff.export_file),
 ]
 
 
@@ -128,11 +122,11 @@ def application(service: Service) -> ASGIApp:
         exception_handlers={HTTPException: guard.no_such_route},
     )
     app.router.redirect_slashes = False  # It would send people out of a proxy's prefix.
-    return Protected(app)
+    return SecurityHeaders(app)
 
 
-class Protected:
-    """Adds the headers, and sees that a refusal reaches a client that is still sending."""
+class SecurityHeaders:
+    """Adds HEADERS to every answer, and makes sure that a client still sending can read it."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -182,9 +176,10 @@ def serve(
 ) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # The client is told.
-    # A query gives up the interpreter's lock, and must get it back from a page being drawn.
+    # Each query releases the GIL, and would wait 5 ms to get it back from a page being rendered.
     sys.setswitchinterval(0.0005)
-    with _alone_in(root), _listening(*address) as listener, Database(root) as database:
+    _lock_course(root)
+    with _listening(*address) as listener, Database(root) as database:
         course = Course(root, database)
         scheduler = Scheduler(course, jobs)
         config = uvicorn.Config(
@@ -202,24 +197,19 @@ def serve(
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        with scheduler:
+        with scheduler.running():
             host = f"[{address[0]}]" if ":" in address[0] else address[0]
             url = f"http://{host}:{listener.getsockname()[1]}"
             on_ready(url, course.invitations, course.drafts)
             server.run([listener])
 
 
-@contextmanager
-def _alone_in(root: Path) -> Iterator[None]:
-    descriptor = os.open(root / "assignments", os.O_RDONLY)
+def _lock_course(root: Path) -> None:
+    """The lock lasts until this process ends."""
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError("This course is already being served. Stop that first.") from None
-        yield
-    finally:
-        os.close(descriptor)
+        fcntl.flock(os.open(root / "assignments", os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InputError("This course is already being served. Stop that first.") from None
 
 
 def _listening(host: str, port: int) -> socket.socket:
@@ -227,8 +217,7 @@ def _listening(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        raise InputError(
-            f"Cannot listen: {error.strerror}. Give another --port or --host."
-        ) from None
+        message = f"Cannot listen: {error.strerror}. Give another --port or --host."
+        raise InputError(message) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

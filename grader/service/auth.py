@@ -1,4 +1,4 @@
-"""The one way in to every page: who is asking, whether they may, and how much they may send."""
+"""Signing in, and the guard that every request passes: who asks, for what, and how much."""
 
 import asyncio
 import hmac
@@ -21,14 +21,14 @@ from starlette.types import Message
 from grader.errors import GraderFault, InputError
 from grader.gradebook.people import SIGN_IN_SECONDS, new_secret
 from grader.messages import pick, say
-from grader.service.context import Context, Refusal, Service, not_found, too_large
+from grader.service.context import Context, Refusal, Service, too_large
 
 SILENT_SECONDS = 60
 FORM_BYTES = 100_000
 STAFF_FILE_BYTES = 500_000_000
 UPLOADS_AT_ONCE = 16
-THREADS_PER_PERSON = 2
-THREADS_PER_RUSHED_ROUTE = 2
+THREADS_AT_ONCE = 2
+"""For each person, and for each rushed route."""
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Route:
     allows: Literal["anyone", "invited", "students", "staff"]
     answer: Callable[[Context], Response]
     takes_files: bool = False
-    check_first: Callable[[Context], None] | None = None
+    check: Callable[[Context], None] | None = None
     """Refuses what it can before the body is read."""
     is_rushed: bool = False
     """A whole class uses it at a deadline. It gets few threads, so that pages stay quick."""
@@ -52,26 +52,23 @@ class Guard:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._sending: Counter[str] = Counter()
-        self._rush_limits: dict[Route, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(THREADS_PER_RUSHED_ROUTE)
-        )
-        self._person_limits: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(THREADS_PER_PERSON)
+        self._limits: dict[object, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(THREADS_AT_ONCE)
         )
 
     async def handle(self, route: Route, request: Request) -> Response:
         context = Context(self._service, request)
-        rush_limit = self._rush_limits[route] if route.is_rushed else nullcontext()
+        rush_limit = self._limits[route] if route.is_rushed else nullcontext()
         try:
-            if route.is_rushed and route.method == "GET":
-                async with rush_limit:
-                    return await run_in_threadpool(_authorise_and_answer, route, context)
-            await run_in_threadpool(_authorise, route, context)
+            # An upload does not queue here, because that would make it later.
+            async with rush_limit if route.method == "GET" else nullcontext():
+                await run_in_threadpool(_authorise, route, context)
             if route.method == "POST":
                 await self._read_form(route, context)
-            if context.invitation is None:
-                return await run_in_threadpool(route.answer, context)
-            async with self._person_limits[context.person.id], rush_limit:
+            person = context.invitation and (context.person.id, context.is_staff)
+            own_limit = self._limits[person] if person else nullcontext()
+            # Staff may wait for hidden tests, so they must hold no place that students need.
+            async with own_limit, nullcontext() if context.is_staff else rush_limit:
                 return await run_in_threadpool(route.answer, context)
         except Exception as error:
             return await run_in_threadpool(_refuse, context, _as_refusal(error, context))
@@ -80,9 +77,8 @@ class Guard:
 
     def no_such_route(self, request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
-        response = _refuse(
-            Context(self._service, request), Refusal(error.status_code, not_found().why)
-        )
+        refusal = Refusal(error.status_code, say("service.not_found"))
+        response = _refuse(Context(self._service, request), refusal)
         response.headers.update(error.headers or {})
         return response
 
@@ -132,7 +128,7 @@ def _bounded(request: Request, limit: int, refusal: Refusal) -> Request:
 
 
 def _bearer(request: Request) -> str | None:
-    """Any other scheme is a proxy's business, and a browser would send it unasked."""
+    """Other schemes are ignored: they belong to a proxy, and browsers send them unasked."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else None
 
@@ -152,13 +148,8 @@ def _authorise(route: Route, context: Context) -> None:
     site = context.request.headers.get("sec-fetch-site")
     if route.method == "POST" and site in ("cross-site", "same-site"):
         raise Refusal(403, say("service.stale_form"))
-    if route.check_first:
-        route.check_first(context)
-
-
-def _authorise_and_answer(route: Route, context: Context) -> Response:
-    _authorise(route, context)
-    return route.answer(context)
+    if route.check:
+        route.check(context)
 
 
 def _as_refusal(error: Exception, context: Context) -> Refusal:
@@ -190,7 +181,7 @@ def _refuse(context: Context, refusal: Refusal) -> Response:
 def sign_in_form(context: Context) -> Response:
     if context.cookie:
         return context.page("join.html", is_refused=False)
-    # A cookie that signs nobody in, so that even this form has a key.
+    # A cookie that signs nobody in, so that this form can have a key like every other.
     context.cookie = new_secret()
     return _with_cookie(context.page("join.html", is_refused=False), context, context.cookie)
 

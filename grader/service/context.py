@@ -1,4 +1,4 @@
-"""One request as a page's function sees it, and the ways to answer it."""
+"""Context, which every page's function is given: one request, and the ways to answer it."""
 
 import hashlib
 import re
@@ -44,6 +44,8 @@ def too_large(limit: int) -> Refusal:
 
 @dataclass
 class Service:
+    """What all requests share."""
+
     course: Course
     scheduler: Scheduler
     max_upload: int
@@ -91,7 +93,7 @@ class Context:
 
     @cached_property
     def attempt(self) -> Attempt:
-        """Another student's is no different from one that does not exist."""
+        """The attempt that the path names. Another student's is refused as if it did not exist."""
         attempt = self.assignment.book.attempts.get(self.request.path_params["submission"])
         if attempt and (self.is_staff or attempt.student == self.person.id):
             return attempt
@@ -127,6 +129,9 @@ class Context:
     def redirect(self, *steps: object, **query: str) -> Response:
         return RedirectResponse(self.url(*steps, **query), 303)
 
+    def to_staff_page(self, *steps: object, **query: str) -> Response:
+        return self.redirect("staff", self.assignment.name, *steps, **query)
+
     def page(self, template: str, status: int = 200, /, **values: object) -> Response:
         html = _templates(self.language).get_template(template)
         response = HTMLResponse(html.render(context=self, url=self.url, **values), status)
@@ -141,7 +146,7 @@ def download(name: str, data: bytes) -> Response:
     return Response(data, 200, {"content-disposition": disposition}, "application/octet-stream")
 
 
-def name_of(file: UploadFile) -> str:
+def file_name(file: UploadFile) -> str:
     return safe_path(file.filename or "").rpartition("/")[2]
 
 

@@ -12,6 +12,7 @@ import msgspec
 from grader.assignment import Assignment, Spec, assignment_names, load_assignment
 from grader.errors import InputError
 from grader.files import zipped
+from grader.gradebook.attempts import Results
 from grader.gradebook.database import Database
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class LoadedAssignment:
-    """An assignment from one edit to the next."""
+    """An assignment as it is now. An edit to its files replaces this with a new one."""
 
     def __init__(self, database: Database, assignment: Assignment) -> None:
         self.name, self.spec = assignment.name, assignment.spec
@@ -32,8 +33,11 @@ class LoadedAssignment:
         self.paused_at: float | None = None
         """Since when it cannot be graded. Uploads are still taken."""
         self.needs_a_worker = True
-        """Even with nothing to grade: its tests have yet to be loaded, or uploads are open."""
+        """Whether to keep a worker warm: uploads are open, or its tests are still unchecked."""
         self.has_loaded_tests = False
+
+    def results(self, public_only: bool) -> Results:
+        return self.book.public_results if public_only else self.book.results
 
     @cached_property
     def handout(self) -> bytes:
@@ -64,14 +68,14 @@ class Course:
         # Some editors take a file away for a moment as they save it.
         known = {name for name in before if (self.root / "assignments" / name).is_dir()}
         names = sorted(known.union(assignment_names(self.root)))
-        loaded = {name: each for name in names if (each := self._current(name, before.get(name)))}
+        loaded = {name: each for name in names if (each := self._reload(name, before.get(name)))}
         self.drafts = {name: each for name, each in loaded.items() if each.spec.draft}
         self.assignments = {name: each for name, each in loaded.items() if not each.spec.draft}
         for name in self.problems.keys() - names:
             self.report(name, None)
 
     def enrol_invited(self, assignment: LoadedAssignment) -> None:
-        """Only after new invitations, or an old roster would undo a corrected one's work."""
+        """Only when someone new was invited, so as not to undo a roster corrected since."""
         roster, name = self.invitations.roster(), assignment.name
         known = self.database.value("SELECT roster FROM enrolled WHERE assignment = ?", name)
         if set(roster).difference(msgspec.json.decode(known or "[]", type=Roster)):
@@ -83,13 +87,14 @@ class Course:
         self.report(assignment.name, problem)
 
     def report(self, name: str, problem: str | None) -> None:
+        """Set an assignment's problem, or with None clear it."""
         with self._lock:
             if problem and problem != self.problems.get(name):
                 log.error("%s cannot be graded: %s", name, problem)
             others = {each: why for each, why in self.problems.items() if each != name}
             self.problems = others | ({name: problem} if problem else {})
 
-    def _current(self, name: str, known: LoadedAssignment | None) -> LoadedAssignment | None:
+    def _reload(self, name: str, known: LoadedAssignment | None) -> LoadedAssignment | None:
         if known and not known.fingerprint.edited():
             # The fix may lie outside the folder: a package installed, or disk space freed.
             paused = known.paused_at
@@ -108,7 +113,7 @@ class Course:
         return loaded
 
     def _with_last_good_spec(self, name: str) -> LoadedAssignment | None:
-        """Enough to take uploads and show pages by, even after a restart."""
+        """A paused assignment that still takes uploads and shows pages, even after a restart."""
         stored = self.database.value("SELECT spec FROM specs WHERE assignment = ?", name)
         with suppress(OSError, msgspec.DecodeError):
             spec = msgspec.json.decode(stored or "", type=Spec)

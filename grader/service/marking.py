@@ -27,21 +27,16 @@ class Draft:
     criteria: tuple[int, ...] = ()
 
 
-@dataclass
-class WrittenAnswer:
-    student: str
-    is_marked: bool
-
-
 def show(context: Context) -> Response:
+    """The student who is named, or else the next answer that has no mark."""
     exercise = _exercise(context)
-    answers = _answers(context, exercise)
     if context.field("student"):
-        return _form(context, exercise, named_student(context), answers)
-    if student := _next_student(context, exercise, answers):
-        return context.redirect(
-            "staff", context.assignment.name, "mark", exercise.id, student=student
-        )
+        return _form(context, exercise, named_student(context))
+    answers = _answers(context, exercise)
+    taken, after = _open_elsewhere(context, exercise), context.field("after")
+    if unmarked := [student for student, is_marked in answers.items() if not is_marked]:
+        student = min(unmarked, key=lambda each: (each in taken, each <= after, each))
+        return context.to_staff_page("mark", exercise.id, student=student)
     return context.page("marked.html", exercise=exercise, answers=answers)
 
 
@@ -51,28 +46,21 @@ def save(context: Context) -> Response:
     criteria = tuple(each for each in range(len(exercise.rubric)) if str(each) in ticked)
     draft = Draft(context.field("score"), context.field("comment"), criteria)
     attempt = book.attempts.get(context.field("attempt"))
-    if not re.fullmatch(r"\d{1,18}", context.field("seen")) or (
-        attempt and attempt.student != student
-    ):
+    seen = context.field("seen")
+    if not re.fullmatch(r"\d{1,18}", seen) or (attempt and attempt.student != student):
         raise Refusal(400, say("service.bad_form"))
     try:
         score = None if context.field("clear") else _score(exercise, draft)
-        book.mark(
-            *(student, exercise, score, "" if score is None else draft.comment, context.person.id),
-            seen=int(context.field("seen")),
-            attempt=attempt,
-            criteria=() if score is None else criteria,
-        )
+        kept = Draft() if score is None else draft
+        mark = student, exercise, score, kept.comment, context.person.id
+        book.mark(*mark, seen=int(seen), attempt=attempt, criteria=kept.criteria)
     except MarkConflict as conflict:
-        answers = _answers(context, exercise)
-        return _form(context, exercise, student, answers, draft, conflict=conflict.current)
+        return _form(context, exercise, student, draft, conflict=conflict.current)
     except Refusal as refusal:
-        answers = _answers(context, exercise)
-        return _form(context, exercise, student, answers, draft, mistake=refusal.why)
-    name = context.assignment.name
+        return _form(context, exercise, student, draft, mistake=refusal.why)
     if exercise.manual and score is not None:
-        return context.redirect("staff", name, "mark", exercise.id, after=student)
-    return context.redirect("staff", name, "student", student=student, done="saved")
+        return context.to_staff_page("mark", exercise.id, after=student)
+    return context.to_staff_page("student", student=student, done="saved")
 
 
 def _exercise(context: Context) -> Exercise:
@@ -98,26 +86,18 @@ def _score(exercise: Exercise, draft: Draft) -> float:
     return score
 
 
-def _answers(context: Context, exercise: Exercise) -> list[WrittenAnswer]:
-    """Everyone who wrote something. A mark from before a resubmission needs another look."""
-    answers = []
+def _answers(context: Context, exercise: Exercise) -> dict[str, bool]:
+    """Whether each student's answer is marked. A mark from before a resubmission is not enough."""
+    answers = {}
     for grade in context.assignment.book.outlines() if exercise.manual else ():
-        tested = grade.result.exercises.get(exercise.id)
-        mark = grade.marks.get(exercise.id)
+        tested, mark = grade.result.exercises.get(exercise.id), grade.marks.get(exercise.id)
         if mark or (tested and tested.written):
-            answers.append(WrittenAnswer(grade.id, is_marked=bool(mark and not mark.stale)))
+            answers[grade.id] = bool(mark and not mark.stale)
     return answers
 
 
-def _next_student(context: Context, exercise: Exercise, answers: list[WrittenAnswer]) -> str | None:
-    """An answer that a colleague has open comes last."""
-    taken, after = _open_elsewhere(context, exercise), context.field("after")
-    unmarked = [each.student for each in answers if not each.is_marked]
-    return min(unmarked, key=lambda each: (each in taken, each <= after, each), default=None)
-
-
 def _open_elsewhere(context: Context, exercise: Exercise) -> dict[str, str]:
-    """Who else is marking, by student."""
+    """The students whose answer a colleague has open, each with that colleague."""
     return {
         student: marker
         for (*question, marker), (student, since) in context.service.being_marked.copy().items()
@@ -131,7 +111,6 @@ def _form(
     context: Context,
     exercise: Exercise,
     student: str,
-    answers: list[WrittenAnswer],
     draft: Draft | None = None,
     *,
     conflict: Marking | None = None,
@@ -152,10 +131,10 @@ def _form(
         grade=grade,
         attempt=book.counted(student),
         tested=grade.result.exercises.get(exercise.id),
-        answers=answers,
+        answers=_answers(context, exercise),
         draft=draft or Draft(),
         current=current,
-        # After a slip, a colleague's new mark has not been pointed out, so it is still unseen.
+        # A form sent back for a typing mistake does not point out a colleague's new mark.
         seen=context.field("seen") if mistake else current.number if current else 0,
         conflict=conflict,
         mistake=mistake,

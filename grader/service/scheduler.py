@@ -1,25 +1,27 @@
 """Whose work is graded next.
 
 Before the release, nothing that a student can see or time may depend on a hidden test. So work is
-graded in two passes, each with its own queue and workers. The public pass runs no hidden test, and
-is all that students see or wait for. The full pass gives the grade. Its workers are suspended
-whenever the public pass has anything to do, so it does not even take CPU time from an upload.
+graded in two passes, each with its own queue, lock, thread and workers. The public pass does all
+that students wait for, and runs no hidden test for a student whose grade is not yet released. The
+full pass gives staff the grades. It is suspended whenever the public pass has work, so it does not
+even take CPU time from an upload.
 
-The queues are only a view of what the gradebook has no result for, and are rebuilt at every start.
+The queues are never stored: they only hold attempts for which the gradebook has no current result.
 """
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias
+from typing import Literal, TypeAlias
 
 from grader.errors import GraderFault, InputError, SandboxUnavailable
-from grader.gradebook.attempts import Attempt, Results
+from grader.gradebook.attempts import Attempt
 from grader.grading.pool import Pool
+from grader.reports.feedback import Reader
 from grader.results import Result
 from grader.service.course import Course, LoadedAssignment
 
@@ -29,8 +31,8 @@ SLOW_LANES = 4
 IDLE_SECONDS = 600
 NICENESS = 2
 """Enough for pages to come first. More would starve grading on a machine that is shared."""
-SECONDS_BETWEEN_LOOKS = 0.5
-SECONDS_BETWEEN_TURNS = 0.1
+REFRESH_SECONDS = 0.5
+TURN_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +46,11 @@ class Job:
     is_urgent: bool
     """Someone is waiting for its first result. A regrade is not urgent."""
     arrived: float
+    public_only: bool = False
     started: float | None = None
     was_stopped: bool = False
+    must_repeat: bool = False
+    """It was asked for again while it ran, so its result may be out of date already."""
 
     def has_run(self, seconds: float, now: float) -> bool:
         return self.started is not None and now - self.started >= seconds
@@ -55,27 +60,28 @@ class Job:
 
 
 class Queue:
-    """The order of jobs. No thread, clock or worker is in here.
+    """The order of jobs. It has no thread, clock or worker of its own.
 
-    Only `cores` jobs start at a time, but one that overruns stops counting, and up to SLOW_LANES
-    of those run beside the rest. If yet more overrun while an upload waits, the latest is stopped,
-    and starts again when a slow lane is free. Slow jobs come in bursts, so while one is running,
-    every other turn goes to the newest job, which need not wait for the whole burst to start.
+    At most `cores` new jobs run at once. One that overruns no longer counts as new, and up to
+    SLOW_LANES of those run beside the rest. If still more overrun while an upload waits, the latest
+    is stopped, and starts again when a slow lane is free. While a slow job runs, every other turn
+    goes to the newest job, so that it need not wait behind a whole burst of endless loops.
     """
 
     def __init__(self, cores: int) -> None:
         self.cores, self.capacity = cores, cores + SLOW_LANES
-        self.jobs: dict[tuple[int, str], Job] = {}
+        self.jobs: dict[tuple[int, str, bool], Job] = {}
         self.running: list[Job] = []
         self._last_turn: dict[str, float] = {}
         self._newest_went_last = False
 
     def add(self, job: Job) -> None:
-        known = self.jobs.setdefault(_key(job.attempt), job)
+        known = self.jobs.setdefault(_key(job.attempt, job.public_only), job)
         known.is_urgent |= job.is_urgent
+        known.must_repeat = known.started is not None
 
-    def state(self, attempt: Attempt) -> State:
-        job = self.jobs.get(_key(attempt))
+    def state(self, attempt: Attempt, public_only: bool = False) -> State:
+        job = self.jobs.get(_key(attempt, public_only))
         return "done" if job is None else "queued" if job.started is None else "running"
 
     def start_next(self, ready: Container[str], now: float) -> Job | None:
@@ -106,11 +112,12 @@ class Queue:
 
     def put_back(self, job: Job) -> None:
         self.running.remove(job)
-        job.started = None
+        job.started, job.must_repeat = None, False
 
     def finish(self, job: Job, now: float) -> None:
-        self.running.remove(job)
-        del self.jobs[_key(job.attempt)]
+        if not job.must_repeat:
+            del self.jobs[_key(job.attempt, job.public_only)]
+        self.put_back(job)
         self._last_turn[job.attempt.student] = now
 
     def _waiting(self, assignments: Container[str]) -> list[Job]:
@@ -127,112 +134,185 @@ class Queue:
         return not job.is_urgent, job.was_stopped, -job.arrived if newest_first else turn
 
 
-def _key(attempt: Attempt) -> tuple[int, str]:
+def _key(attempt: Attempt, public_only: bool) -> tuple[int, str, bool]:
     """Attempts with the same files share a result, and so a job."""
-    return attempt.account, attempt.checksum
+    return attempt.account, attempt.checksum, public_only
 
 
 class GradingPass:
-    """A queue, and the pool that grades it. The scheduler's lock guards it."""
+    """A queue and the workers that grade it. While it has work, the pass `below` is suspended."""
 
-    def __init__(self, cores: int, *, public_only: bool) -> None:
-        self.queue, self.public_only = Queue(cores), public_only
+    def __init__(self, course: Course, cores: int, below: "GradingPass | None" = None) -> None:
+        self.queue = Queue(cores)
         self.pool = Pool(2 * self.queue.capacity, niceness=NICENESS)
+        self.lock = threading.Condition()
+        self.wake = threading.Event()
+        self._course, self._below = course, below
+        self._threads = ThreadPoolExecutor(4 * self.queue.capacity)
+        self._is_suspended = self._is_closed = False
+        self._last_turn, self._now = time.monotonic(), 0.0
+        """`_now` stands still during a suspension, or every suspended job would look slow."""
 
-    def results_of(self, assignment: LoadedAssignment) -> Results:
-        return assignment.book.public_results if self.public_only else assignment.book.results
+    def add(self, name: str, attempt: Attempt, *, is_urgent: bool, public_only: bool) -> None:
+        with self.lock:
+            self.queue.add(Job(name, attempt, is_urgent, self._now, public_only))
+        self.wake.set()
 
-    def next_job(self, gradable: dict[str, LoadedAssignment], now: float) -> Job | None:
-        """One for which a worker is ready, so that start-up is not mistaken for slow work."""
-        ready = {
+    def set_suspended(self, is_suspended: bool) -> None:
+        if is_suspended != self._is_suspended:
+            self._is_suspended = is_suspended
+            self.pool.set_suspended(is_suspended)
+            self.wake.set()
+
+    def take_turn(self) -> None:
+        """Stop and start workers and jobs. Only this pass's own thread calls it."""
+        self.wake.clear()
+        before, self._last_turn = self._last_turn, time.monotonic()
+        if self._is_suspended:
+            return
+        with self.lock:
+            self._now += self._last_turn - before
+            gradable = self._course.gradable()
+            if self._below:
+                jobs = self.queue.jobs.values()
+                self._below.set_suspended(any(job.assignment in gradable for job in jobs))
+            self._stop_workers(gradable)
+            while job := self.queue.start_next(self._with_a_free_worker(gradable), self._now):
+                self._threads.submit(self._run, gradable[job.assignment], job, self._now)
+            while gradable and sum(not w.is_ready for w in self.pool.workers) < self.queue.cores:
+                neediest = max(gradable.values(), key=self._workers_lacking)
+                if self._workers_lacking(neediest) <= 0:
+                    break
+                starting = self.pool.start_worker(neediest.book.assignment)
+                self._threads.submit(self.await_worker, neediest, starting)
+
+    def await_worker(self, assignment: LoadedAssignment, starting: Future[Result]) -> None:
+        if self._succeeds(assignment, starting.result) and not assignment.paused_at:
+            assignment.has_loaded_tests = True
+            self._course.report(assignment.name, None)
+        self.wake.set()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.pool.close()
+        self._threads.shutdown()
+
+    def _with_a_free_worker(self, gradable: dict[str, LoadedAssignment]) -> set[str]:
+        """Only a worker that is ready counts, so that start-up is not mistaken for slow work."""
+        return {
             name
             for name, each in gradable.items()
             if sum(worker.is_ready for worker in self.pool.workers_for(each.book.assignment))
             > sum(job.assignment == name for job in self.queue.running)
         }
-        return self.queue.start_next(ready, now)
 
-    def stop_workers(self, gradable: dict[str, LoadedAssignment], now: float) -> None:
+    def _stop_workers(self, gradable: dict[str, LoadedAssignment]) -> None:
         """Those of an edited assignment, those long idle, and one whose job must give way."""
-        stopped = self.queue.stop_next(gradable, now)
-        by_source = {id(each.book.assignment): each for each in gradable.values()}
+        stopped = self.queue.stop_next(gradable, self._now)
+        long_ago = time.monotonic() - IDLE_SECONDS
         for worker in self.pool.workers:
-            if (assignment := by_source.get(id(worker.assignment))) is None:
+            assignment = gradable.get(worker.assignment.name)
+            if assignment is None or assignment.book.assignment is not worker.assignment:
                 self.pool.stop(worker)
-            elif worker.submission:
-                if stopped and worker.submission.id == stopped.attempt.student:
+            elif submission := worker.submission:
+                if stopped and submission.id == stopped.attempt.student:
                     self.pool.stop(worker)
-            elif now - worker.last_used > IDLE_SECONDS and self._lacking(assignment, now) < 0:
+            elif worker.last_used < long_ago and self._workers_lacking(assignment) < 0:
                 self.pool.stop(worker)
 
-    def most_short_of_workers(
-        self, gradable: dict[str, LoadedAssignment], now: float
-    ) -> LoadedAssignment | None:
-        if sum(not worker.is_ready for worker in self.pool.workers) >= self.queue.cores:
-            return None
-        short = {each: n for each in gradable.values() if (n := self._lacking(each, now)) > 0}
-        return max(short, key=short.__getitem__, default=None)
-
-    def _lacking(self, assignment: LoadedAssignment, now: float) -> int:
-        """How many more workers it should have."""
-        queue = self.queue
-        jobs = [job for job in queue.jobs.values() if job.assignment == assignment.name]
-        if any(job.has_run(OVERRUN_SECONDS, now) for job in jobs):
+    def _workers_lacking(self, assignment: LoadedAssignment) -> int:
+        jobs = [job for job in self.queue.jobs.values() if job.assignment == assignment.name]
+        if any(job.has_run(OVERRUN_SECONDS, self._now) for job in jobs):
             # With spares, since stopping a job costs its worker.
-            wanted = min(len(jobs) + 1, queue.capacity + queue.cores)
+            wanted = min(len(jobs) + 1, self.queue.capacity + self.queue.cores)
         else:
-            wanted = min(len(jobs), queue.cores) or assignment.needs_a_worker
+            wanted = min(len(jobs), self.queue.cores) or assignment.needs_a_worker
         return wanted - len(self.pool.workers_for(assignment.book.assignment))
+
+    def _run(self, assignment: LoadedAssignment, job: Job, started: float) -> None:
+        is_done = self._succeeds(assignment, lambda: self._grade(assignment, job))
+        with self.lock:
+            if job.started != started:  # It had to give way, and is back in the queue.
+                return
+            if is_done:
+                self.queue.finish(job, self._now)
+                self.lock.notify_all()
+            else:
+                self.queue.put_back(job)
+        self.wake.set()
+
+    def _grade(self, assignment: LoadedAssignment, job: Job) -> None:
+        book, results = assignment.book, assignment.results(job.public_only)
+        if results.is_current(job.attempt, assignment.fingerprint):
+            return
+        submission = book.attempts.read(job.attempt)
+        grading = self.pool.submit(book.assignment, submission, public_only=job.public_only)
+        try:
+            result = grading.result()
+        except InputError as error:
+            # Not a pause, which would show everyone that this work tripped a hidden test.
+            result = Result.grader_error(submission.id, str(error))
+        if assignment.fingerprint.edited():  # The result may have seen half of the edit.
+            assignment.paused_at = time.monotonic()  # Until the next refresh replaces it.
+            raise CancelledError
+        results.store(job.attempt, result, assignment.fingerprint)
+
+    def _succeeds(self, assignment: LoadedAssignment, action: Callable[[], object]) -> bool:
+        """A failure pauses the assignment. A worker that we stopped has not failed."""
+        try:
+            action()
+        except Exception as error:
+            if not (self._is_closed or isinstance(error, CancelledError)):
+                if not isinstance(error, InputError | GraderFault):
+                    log.error("Grading failed", exc_info=error)
+                self._course.pause(assignment, str(error) or repr(error))
+            return False
+        return True
 
 
 class Scheduler:
-    """Watches the course, fills the queues, and starts their jobs."""
+    """Watches the course, and puts each attempt into the queue of the right pass."""
 
     def __init__(self, course: Course, cores: int) -> None:
         self._course = course
-        self._public = GradingPass(cores, public_only=True)
-        self._full = GradingPass(cores, public_only=False)
-        self._lock = threading.Condition()
+        self._full = GradingPass(course, cores)
+        self._public = GradingPass(course, cores, below=self._full)
         self._closing = threading.Event()
-        self._threads = ThreadPoolExecutor(8 * self._public.queue.capacity)
         self._outside_changes = 0
         self._caught_up: set[LoadedAssignment] = set()
 
-    def __enter__(self) -> Self:
-        try:
-            self._look()
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with closing(self._full), closing(self._public), ThreadPoolExecutor(3) as threads:
+            self._refresh()
             # Better not to start than to take uploads that this machine can never grade.
             if first := next(iter(self._course.gradable().values()), None):
                 starting = self._public.pool.start_worker(first.book.assignment)
                 if isinstance(error := starting.exception(), SandboxUnavailable):
                     raise error
-                self._await_worker(first, starting)
-        except BaseException:
-            self.__exit__()
-            raise
-        self._threads.submit(self._repeat, self._look, SECONDS_BETWEEN_LOOKS)
-        self._threads.submit(self._repeat, self._turn, SECONDS_BETWEEN_TURNS)
-        return self
+                self._public.await_worker(first, starting)
+            try:
+                threads.submit(self._repeat, self._refresh, self._closing, REFRESH_SECONDS)
+                for each in (self._public, self._full):
+                    threads.submit(self._repeat, each.take_turn, each.wake, TURN_SECONDS)
+                yield
+            finally:
+                self._closing.set()
 
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._closing.set()
-        self._public.pool.close()
-        self._full.pool.close()
-        self._threads.shutdown()
+    def add_upload(self, assignment: LoadedAssignment, attempt: Attempt) -> None:
+        self.follow(assignment, attempt, "public")
+        # Without asking how far the full pass has got, which the upload's time would show.
+        self._full.add(assignment.name, attempt, is_urgent=True, public_only=False)
 
-    def follow(self, assignment: LoadedAssignment, attempt: Attempt, *, public_only: bool) -> State:
-        """How far an attempt has got in one pass. One without a current result joins the queue."""
-        grading = self._public if public_only else self._full
-        with self._lock:
-            if (state := grading.queue.state(attempt)) != "done":
-                return state
-        label = grading.results_of(assignment).label(attempt)
+    def follow(self, assignment: LoadedAssignment, attempt: Attempt, reader: Reader) -> State:
+        """How far the result that a reader may see has got. If there is none, it is queued."""
+        grading, public_only = self._full if reader == "staff" else self._public, reader == "public"
+        if (state := grading.queue.state(attempt, public_only)) != "done":
+            return state
+        label = assignment.results(public_only).label(attempt)
         if label and (label.is_current(assignment.fingerprint) or assignment.paused_at):
             return "done"
-        with self._lock:
-            grading.queue.add(Job(assignment.name, attempt, not label, time.monotonic()))
-        self._turn()
+        grading.add(assignment.name, attempt, is_urgent=not label, public_only=public_only)
         return "queued"
 
     def catch_up(self, assignment: LoadedAssignment) -> None:
@@ -240,29 +320,35 @@ class Scheduler:
         book = assignment.book
         for attempt in filter(None, map(book.counted, book.students.ids())):
             if not book.results.is_current(attempt, assignment.fingerprint):
-                with self._lock:
-                    self._full.queue.add(Job(assignment.name, attempt, False, time.monotonic()))
+                self._full.add(assignment.name, attempt, is_urgent=False, public_only=False)
 
-    def finish_last_grades(self) -> None:
-        """Wait a moment if the full pass is nearly done, which spares staff asking again."""
+    def await_last_grades(self, assignment: LoadedAssignment) -> None:
+        """For staff only. If few grades are missing, a short wait spares them asking again."""
         queue = self._full.queue
-        with self._lock:
-            if len(queue.jobs) <= queue.capacity and not self._course.problems:
-                self._lock.wait_for(lambda: not queue.jobs, SLOW_SECONDS)
+
+        def missing() -> int:
+            return sum(job.assignment == assignment.name for job in queue.jobs.values())
+
+        with self._full.lock:
+            if missing() <= queue.capacity and not assignment.paused_at:
+                self._full.lock.wait_for(lambda: not missing(), SLOW_SECONDS)
 
     def waiting(self) -> int:
-        """Anyone may know this, so it leaves out the full pass."""
-        return len(self._public.queue.jobs)
+        """Anyone may know this, so it counts only runs that have no hidden test."""
+        with self._public.lock:
+            jobs = self._public.queue.jobs.values()
+            return sum(j.public_only and j.assignment in self._course.assignments for j in jobs)
 
-    def _repeat(self, step: Callable[[], None], seconds: float) -> None:
-        while not self._closing.wait(seconds):
+    def _repeat(self, step: Callable[[], None], wake: threading.Event, seconds: float) -> None:
+        while not self._closing.is_set():
             try:
                 step()
             except Exception:
                 log.exception("Grading is held up")
                 self._closing.wait(5)
+            wake.wait(seconds)
 
-    def _look(self) -> None:
+    def _refresh(self) -> None:
         """Notice edits, and what `grader invite` or `grader grade` wrote to the gradebook."""
         course = self._course
         course.refresh()
@@ -274,66 +360,3 @@ class Scheduler:
                 course.enrol_invited(each)
                 self.catch_up(each)
         self._caught_up, self._outside_changes = assignments, changes
-
-    def _turn(self) -> None:
-        with self._lock:
-            if self._closing.is_set():
-                return
-            gradable, now = self._course.gradable(), time.monotonic()
-            is_busy = any(job.assignment in gradable for job in self._public.queue.jobs.values())
-            self._full.pool.set_suspended(is_busy)
-            for grading in [self._public] if is_busy else [self._public, self._full]:
-                grading.stop_workers(gradable, now)
-                while job := grading.next_job(gradable, now):
-                    self._threads.submit(self._work, grading, gradable[job.assignment], job, now)
-                while short := grading.most_short_of_workers(gradable, now):
-                    starting = grading.pool.start_worker(short.book.assignment)
-                    self._threads.submit(self._await_worker, short, starting)
-
-    def _await_worker(self, assignment: LoadedAssignment, starting: Future[Result]) -> None:
-        if self._succeeds(assignment, starting.result) and not assignment.paused_at:
-            assignment.has_loaded_tests = True
-            self._course.report(assignment.name, None)
-        self._turn()
-
-    def _work(
-        self, grading: GradingPass, assignment: LoadedAssignment, job: Job, started: float
-    ) -> None:
-        book, fingerprint, attempt = assignment.book, assignment.fingerprint, job.attempt
-        results = grading.results_of(assignment)
-
-        def grade() -> None:
-            if results.is_current(attempt, fingerprint):
-                return
-            submission, public_only = book.attempts.read(attempt), grading.public_only
-            result = grading.pool.submit(
-                book.assignment, submission, public_only=public_only
-            ).result()
-            if fingerprint.edited():  # The result may have seen half of the edit.
-                assignment.paused_at = time.monotonic()  # Until the next look replaces it.
-                raise CancelledError
-            results.store(attempt, result, fingerprint)
-
-        is_done = self._succeeds(assignment, grade)
-        with self._lock:
-            if job.started != started:  # It had to give way, and is back in the queue.
-                return
-            if is_done:
-                grading.queue.finish(job, time.monotonic())
-                self._lock.notify_all()
-            else:
-                grading.queue.put_back(job)
-        self._turn()
-
-    def _succeeds(self, assignment: LoadedAssignment, action: Callable[[], object]) -> bool:
-        """A failure pauses the assignment. A worker that we stopped has not failed."""
-        try:
-            with suppress(CancelledError):
-                action()
-                return True
-        except Exception as error:
-            if not self._closing.is_set():
-                if not isinstance(error, InputError | GraderFault):
-                    log.error("Grading failed", exc_info=error)
-                self._course.pause(assignment, str(error) or repr(error))
-        return False

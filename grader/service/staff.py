@@ -1,4 +1,8 @@
-"""The class as staff see it, their decisions about it, and its way from and to an LMS."""
+"""The staff's pages, except marking: the class, one student, the release, imports and exports.
+
+A new staff page is a function here, a template in templates/, and a line in `app.ROUTES`.
+To give it a tab, add a link to `tabs` in templates/parts.html.
+"""
 
 import base64
 import shutil
@@ -21,7 +25,7 @@ from grader.lms.roster import read_roster
 from grader.messages import say
 from grader.reports.files import grades_csv, junit_xml, results_json
 from grader.reports.overview import class_body
-from grader.service.context import Context, Refusal, download, name_of, not_found
+from grader.service.context import Context, Refusal, download, file_name, not_found
 from grader.service.course import LoadedAssignment
 from grader.service.student import AssignmentStatus, AttemptView
 
@@ -47,6 +51,7 @@ def home(context: Context) -> Response:
 
 def overview(context: Context) -> Response:
     assignment, course = context.assignment, context.service.course
+    # The open page asks again every few seconds. It reloads whole if `shape` has changed.
     shape = digest(assignment.spec)
     version = digest(course.database.changes(), course.problems, shape)
     if context.field("unless") == version:
@@ -99,21 +104,18 @@ def extend(context: Context) -> Response:
         book.extend(who, until, context.person.id)
     except InputError as error:
         raise Refusal(400, say("service.bad_extension", why=str(error))) from None
-    return context.redirect("staff", context.assignment.name, "student", student=who, done="saved")
+    return context.to_staff_page("student", student=who, done="saved")
 
 
 def regrade(context: Context) -> Response:
-    assignment, book = context.assignment, context.assignment.book
-    who = named_student(context) if context.field("student") else None
+    book, who = context.assignment.book, context.field("student") and named_student(context)
     counted = list(filter(None, map(book.counted, [who] if who else book.students.ids())))
     with book.database.transaction():
         for attempt in counted:
             book.results.expire(attempt)
             book.public_results.expire(attempt)
-    context.service.scheduler.catch_up(assignment)
-    if who:
-        return context.redirect("staff", assignment.name, "student", student=who)
-    return context.redirect("staff", assignment.name)
+    context.service.scheduler.catch_up(context.assignment)
+    return context.to_staff_page("student", student=who) if who else context.to_staff_page()
 
 
 def release(context: Context) -> Response:
@@ -121,7 +123,8 @@ def release(context: Context) -> Response:
     if wanted not in ("yes", "no"):
         raise Refusal(400, say("service.bad_form"))
     context.assignment.book.set_released(wanted == "yes", context.person.id)
-    return context.redirect("staff", context.assignment.name, "manage")
+    context.service.scheduler.await_last_grades(context.assignment)
+    return context.to_staff_page("manage")
 
 
 def named_student(context: Context) -> str:
@@ -131,23 +134,23 @@ def named_student(context: Context) -> str:
     return found
 
 
-def take_in(context: Context) -> Response:
+def import_download(context: Context) -> Response:
     book, roster = context.assignment.book, _roster(context)
     with _on_disk(context.one_file("file")) as path, find_submissions(path, roster) as found:
         for member in enrol(book, found, renames=roster is not None):
             hand_in(book, member)
-    strays = [each.text for each in found.unmatched]
-    with book.database.transaction():  # It waits for the disk, on behalf of all the above.
-        book.students.set_unmatched(strays)
+    unmatched = [each.text for each in found.unmatched]
+    with book.database.transaction():  # Its commit also puts all of the above on the disk.
+        book.students.set_unmatched(unmatched)
     context.service.scheduler.catch_up(context.assignment)
-    told = {(each.graded_as, each.reason["en"]) for each in found.unmatched}
+    reported = {(each.graded_as, each.reason["en"]) for each in found.unmatched}
     flags = [
         say("gradebook.unmatched", path=student.id, reason=reason)
         for student in found.students
         for reason in student.attention
-        if (student.id, reason["en"]) not in told
+        if (student.id, reason["en"]) not in reported
     ]
-    return context.page("imported.html", count=len(found.students), remarks=strays + flags)
+    return context.page("imported.html", count=len(found.students), remarks=unmatched + flags)
 
 
 def fill_sheet(context: Context) -> Response:
@@ -160,7 +163,7 @@ def fill_sheet(context: Context) -> Response:
         return download(f"{context.assignment.name}-feedback.zip", done.feedback)
     # The sheet travels in the page, so nobody gets it without seeing what was left alone.
     sheet = base64.b64encode(done.sheet).decode()
-    return context.page("filled.html", done=done, sheet=sheet, name=name_of(file))
+    return context.page("filled.html", done=done, sheet=sheet, name=file_name(file))
 
 
 def export_file(context: Context) -> Response:
@@ -179,7 +182,8 @@ def export_file(context: Context) -> Response:
 
 
 def _graded_class(context: Context) -> ClassList:
-    context.service.scheduler.finish_last_grades()
+    """Refuses while any grade is missing or about to change."""
+    context.service.scheduler.await_last_grades(context.assignment)
     class_list = ClassList(context.assignment)
     if class_list.pending:
         raise Refusal(409, say("service.export_later", count=class_list.pending), retry_after=5)
@@ -187,7 +191,7 @@ def _graded_class(context: Context) -> ClassList:
 
 
 def _roster(context: Context) -> Roster | None:
-    """The one sent along, or else the invited students, with the LMS numbers learnt so far."""
+    """The uploaded roster, or else the invited students with their LMS ids where known."""
     if files := context.files("roster"):
         with _on_disk(files[0]) as path:
             return read_roster(path)
@@ -197,15 +201,14 @@ def _roster(context: Context) -> Roster | None:
         if account.source in ("canvas", "moodle")
     }
     invited = context.service.course.invitations.roster()
-    return [
-        replace(each, lms_id=each.lms_id or numbers.get(each.id, "")) for each in invited
-    ] or None
+    roster = [replace(each, lms_id=each.lms_id or numbers.get(each.id, "")) for each in invited]
+    return roster or None
 
 
 @contextmanager
 def _on_disk(file: UploadFile) -> Iterator[Path]:
     with TemporaryDirectory(prefix="grader-") as folder:
-        path = Path(folder, name_of(file))
+        path = Path(folder, file_name(file))
         with path.open("wb") as copy:
             shutil.copyfileobj(file.file, copy)
         try:

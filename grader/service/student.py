@@ -2,7 +2,6 @@
 
 import logging
 import math
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -17,29 +16,21 @@ from grader.intake.submission import Submission
 from grader.messages import say
 from grader.reports.feedback import Pages, Reader
 from grader.results import Grade
-from grader.service.context import Context, Refusal, download, name_of, not_found, too_large
+from grader.service.context import Context, Refusal, download, file_name, not_found, too_large
 from grader.service.course import LoadedAssignment
 
 SERVICE = "service"
-"""The source of the accounts that uploads go to."""
+"""The source that the gradebook records for an upload, where others name an LMS."""
 UPLOADS_PER_MINUTE = 30
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
 class Receipt:
-    attempt: Attempt
-    files: dict[str, str]
-    """Each file's SHA-256."""
-    is_late: bool
-    counts: bool
-
-    @classmethod
-    def of(cls, book: Gradebook, attempt: Attempt, counted: Attempt | None) -> "Receipt":
-        return cls(
-            attempt, book.attempts.hashes(attempt), book.is_late(attempt), attempt == counted
-        )
+    def __init__(self, book: Gradebook, attempt: Attempt, counted: Attempt | None) -> None:
+        self.attempt, self.counts, self.is_late = attempt, attempt == counted, book.is_late(attempt)
+        self.files = book.attempts.hashes(attempt)
+        """Each file's SHA-256."""
 
 
 class AttemptView:
@@ -48,23 +39,19 @@ class AttemptView:
     def __init__(self, context: Context, attempt: Attempt) -> None:
         self._context, self._attempt = context, attempt
         book, scheduler = context.assignment.book, context.service.scheduler
-        self.receipt = Receipt.of(book, attempt, book.counted(attempt.student))
+        self.receipt = Receipt(book, attempt, book.counted(attempt.student))
         is_final = self.receipt.counts and book.is_released_to(attempt.student, context.now)
         self.reader: Reader = "staff" if context.is_staff else "student" if is_final else "public"
-        self.state = scheduler.follow(context.assignment, attempt, public_only=self.is_public)
-        if self.state != "done" and not self.is_public:
-            scheduler.finish_last_grades()
-            self.state = scheduler.follow(context.assignment, attempt, public_only=False)
-
-    @property
-    def is_public(self) -> bool:
-        return self.reader == "public"
+        self.state = scheduler.follow(context.assignment, attempt, self.reader)
+        if self.state != "done" and context.is_staff:
+            scheduler.await_last_grades(context.assignment)
+            self.state = scheduler.follow(context.assignment, attempt, self.reader)
 
     @cached_property
     def grade(self) -> Grade | None:
         """Holds only what the reader may see. During a regrade it is the earlier result."""
         book, attempt = self._context.assignment.book, self._attempt
-        if self.is_public:
+        if self.reader == "public":
             grade = Grade(book.public_results.read(attempt)).public_only()
         else:
             grade = book.grade(attempt.student, None if self.receipt.counts else attempt)
@@ -82,21 +69,19 @@ class AssignmentStatus:
     def __init__(self, assignment: LoadedAssignment, student: str, now: datetime) -> None:
         book, spec = assignment.book, assignment.spec
         extension = book.extension(student)
-        self.assignment, self._student = assignment, student
+        self.assignment, self._attempts = assignment, book.attempts.of(student)
         self.due = due(spec.deadline, extension) if spec.deadline else None
         self.is_extended = bool(self.due and extension)
         self.is_overdue = bool(self.due and now > self.due)
         self.is_released = book.is_released_to(student, now)
-        self.uploads = [each for each in book.attempts.of(student) if each.source == SERVICE]
+        self.uploads = [each for each in self._attempts if each.source == SERVICE]
         self.attempts_left = max(0, spec.max_attempts - len(self.uploads))
         self.counted = book.counted(student)
 
     def receipts(self) -> list[Receipt]:
         """Newest first."""
         book = self.assignment.book
-        return [
-            Receipt.of(book, each, self.counted) for each in book.attempts.of(self._student)[::-1]
-        ]
+        return [Receipt(book, each, self.counted) for each in reversed(self._attempts)]
 
 
 def home(context: Context) -> Response:
@@ -129,7 +114,7 @@ def submission(context: Context) -> Response:
     return context.page("submission.html", seen=AttemptView(context, context.attempt))
 
 
-def file(context: Context) -> Response:
+def submitted_file(context: Context) -> Response:
     files = context.assignment.book.attempts.read(context.attempt).files
     for position, (path, data) in enumerate(files.items()):
         if str(position) == context.request.path_params["position"]:
@@ -151,14 +136,13 @@ def check_upload(context: Context) -> None:
 
 
 def accept_upload(context: Context) -> Attempt:
-    """It is on the disk before this returns, and so before any receipt."""
+    """The file is on the disk before this returns, and so before the student has a receipt."""
     book, person, file = context.assignment.book, context.person, context.one_file("file")
     if (file.size or 0) > context.service.max_upload:
         raise too_large(context.service.max_upload)
-    work = Submission(person.id, {name_of(file): file.file.read()}, context.now)
+    work = Submission(person.id, {file_name(file): file.file.read()}, context.now)
     with book.database.transaction():
         check_upload(context)  # Again, now that no other upload or release can come in between.
         attempt = book.attempts.record(book.students.enrol(person.id, person.name, SERVICE), work)
-    for public_only in (True, False):
-        context.service.scheduler.follow(context.assignment, attempt, public_only=public_only)
+    context.service.scheduler.add_upload(context.assignment, attempt)
     return attempt

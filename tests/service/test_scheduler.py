@@ -51,6 +51,17 @@ def test_any_number_of_loops_leaves_a_lane_open():
     assert queue.start_next(READY, 102).was_stopped
 
 
+def test_a_job_that_is_asked_for_again_while_it_runs_is_run_once_more():
+    queue = Queue(cores=1)
+    job = add(queue, "a")
+    queue.start_next(READY, 0)
+    queue.add(Job("sums", job.attempt, False, 0))
+    queue.finish(job, 1)
+    assert queue.start_next(READY, 1) is job
+    queue.finish(job, 2)
+    assert queue.state(job.attempt) == "done"
+
+
 def test_an_upload_need_not_wait_for_a_burst_of_loops_nor_the_oldest_for_newer_ones():
     queue = Queue(cores=1)
     for arrival, student in enumerate([*"abcdefgh", "honest"]):

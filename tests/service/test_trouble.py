@@ -186,6 +186,19 @@ def test_a_student_never_waits_for_a_hidden_test(tmp_path):
         assert service.result("s01", service.hand_in("s01", SIX))["status"] == "graded"
         assert service.status("Ann", first)["state"] == "running"
 
+        # Staff who wait for that hidden test hold no place that a student's request needs.
+        with ThreadPoolExecutor(2) as threads:
+            staff = [threads.submit(service.status, who, first) for who in ("Ann", "Bo")]
+            for _ in range(5):
+                assert service.status("s01", first)["state"] == "done"
+            assert not any(each.done() for each in staff)
+
+        # A released grade does not wait for the full pass either.
+        released = service.hand_in("s01", RIGHT)
+        service.staff("release", released="yes")
+        assert service.result("s01", released)["score"] == 10
+        service.staff("release", released="no")
+
         service.hand_in("s02", "import time\ntime.sleep(50)")
         until(lambda: "T" in states())  # The hidden test is suspended while an upload runs.
         service.process.kill()
