@@ -76,11 +76,7 @@ class Confinement:
         self._ruleset = _make_ruleset(self.abi, _grants(settings))
 
     def lock_in(self) -> None:
-        if count_threads() > 1:  # Landlock and seccomp would confine only the calling thread.
-            raise SandboxUnavailable(
-                "A library starts a thread in each new process, and the sandbox cannot confine it. "
-                "Take it out of `packages` in assignment.toml. Students can still import it."
-            )
+        self.refuse_threads()
         _call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
         self._limit_resources()
         _call("capset", struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
@@ -93,6 +89,14 @@ class Confinement:
         header = struct.pack("HP", len(program) // 8, ctypes.addressof(program))  # 8 bytes a step.
         _call("prctl", _SET_SECCOMP, _FILTER_MODE, header, 0, 0)
         self._check_the_rules_work()
+
+    def refuse_threads(self) -> None:
+        """A thread from before the fork is lost in it, and one from after is never confined."""
+        if len(os.listdir("/proc/self/task")) > 1:  # noqa: PTH208
+            raise SandboxUnavailable(
+                f"A library starts a thread when it is loaded (one of {self._settings.packages}). "
+                "Take it out of `packages` in assignment.toml. Students can still import it."
+            )
 
     def _limit_resources(self) -> None:
         # Libraries reserve far more than they use, so memory is counted from here.
@@ -131,12 +135,6 @@ def kernel_abi() -> int:
     return max(0, int(_libc.syscall(_CREATE_RULESET, None, None, _ASK_VERSION)))
 
 
-def count_threads(pid: str = "self") -> int:
-    with suppress(OSError):  # It may have ended.
-        return len(list(Path("/proc", pid, "task").iterdir()))
-    return 0
-
-
 def lift_shell_limits(memory_bytes: int, disk_bytes: int, cpu_seconds: int) -> None:
     """Free this process and its children from the shell's limits, which are not a student's."""
     os.umask(os.umask(0o077) & 0o077)  # We must be able to use our own files.
@@ -151,8 +149,9 @@ def lift_shell_limits(memory_bytes: int, disk_bytes: int, cpu_seconds: int) -> N
     if user := os.getuid():  # This limit counts all of a user's threads, and does not bind root.
         running = 0
         for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                running += count_threads(process.name) if process.stat().st_uid == user else 0
+            with suppress(OSError):  # It may have ended.
+                if process.stat().st_uid == user:
+                    running += len(list((process / "task").iterdir()))
         _raise_limit(resource.RLIMIT_NPROC, running + MAX_THREADS)
 
 

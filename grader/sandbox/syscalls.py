@@ -5,6 +5,7 @@ arguments, give it a rule in `_rules` instead, with the reason. If it bears on a
 an attempt to `grader/doctor.py`.
 """
 
+import ctypes.util
 import errno
 import fcntl
 import mmap
@@ -16,11 +17,14 @@ import tempfile
 import termios
 from collections.abc import Iterator
 from typing import Any
-from unittest.mock import patch
 
 # pyseccomp would ask ldconfig for its libraries, and so miss those of a conda environment.
-with patch("ctypes.util.find_library", {"seccomp": "libseccomp.so.2"}.get):
+_find_library = ctypes.util.find_library
+try:
+    ctypes.util.find_library = lambda name: {"seccomp": "libseccomp.so.2"}.get(name)
     from pyseccomp import ALLOW, EQ, ERRNO, KILL_PROCESS, LT, MASKED_EQ, NE, Arg, SyscallFilter
+finally:
+    ctypes.util.find_library = _find_library
 
 # These affect only the sandbox itself, or files on which Landlock rules.
 ALLOWED = """

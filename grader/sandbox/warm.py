@@ -19,7 +19,7 @@ import msgspec
 
 from grader.errors import SandboxUnavailable
 from grader.guest.main import Guest
-from grader.sandbox.confine import Confinement, count_threads, library_folders, package_folders
+from grader.sandbox.confine import Confinement, library_folders, package_folders
 from grader.sandbox.meter import remove_path
 from grader.wire.protocol import Channel, Ready, Settings
 
@@ -33,11 +33,7 @@ def main(control: socket.socket, settings: Settings) -> None:
         signal.signal(number, signal.SIG_IGN)
     try:
         confinement, guest = Confinement(settings), Guest(settings)
-        if count_threads() > 1:  # A fork leaves threads behind, so the library would hang.
-            raise SandboxUnavailable(
-                f"One of {', '.join(settings.packages)} starts a thread when it is imported. "
-                "Take it out of `packages` in assignment.toml. Students can still import it."
-            )
+        confinement.refuse_threads()
     except SandboxUnavailable as refusal:
         control.send(str(refusal).encode())
         return
