@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from grader.assignment import Exercise, Spec
 from grader.messages import Text, pick, say
-from grader.reports.html import Budget, document, render
+from grader.reports.html import ByteBudget, document, render
 from grader.reports.listing import listing
 from grader.results import Cell, Check, ExerciseResult, Failure, Grade, Mark, Place
 
@@ -59,13 +59,13 @@ class Pages:
             focus=first_thing_to_fix(entries, grade.result.cells),
             handed_in=time and f"{time:%Y-%m-%d %H:%M %Z}".strip(),
             class_link=class_link,
-            budget=Budget(0.4 * self._bytes),
+            budget=ByteBudget(0.4 * self._bytes),
         )
         return assessment + self._listing
 
     @cached_property
     def _listing(self) -> Markup:
-        return listing(self._grade.result, self._language, Budget(0.6 * self._bytes))
+        return listing(self._grade.result, self._language, ByteBudget(0.6 * self._bytes))
 
     def _seen_by(self, reader: Reader) -> Grade:
         """The templates get nothing that their reader may not see."""

@@ -52,7 +52,7 @@ def short_hash(words: str) -> str:
     return hashlib.sha256(words.encode(errors="replace")).hexdigest()[:16]
 
 
-class Budget:
+class ByteBudget:
     """The bytes left for one part of a page, which is filled section by section."""
 
     def __init__(self, size: float) -> None:

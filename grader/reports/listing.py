@@ -15,7 +15,7 @@ from math_core import LatexError, LatexToMathML
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from grader.messages import pick, say
-from grader.reports.html import Budget, clip, printable, render
+from grader.reports.html import ByteBudget, clip, printable, render
 from grader.results import Cell, Failure, Incident, Output, Result
 
 LONGEST_LINE = 400
@@ -44,7 +44,7 @@ class ListedCell:
     prose: str = ""
 
 
-def listing(result: Result, language: str, budget: Budget) -> Markup:
+def listing(result: Result, language: str, budget: ByteBudget) -> Markup:
     """Where not everything fits, room goes first to errors, then to code, output and markdown."""
     cells = [ListedCell(cell, cell.source.rstrip().split("\n")) for cell in result.cells]
     code = [each for each in cells if each.cell.kind == "code" and each.cell.source.strip()]
@@ -66,7 +66,7 @@ def listing(result: Result, language: str, budget: Budget) -> Markup:
 
 
 def _add_incidents(
-    listed: ListedCell, failures: list[Failure], language: str, budget: Budget
+    listed: ListedCell, failures: list[Failure], language: str, budget: ByteBudget
 ) -> None:
     """A line at which a test failed is marked like an error, unless it has an error already."""
     cell, incidents = listed.cell, list(listed.cell.incidents)
@@ -84,7 +84,7 @@ def _add_incidents(
         listed.incidents.setdefault(index, []).append(incident)
 
 
-def _add_lines(listed: ListedCell, budget: Budget) -> None:
+def _add_lines(listed: ListedCell, budget: ByteBudget) -> None:
     if not budget.take("", TAG_BYTES):
         return
     # Long lines are cut after colouring, or a string left open would colour the lines below.
@@ -96,7 +96,7 @@ def _add_lines(listed: ListedCell, budget: Budget) -> None:
         listed.lines[index] = html
 
 
-def _add_outputs(listed: ListedCell, language: str, budget: Budget) -> None:
+def _add_outputs(listed: ListedCell, language: str, budget: ByteBudget) -> None:
     for output in listed.cell.outputs if listed.lines else ():
         is_plot = output.kind in ("png", "jpeg")
         shown = output if is_plot else replace(output, content=_printed(output.content, language))
@@ -114,7 +114,7 @@ def _printed(text: str, language: str) -> str:
     return "\n".join(clip(_TERMINAL_COLOUR.sub("", line), LONGEST_LINE) for line in last_writes)
 
 
-def _add_prose(listed: ListedCell, budget: Budget) -> None:
+def _add_prose(listed: ListedCell, budget: ByteBudget) -> None:
     if listed.cell.kind == "markdown" and budget.take("", TAG_BYTES):
         source = clip(listed.cell.source, LONGEST_PROSE)
         html = _markdown(source)

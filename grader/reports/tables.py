@@ -68,15 +68,20 @@ def _verdict(name: str, encoded: bytes) -> TableVerdict:
 
 
 def plane_svg(plane: Plane, language: str) -> Markup:
+    return _picture(msgspec.msgpack.encode(plane), language)
+
+
+@lru_cache(maxsize=64)  # Each picture is on two pages. This saves a student's second page 0.5 ms.
+def _picture(encoded: bytes, language: str) -> Markup:
+    plane = msgspec.msgpack.decode(encoded, type=Plane)
     shared = msgspec.msgpack.encode(replace(plane, regions=[], own_lines=[]))
     frame = _frame(shared, bool(plane.regions), bool(plane.own_lines), language)
-    outline, hatching = _region_paths(msgspec.msgpack.encode(plane.regions))
-    svg: Markup = frame.picture(outline, hatching, _path(plane.own_lines))
-    return svg
+    paths = _path(plane.regions, "z"), _path(_hatching(plane.regions)), _path(plane.own_lines)
+    return Markup(frame.picture(*paths))
 
 
 # Students' pictures of one table differ only in their regions and lines, so the rest is drawn
-# once. Drawing all of it each time doubles the cost of a student's pages, from 3 ms to 6.
+# once. Without this cache and the one above, a student's pages take 6 ms instead of 3.
 @lru_cache(maxsize=256)
 def _frame(encoded: bytes, has_regions: bool, has_lines: bool, language: str) -> Any:
     plane = msgspec.msgpack.decode(encoded, type=Plane)
@@ -116,18 +121,17 @@ def _readable(ticks: list[Tick]) -> list[Tick]:
     return ticks[::2] if longest <= 3 * LONG_TICK else [ticks[len(ticks) // 2]]
 
 
-@lru_cache(maxsize=64)  # Each picture is on two pages, and this saves 0.5 ms for the second.
-def _region_paths(encoded: bytes) -> tuple[str, str]:
-    """The outline and the hatching. A diagonal x - y = step / HATCHES crosses a region twice."""
+def _hatching(regions: list[list[Point]]) -> Iterable[list[Point]]:
+    """Each diagonal x - y = step / HATCHES crosses two edges of a convex region."""
     from grader.toolkit.pictures import between, edges
 
-    regions, crossings = msgspec.msgpack.decode(encoded), defaultdict(list)
+    crossings = defaultdict(list)
     for index, region in enumerate(regions):
         for start, end in edges(region):
             here, there = HATCHES * (start[0] - start[1]), HATCHES * (end[0] - end[1])
             for step in range(ceil(min(here, there)), ceil(max(here, there))):
                 crossings[index, step].append(between(start, end, (step - here) / (there - here)))
-    return _path(regions, "z"), _path(crossings.values())
+    return crossings.values()
 
 
 def _pixel(point: Point, digits: int = 1) -> tuple[str, str]:
