@@ -31,6 +31,7 @@ from grader.wire.tree import MAX_PRINTED, Stopped, Tree
 
 Value = TypeVar("Value")
 Step = tuple[int, int]
+"""A cell's number, and a statement's count in it."""
 
 # IPython's own syntax as plain Python, as far as a student's answers can depend on it.
 _IPYTHON: list[tuple[str, Any]] = [
@@ -72,9 +73,8 @@ class Session:
 
     @contextmanager
     def left_as_it_was(self) -> Iterator[None]:
-        # IPython's own `exit` would end the kernel.
         before = dict(self.namespace)
-        self.namespace.update(exit=sys.exit, quit=sys.exit)
+        self.namespace.update(exit=sys.exit, quit=sys.exit)  # IPython's own would end the kernel.
         try:
             yield
         finally:
@@ -242,10 +242,15 @@ class LocalProgram:
     def _forget_helpers(self) -> None:
         """So that the next import runs them again."""
         sys.path_importer_cache.clear()
-        for name, module in list(sys.modules.items()):
-            spec = vars(module).get("__spec__") if type(module) is ModuleType else None
-            if spec and str(spec.origin).startswith(str(self._scratch)):
-                del sys.modules[name]
+        helpers = {
+            name.partition(".")[0]
+            for name, module in list(sys.modules.items())
+            if type(module) is ModuleType
+            and str(vars(module).get("__file__")).startswith(str(self._scratch))
+            and name != "__main__"
+        }
+        for name in [name for name in sys.modules if name.partition(".")[0] in helpers]:
+            del sys.modules[name]
 
 
 class LocalRunner(CellRunner):
@@ -407,8 +412,10 @@ def _helpers_of(code: str, home: Path) -> dict[str, str]:
     while pending:
         for module, names in imports(pending.pop()).items():
             top = module.partition(".")[0]
-            if "set_up" in names or not top.isidentifier() or top in sys.stdlib_module_names:
-                continue  # It is the checker, or inside a package that is taken whole, or Python's.
+            # A relative import needs no following, because its package is taken whole.
+            is_checker = "set_up" in names
+            if is_checker or not top.isidentifier() or top in sys.stdlib_module_names:
+                continue
             for file in filter(Path.is_file, (home / f"{top}.py", *home.glob(f"{top}/**/*.py"))):
                 if (name := file.relative_to(home).as_posix()) not in helpers:
                     helpers[name] = source_text(file.read_bytes())

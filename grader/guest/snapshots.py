@@ -42,9 +42,11 @@ class GlobalSnapshots:
         self._reused: set[str] | None = None
         # A section is a notebook's cell, or a script's lines from one answer up to the next.
         self._of_this_section: list[object] = []
+        # Each function, its section, a snapshot from it, and what had changed by its end.
         self._late_changes: list[tuple[object, list[object], Globals, Globals]] = []
-        self._value_ids: dict[str, int] = {}
+        # For each global, the names read by the statements that set it.
         self._made_from: dict[str, list[set[str]]] = defaultdict(list)
+        self._value_ids: dict[str, int] = {}
         # What the present test has changed.
         self._displaced: list[tuple[Globals, str, object]] = []
         self._rewound: object = None
@@ -156,10 +158,13 @@ class GlobalSnapshots:
         answers = (self._answers or self.history) if self._late_changes else ()
         reads = {name: self._globals_read_by(name) for name in answers if name in self._namespace}
         for function, section, then, changes in self._late_changes:
-            # An answer that it calls, from the same section, is broken by the same change.
-            called = {name for name in then if any(then[name] is each for each in section)}
-            if not self._answers:
-                called = set(then)
+            # An answer that it calls is no excuse if both are in the section that made the change.
+            # Where answers are unknown, whatever it calls is taken for its own helper.
+            called = {
+                name
+                for name, value in then.items()
+                if not self._answers or any(value is each for each in section)
+            }
             others = [
                 names
                 for answer, names in reads.items()

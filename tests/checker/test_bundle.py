@@ -16,7 +16,7 @@ from tests.support import REPOSITORY
 
 # Imports every shipped module with only what students have, and prints each pattern it compiles.
 IMPORT_ALL = """
-import importlib, json, re, sys
+import importlib, os, re, sys
 import numpy, pytest
 
 class OnlyWhatStudentsHave:
@@ -28,7 +28,7 @@ class OnlyWhatStudentsHave:
 sys.meta_path.insert(0, OnlyWhatStudentsHave)
 for name in sys.argv[1:]:
     module = importlib.import_module(name)
-    assert module.__file__.startswith(sys.path[0] or __import__("os").getcwd()), name
+    assert module.__file__.startswith(os.getcwd()), name
     for value in vars(module).values():
         if isinstance(value, re.Pattern):
             print(ascii(value.pattern))

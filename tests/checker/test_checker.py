@@ -72,6 +72,9 @@ ACCIDENTS = {
     "fallback.ipynb": notebook(
         f"try:\n    from fast import greet\nexcept ImportError:\n    from accident_prone import *\n{PRINT}"
     ),
+    "replayed.ipynb": notebook(
+        f"from plain import words\nwhile True: pass\ngreet = words.hello\na = b = 0\n{PRINT}"
+    ),
     "runs.ipynb": notebook("%run accident_prone.py", PRINT),
     "writes.ipynb": notebook(
         "%%writefile made.py\nimport nope",
@@ -90,12 +93,14 @@ HELPERS = {
     "mine/__init__.py": "1 / 0",
     "mine/words.py": "from .inner import hello as greet",
     "mine/inner.py": f"# 인사\nexit()\n{GREET}".replace("greet", "hello").encode("cp949"),
+    "plain/words.py": GREET.replace("greet", "hello") + "a = 1",
     "fast.py": "import nope\ndef greet(): return nope.greet()",
 }
 USES = {
     "helper.ipynb": ["accident_prone.py"],
     "package.ipynb": ["mine/__init__.py", "mine/words.py", "mine/inner.py"],
     "fallback.ipynb": ["fast.py", "accident_prone.py"],
+    "replayed.ipynb": ["plain/words.py"],
     "runs.ipynb": ["accident_prone.py"],
 }
 
