@@ -156,12 +156,9 @@ def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str
         defined = defined_names(program, seconds) or {}
         asked = [name for each in exercises.values() for name in each["names"]]
         name_hints = NameHints(defined, asked, program.sources)
-        tests = (
-            [test for test in suite.tests if test.exercise in (wanted or exercises)]
-            if suite
-            else []
-        )
-        tests.sort(key=lambda test: list(exercises).index(test.exercise))  # As in grading.
+        # In the spec's order, as in grading.
+        chosen = [name for name in exercises if suite and name in (wanted or exercises)]
+        tests = [test for name in chosen for test in suite.tests if test.exercise == name]
         runs = TestRunner(suite, program, seconds).run(tests).items()
         for name in wanted or exercises:
             exercise = exercises[name]
@@ -170,9 +167,8 @@ def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str
             if not (checks := [in_words(test, run) for test, run in runs if test.exercise == name]):
                 missing = (each for each in exercise["names"] if each not in defined)
                 hints += [say("checks.missing", name=each) for each in missing]
-                hints += [
-                    say("checker.by_hand") if exercise["manual"] else say("checker.only_hidden")
-                ]
+                is_manual = exercise["manual"]
+                hints.append(say("checker.by_hand") if is_manual else say("checker.only_hidden"))
             report["exercises"][name] = {
                 "title": pick(exercise["title"], language),
                 "checks": checks,

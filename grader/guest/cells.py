@@ -25,7 +25,7 @@ from traceback import walk_stack, walk_tb
 from types import CodeType, ModuleType
 from typing import Any, Literal
 
-from grader.guest.snapshots import GlobalSnapshots
+from grader.guest.snapshots import GlobalSnapshots, names_used_by
 from grader.source import split_blocks, without_strings_and_comments
 from grader.wire.tree import MAX_MESSAGE
 
@@ -186,7 +186,7 @@ class CellRunner(ABC):
             return
         self.guard(partial(self._evaluate, code, scope.namespace))
         if scope is self._main:
-            self._snapshots.record(_names_in(code))
+            self._snapshots.record(names_used_by(code))
 
     def _evaluate(self, code: CodeType, namespace: dict[str, Any]) -> None:
         value = eval(code, namespace)
@@ -231,16 +231,6 @@ def summary_of(error: BaseException) -> tuple[str, str]:
         message = ""
     name = type(error).__name__[:MAX_MESSAGE]
     return name, message[:MAX_MESSAGE].encode(errors="replace").decode()
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    """Those that a statement uses as it runs: in its classes and comprehensions, but no `def`."""
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            is_class = not inner.co_flags & inspect.CO_OPTIMIZED
-            if is_class or inner.co_name.endswith(("comp>", "<genexpr>")):
-                yield from _names_in(inner)
 
 
 def _ends_quietly(source: str) -> bool:

@@ -229,6 +229,17 @@ class GlobalSnapshots:
                 yield from _codes_in(current.__code__)
 
 
+def names_used_by(statement: CodeType) -> Iterator[str]:
+    """Those that it mentions, and the globals that its class bodies and comprehensions read."""
+    yield from statement.co_names
+    for code in statement.co_consts:
+        if isinstance(code, CodeType):
+            yield from _globals_in(code, "LOAD_NAME")  # Only a class body has this instruction.
+            if code.co_name.endswith(("comp>", "<genexpr>")):
+                for inner in _codes_in(code):
+                    yield from _globals_in(inner, "LOAD_GLOBAL")
+
+
 def _set(namespace: Globals, name: str, value: object) -> None:
     if value is _ABSENT:
         namespace.pop(name, None)
