@@ -17,7 +17,7 @@ _REPLAYS_BEFORE_STOPPING = 5
 _LEAST_CHARGE = 0.002
 
 
-class Budget:
+class TimeBudget:
     def __init__(self, limits: Limits) -> None:
         self._statement = limits.statement_seconds
         self._submission = limits.submission_seconds

@@ -24,7 +24,7 @@ from grader.intake.submission import Work
 from grader.messages import Text, say
 from grader.results import Cell, Incident, Output, Place
 from grader.runner.advice import Adviser, explain_stop, in_helper, why_stopped
-from grader.runner.budget import Budget, Step
+from grader.runner.budget import Step, TimeBudget
 from grader.sandbox.process import Sandbox, WarmProcess
 from grader.wire.protocol import (
     MAX_IMAGE_BYTES,
@@ -61,7 +61,7 @@ class SandboxedProgram:
     ) -> None:
         self._warm, self._loop, self._work, self._limits = warm, loop, work, limits
         self._files, self._answers = _with_data(work, data), list(answers)
-        self._budget = Budget(limits)
+        self._budget = TimeBudget(limits)
         self._fatal: dict[Step, Incident] = {}
         self._sandbox: Sandbox | None = None
         self._ran_with_input = False
@@ -125,7 +125,7 @@ class SandboxedProgram:
     def rerun(self, typed: Sequence[str]) -> str:
         # No statement is left out here, since one that hung may only have been waiting for input.
         self.close()
-        cells = self._execute(self._start(Budget(self._limits), {}), typed)
+        cells = self._execute(self._start(TimeBudget(self._limits), {}), typed)
         assert self._sandbox
         self._sandbox.meter.allow(self._limits.test_seconds)
         self._ran_with_input = True
@@ -137,7 +137,7 @@ class SandboxedProgram:
     def explain(self, stop: Stopped) -> Text:
         return why_stopped(stop, self._limits.test_seconds, self._limits)
 
-    def _start(self, budget: Budget, fatal: Mapping[Step, Incident]) -> "Run":
+    def _start(self, budget: TimeBudget, fatal: Mapping[Step, Incident]) -> "Run":
         self._sandbox = self._warm.open_sandbox(self._files)
         self._ran_with_input = False
         return Run(self._sandbox, self._work, self._limits, budget, fatal)
@@ -176,7 +176,7 @@ class Run:
         sandbox: Sandbox,
         work: Work,
         limits: Limits,
-        budget: Budget,
+        budget: TimeBudget,
         fatal: Mapping[Step, Incident],
     ) -> None:
         self._channel, self._meter = sandbox.channel, sandbox.meter
