@@ -6,17 +6,17 @@ This finds copies, whatever their spacing and comments. It cannot find an answer
 import ast
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from grader.assignment import Assignment
-from grader.authoring.solutions import Solution, names_bound
-from grader.intake.formats import read_notebook
-from grader.intake.submission import MAX_JSON_VALUES, Unreadable
+from grader.authoring.mutants import Solution, Statement, read_statements
+from grader.source import read_cells
 
 _HIDDEN_FILES = ("test_hidden.py", "diagnoses.py")
-_COLLECTED = ("test", "diagnose_", "show_")
+_TEST_PREFIXES = ("test", "diagnose_", "show_")
 # A shorter body or seed could be there by chance.
-_TELLING_BODY = 60
-_TELLING_SEED = 8
+_SHORTEST_BODY = 60
+_SHORTEST_SEED = 8
 
 
 def find_leaks(assignment: Assignment, released: Mapping[str, bytes]) -> list[str]:
@@ -28,54 +28,44 @@ def find_leaks(assignment: Assignment, released: Mapping[str, bytes]) -> list[st
         if name.removeprefix(f"assignments/{assignment.name}/") in _HIDDEN_FILES:
             leaks.append(f"{name} is imported by public code. Move what they share to a module")
             continue
-        if len(seed) >= _TELLING_SEED and seed in data:
+        if len(seed) >= _SHORTEST_SEED and seed in data:
             leaks.append(f"{name} holds the course's seed. Take it out")
-        text = _bare(_readable(name, data))
+        text = data.decode(errors="replace")
+        if name.endswith(".ipynb"):
+            with suppress(ValueError):
+                text = "\n".join(cell.source for cell in read_cells(data))
+        text = _normalised(text.splitlines())
         leaks += (f"{name} holds {what}. Take it out" for what, code in secrets if code in text)
     return list(dict.fromkeys(leaks))
 
 
-def _readable(name: str, data: bytes) -> str:
-    if name.endswith(".ipynb"):
-        with suppress(Unreadable):
-            return "\n".join(cell.source for cell in read_notebook(name, data, MAX_JSON_VALUES))
-    return data.decode(errors="replace")
-
-
 def _secrets(assignment: Assignment) -> Iterator[tuple[str, str]]:
-    for solution in map(Solution.read, assignment.solutions):
-        for number, source in solution.cells.items():
-            for statement in solution.statements(number):
-                for name in sorted(names_bound(statement).intersection(assignment.spec.names)):
-                    for code in _forms(statement, source):
-                        yield f"the solution's {name}", code
-    for path in (assignment.folder / name for name in _HIDDEN_FILES):
-        with suppress(OSError, SyntaxError, ValueError):  # Loading the tests reports these.
-            source = path.read_text("utf-8-sig")
-            for statement in ast.parse(source).body:
-                if isinstance(statement, ast.FunctionDef) and statement.name.startswith(_COLLECTED):
-                    decorators = statement.decorator_list
-                    first = decorators[0].lineno if decorators else statement.lineno
-                    code = _lines(source, first, statement.end_lineno)
-                    yield f"{statement.name} of {path.name}", code
+    for main, files in assignment.solutions().items():
+        for each in Solution(main, files).statements:
+            # The main file may repeat code that the handout gives. A helper module is all answer.
+            is_helper = each.file != main and isinstance(each.tree, ast.FunctionDef | ast.ClassDef)
+            for name in sorted(each.names if is_helper else each.names & {*assignment.spec.names}):
+                yield from ((f"the solution's {name}", code) for code in _forms(each))
+    for path in filter(Path.is_file, (assignment.folder / name for name in _HIDDEN_FILES)):
+        for each in read_statements(path.name, path.read_bytes()):
+            if isinstance(each.tree, ast.FunctionDef) and each.tree.name.startswith(_TEST_PREFIXES):
+                yield f"{each.tree.name} of {path.name}", _normalised(each.text.split("\n"))
 
 
-def _forms(statement: ast.stmt, source: str) -> Iterator[str]:
-    """The whole definition, and its body under any other name."""
-    yield _lines(source, statement.lineno, statement.end_lineno)
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        for first in statement.body[bool(ast.get_docstring(statement)) :][:1]:
-            body = _lines(source, first.lineno, statement.end_lineno)
-            if len(body) >= _TELLING_BODY:
-                yield body
-            yield _lines(source, statement.lineno, statement.lineno) + body[1:]
+def _forms(statement: Statement) -> Iterator[str]:
+    """The whole definition, that less its docstring, and its body under any other name."""
+    tree, lines = statement.tree, statement.text.split("\n")
+    start = tree.lineno - 1 if tree else 0
+    yield _normalised(lines[start:])
+    if isinstance(tree, ast.FunctionDef | ast.ClassDef):
+        rest = tree.body[1:] if ast.get_docstring(tree) else tree.body
+        if body := rest and lines[rest[0].lineno - 1 :]:
+            yield _normalised([lines[start], *body])
+            if len(_normalised(body)) >= _SHORTEST_BODY:
+                yield _normalised(body)
 
 
-def _lines(source: str, first: int, last: int | None) -> str:
-    return _bare("\n".join(source.split("\n")[first - 1 : last]))
-
-
-def _bare(text: str) -> str:
+def _normalised(lines: list[str]) -> str:
     """Whole lines, with no spaces or comments, and with one kind of quote."""
-    lines = ("".join(line.partition("#")[0].split()) for line in text.splitlines())
-    return "\n".join(["", *filter(None, lines), ""]).replace("'", '"')
+    bare = ("".join(line.partition("#")[0].split()) for line in lines)
+    return "\n".join(["", *filter(None, bare), ""]).replace("'", '"')

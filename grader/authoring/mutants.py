@@ -1,11 +1,113 @@
-"""Copies of a solution with one small mistake in each."""
+"""Wrong answers made from a solution: mutants with one small mistake, and stubs."""
 
 import ast
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
 
-from grader.assignment import Spec
-from grader.authoring.solutions import Solution, names_bound
+from grader.assignment import Exercise, Spec
+from grader.errors import InputError
+from grader.intake.submission import Submission
+from grader.source import as_utf8, read_cells, split_blocks, without_comments
+
+
+@dataclass(eq=False)
+class Statement:
+    """A top-level statement, with the comments above it."""
+
+    file: str
+    cell: int
+    line: int
+    text: str
+    names: set[str]
+    tree: ast.stmt | None = None
+    """None where it is not Python, such as IPython's magics."""
+
+
+class Solution:
+    """A main file and its helpers, as statements that can be replaced."""
+
+    def __init__(self, name: str, files: dict[str, bytes]) -> None:
+        self.name, self.files = name, files
+        code = [file for file in files if file == name or file.endswith(".py")]
+        self.statements = [each for file in code for each in read_statements(file, files[file])]
+        self.main = [each for each in self.statements if each.file == name]
+
+    def edited(self, title: str, texts: Mapping[Statement, str]) -> Submission:
+        files = dict(self.files)
+        for file in {statement.file for statement in texts}:
+            statements = (each for each in self.statements if each.file == file)
+            sources = [
+                "\n".join(texts.get(each, each.text) for each in cell)
+                for _, cell in groupby(statements, lambda each: each.cell)
+            ]
+            notebook = {"cells": [{"cell_type": "code", "source": each} for each in sources]}
+            files[file] = as_utf8(
+                "\n".join(sources) if file.endswith(".py") else json.dumps(notebook)
+            )
+        return Submission(title, files)
+
+    def definitions(self, exercise: Exercise) -> list[Statement]:
+        """If the spec gives the exercise no names, its tests may look at anything."""
+        names = set(exercise.names)
+        return [each for each in self.statements if each.names & names or not names]
+
+    def answer(self, exercise: Exercise, spec: Spec) -> list[Statement]:
+        """Its definitions and those that they use, up to another exercise's answer."""
+        found = self.definitions(exercise)
+        for statement in found:
+            used = set(re.findall(r"\w+", without_comments(statement.text))) - set(spec.names)
+            found += [each for each in self.statements if each.names & used and each not in found]
+        return found
+
+
+def read_statements(file: str, data: bytes) -> Iterator[Statement]:
+    try:
+        cells = [cell for cell in read_cells(data) if cell.kind == "code"]
+    except ValueError:
+        raise InputError(f"{file} is damaged. Open it in Jupyter and save it again.") from None
+    for cell in cells:
+        for block in split_blocks(cell.source):
+            line = cell.first_line + block.line - 1
+            statement = Statement(file, cell.number, line, block.text, set(block.names))
+            with suppress(SyntaxError, ValueError, IndexError):
+                statement.tree = ast.parse(block.text).body[0]
+            yield statement
+
+
+# What a call of the stub returns is the stub itself, or else a new stub with no items. A blind
+# test may need either: `f(1) == f(1)` or `f(1) != f(2)`, `len(f(1))` or `for item in f(1)`.
+_STUB = """\
+class _Anything:
+    __eq__ = __bool__ = __contains__ = __instancecheck__ = __hash__ = lambda *_: True
+    __call__ = __getattr__ = __getitem__ = lambda self, *_, **__: _Anything() if {fresh} else self
+    __add__ = __sub__ = __mul__ = __truediv__ = __neg__ = __call__
+    __len__ = lambda self: 0 if {fresh} else 1
+    __iter__ = lambda self: iter([self] * len(self))
+"""
+
+
+def _stub(names: set[str], *, fresh: bool = False) -> str:
+    return _STUB.format(fresh=fresh) + "".join(f"{name} = _Anything()\n" for name in sorted(names))
+
+
+def stubs_of(solution: Solution, exercise: Exercise) -> Iterator[Submission]:
+    """The solution with objects that equal everything in the place of this exercise's answer."""
+    replaced = [
+        each
+        for each in solution.definitions(exercise)
+        if not isinstance(each.tree, ast.Import | ast.ImportFrom)
+    ]
+    names = set(exercise.names).union(*(each.names for each in replaced))
+    for fresh in (False, True):
+        texts = {each: _stub(each.names, fresh=fresh) for each in replaced}
+        last = solution.main[-1]  # For names that come from an import, a loop or the like.
+        texts[last] = f"{texts.get(last, last.text)}\n{_stub(names, fresh=fresh)}"
+        yield solution.edited(f"a stub for exercise {exercise.id!r}", texts)
+
 
 _COMPARISONS: dict[type[ast.cmpop], list[type[ast.cmpop]]] = {
     ast.Lt: [ast.GtE, ast.LtE],
@@ -35,45 +137,77 @@ _DROPPABLE = (
 _LONGEST_QUOTE = 60
 
 
-@dataclass
+@dataclass(eq=False)
 class Mutant:
     solution: Solution
-    """With the change made."""
-    where: str
-    change: str
-    identity: tuple[str, str]
-    """The same for the same change to the same statement in another file."""
+    statement: Statement
+    text: str
+    """The statement with the change made."""
+    title: str
+    exercises: set[str]
+    """Those to whose answer the statement belongs."""
+
+    def submission(self) -> Submission:
+        return self.solution.edited(self.title, {self.statement: self.text})
 
 
-def mutants_of(solution: Solution, spec: Spec) -> Iterator[Mutant]:
-    for number, source in solution.cells.items():
-        for statement in solution.statements(number):
-            if not _is_an_answer(statement, spec):
-                continue
-            for node, after in _changes(statement):
-                cell = f", cell {number}" if number else ""
-                fate = "dropped" if isinstance(after, ast.Pass) else f"-> {_quoted(after)}"
-                cells = solution.cells | {number: _splice(source, node, after)}
-                yield Mutant(
-                    replace(solution, cells=cells),
-                    f"{solution.name}{cell}, line {node.lineno}",
-                    f"{_quoted(node)} {fate}",
-                    (ast.dump(statement), ast.dump(node) + ast.dump(after)),
-                )
-
-
-def _is_an_answer(statement: ast.stmt, spec: Spec) -> bool:
-    """Not a written answer, and not a demonstration, unless the program itself is asked for."""
+def mutants_of(solutions: list[Solution], spec: Spec) -> tuple[list[Mutant], list[Mutant]]:
+    """Those with a small change, and coarse ones for where every small change may be harmless."""
     written = {name for each in spec.exercises if each.manual for name in each.names}
-    is_demonstration = isinstance(statement, ast.Expr | ast.Assert | ast.If | ast.For)
     asks_for_a_program = not all(each.defines for each in spec.exercises)
-    return not names_bound(statement) & written and (asks_for_a_program or not is_demonstration)
+    small, coarse = [], []
+    first_seen: dict[str, Solution] = {}
+    for solution in solutions:
+        answers = {each.id: solution.answer(each, spec) for each in spec.exercises}
+        for statement in solution.statements:
+            tree = statement.tree
+            is_demonstration = isinstance(tree, ast.Expr | ast.Assert | ast.If | ast.For)
+            if (
+                not tree
+                or statement.names & written
+                or (is_demonstration and not asks_for_a_program)
+            ):
+                continue
+            if first_seen.setdefault(ast.dump(tree), solution) is not solution:
+                continue  # The notebook repeats the script's code.
+            owners = {name for name, answer in answers.items() if statement in answer}
+            changes = list(_small_mutants(statement))
+            small += [Mutant(solution, statement, *each, owners) for each in changes]
+            for text in _coarse_mutants(statement, tree, bool(changes)):
+                coarse.append(
+                    Mutant(solution, statement, text, f"`{text[-_LONGEST_QUOTE:]}`", owners)
+                )
+    return small, coarse
+
+
+def _small_mutants(statement: Statement) -> Iterator[tuple[str, str]]:
+    """The new text and the title of each."""
+    module = ast.parse(statement.text)
+    cell = "" if statement.file.endswith(".py") else f", cell {statement.cell}"
+    for node, after in _changes(module):
+        is_dropped = isinstance(after, ast.Pass)
+        if is_dropped and isinstance(node, ast.Assign) and node in module.body:
+            continue  # Even a blind test notices that a name is gone.
+        where = f"{statement.file}{cell}, line {statement.line + node.lineno - 1}"
+        fate = "dropped" if is_dropped else f"-> {_quoted(after)}"
+        yield _splice(statement.text, node, after), f"{where}: {_quoted(node)} {fate}"
+
+
+def _coarse_mutants(statement: Statement, tree: ast.stmt, has_small: bool) -> Iterator[str]:
+    """Another value of the same type. `abs(-3)`, say, survives each of its small changes."""
+    if statement.names and not has_small:
+        yield _stub(statement.names)
+    elif isinstance(tree, ast.Assign | ast.AnnAssign):
+        for name in sorted(statement.names):
+            yield f"{statement.text}\n{name} = type({name})()"
+            yield f"{statement.text}\n{name} = type({name})({name} + 1)"
 
 
 def _changes(node: ast.AST) -> Iterator[tuple[ast.expr | ast.stmt, ast.AST]]:
+    """Pairs of a node and what to put in its place."""
     match node:
         case ast.JoinedStr() | ast.Expr(value=ast.Constant()):
-            return  # Before Python 3.12, positions inside an f-string are unreliable.
+            return  # A docstring does nothing, and before 3.12 an f-string's positions are wrong.
         case ast.UnaryOp(op=ast.USub() | ast.Not(), operand=operand):
             yield node, operand
             if isinstance(operand, ast.Constant):
@@ -82,6 +216,8 @@ def _changes(node: ast.AST) -> Iterator[tuple[ast.expr | ast.stmt, ast.AST]]:
             yield node, ast.Constant(not value)
         case ast.Constant(value=int(value) | float(value)):
             yield node, ast.Constant(-value or value + 1)
+        case ast.Return(value=ast.Constant(value=None) as result) | ast.Lambda(body=result):
+            yield result, ast.Constant(...)
         case ast.Compare(left, operators, others):
             for at, operator in enumerate(operators):
                 for other in _COMPARISONS[type(operator)]:

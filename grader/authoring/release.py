@@ -1,30 +1,108 @@
-"""What students get: a notebook and a script in each language, the checker, data, pictures."""
+"""Make what students get: a notebook and a script in each language, the checker, and data.
+
+A handout is read into parts: prose, tables and the places of exercises. A starter sets them out.
+"""
 
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeAlias
+from unicodedata import normalize
 from urllib.parse import unquote
+
+from pylatexenc.latex2text import LatexNodes2Text
 
 from grader.assignment import Assignment, Exercise, Spec, TableSpec
 from grader.authoring.bundle import bundled_files, checker_file
 from grader.authoring.leaks import find_leaks
-from grader.authoring.maths import without_latex
 from grader.checker.display import aligned
 from grader.errors import InputError
-from grader.files import NotText, decode
+from grader.files import NotText, decode, files_under
 from grader.messages import LANGUAGES, Text, pick, say
 
 Part: TypeAlias = str | TableSpec | Exercise
 
+_STARTERS_NAMES = {"check", "submit", "set_up"}
+_PICTURE_TYPES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
+_LINK = re.compile(r"""(?:\]\(<?|src=["'])(?:\./)?([^\n)>"']+)""")
 _DIRECTIVE = re.compile(r"\s*\{\{\s*(\w+)\s+(\S+?)\s*\}\}\s*")
 _STRAY_DIRECTIVE = re.compile(r"\{\{\s*(table|answer)\b")
 _FENCE = re.compile(r" {0,3}(```|~~~)")
+_CODE_OR_FORMULA = re.compile(
+    r"(```.*?```|`[^`\n]*`)|\$\$(.+?)\$\$|(?<!\\)\$(?!\s)([^$`]+?)(?<!\s)\$(?!\d)", re.DOTALL
+)
+# Common spellings that pylatexenc does not know, or misreads.
+_SYNONYMS = {r"\ne": r"\neq", r"\dfrac": r"\frac", r"\operatorname": r"\mathrm", "''": "′′"}
+
+# A single statement, so that tests of a student's source can find it and leave it out.
+_SET_UP = """\
+# {title}
+try:
+    import os
+    import sys
+
+{colab}    from {module} import set_up
+
+    check, submit = set_up("{language}")
+except ImportError:
+    check = submit = lambda *_, **__: None
+    if "GRADER_SANDBOX" not in os.environ:
+        print({no_checker})"""
+_COLAB = """\
+    if "google.colab" in sys.modules and not os.path.exists("{module}.py"):
+        print({upload})
+        sys.modules["google.colab"].files.upload()
+"""
 
 
-def read_handouts(assignment: Assignment) -> dict[str, list[Part]]:
+@dataclass
+class Release:
+    starters: dict[str, bytes]
+    checker_name: str
+    checker: bytes
+    data: dict[str, bytes]
+    leaks: list[str]
+
+
+def release_files(assignment: Assignment) -> dict[str, bytes]:
+    """By relative path. Raises InputError rather than give anything hidden away."""
+    release = draft_release(assignment)
+    if release.leaks:
+        raise InputError(f"The release would give something away: {release.leaks[0]}.")
+    return {**release.starters, release.checker_name: release.checker, **release.data}
+
+
+def draft_release(assignment: Assignment) -> Release:
+    spec, folder = assignment.spec, assignment.folder
+    if taken := _STARTERS_NAMES.intersection(spec.names):
+        raise InputError(
+            f"assignments/{assignment.name}/assignment.toml: the starter itself defines "
+            f"{min(taken)!r}. Ask students for another name."
+        )
+    module = "check_" + re.sub(r"\W", "_", assignment.name)
+    starters, shown = {}, []
+    for language, parts in _read_handouts(assignment).items():
+        starter = Starter(parts, language, module)
+        starters[f"{assignment.name}_{language}.ipynb"] = starter.notebook()
+        starters[f"{assignment.name}_{language}.py"] = starter.script()
+        shown += parts
+    tables = {name for name, table in spec.tables.items() if any(each is table for each in shown)}
+    bundle = bundled_files(assignment, tables)
+    checker = checker_file(bundle, f"{module}.py", spec.language)
+
+    prose = "\n".join(each for each in shown if isinstance(each, str))
+    links = {unquote(link.strip()) for link in _LINK.findall(prose)}
+    data = assignment.data_files()
+    for path in files_under(folder):
+        name = path.relative_to(folder).as_posix()
+        if name in links and path.suffix.lower() in _PICTURE_TYPES:
+            data[name] = path.read_bytes()
+    leaks = find_leaks(assignment, starters | bundle)
+    return Release(starters, f"{module}.py", checker, data, leaks)
+
+
+def _read_handouts(assignment: Assignment) -> dict[str, list[Part]]:
     """By language. With no handout, the spec's titles make one."""
     spec = assignment.spec
     handouts = {}
@@ -34,22 +112,19 @@ def read_handouts(assignment: Assignment) -> dict[str, list[Part]]:
         if language not in LANGUAGES:
             names = " or ".join(f"handout.{each}.md" for each in LANGUAGES)
             raise InputError(f"{shown} is never used. Name it {names}.")
-        handouts[language] = list(_parts(_text(path, shown), shown, spec))
+        try:
+            parts = _parts(decode(path.read_bytes()), shown, spec)
+        except NotText:
+            raise InputError(f"{shown} is not text. Save it again as UTF-8.") from None
+        handouts[language] = [each for each in parts if not isinstance(each, str) or each.strip()]
     if not handouts:
         languages = spec.wording if isinstance(spec.wording, dict) else [spec.language]
         handouts = {each: [f"# {pick(spec.title, each)}"] for each in languages}
-    for language, parts in handouts.items():
-        for exercise in (each for each in spec.exercises if each not in parts):
+    for language, handout in handouts.items():
+        for exercise in (each for each in spec.exercises if each not in handout):
             heading = say("release.heading", title=exercise.title, points=f"{exercise.points:g}")
-            parts += [f"## {pick(heading, language)}", exercise]
+            handout += [f"## {pick(heading, language)}", exercise]
     return handouts
-
-
-def _text(path: Path, shown: str) -> str:
-    try:
-        return decode(path.read_bytes())
-    except NotText:
-        raise InputError(f"{shown} is not text. Save it again as UTF-8.") from None
 
 
 def _parts(text: str, shown: str, spec: Spec) -> Iterator[Part]:
@@ -76,46 +151,15 @@ def _parts(text: str, shown: str, spec: Spec) -> Iterator[Part]:
                 f"{shown}, line {number}: the spec has no {kind.replace('answer', 'exercise')} "
                 f"{name!r}. It has: {', '.join(known[kind]) or 'none'}."
             )
-        yield from _paragraphs(prose)
+        yield "\n".join(prose).strip("\n")
         yield known[kind][name]
         prose = []
-    yield from _paragraphs(prose)
-
-
-def _paragraphs(lines: list[str]) -> list[str]:
-    text = "\n".join(lines).strip("\n")
-    return [text] if text.strip() else []
-
-
-# The notebook and the script in which students write.
-#
-# Every stub is a comment. So it defines nothing, and running it never undoes an answer.
-
-
-GIVEN_NAMES = ("check", "submit", "set_up")
-
-# One statement, which rules about source know by its `import set_up` and leave out.
-_SET_UP = """\
-# {title}
-try:
-    import os
-    import sys
-
-{colab}    from {module} import set_up
-
-    check, submit = set_up("{language}")
-except ImportError:
-    check = submit = lambda *_, **__: None
-    if "GRADER_SANDBOX" not in os.environ:
-        print({no_checker})"""
-_COLAB = """\
-    if "google.colab" in sys.modules and not os.path.exists("{module}.py"):
-        print({upload})
-        sys.modules["google.colab"].files.upload()
-"""
+    yield "\n".join(prose).strip("\n")
 
 
 class Starter:
+    """Stubs are comments, so an untouched one defines nothing and never undoes an answer."""
+
     def __init__(self, parts: list[Part], language: str, checker: str) -> None:
         self._parts, self._language, self._checker = parts, language, checker
 
@@ -128,9 +172,9 @@ class Starter:
                 above = f"{cells.pop()[1]}\n\n" if cells[-1][0] == "markdown" else ""
                 cells.append(("markdown", above + _as_markdown(part)))
         cells += [
-            ("markdown", self._in_language(say("release.closing"))),
+            ("markdown", self._pick(say("release.closing"))),
             ("code", "check()"),
-            ("code", _commented(self._in_language(say("release.submit")) + "\nsubmit()")),
+            ("code", _commented(self._pick(say("release.submit")) + "\nsubmit()")),
         ]
         document = {
             "cells": [_cell(number, *cell) for number, cell in enumerate(cells, 1)],
@@ -144,7 +188,7 @@ class Starter:
         return (json.dumps(document, ensure_ascii=False, indent=1) + "\n").encode()
 
     def script(self) -> bytes:
-        closing = _commented(self._in_language(say("release.script_closing")))
+        closing = _commented(self._pick(say("release.script_closing")))
         blocks = [self._set_up(for_colab=False), *map(self._as_comment, self._parts)]
         return "\n\n".join([*blocks, f"{closing}\ncheck()\n"]).encode()
 
@@ -159,11 +203,11 @@ class Starter:
         file = f"{self._checker}.py"
 
         def literal(text: Text) -> str:
-            return json.dumps(self._in_language(text), ensure_ascii=False)
+            return json.dumps(self._pick(text), ensure_ascii=False)
 
         upload = literal(say("release.upload", checker=file))
         code = _SET_UP.format(
-            title=self._in_language(say("release.set_up")),
+            title=self._pick(say("release.set_up")),
             colab=_COLAB.format(module=self._checker, upload=upload) if for_colab else "",
             module=self._checker,
             language=self._language,
@@ -179,9 +223,9 @@ class Starter:
             code = "\n".join(map(_outline, exercise.defines))
         # With two marks, the instruction stays a comment when an editor uncomments the whole cell.
         lines = [f"# {line}" for line in code.splitlines()]
-        return "\n".join([f"## {self._in_language(words)}", "", *lines])
+        return "\n".join([f"## {self._pick(words)}", "", *lines])
 
-    def _in_language(self, text: Text) -> str:
+    def _pick(self, text: Text) -> str:
         return pick(text, self._language)
 
 
@@ -213,66 +257,32 @@ def _cell(number: int, kind: str, source: str) -> dict[str, Any]:
     return {**cell, **empty, "source": source.splitlines(keepends=True)}
 
 
-_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
-
-
-@dataclass
-class Release:
-    starters: dict[str, bytes]
-    checker_name: str
-    checker: bytes
-    data: dict[str, bytes]
-    leaks: list[str]
-
-    @property
-    def files(self) -> dict[str, bytes]:
-        return {**self.starters, self.checker_name: self.checker, **self.data}
-
-
-def release_files(assignment: Assignment) -> dict[str, bytes]:
-    """By relative path. Raises InputError rather than give anything hidden away."""
-    release = draft_release(assignment)
-    for leak in release.leaks:
-        raise InputError(f"The release would give something away: {leak}.")
-    return release.files
-
-
-def draft_release(assignment: Assignment) -> Release:
-    spec = assignment.spec
-    for name in set(spec.names).intersection(GIVEN_NAMES):
-        raise InputError(
-            f"assignments/{assignment.name}/assignment.toml: the starter itself defines {name!r}. "
-            "Ask students for another name."
-        )
-    handouts = read_handouts(assignment)
-    module = "check_" + re.sub(r"\W", "_", assignment.name)
-    starters = {}
-    for language, parts in handouts.items():
-        starter = Starter(parts, language, module)
-        starters[f"{assignment.name}_{language}.ipynb"] = starter.notebook()
-        starters[f"{assignment.name}_{language}.py"] = starter.script()
-    shown = {
-        name
-        for name, table in spec.tables.items()
-        if any(part is table for parts in handouts.values() for part in parts)
-    }
-    bundle = bundled_files(assignment, shown)
-    return Release(
-        starters,
-        f"{module}.py",
-        checker_file(bundle, f"{module}.py", spec.language),
-        assignment.data_files() | _pictures(assignment, handouts),
-        find_leaks(assignment, starters | bundle),
+def without_latex(markdown: str) -> str:
+    """With its formulas as plain text, for the comments of a script."""
+    maths = _PlainMaths(
+        strict_latex_spaces=True, keep_braced_groups=True, keep_braced_groups_minlen=1
     )
 
+    def plain(latex: str) -> str:
+        latex = re.sub(r"\\[a-z]+|''", lambda found: _SYNONYMS.get(found[0], found[0]), latex)
+        latex = re.sub(r"(?<=[_^])\{(\w)\}", r"\1", latex)
+        # Bold and italic letters become ordinary ones, which every editor's font has.
+        text = normalize("NFKC", maths.latex_to_text(latex))
+        text = re.sub(r"(?<=\w)_(?=\d\b)|\^(?=\*)", "", text)  # x1 and w*
+        return "\n    ".join(" ".join(line.split()) for line in text.strip().splitlines())
 
-def _pictures(assignment: Assignment, handouts: dict[str, list[Part]]) -> dict[str, bytes]:
-    """Those in the assignment's folder that a handout shows, in Markdown or in an <img>."""
-    prose = "\n".join(
-        part for parts in handouts.values() for part in parts if isinstance(part, str)
-    )
-    links = re.findall(r"""(?:\]\(<?|src=["'])(?:\./)?([^\n)>"']+)""", prose)
-    shown = {unquote(link.strip()) for link in links}
-    pictures = (path for path in assignment.files() if path.suffix.lower() in _PICTURES)
-    named = {path.relative_to(assignment.folder).as_posix(): path for path in pictures}
-    return {name: path.read_bytes() for name, path in named.items() if name in shown}
+    return _CODE_OR_FORMULA.sub(lambda found: found[1] or plain(found[2] or found[3]), markdown)
+
+
+class _PlainMaths(LatexNodes2Text):  # type: ignore[misc]
+    """pylatexenc would drop a fraction's grouping, a root's index and any unknown command."""
+
+    def macro_node_to_text(self, node: Any) -> Any:
+        arguments = node.nodeargd.argnlist if node.nodeargd else []
+        if node.macroname == "frac" and len(arguments) == 2:
+            parts = (self.nodelist_to_text(getattr(each, "nodelist", [each])) for each in arguments)
+            return "/".join(each if re.fullmatch(r"\w+", each) else f"({each})" for each in parts)
+        is_known = self.latex_context.get_macro_spec(node.macroname) and node.macroname != "frac"
+        if not is_known or (node.macroname == "sqrt" and arguments[:1] != [None]):
+            return node.latex_verbatim()
+        return super().macro_node_to_text(node) + ("" if arguments else node.macro_post_space)

@@ -4,6 +4,7 @@ import base64
 import csv
 import hashlib
 import io
+import os
 import re
 import secrets
 import shlex
@@ -15,43 +16,9 @@ from grader.assignment import SEED_FILE
 from grader.errors import InputError
 from grader.files import PACKAGE, contents_under, zipped
 
-_EXAMPLES = "examples"
-_METADATA = ("METADATA", "WHEEL", "entry_points.txt", "licenses/LICENSE")
-
-
-def example_files() -> dict[str, bytes]:
-    """A wheel carries them inside the package. In a checkout they lie beside it."""
-    root = PACKAGE / _EXAMPLES if (PACKAGE / _EXAMPLES).is_dir() else PACKAGE.parent
-    return {
-        f"{part}/{name}": data
-        for part in ("assignments", "solutions")
-        for name, data in contents_under(root / part).items()
-        if "/" in name  # Not the course's own seed.
-    }
-
-
-def rebuild_wheel() -> tuple[str, bytes]:
-    """Its name and content. Wherever this grader came from, CI may not be able to reach there."""
-    installed = distribution("grader")
-    stem = f"grader-{installed.version}"
-    files = {f"grader/{name}": data for name, data in contents_under(PACKAGE).items()}
-    files |= {f"grader/{_EXAMPLES}/{name}": data for name, data in example_files().items()}
-    for name in _METADATA:
-        if text := installed.read_text(name):
-            files[f"{stem}.dist-info/{name}"] = text.encode()
-    record, record_name = io.StringIO(), f"{stem}.dist-info/RECORD"
-    rows = [(name, _digest(data), len(data)) for name, data in files.items()]
-    csv.writer(record).writerows([*rows, (record_name, "", "")])
-    files[record_name] = record.getvalue().encode()
-    return f"{stem}-py3-none-any.whl", zipped(files.items())
-
-
-def _digest(data: bytes) -> str:
-    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
-
-
 _TEMPLATES = PACKAGE / "templates"
 _NAME = re.compile(r"\w[\w-]{0,59}")
+_METADATA = ("METADATA", "WHEEL", "entry_points.txt", "licenses/LICENSE")
 
 
 def start_course(course: Path) -> None:
@@ -60,10 +27,10 @@ def start_course(course: Path) -> None:
     if any(course.glob("assignments/*")):
         raise InputError(f"{course} is a course already. Add to it with `grader new NAME`.")
     template = contents_under(_TEMPLATES / "course")
-    wheel_name, wheel = rebuild_wheel()
+    wheel_name, wheel = _rebuild_wheel()
     python = shlex.quote(sys.executable).replace("$", "$$").replace("#", r"\#")
     files = {
-        **example_files(),
+        **_example_files(),
         SEED_FILE: f"{secrets.token_hex(16)}\n".encode(),
         "Makefile": template["Makefile"].replace(b"@PYTHON@", python.encode()),
         ".github/workflows/grade.yml": template["grade.yml"],
@@ -100,9 +67,40 @@ def start_assignment(course: Path, name: str) -> list[str]:
 def _write_new(folder: Path, files: dict[str, bytes]) -> None:
     for name in files:
         path = folder / name
-        blocking = [each for each in path.parents if each.exists() and not each.is_dir()]
-        for taken in [path] if path.exists() or path.is_symlink() else blocking:
+        taken = next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
+        if taken == path or not taken.is_dir():
             raise InputError(f"{taken} exists already. Move it away, or use another folder.")
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
+
+
+def _example_files() -> dict[str, bytes]:
+    """The example assignments, which are inside an installed package but beside a checkout's."""
+    root = PACKAGE / "examples" if (PACKAGE / "examples").is_dir() else PACKAGE.parent
+    return {
+        f"{part}/{name}": data
+        for part in ("assignments", "solutions")
+        for name, data in contents_under(root / part).items()
+        if "/" in name  # Not the course's own seed.
+    }
+
+
+def _rebuild_wheel() -> tuple[str, bytes]:
+    """This grader as a wheel, with its file name. The course's CI may have no other source."""
+    installed = distribution("grader")
+    stem = f"grader-{installed.version}"
+    files = {f"grader/{name}": data for name, data in contents_under(PACKAGE).items()}
+    files |= {f"grader/examples/{name}": data for name, data in _example_files().items()}
+    for name in _METADATA:
+        if text := installed.read_text(name):
+            files[f"{stem}.dist-info/{name}"] = text.encode()
+    record, record_name = io.StringIO(), f"{stem}.dist-info/RECORD"
+    rows = [(name, _digest(data), len(data)) for name, data in files.items()]
+    csv.writer(record).writerows([*rows, (record_name, "", "")])
+    files[record_name] = record.getvalue().encode()
+    return f"{stem}-py3-none-any.whl", zipped(files.items())
+
+
+def _digest(data: bytes) -> str:
+    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")

@@ -1,22 +1,21 @@
-"""Prove an assignment sound by grading its solutions, its starters and mutants of its solutions."""
+"""Prove an assignment sound by grading its solutions, its starters and wrong answers.
+
+All of them go through a pool, as a student's work does, so none runs outside the sandbox.
+"""
 
 import json
+import marshal
 import math
 import re
-import subprocess
-import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 
-from grader.assignment import Assignment, Limits, Spec
-from grader.authoring.mutants import Mutant, mutants_of
-from grader.authoring.release import Release, draft_release
-from grader.authoring.solutions import Solution
+from grader.assignment import SEED_FILE, Assignment, Limits
+from grader.authoring.mutants import Mutant, Solution, mutants_of, stubs_of
+from grader.authoring.release import draft_release
 from grader.errors import InputError
 from grader.grading.pool import Pool
 from grader.intake.submission import Submission
@@ -24,25 +23,250 @@ from grader.messages import pick
 from grader.reports.tables import table_verdicts
 from grader.results import Check, Result
 
-# Addresses and temporary paths.
-_DIFFERS_HARMLESSLY = re.compile(r"0x[0-9a-f]+|/\S+")
+MAX_MUTANTS = 400
+# A solution must pass with each limit divided by this.
+_HEADROOM = 3
+# A mutant that never ends uses up its time in every test, so it gets less if the solution allows.
+_MUTANT_TIME_DIVISOR = 20
+_REPEATS = 3
+_ADDRESS_OR_PATH = re.compile(r"0x[0-9a-f]+|/\S+")
+
+# Graded as a submission, this runs the checker's command as a student would, but in the sandbox.
+_CHECKER_DRIVER = """\
+def run_checker():
+    import marshal, os, pathlib, runpy, sys
+
+    sys.argv, files = marshal.loads(pathlib.Path("files.dat").read_bytes())
+    for name, data in files.items():
+        pathlib.Path(name).parent.mkdir(parents=True, exist_ok=True)
+        pathlib.Path(name).write_bytes(data)
+    del os.environ["GRADER_SANDBOX"]  # While it is set, the checker does nothing.
+    # The sandbox would import the checker's modules a statement at a time, and hide their errors.
+    sys.path_hooks[:] = [hook for hook in sys.path_hooks if "grader" not in hook.__module__]
+    sys.path_importer_cache.clear()
+    os._exit = lambda status: None
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+run_checker()
+"""
 
 
-def losses(result: Result, spec: Spec) -> Iterator[str]:
-    """Why this is short of full marks. A written answer need only be there."""
-    if result.status != "graded":
-        yield f"{result.id}: {why_ungraded(result)}"
-        return
-    for exercise in spec.exercises:
-        found = result.exercises[exercise.id]
-        about = f"{result.id}, exercise {exercise.id!r}"
-        if exercise.manual and not found.written:
-            yield f"{about}: give {exercise.names[0]} a model answer, as a string"
-        lost = [each for each in found.checks if each.points and each.outcome != "passed"]
-        yield from (f"{about}: {each.name}: {_reason(each)}" for each in lost[:2])
+class Proof(NamedTuple):
+    claim: str
+    faults: list[str]
 
 
-def stopped_statements(results: list[Result]) -> list[str]:
+class Verification:
+    def __init__(self, assignment: Assignment, jobs: int) -> None:
+        self._assignment, self._spec, self._jobs = assignment, assignment.spec, jobs
+        self._solutions = [Solution(*each) for each in assignment.solutions().items()]
+        if not self._solutions:
+            raise InputError(
+                f"solutions/{assignment.name} has no solution. "
+                "Write solution.py or solution.ipynb in it."
+            )
+        self._as_saved = [Submission(each.name, each.files) for each in self._solutions]
+        self._release = draft_release(assignment)
+        self._tested = [each for each in self._spec.exercises if not each.manual]
+        self._mutants, self._coarse_mutants = mutants_of(self._solutions, self._spec)
+        self._graded: dict[Mutant, Result] = {}
+
+    def proofs(self) -> Iterator[Proof]:
+        """Each as soon as it is known. Those that need a right solution wait for one."""
+        with Pool(1) as pool, Pool(self._jobs) as mutant_pool:
+            results = _grade(pool, self._assignment, self._as_saved)
+            unsolved = self._losses(results)
+            yield Proof("The solution scores full marks", unsolved and unsolved + self._tables())
+            yield Proof("The untouched handout scores 0", self._free_points(pool))
+            yield Proof("The release holds nothing hidden", self._release.leaks)
+            if unsolved:
+                return
+            losses = self._losses(_grade(pool, self._assignment, [self._inside_the_starter()]))
+            yield Proof("The solution scores full marks inside the starter too", losses)
+            # The checker does in one statement what the limits allow for many, so it may need more.
+            faults = self._checker_faults(pool, self._assignment, results[0])
+            faults = faults and self._checker_faults(pool, self._with_limits(0.05, 0.3), results[0])
+            yield Proof("The checker agrees with the grader", faults)
+
+            for limit_divisor in (_MUTANT_TIME_DIVISOR, _HEADROOM):
+                tight = self._with_limits(limit_divisor, _HEADROOM)
+                again = _grade(mutant_pool, tight, self._as_saved)
+                if not (over_limit := self._losses(again) + _stopped_statements(again)):
+                    break
+            hint = f"With 1/{_HEADROOM} of each limit. Raise it under [limits], or shrink the test"
+            yield Proof("The limits leave room", over_limit and [*over_limit, hint])
+            if not over_limit:
+                yield from self._wrong_answer_proofs(mutant_pool, tight)
+                yield Proof("Two runs agree", self._disagreements(pool, results))
+
+    def advice(self) -> Iterator[str]:
+        """Paragraphs on what is weak but fails no proof."""
+        if tried := [each for each in self._mutants if each in self._graded]:
+            survivors = [each for each in tried if not self._losses([self._graded[each]])]
+            sample = f" (a sample of {len(self._mutants)})" if tried != self._mutants else ""
+            caught = len(tried) - len(survivors)
+            lines = [f"The tests caught {caught} of {len(tried)} mutants of the solution{sample}."]
+            if survivors:
+                lines += [
+                    "These still earn full marks. Add a test for each that is a wrong answer:"
+                ]
+            yield "\n".join([*lines, *(f"  {each.title}" for each in survivors)])
+        if not self._assignment.seed:
+            yield (
+                "This course has no seed of its own, so anyone can work out its hidden tests' "
+                "random data. Make one before students hand in:\n"
+                f'  python3 -c "import secrets; print(secrets.token_hex(16))" > {SEED_FILE}'
+            )
+
+    def _losses(self, results: list[Result]) -> list[str]:
+        """Why these are short of full marks. A written answer need only be there."""
+        losses = [_why_ungraded(each) for each in results if each.status != "graded"]
+        for result in (each for each in results if each.status == "graded"):
+            for exercise in self._spec.exercises:
+                about = f"{result.id}, exercise {exercise.id!r}"
+                if exercise.manual and not result.exercises[exercise.id].written:
+                    losses.append(f"{about}: give {exercise.names[0]} a model answer, as a string")
+                lost = _lost(result, exercise.id)
+                losses += (f"{about}: {check.name}: {_reason(check)}" for check in lost[:2])
+        return losses
+
+    def _tables(self) -> list[str]:
+        """A solution cannot read the spec, so editing a table can leave it out of date."""
+        verdicts = [
+            f"  {each.name}: {pick(each.statement, 'en')}"
+            for each in table_verdicts(self._spec)
+            if self._spec.tables[each.name].title
+        ]
+        return verdicts and ["If you edited a table, make the solution agree with it:", *verdicts]
+
+    def _free_points(self, pool: Pool) -> list[str]:
+        starters = [Submission(name, {name: data}) for name, data in self._release.starters.items()]
+        results = _grade(pool, self._assignment, starters)
+        checks = (check for result in results for check in result.checks)
+        passed = {check.name for check in checks if check.points and check.outcome == "passed"}
+        return [_why_ungraded(each) for each in results if each.status != "graded"] + [
+            f"{name} passes with no answer. Make it ask for the answer first"
+            for name in sorted(passed)
+        ]
+
+    def _inside_the_starter(self) -> Submission:
+        """As a student hands it in: with the set-up, the calls of `check`, and the checker."""
+        name = next(each for each in self._release.starters if each.endswith(".py"))
+        first = self._solutions[0].main[0]
+        text = f"{self._release.starters[name].decode()}\n{first.text}"
+        submission = self._solutions[0].edited(f"{name} with the solution in it", {first: text})
+        submission.files[self._release.checker_name] = self._release.checker
+        return submission
+
+    def _checker_faults(self, pool: Pool, assignment: Assignment, graded: Result) -> list[str]:
+        checker, solution = self._release.checker_name, self._solutions[0]
+        command = [checker, solution.name, "--json", "--lang=en"]
+        packed = marshal.dumps((command, solution.files | {checker: self._release.checker}))
+        driver = Submission("checker", {"driver.py": _CHECKER_DRIVER.encode(), "files.dat": packed})
+        run = pool.submit(assignment, driver, public_only=True).result()
+        printed = "".join(each.content for cell in run.cells for each in cell.outputs)
+        try:
+            local = json.loads(printed.splitlines()[-1])["exercises"]
+        except (ValueError, LookupError):
+            errors = (i.error or pick(i.advice, "en") for c in run.cells for i in c.incidents)
+            return [f"It did not run: {' '.join([printed[-600:], *errors]).strip() or run.status}"]
+        faults = []
+        for name, exercise in graded.public_only().exercises.items():
+            checks = local[name]["checks"]
+            if [each["outcome"] for each in checks] != [each.outcome for each in exercise.checks]:
+                reason = next((each["reason"] for each in checks if each["reason"]), "")
+                faults.append(
+                    f"exercise {name!r} comes out differently. Public tests have only data/, "
+                    f"the modules that they import and the tables that they name. {reason}"
+                )
+        return faults
+
+    def _with_limits(self, time_divisor: float, size_divisor: float) -> Assignment:
+        limits = {
+            name: value / time_divisor if "seconds" in name else math.ceil(value / size_divisor)
+            for name, value in msgspec.structs.asdict(self._spec.limits).items()
+        }
+        spec = msgspec.structs.replace(self._spec, limits=Limits(**limits))
+        return replace(self._assignment, spec=spec)
+
+    def _wrong_answer_proofs(self, pool: Pool, tight: Assignment) -> Iterator[Proof]:
+        def grade(mutants: list[Mutant]) -> None:
+            untried = [each for each in mutants if each not in self._graded]
+            sample = untried[:: math.ceil(len(untried) / MAX_MUTANTS) or 1]
+            results = _grade(pool, tight, (each.submission() for each in sample))
+            self._graded.update(zip(sample, results, strict=True))
+
+        grade(self._mutants)
+        blind = []
+        for name in (exercise.id for exercise in self._tested):
+            own = [each for each in self._mutants if name in each.exercises]
+            # The sample may have passed over this exercise, or its mutants may be right answers.
+            for more in (own, [each for each in self._coarse_mutants if name in each.exercises]):
+                if own and not self._catches_a_mutant(name):
+                    grade(more)
+            if own and not self._catches_a_mutant(name):
+                blind.append(
+                    f"exercise {name!r} gives full marks to every mutant of its answer. "
+                    "Add a test that compares the answer with the right value"
+                )
+        yield Proof("Each exercise's tests catch a mutant", blind)
+
+        solution = self._solutions[0]
+        stubs = [(each.id, stub) for each in self._tested for stub in stubs_of(solution, each)]
+        stubbed = list(pool.grade_all(tight, stubs))
+        fooled = {name for name, each in stubbed if each.exercises and not _lost(each, name)}
+        faults = [
+            f"exercise {name!r} gives it full marks. Compare the answer with the right value, as "
+            "in `== 4` or `is True`. A bare `assert`, `is not None` and `!=` accept almost anything"
+            for name in sorted(fooled)
+        ]
+        yield Proof("A stub that equals everything loses points", faults)
+
+        wrong = [*self._graded.values(), *(result for _, result in stubbed)]
+        errors = [_why_ungraded(each) for each in wrong if each.score is None]
+        yield Proof("The tests can grade wrong answers", errors[:3])
+
+    def _catches_a_mutant(self, exercise: str) -> bool:
+        """A test that only finds a name missing says nothing about the answer."""
+        return any(
+            check.outcome != "missing"
+            for mutant, result in self._graded.items()
+            if exercise in mutant.exercises and result.status == "graded"
+            for check in _lost(result, exercise)
+        )
+
+    def _disagreements(self, pool: Pool, results: list[Result]) -> list[str]:
+        """Unseeded data shows in why a test fails, so each test gets a mutant that fails it."""
+        first = list(zip(self._as_saved, results, strict=True)) * _REPEATS
+        covered: set[str] = set()
+        for mutant in sorted(self._graded, key=lambda m: -len(_wrong_values(self._graded[m]))):
+            if (failed := _wrong_values(self._graded[mutant])) - covered:
+                covered |= failed
+                first.append((mutant.submission(), self._graded[mutant]))
+        second = _grade(pool, self._assignment, (submission for submission, _ in first))
+        differing = {
+            before.name.partition("[")[0]
+            for (_, one), two in zip(first, second, strict=True)
+            for before, after in zip(one.checks, two.checks, strict=False)
+            if _verdict(before) != _verdict(after)
+        }
+        return [
+            f"{name} treats the same code differently. Draw its data from the `seed` fixture"
+            for name in sorted(differing)
+        ]
+
+
+def _grade(pool: Pool, assignment: Assignment, submissions: Iterable[Submission]) -> list[Result]:
+    results = dict(pool.grade_all(assignment, enumerate(submissions)))
+    return [results[number] for number in sorted(results)]
+
+
+def _lost(result: Result, exercise: str) -> list[Check]:
+    checks = result.exercises[exercise].checks
+    return [check for check in checks if check.points and check.outcome != "passed"]
+
+
+def _stopped_statements(results: list[Result]) -> list[str]:
     return [
         f"{result.id}, line {incident.line}: {pick(incident.advice, 'en')}"
         for result in results
@@ -52,226 +276,23 @@ def stopped_statements(results: list[Result]) -> list[str]:
     ]
 
 
-def was_stopped(result: Result) -> bool:
-    stopped = any(check.outcome in ("timeout", "crashed") for check in result.checks)
-    return stopped or bool(stopped_statements([result]))
-
-
-def wrong_answers(result: Result) -> frozenset[str]:
-    """The tests that failed on a value. An error in the student's code quotes no test's data."""
+def _wrong_values(result: Result) -> set[str]:
+    """The tests that failed on a value. None if it met a limit, which a rerun may not meet."""
+    outcomes = {check.outcome for check in result.checks}
+    if outcomes & {"timeout", "crashed"} or _stopped_statements([result]):
+        return set()
     failed = (check for check in result.checks if check.outcome == "failed")
-    return frozenset(check.name for check in failed if check.failure and not check.failure.place)
+    return {check.name for check in failed if check.failure and not check.failure.place}
 
 
 def _reason(check: Check) -> str:
     return pick(check.failure.reason, "en") if check.failure else ""
 
 
-def essence(check: Check) -> tuple[object, ...]:
-    return check.outcome, check.points, _DIFFERS_HARMLESSLY.sub("", _reason(check))
+def _verdict(check: Check) -> tuple[object, ...]:
+    return check.outcome, check.points, _ADDRESS_OR_PATH.sub("", _reason(check))
 
 
-def why_ungraded(result: Result) -> str:
-    return " ".join(pick(text, "en") for text in (*result.attention, *result.notes))
-
-
-def checker_faults(release: Release, solution: Submission, result: Result) -> list[str]:
-    """The checker has no sandbox, so this is for staff's own code only."""
-    with tempfile.TemporaryDirectory() as folder:
-        for name, data in {release.checker_name: release.checker, **solution.files}.items():
-            Path(folder, name).write_bytes(data)
-        done = subprocess.run(
-            [sys.executable, release.checker_name, *solution.files, "--json", "--lang=en"],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            check=False,
-        )
-    if done.returncode or not done.stdout:
-        return [f"It did not run: {(done.stdout + done.stderr).strip()[-600:]}"]
-    local = json.loads(done.stdout.splitlines()[-1])["exercises"]
-    faults = []
-    for name, exercise in result.public_only().exercises.items():
-        checks = local[name]["checks"]
-        if [each["outcome"] for each in checks] != [each.outcome for each in exercise.checks]:
-            reason = next((each["reason"] for each in checks if each["reason"]), "")
-            faults.append(
-                f"exercise {name!r} comes out differently. Public tests have only data/, "
-                f"the modules that they import and the tables that they name. {reason}"
-            )
-    return faults
-
-
-ROOM = 3
-"""A solution must pass with each limit divided by this."""
-MAX_MUTANTS = 400
-
-# Mutants that never end cost their whole allowance in every test, so they get as little as will do.
-_HASTE = 20
-_REPEATS = 3
-
-
-@dataclass
-class Proof:
-    claim: str
-    faults: list[str]
-
-
-@dataclass
-class Survivors:
-    tried: int = 0
-    possible: int = 0
-    mutants: list[Mutant] = field(default_factory=list)
-
-
-class Verification:
-    def __init__(self, assignment: Assignment, jobs: int) -> None:
-        if not assignment.solutions:
-            raise InputError(
-                f"solutions/{assignment.name} has no solution. "
-                "Write solution.py or solution.ipynb in it."
-            )
-        self._assignment, self._jobs = assignment, jobs
-        self._solutions = list(map(Solution.read, assignment.solutions))
-        self._as_saved = [
-            Submission(path.name, {path.name: path.read_bytes()}) for path in assignment.solutions
-        ]
-        self._release = draft_release(assignment)
-        self.survivors = Survivors()
-
-    def proofs(self) -> Iterator[Proof]:
-        """Each as soon as it is known. Those that need a right solution wait for one."""
-        with ExitStack() as pools:
-            pool = pools.enter_context(Pool(1))
-            results = _grade(pool, self._assignment, self._as_saved)
-            unsolved = self._losses(results)
-            yield Proof("The solution scores full marks", unsolved and unsolved + self._tables())
-            yield Proof("The untouched handout scores 0", list(self._handout_faults(pool)))
-            yield Proof("The release holds nothing hidden", self._release.leaks)
-            if unsolved:
-                return
-            yield Proof(
-                "The solution scores full marks inside the starter too",
-                self._losses(_grade(pool, self._assignment, self._inside_the_starter())),
-            )
-            yield Proof(
-                "The checker agrees with the grader",
-                checker_faults(self._release, self._as_saved[0], results[0]),
-            )
-            for haste in (_HASTE, ROOM):
-                hasty, tight = (
-                    pools.enter_context(Pool(self._jobs)),
-                    _tightened(self._assignment, haste),
-                )
-                again = _grade(hasty, tight, self._as_saved)
-                if not (cramped := self._losses(again) + stopped_statements(again)):
-                    break
-                hasty.close()
-            cure = f"With 1/{ROOM} of each limit. Raise it under [limits], or make the test smaller"
-            yield Proof("The limits leave room", cramped and [*cramped, cure])
-            if cramped:
-                return
-            graded = self._grade_mutants(hasty, tight)
-            errors = [
-                f"{m.where}, {m.change}: {why_ungraded(r)}" for m, r in graded if r.score is None
-            ]
-            yield Proof("The tests can grade wrong answers", errors[:3])
-            yield Proof("Two runs agree", self._disagreements(pool, results, graded))
-
-    def _losses(self, results: list[Result]) -> list[str]:
-        return [fault for each in results for fault in losses(each, self._assignment.spec)]
-
-    def _tables(self) -> list[str]:
-        """A solution is written out like a student's work, so an edit of a table can outdate it."""
-        tables = self._assignment.spec.tables
-        verdicts = [
-            f"  {each.name}: {pick(each.statement, 'en')}"
-            for each in table_verdicts(self._assignment.spec)
-            if tables[each.name].title
-        ]
-        return verdicts and ["If you edited a table, make the solution agree with it:", *verdicts]
-
-    def _handout_faults(self, pool: Pool) -> Iterator[str]:
-        starters = self._release.starters.items()
-        for result in _grade(
-            pool, self._assignment, [Submission(name, {name: data}) for name, data in starters]
-        ):
-            if result.status != "graded":
-                yield f"{result.id}: {why_ungraded(result)}"
-            elif result.score:
-                yield from (
-                    f"{check.name} passes with no answer. Make it ask for the answer first"
-                    for check in result.checks
-                    if check.points and check.outcome == "passed"
-                )
-                return
-
-    def _inside_the_starter(self) -> list[Submission]:
-        """As a student hands it in: with the set-up, the calls of `check`, and the checker."""
-        name = next(each for each in self._release.starters if each.endswith(".py"))
-        script = self._release.starters[name]
-        cells = self._solutions[0].cells
-        whole = (
-            {0: f"{script.decode()}\n{cells[0]}"} if 0 in cells else {-1: script.decode(), **cells}
-        )
-        submission = Solution(self._solutions[0].name, whole).submission()
-        submission.id = f"{name} with the solution in it"
-        submission.files[self._release.checker_name] = self._release.checker
-        return [submission]
-
-    def _grade_mutants(self, pool: Pool, tight: Assignment) -> list[tuple[Mutant, Result]]:
-        mutants: list[Mutant] = []
-        for solution in self._solutions:
-            # A notebook and a script of the same code need not be mutated twice.
-            seen = {each.identity for each in mutants}
-            found = mutants_of(solution, self._assignment.spec)
-            mutants += (each for each in found if each.identity not in seen)
-        chosen = mutants[:: math.ceil(len(mutants) / MAX_MUTANTS) or 1]
-        results = _grade(pool, tight, [each.solution.submission() for each in chosen])
-        graded = list(zip(chosen, results, strict=True))
-        survivors = [mutant for mutant, result in graded if not self._losses([result])]
-        self.survivors = Survivors(len(chosen), len(mutants), survivors)
-        return graded
-
-    def _disagreements(
-        self, pool: Pool, results: list[Result], mutants: list[tuple[Mutant, Result]]
-    ) -> list[str]:
-        """Failing answers matter most: a test's unseeded data shows in why they failed."""
-        first = list(zip(self._as_saved, results, strict=True)) * _REPEATS
-        by_failures = {
-            wrong_answers(result): (mutant.solution.submission(), result)
-            for mutant, result in mutants
-            if result.status == "graded" and not was_stopped(result)
-        }
-        covered: set[str] = set()
-        for failures in sorted(by_failures, key=len, reverse=True):
-            if not covered.issuperset(failures):
-                covered.update(failures)
-                first.append(by_failures[failures])
-        second = _grade(pool, self._assignment, [submission for submission, _ in first])
-        differing = {
-            before.name.partition("[")[0]
-            for (_, one), two in zip(first, second, strict=True)
-            for before, after in zip(one.checks, two.checks, strict=False)
-            if essence(before) != essence(after)
-        }
-        return [
-            f"{name} treats the same code differently. Draw its data from the `seed` fixture"
-            for name in sorted(differing)
-        ]
-
-
-def _grade(pool: Pool, assignment: Assignment, submissions: list[Submission]) -> list[Result]:
-    results = dict(pool.grade_all(assignment, enumerate(submissions)))
-    return [results[number] for number in range(len(submissions))]
-
-
-def _tightened(assignment: Assignment, haste: int) -> Assignment:
-    limits = {
-        name: value / haste if name.endswith("_seconds") else math.ceil(value / ROOM)
-        for name, value in msgspec.structs.asdict(assignment.spec.limits).items()
-    }
-    spec = msgspec.structs.replace(assignment.spec, limits=Limits(**limits))
-    return replace(assignment, spec=spec)
+def _why_ungraded(result: Result) -> str:
+    reasons = (pick(text, "en") for text in (*result.attention, *result.notes))
+    return f"{result.id}: {' '.join(reasons)}"

@@ -3,17 +3,17 @@
 import platform
 from contextlib import chdir
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from grader.assignment import load_assignment
-from grader.authoring.release import release_files
 from grader.authoring.scaffold import start_assignment, start_course
-from grader.checks.scoring import load_suite
 from grader.cli.gradebook import usable_cores
 from grader.errors import InputError, SandboxUnavailable
 from grader.files import write_atomically
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+_MAX_JOBS = 4  # More workers would take longer to start than a few hundred mutants take to grade.
 
 
 @click.command()
@@ -38,13 +38,6 @@ def new_command(name: str) -> None:
     click.echo(f"Edit these files, then run: grader verify {name}")
 
 
-if TYPE_CHECKING:
-    from grader.authoring.verify import Survivors
-
-# Each worker takes seconds to start, and there are only some hundred mutants to share.
-_MOST_JOBS = 4
-
-
 @click.command()
 @click.argument("name", metavar="ASSIGNMENT")
 @click.option("--jobs", type=click.IntRange(1), help="How many mutants to grade at once.")
@@ -53,42 +46,27 @@ def verify_command(name: str, jobs: int | None) -> None:
     from grader.authoring.verify import Verification
 
     assignment = load_assignment(Path.cwd(), name)
-    verification = Verification(assignment, jobs or min(usable_cores(), _MOST_JOBS))
+    verification = Verification(assignment, jobs or min(usable_cores(), _MAX_JOBS))
     is_sound = True
-    for proof in verification.proofs():
-        is_sound &= not proof.faults
-        click.echo(f"{'FAILED' if proof.faults else 'ok':7}{proof.claim}")
-        for fault in proof.faults:
-            click.echo(f"{'':9}{fault}")
-    _list_survivors(verification.survivors)
+    for claim, faults in verification.proofs():
+        is_sound &= not faults
+        click.echo("\n         ".join([f"{'FAILED' if faults else 'ok':7}{claim}", *faults]))
+    for paragraph in verification.advice():
+        click.echo(f"\n{paragraph}")
     if not is_sound:
         click.echo(f"\n{assignment.name} is not ready. Fix what failed, and verify it again.")
         raise SystemExit(1)
     click.echo(f"\n{assignment.name} is ready to release.")
 
 
-def _list_survivors(survivors: "Survivors") -> None:
-    if not survivors.tried:
-        return
-    sample = f" (a sample of {survivors.possible})" if survivors.tried < survivors.possible else ""
-    caught = survivors.tried - len(survivors.mutants)
-    click.echo(f"\nThe tests caught {caught} of {survivors.tried} mutants of the solution{sample}.")
-    if survivors.mutants:
-        click.echo("These still earn full marks. Add a test for each that is a wrong answer:")
-    for mutant in survivors.mutants:
-        click.echo(f"  {mutant.where}: {mutant.change}")
-
-
 @click.command()
 @click.argument("name", metavar="ASSIGNMENT")
-@click.option(
-    "--out",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The folder to hand to students.",
-)
+@click.option("--out", required=True, type=_FOLDER, help="The folder to hand to students.")
 def release_command(name: str, out: Path) -> None:
     """Write what students get: starters in each language, the checker, and the data."""
+    from grader.authoring.release import release_files
+    from grader.checks.scoring import load_suite
+
     assignment = load_assignment(Path.cwd(), name)
     target = out.resolve()
     for private in (assignment.folder.parent, assignment.solution_folder.parent):
@@ -97,7 +75,7 @@ def release_command(name: str, out: Path) -> None:
                 f"{out} would hold hidden files too. Use a new folder, such as build/release."
             )
     with chdir(assignment.folder):
-        load_suite(assignment)  # A mistake in a test is the author's to meet, not a student's.
+        load_suite(assignment)  # Loads the tests, so that a mistake in one stops the release.
     for path, data in release_files(assignment).items():
         (out / path).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(out / path, data)
@@ -118,7 +96,5 @@ def doctor_command() -> None:
         for attempt in attempts:
             click.echo(f"            this succeeded: {attempt.splitlines()[0]}")
     if any(found.values()):
-        raise SandboxUnavailable(
-            "Do not grade on this machine. See docs/sandbox.md for what to use."
-        )
+        raise SandboxUnavailable("Do not grade on this machine. docs/sandbox.md says what to use.")
     click.echo("Grading is safe on this machine.")

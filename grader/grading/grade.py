@@ -63,13 +63,10 @@ class Grader:
 
     def _passed_by_the_solution(self, public_only: bool) -> set[str]:
         """A test that the solution passes is sound, so an error in it comes from the answer."""
-        if not self._assignment.solutions:
+        if not (solutions := self._assignment.solutions()):
             return set()
-        path = self._assignment.solutions[0]
         try:
-            result, _ = self._score(
-                Submission("solution", {path.name: path.read_bytes()}), public_only
-            )
+            result, _ = self._score(Submission(*next(iter(solutions.items()))), public_only)
         except Unreadable:  # That is no fault of the student's.
             return set()
         return {check.name for check in result.checks if check.outcome == "passed"}

@@ -220,7 +220,7 @@ SAMPLES = {
     path.stem: {path.name: path.read_bytes()}
     for path in (ASSIGNMENT.solution_folder / "sample_class").iterdir()
 }
-SOLUTIONS = {path.name: path.read_bytes() for path in ASSIGNMENT.solutions}
+SOLUTIONS = {name: files[name] for name, files in ASSIGNMENT.solutions().items()}
 STUBS = [
     f"def {each}:\n    ..." if "(" in each else f"{each} = None"
     for exercise in ASSIGNMENT.spec.exercises

@@ -5,10 +5,12 @@ from tests.support import run_grader
 
 def test_a_new_assignment_verifies_at_once(tmp_path):
     (tmp_path / "assignments").mkdir()
+    (tmp_path / "assignments/seed.txt").write_text("a seed of its own")
     assert run_grader("new", "과제-1", cwd=tmp_path).returncode == 0
     done = run_grader("verify", "과제-1", "--jobs=1", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "still earn full marks" not in done.stdout
+    assert "seed" not in done.stdout
 
 
 @pytest.mark.parametrize("name", ["../up", "two words", 'a"b', "", "TAKEN"])

@@ -10,8 +10,7 @@ import nbformat
 import pytest
 
 from grader.assignment import load_assignment
-from grader.authoring.maths import without_latex
-from grader.authoring.release import release_files
+from grader.authoring.release import release_files, without_latex
 from grader.errors import InputError
 from tests.support import REPOSITORY, grade_all, make_course, run_grader
 
@@ -102,8 +101,11 @@ def test_tables_and_stubs_go_where_the_handout_says(tmp_path):
     ("latex", "plain"),
     [
         (r"$w_1 x_1 + b > -\beta$", "w1 x1 + b > -β"),
-        (r"$$\frac{a+b}{2} \cdot \mathbf{w}^*$$", "(a + b)/2 ⋅ w*"),
+        (r"$$\frac{a+b}{2} \cdot \mathbf{w}^*$$", "(a+b)/2 · w*"),
+        (r"$e^{-x+1} \le \frac12 \sqrt{n}$", "e^{-x+1} ≤ 1/2 √(n)"),
         (r"$\nosuch{x}$", r"\nosuch{x}"),
+        (r"$\sqrt[3]{x} \ne \frac$", r"\sqrt[3]{x} ≠ \frac"),
+        (r"$\operatorname{sgn}(\dfrac{x_{1}}{n-1})$", "sgn(x1/(n-1))"),
         ("from $5 to $10, or `$x$`", "from $5 to $10, or `$x$`"),
     ],
 )
@@ -129,6 +131,18 @@ def test_a_mistake_or_a_leak_stops_the_release(tmp_path, files, words):
         release(tmp_path, files)
 
 
+@pytest.mark.parametrize("name", ["double", "twice"])
+def test_an_answer_in_a_helper_module_is_a_leak_too(tmp_path, name):
+    answer = f"def {name}(x):\n    return x + x\n"
+    files = {
+        "solution.py": f"from kit.sums import {name} as double",
+        "../../solutions/demo/kit/sums.py": answer,
+        "data/notes.txt": answer,
+    }
+    with pytest.raises(InputError, match=f"notes.txt holds the solution's {name}"):
+        release(tmp_path, files)
+
+
 def test_the_command_refuses_broken_tests_and_a_folder_with_secrets(tmp_path):
     make_course(tmp_path, FILES | {"test_hidden.py": "import nothing_of_the_kind"})
     for out, words in (("out", "test_hidden.py, line 1"), (".", "hidden files")):
@@ -143,6 +157,7 @@ import os, sys
 sys.modules.update(dict.fromkeys(["fcntl", "resource", "pyseccomp", "grader.sandbox.process"]))
 from grader.cli import main
 for words in ("init .", "new first", "release first --out out"):
+    assert "pytest" not in sys.modules
     main(words.split(), standalone_mode=False)
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, capture_output=True)

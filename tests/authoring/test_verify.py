@@ -1,9 +1,10 @@
 import ast
 
+import pytest
+
 from grader.assignment import load_assignment
-from grader.authoring.mutants import mutants_of
-from grader.authoring.solutions import Solution
-from tests.support import REPOSITORY, make_course, notebook, run_grader
+from grader.authoring.mutants import Solution, mutants_of
+from tests.support import REPOSITORY, grade_all, make_course, notebook, run_grader
 
 SPEC = """
     title = "Demo"
@@ -41,6 +42,7 @@ def verify(course, files):
 def test_perceptron_verifies_and_only_right_answers_survive():
     done = run_grader("verify", "perceptron", "--jobs=1")
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "no seed of its own" in done.stdout
     survivors = [line.split(": ", 1)[1] for line in done.stdout.splitlines() if ", line " in line]
     assert {each for each in survivors if " > " not in each or ">=" not in each} == {
         "`1.9 * x1 - 0.2 * x2` -> `1.9 * x1 + 0.2 * x2`",  # Other weights for table 3.
@@ -116,8 +118,8 @@ def test_every_mutant_of_real_code_parses_and_differs():
     korean = 'def f(값):\n    이름 = "한글"; 값 += -1\n'
     korean += '    return 값 if not 0 < 값 <= 2 else f"{값 + 1}"\n'
     for source in (korean, (REPOSITORY / "grader/source.py").read_text("utf-8")):
-        mutants = list(mutants_of(Solution("solution.py", {0: source}), spec))
-        trees = {ast.dump(ast.parse(each.solution.cells[0])) for each in mutants}
+        mutants = mutants_of([Solution("solution.py", {"solution.py": source.encode()})], spec)[0]
+        trees = {ast.dump(ast.parse(each.submission().files["solution.py"])) for each in mutants}
         assert len(trees) > 10
         assert ast.dump(ast.parse(source)) not in trees
 
@@ -141,3 +143,131 @@ def test_a_solution_outdated_by_an_edited_table_is_told_the_new_verdict(tmp_path
     failed, report = verify(tmp_path, files)
     assert failed == ["The solution scores full marks"]
     assert "t: No single perceptron" in report
+
+
+BLIND, FOOLED = "Each exercise's tests catch a mutant", "A stub that equals everything loses points"
+# By exercise: its answer, its only assertion, and the proofs that it must fail.
+EXERCISES = {
+    "exists": ("def exists(n): return n * n", "student.exists", {BLIND, FOOLED}),
+    "truthy": ("def truthy(n): return n * n", "student.truthy(2)", {FOOLED}),
+    "not_none": ("def not_none(n): return n + 1", "student.not_none(2) is not None", {FOOLED}),
+    "unequal": ("def unequal(n): return n + 1", "student.unequal(2) != 77", {BLIND, FOOLED}),
+    "varies": ("def varies(n): return n + 1", "student.varies(1) != student.varies(2)", {FOOLED}),
+    "steady": (
+        "def steady(n): return n + 1",
+        "student.steady(1) == student.steady(1)",
+        {BLIND, FOOLED},
+    ),
+    "each": ("def each(): return [2]", "all(n == 2 for n in student.each())", {FOOLED}),
+    "Box": (
+        "class Box:\n    def __init__(self): self.size = 2",
+        "isinstance(student.Box(), student.Box) and student.Box().size",
+        {FOOLED},
+    ),
+    "claim": ("claim = True", "student.claim", {FOOLED}),
+    "city": ("city = 'Seoul'", "student.city is not None", {FOOLED}),
+    "typed": ("typed = 42", "isinstance(student.typed, int)", {BLIND}),
+    "there": ("there = 42", "'there' in student", {BLIND, FOOLED}),
+    # Only `outer` notices a mistake in `inner`, and `leans` only notices one in `outer`.
+    "inner": ("def inner(n): return n + 1", "callable(student.inner)", {BLIND, FOOLED}),
+    "outer": ("def outer(n): return inner(n) * 3", "student.outer(2) == 9", set()),
+    "leans": (
+        "def leans(n): return outer(n) - 1",
+        "student.outer(1) == 6 and student.leans",
+        {BLIND, FOOLED},
+    ),
+    # These have no mutants, or only harmless ones.
+    "word": ("word = 'yes'", "student.word == 'yes'", set()),
+    "name": ("name = 'any'", "isinstance(student.name, str)", set()),
+    "Oops": ("class Oops(Exception): pass", "issubclass(student.Oops, Exception)", set()),
+    "size": ("size = abs(-3)", "student.size == 3", set()),
+    "even": ("even = 4", "student.even in range(-10, 10, 2)", set()),
+    "far": ("far = lambda n: abs(-n)", "student.far(2) == 2", set()),
+    "nothing": ("def nothing(): return None", "student.nothing() is None", set()),
+}
+
+
+def course_of(exercises, *, defines=True):
+    spec, tests = 'title = "Demo"\n', "import pytest\n"
+    for name, (_, assertion, *_) in exercises.items():
+        spec += f'[[exercise]]\nid = "{name}"\npoints = 1\n' + f'defines = ["{name}"]\n' * defines
+        tests += f'@pytest.mark.exercise("{name}")\n'
+        tests += f"def test_{name}(student, submission): assert {assertion}\n"
+    solution = "\n".join(answer for answer, *_ in exercises.values())
+    return {"assignment.toml": spec, "test_public.py": tests, "solution.py": solution}
+
+
+def failures_by_exercise(report):
+    failures, claim = {}, ""
+    for line in report.splitlines():
+        if line.startswith("FAILED"):
+            claim = line[7:]
+        elif line.startswith(" " * 9 + "exercise"):
+            failures.setdefault(line.split("'")[1], set()).add(claim)
+    return failures
+
+
+def test_each_blind_exercise_is_named_and_no_sound_one(tmp_path):
+    failed, report = verify(tmp_path, course_of(EXERCISES))
+    assert failed == [BLIND, FOOLED]
+    assert failures_by_exercise(report) == {
+        name: proofs for name, (*_, proofs) in EXERCISES.items() if proofs
+    }
+
+
+def test_exercises_that_list_no_names_are_judged_too(tmp_path):
+    exercises = {name: EXERCISES[name] for name in ("exists", "word", "Oops", "far")}
+    exercises["program"] = ("print('hello')", "submission.output == 'hello\\n'")
+    _, report = verify(tmp_path, course_of(exercises, defines=False))
+    assert failures_by_exercise(report) == {"exists": {BLIND, FOOLED}}
+
+
+def test_the_sample_of_mutants_starves_no_exercise(tmp_path):
+    exercises = {
+        "many": (f"many = {list(range(1, 402))}", "student.many == list(range(1, 402))"),
+        "one": ("def one(word): return word.upper()", "student.one('a') == 'A'"),
+        "other": ("def other(word): return word", "student.other"),
+        "last": ("def last(word): return word", "student.last"),
+    }
+    _, report = verify(tmp_path, course_of(exercises))
+    assert "(a sample of 404)" in report
+    assert failures_by_exercise(report) == {"other": {BLIND, FOOLED}, "last": {BLIND, FOOLED}}
+
+
+@pytest.fixture
+def with_helpers(tmp_path):
+    beside = {
+        "solution.py": f"""
+            import sums
+
+            def total(n):
+                return sums.up_to(n)
+
+            try:
+                open({str(tmp_path / "mark")!r}, "w").close()
+            except OSError:
+                pass
+        """,
+        "sums.py": "from kit.halves import half\ndef up_to(n):\n    return half(n * (n + 1))",
+        "kit/__init__.py": "",
+        "kit/halves.py": "def half(n):\n    return n // 2",
+        "draft.py": "def total(n):\n    return 0 * n",
+    }
+    return {f"../../solutions/demo/{name}": text for name, text in beside.items()}
+
+
+def test_a_solution_runs_with_its_helpers_and_only_in_the_sandbox(tmp_path, with_helpers):
+    # The checker needs more than a statement's time, which must not count against it.
+    spec = SPEC + "[limits]\nstatement_seconds = 0.15"
+    failed, report = verify(tmp_path, with_helpers | {"assignment.toml": spec, "../seed.txt": " "})
+    assert failed == []
+    assert "kit/halves.py, line 2: `n // 2` -> `n / 2`" in report
+    assert not (tmp_path / "mark").exists()
+    assert "no seed of its own" in report
+
+
+def test_grading_asks_the_solution_with_its_helpers_whether_a_test_is_sound(tmp_path, with_helpers):
+    tests = TESTS.replace("total(4) == 10", "total(4) + 1 == 11")
+    make_course(tmp_path, {"assignment.toml": SPEC, "test_public.py": tests} | with_helpers)
+    result = grade_all(tmp_path, "demo", {"a": "def total(n):\n    print(n)"})["a"]
+    assert (result.status, result.score) == ("graded", 0)
