@@ -134,7 +134,11 @@ def test_hidden_tests_and_marks_change_nothing_that_a_student_sees_until_release
     service.staff("mark/half", student="s05", seen="0", score="1", comment="A private remark")
     _, right = everything("s04", RIGHT)
     submission, wrong = everything("s05", PUBLICLY_RIGHT)
-    assert right == wrong
+    # Text that UTF-8 cannot hold must not stop the storing of a grade, which everyone would see.
+    raises = "if x > 99:\n        raise ValueError(chr(0xD800))\n    return 2 * x"
+    _, odd = everything("s18", RIGHT.replace("return 2 * x", raises))
+    assert service.grades()["s18"]["status"] == "graded"
+    assert right == wrong == odd
     assert "Large numbers" not in wrong
     with released(service):
         page = service.get("s05", f"/submissions/{submission}").text
