@@ -16,7 +16,7 @@ from grader.toolkit.learning import learn, learning_exhibits
 from grader.toolkit.perceptrons import fire, is_one_line
 from grader.toolkit.pictures import table_exhibit
 from grader.toolkit.regions import function_exhibit
-from grader.toolkit.training import Data, Trained, as_trained, train
+from grader.toolkit.training import Data, Trained, answer_to, as_trained, train
 
 FUNCTIONS = [*PERCEPTRONS, "table3", "XOR"]
 AND_DATA = Data.of(TABLES["AND"])
@@ -248,7 +248,7 @@ def diagnose_result_printed(student, capsys):
     ko: 학습 결과를 반환하지 않고 화면에 출력만 합니다. `train_perceptron`을 호출한 쪽은 `None`을
     받습니다.
     """
-    assert student.train_perceptron(*EASY.arguments(2)) is None
+    assert answer_to(student.train_perceptron, EASY, 2) is None
     assert capsys.readouterr().out.strip()
 
 
@@ -335,7 +335,7 @@ def diagnose_two_inputs_only(student):
     """
     assert train(student.train_perceptron, EASY, 2) == EASY_RESULT
     wider = Data([(*x, 1) for x in EASY.X], EASY.y)
-    (answer,) = answers_at(student.train_perceptron, [wider.arguments(2)])
+    answer = answer_to(student.train_perceptron, wider, 2)
     trained = as_trained(answer)
     assert isinstance(answer, StudentError) or (trained and trained.w[2:] in [(), (0,)])
 

@@ -66,9 +66,20 @@ def as_trained(value: object) -> Trained | None:
     return Trained(tuple(weights), bias, count)
 
 
+def answer_to(function: Any, data: Data, *max_epochs: int) -> Any:
+    """What it returns or raises. `max_epochs` goes by name if it cannot go by position."""
+    (answer,) = answers_at(function, [data.arguments(*max_epochs)])
+    if max_epochs and isinstance(answer, TypeError) and "positional argument" in str(answer):
+        try:
+            return function(*data.arguments(), max_epochs=max_epochs[0])
+        except StudentError as error:
+            return answer if "'max_epochs'" in str(error) else error
+    return answer
+
+
 def train(function: Any, data: Data, *max_epochs: int) -> Trained:
     """The student's result. Fails unless it has the right shape."""
-    (answer,) = answers_at(function, [data.arguments(*max_epochs)])
+    answer = answer_to(function, data, *max_epochs)
     if isinstance(answer, StudentError):
         raise answer
     trained = as_trained(answer)
