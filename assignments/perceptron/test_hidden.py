@@ -19,9 +19,9 @@ TABLE3, TABLE4 = TABLES["table3"], TABLES["table4"]
 LECTURES_NAND = [Fraction("-0.5"), Fraction("-0.5"), Fraction("-0.7")]
 # Far more passes than the data needs, and few enough that a wrong algorithm ends soon.
 ENOUGH = 30
-# One point with both labels, so each pass makes two updates and only `max_epochs` ends learning.
-CONTRADICTION = Data([(1, 2), (1, 2)], [1, -1])
-AFTER_1000_PASSES = learn(CONTRADICTION, 1000)
+# The second row throws w so far that the first needs an update in each of thousands of passes.
+SLOW = Data([(1, 0), (10_000, 0)], [1, -1])
+AFTER_1000_PASSES = learn(SLOW, 1000)
 
 
 @each("AND", "NAND", "OR", "table1", "table2", share=0.4)
@@ -169,13 +169,13 @@ def test_keeps_to_the_bound(student, seed):
 
 @worth("learning", 0.1)
 def test_stops_after_max_epochs(student):
-    """On data that it can never learn, it stops after `max_epochs` passes, 1000 by default.
+    """Where learning has not ended, it stops after `max_epochs` passes, 1000 by default.
 
-    ko: 학습이 끝나지 않는 데이터에서는 정확히 `max_epochs`번(기본값 1000) 반복한 뒤 멈춥니다.
+    ko: 학습이 끝나지 않았으면 정확히 `max_epochs`번(기본값 1000) 반복한 뒤 멈춥니다.
     """
     learner = student.train_perceptron
     # AND comes first, so that a loop with no cap fails there instead of running for ever.
     for table, max_epochs in [(TABLES["AND"], 2), (TABLE4, 1), (TABLE4, 13)]:
         data = Data.of(table)
         assert_agrees(train(learner, data, max_epochs), learn(data, max_epochs))
-    assert_agrees(train(learner, CONTRADICTION), AFTER_1000_PASSES)
+    assert_agrees(train(learner, SLOW), AFTER_1000_PASSES)

@@ -9,11 +9,11 @@ import os
 import re
 import sys
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from traceback import walk_tb
@@ -21,7 +21,6 @@ from typing import Any, Literal, TypeAlias
 
 import pytest
 from _pytest.config import ConftestImportFailure, _prepareconfig
-from _pytest.main import FSHookProxy
 from _pytest.python import get_direct_param_fixture_func
 from _pytest.skipping import evaluate_skip_marks
 
@@ -34,8 +33,6 @@ PUBLIC, HIDDEN, DIAGNOSES = _FILES = "test_public.py", "test_hidden.py", "diagno
 
 _SETTINGS = Path(__file__).with_name("pytest.ini")
 _TRANSLATION = re.compile(rf"^[ \t]*({'|'.join(LANGUAGES)}):", re.MULTILINE)
-# These do nothing for a test that takes only plain values, and would cost more than it does.
-_COSTLY_PLUGINS = ("capturemanager", "logging-plugin", "warnings", "tmpdir", "unittest")
 
 
 @dataclass(eq=False)
@@ -51,7 +48,7 @@ class Test:
     stand_ins: dict[str, Any]
     seed: int
     is_plain: bool
-    """Whether it is a function that takes only its parameters and our own fixtures."""
+    """Whether it is a function that takes only its parameters and our fixtures, with no hooks."""
     points: float = 0
 
 
@@ -92,8 +89,11 @@ class _Plugin:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Any:
         report = yield
-        self.reports.append((report, call.excinfo.value if call.excinfo else None))
+        self.keep(report, call)
         return report
+
+    def keep(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        self.reports.append((report, call.excinfo.value if call.excinfo else None))
 
     def pytest_exception_interact(self, node: pytest.Collector, call: pytest.CallInfo[Any]) -> None:
         if call.when == "collect" and call.excinfo and not self.load_error:
@@ -114,6 +114,7 @@ class Suite:
         self._session = _collect(folder, self._plugin)
         _refuse_lost_tests(folder)
         self.tests: list[Test] = []
+        self._by_role: dict[tuple[str, Role], list[Test]] = defaultdict(list)
         for item in self._session.items:
             try:
                 if not _is_skipped(item):
@@ -125,16 +126,14 @@ class Suite:
                 raise InputError(f"{shown_path(item.path)}: {item.name}{which} {words}.") from None
             # Nobody reads pytest's account of a failure, which takes milliseconds to write.
             item.repr_failure = item._repr_failure_py = lambda *_, **__: "failed"
-
-        plugins = self._session.config.pluginmanager
-        self._all_hooks = cache(self._session.gethookproxy)
-        self._few_hooks = FSHookProxy(plugins, set(map(plugins.get_plugin, _COSTLY_PLUGINS)))
+        for test in self.tests:
+            self._by_role[test.exercise, test.role].append(test)
         self._state = self._session._setupstate
         add = self._state.addfinalizer
         self._state.addfinalizer = lambda action, node: add(partial(_finalize, action), node)
 
     def select(self, exercise: str, *roles: Role) -> list[Test]:
-        return [test for test in self.tests if test.exercise == exercise and test.role in roles]
+        return [test for role in roles for test in self._by_role[exercise, role]]
 
     def run(self, test: Test, fixtures: dict[str, Any], following: Any) -> list[BaseException]:
         """What went wrong, by pytest's own reports: nothing, if the test passed.
@@ -143,21 +142,16 @@ class Suite:
         """
         item = test.item
         self.tear_down(item)
-        self._plugin.values = fixtures | {"seed": test.seed}
-        self._plugin.reports = []
-        self._session.gethookproxy = (
-            (lambda _: self._few_hooks) if test.is_plain else self._all_hooks
-        )
-        item._initrequest()
-        item._report_sections.clear()
-        vars(item).pop("_instance", None)  # A test in a class gets a new instance each time.
-        vars(item).pop("_obj", None)
-        if test.is_plain:
-            item.funcargs = self._plugin.values | _parameters(item)
+        self._plugin.values, self._plugin.reports = fixtures | {"seed": test.seed}, []
+        stays_in_module = following and following.path == item.path
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                warnings.simplefilter("error", pytest.PytestReturnNotNoneWarning)
+            if test.is_plain and (stays_in_module or not self._state.stack):
+                self._call(item)
+            else:
+                item._report_sections.clear()
+                vars(item).pop("_instance", None)  # A test in a class gets a new one each time.
+                vars(item).pop("_obj", None)
+                item._initrequest()
                 item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
         except BaseException as error:  # pytest lets KeyboardInterrupt and its own Exit through.
             self.tear_down()
@@ -166,6 +160,15 @@ class Suite:
             # A unittest method can have more errors than there are reports to carry them.
             vars(item).pop("_excinfo", None)
         return _errors(self._plugin.reports)
+
+    def _call(self, item: Any) -> None:
+        """With nothing to set up or tear down, those phases would only cost more than the test."""
+        item.funcargs = self._plugin.values | _parameters(item)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("error", pytest.PytestReturnNotNoneWarning)
+            call = pytest.CallInfo.from_call(item.runtest, "call")
+        self._plugin.keep(pytest.TestReport.from_item_and_call(item, call), call)
 
     def tear_down(self, following: Any = None) -> None:
         """Fixtures that a diagnosis or an interrupted test left set up. No grade depends on it."""
@@ -309,12 +312,13 @@ def _role(item: Any) -> Role:
 
 def _is_plain(item: Any) -> bool:
     definitions = item._fixtureinfo.name2fixturedefs
-    functions = [definitions[name][-1].func for name in item.fixturenames if name in definitions]
-    return not (
-        item.cls or "request" in item.fixturenames or "filterwarnings" in item.keywords
-    ) and all(
-        each is get_direct_param_fixture_func or each.__module__ == __name__ for each in functions
-    )
+    if item.cls or "request" in item.fixturenames or "filterwarnings" in item.keywords:
+        return False
+    conftests = item.config.pluginmanager._conftest_plugins
+    if any(name.startswith("pytest_runtest") for each in conftests for name in vars(each)):
+        return False
+    functions = [definitions[name][-1].func for name in item.fixturenames]
+    return all(f is get_direct_param_fixture_func or f.__module__ == __name__ for f in functions)
 
 
 def _parameters(item: Any) -> dict[str, Any]:
