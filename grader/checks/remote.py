@@ -5,11 +5,11 @@ import copy
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from inspect import Parameter, Signature
 from itertools import chain, islice
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from grader.checks.failures import Missing, RemoteExceptions, StudentError, encodable
 from grader.errors import GraderFault
@@ -171,25 +171,32 @@ def is_special(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
-class RemoteSession:
-    """One try of one test.
+class Opening(NamedTuple):
+    """How the Agent sets the scene for a test. It goes with the test's first request."""
 
-    Stand-ins take the place of answers, the `rewound` answers run with the globals of a snapshot,
-    and the `kept` ones stay as they are.
-    """
+    snapshot: int
+    """Functions that the test calls get their globals from this one, if it is not 0."""
+    stand_ins: dict[str, Any]
+    rewound: dict[str, int]
+    """Answers that get their globals from these snapshots, whoever calls them."""
+    kept: list[str]
+    """Answers that no stand-in may replace, even if they are the same function as one it does."""
+
+
+class RemoteSession:
+    """One try of one test. Tries share `functions`, to save asking for the same ones again."""
 
     def __init__(
         self,
         program: Program,
         seconds: float,
-        snapshot: int = 0,
-        stand_ins: Mapping[str, object] | None = None,
-        rewound: Mapping[str, int] | None = None,
-        kept: Sequence[str] = (),
+        opening: Opening | None = None,
+        functions: dict[str, int] | None = None,
     ) -> None:
-        self.program, self.snapshot = program, snapshot
-        self._seconds = seconds
-        self._opening: object = (snapshot, stand_ins or {}, rewound or {}, kept)
+        self.program, self._seconds = program, seconds
+        self._functions = {} if functions is None else functions
+        self._assumed: dict[str, int] = {}
+        self._opening: object = (*(opening or (0, {}, {}, [])), self._assumed)
         self._codec = Codec(self._refer, self._resolve)
         self._mirrors = RemoteExceptions()
         self._handles: dict[int, Handle] = {}
@@ -205,12 +212,22 @@ class RemoteSession:
         self.hears_logs = False
 
     def look_up(self, name: str) -> Any:
+        self.found[name] = True
+        nothing_has_run = bool(self._opening)
+        if nothing_has_run and (key := self._functions.get(name)):
+            self._assumed[name] = key
+            return self._handles.setdefault(key, CallableHandle(self, key, name))
         match self.ask("look_up", name):
-            case (value, list(snapshots)):
-                self.found[name] = True
+            case value, list(snapshots), reuses_globals:
                 self.other_snapshots.update(
-                    each for each in snapshots if type(each) is int and each in SNAPSHOTS
+                    set(SNAPSHOTS) & {each for each in snapshots if type(each) is int}
                 )
+                if (
+                    nothing_has_run
+                    and isinstance(value, CallableHandle)
+                    and reuses_globals is False
+                ):
+                    self._functions[name] = vars(value)["_key"]
                 name_it(value, name)
                 return value
         self.found[name] = False
@@ -225,10 +242,12 @@ class RemoteSession:
             return self._exchange(operation, *arguments)
         except (Stopped, GraderFault) as stop:
             self.stopped = stop
+            self._functions.clear()
             self.program.close()
             raise
 
     def rerun(self, typed: tuple[str, ...]) -> str:
+        self._functions.clear()
         try:
             output = self.program.rerun(typed)
         except (Stopped, GraderFault) as stop:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from grader.checks.failures import Missing, StudentError, describe, encodable, explain, main_error
 from grader.checks.fixtures import Inspection, Student
 from grader.checks.hints import NameHints, defined_names
-from grader.checks.remote import Program, RemoteSession
+from grader.checks.remote import Opening, Program, RemoteSession
 from grader.checks.suite import Role, Suite, Test, shown_path
 from grader.errors import InputError
 from grader.exhibits import Exhibit
@@ -88,7 +88,7 @@ def load_suite(assignment: "Assignment") -> Suite:
 
 def run_test(suite: Suite, test: Test, session: RemoteSession, following: Any) -> TestRun:
     """One try. `following` is as for `Suite.run`."""
-    run, printed = TestRun("passed", snapshot=session.snapshot), io.StringIO()
+    run, printed = TestRun("passed"), io.StringIO()
     fixtures = {
         "student": Student(session),
         "submission": Inspection(session),
@@ -131,6 +131,7 @@ class TestRunner:
         self._suite, self._program = suite, program
         self._seconds, self._on_start = seconds, on_start
         self._runs: dict[tuple[Test, Replaced], TestRun] = {}
+        self._functions: dict[str, int] = {}
         self._stopped: dict[tuple[str, Replaced], TestRun] = {}
 
     def run(self, tests: Sequence[Test], *, hidden: bool = False) -> dict[Test, TestRun]:
@@ -187,7 +188,7 @@ class TestRunner:
             for snapshot in best.other_snapshots:
                 again = self.try_once(test, self._seconds, snapshot, replaced, following)
                 if again.outcome == "passed":
-                    best = replace(again, note=say("checks.globals_reused"))
+                    best = replace(again, snapshot=snapshot, note=say("checks.globals_reused"))
                     break
         if best.outcome in ("timeout", "crashed"):
             self._stopped[test.exercise, replaced] = replace(best, exhibits=[])
@@ -203,7 +204,9 @@ class TestRunner:
         stand_ins = {name: test.stand_ins[name] for name, source in sorted(replaced) if not source}
         rewound = {name: source for name, source in sorted(replaced) if source}
         kept = sorted(self._suite.exercise_of.keys() - dict(replaced)) if replaced else []
-        session = RemoteSession(self._program, seconds, snapshot, stand_ins, rewound, kept)
+        opening = Opening(snapshot, stand_ins, rewound, kept)
+        functions = {} if replaced else self._functions
+        session = RemoteSession(self._program, seconds, opening, functions)
         return run_test(self._suite, test, session, following)
 
 

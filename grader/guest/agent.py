@@ -94,12 +94,18 @@ class Agent:
         ]
 
     def _begin(
-        self, snapshot: int, stand_ins: dict[str, Any], rewound: dict[str, int], kept: list[str]
+        self,
+        snapshot: int,
+        stand_ins: dict[str, Any],
+        rewound: dict[str, int],
+        kept: list[str],
+        handles: dict[str, int],
     ) -> None:
+        """`handles` are for names that an earlier test looked up. The rest is an `Opening`."""
         self.definitions.restore()
         self._undo.close()
         self.definitions.reused_names()
-        self._objects.clear()
+        self._objects = {key: self._namespace.get(name) for name, key in handles.items()}
         self._snapshot, self._bound = snapshot, set()
         self._tracer = Tracer(self._name_of)
         for name, stand_in in stand_ins.items():
@@ -192,11 +198,13 @@ class Agent:
         self._bound.add(name)
 
     def _do_look_up(self, name: str) -> tuple[Any, ...]:
-        """Its value and the snapshots in which its globals were different, or nothing."""
+        """Its value, the snapshots in which its globals differ, and whether any ever can."""
         if name not in self._namespace:
             return ()
         value = self._namespace[name]
-        return value, self.definitions.snapshots_to_try(value)
+        if not self.definitions.reused_names():
+            return value, [], False
+        return value, self.definitions.snapshots_to_try(value), True
 
     def _do_names(self) -> dict[str, bool]:
         """Each with whether it can be called."""
