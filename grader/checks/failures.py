@@ -144,6 +144,9 @@ def _causes(error: BaseException) -> list[BaseException]:
     # An error in teardown is wrapped, and so is a StopIteration that passes through a generator.
     if type(error) is RuntimeError and error.__cause__:
         return _causes(error.__cause__)
+    # `pytest.warns` complains even if an error cut its block short.
+    if type(error) is pytest.fail.Exception and "DID NOT WARN" in str(error) and error.__context__:
+        return _causes(error.__context__)
     return [cause for each in getattr(error, "exceptions", []) for cause in _causes(each)] or [
         error
     ]

@@ -59,8 +59,63 @@ def hints(result):
 
 WRONG_NAND = gate("NAND", "int(x1 + x2 > 1.5)")
 GLOBAL_DATA = "X = np.array([[0.0, 0], [1, 0], [0, 1], [1, 1]])\ny = np.array([-1, -1, -1, 1])\n"
+STEP = "def step(z):\n    return (np.array(z) > 0).astype(int)"
+WEIGHTS = "np.array([-1, -1])"
+
+XORS_FROM_GATES = {
+    "difference": gate("XOR", "OR(x1, x2) - AND(x1, x2)"),
+    "not as a difference": gate("XOR", "AND(1 - AND(x1, x2), OR(x1, x2))"),
+    "short circuit": gate("XOR", "NAND(x1, x2) and OR(x1, x2)"),
+    "two halves": gate("XOR", "OR(AND(x1, not x2), AND(not x1, x2))"),
+    "four nands": "def XOR(a, b):\n    n = NAND(a, b)\n    return NAND(NAND(a, n), NAND(b, n))",
+    "cached gates": "import functools\nN = functools.cache(NAND)\n"
+    + gate("XOR", "N(N(x1, N(x1, x2)), N(x2, N(x1, x2)))"),
+    "defaults": "def XOR(a, b, f=AND, g=NAND, h=OR):\n    return f(g(a, b), h(a, b))",
+    "lambdas": "p = lambda w, c: lambda a, b: w * (a + b) > c\n"
+    + gate("XOR", "p(1, 1.5)(p(-1, -1.5)(x1, x2), p(1, 0.5)(x1, x2))"),
+    "nested gates": "def XOR(a, b):\n    def hidden(w, c): return int(w * (a + b) > c)\n"
+    "    return int(hidden(1, 0.5) + hidden(-1, -1.5) > 1.5)",
+    "objects": "class Unit:\n    def __init__(self, w, c): self.w, self.c = w, c\n"
+    "    def __call__(self, *x): return int(self.w * sum(x) > self.c)\n"
+    + gate("XOR", "Unit(1, 1.5)(*[Unit(*each)(x1, x2) for each in [(1, 0.5), (-1, -1.5)]])"),
+    "layers": f"{STEP}\ndef XOR(*x):\n    h = step(np.dot([[1, 1], [-1, -1]], x) + [-0.5, 1.5])\n"
+    "    return step(h.sum() - 1.5)",
+    "sigmoids": "def unit(w, c, a, b): return 1 / (1 + np.exp(c - w * (a + b)))\n"
+    + gate("XOR", "round(unit(20, 30, unit(20, 10, x1, x2), unit(-20, -30, x1, x2)))"),
+    "prints its gates": "def XOR(a, b):\n    y = AND(NAND(a, b), OR(a, b))\n"
+    "    print(y, NAND(a, b), OR(a, b), AND(a, b), a ^ b)\n    return y",
+}
+XORS_NOT_FROM_GATES = {
+    "ignored gate": "def XOR(a, b):\n    AND(a, b)\n    return a ^ b",
+    "ignored circuit": "def XOR(a, b):\n    AND(NAND(a, b), OR(a, b))\n    return (a + b) % 2",
+    "unequal gates": gate("XOR", "int(OR(x1, x2) != AND(x1, x2))"),
+    "gate after the operator": gate("XOR", "AND(x1 ^ x2, OR(x1, x2))"),
+    "gates that only copy": gate("XOR", "AND(x1, x1) ^ OR(x2, x2)"),
+    "lookup": gate("XOR", "[[0, 1], [1, 0]][AND(x1, x1)][x2]"),
+    "lookup of gates": gate("XOR", "{(0, 0): 0, (1, 0): 1, (1, 1): 0}[OR(x1, x2), AND(x1, x2)]"),
+    "counted": gate("total", "x1 + x2") + "\n" + gate("XOR", "int(total(x1, x2) == 1)"),
+    "tidied": gate("bits", "int(x1), int(x2)") + "\n" + gate("XOR", "len(set(bits(x1, x2))) - 1"),
+}
+# Each defines something, and then names the weights of NAND in it.
+ARRAYS_KEPT_IN = {
+    "a nested dict": (f"G = {{'nand': [({WEIGHTS}, 0)]}}", "G['nand'][0][0]"),
+    "a class": (f"class Base: w = {WEIGHTS}\nclass Unit(Base): pass", "Unit.w"),
+    "slots": (
+        "import dataclasses\n@dataclasses.dataclass(slots=True)\nclass Unit: w: object\n"
+        f"units = [Unit({WEIGHTS})]",
+        "units[0].w",
+    ),
+    "a namespace": (f"import types\nkept = types.SimpleNamespace(w={WEIGHTS})", "kept.w"),
+}
+ONLY_NAMES_NUMPY = ["import numpy", "np", "np.pi", "if x1 > 9e99: np.dot(x1, x2)", "'np.dot'"]
 
 RIGHT = {
+    **{f"xor: {name}": notebook(*SOLUTION, source) for name, source in XORS_FROM_GATES.items()},
+    **{
+        f"arrays in {place}": answer(source, gate("NAND_np", f"int({w} @ [x1, x2] + 1.5 > 0)"))
+        for place, (source, w) in ARRAYS_KEPT_IN.items()
+    },
+    "keyword-only cap": answer(learner("max_epochs=1000", "*, max_epochs=1000")),
     "rows on the line": answer(
         gate("AND", "int(0.5 * x1 + 0.5 * x2 > 0.5)"), gate("table2", "int(x1 + x2 >= 0)")
     ),
@@ -119,6 +174,29 @@ RIGHT = {
 
 # A submission, the exercises that it loses, and its hints: these and no others.
 WRONG = {
+    **{name: (notebook(*SOLUTION, xor), "xor", "") for name, xor in XORS_NOT_FROM_GATES.items()},
+    **{
+        line: (
+            answer(f"def NAND_np(x1, x2):\n    {line}\n    return x1 + x2 < 1.5"),
+            "numpy_gates",
+            "",
+        )
+        for line in ONLY_NAMES_NUMPY
+    },
+    "xor that fails on its gates' bools": (
+        answer(
+            gate("AND", "x1 + x2 > 1.5"),
+            gate("NAND", "np.dot([-1, -1], [x1, x2]) + 1.5 > 0"),
+            gate("OR", "np.dot([1, 1], [x1, x2]) - 0.5 > 0"),
+        ),
+        "xor",
+        "",
+    ),
+    "near miss": (
+        notebook(*(cell.replace("NAND(", "nand_gate(") for cell in SOLUTION)),
+        "nand",
+        "near_miss:NAND",
+    ),
     "blank": (notebook("import numpy as np"), " ".join(EXERCISES), ""),
     "lecture's weights": (answer(weights("[-0.5, -0.5, -0.70]")), "weights", ""),
     "odd weights": (answer(weights("(-1, -1, float('nan'))", "'abc'")), "weights", ""),
@@ -152,7 +230,7 @@ WRONG = {
     "wrong gate in xor": (answer(gate("XOR", "AND(AND(x1, x2), OR(x1, x2))")), "xor", ""),
     "gates in the wrong order": (answer(gate("XOR", "NAND(OR(x1, x2), AND(x1, x2))")), "xor", ""),
     "xor with no gates defined": (
-        notebook(gate("XOR", "AND(NAND(x1, x2), OR(x1, x2))")),
+        notebook('"def AND"', gate("XOR", "AND(NAND(x1, x2), OR(x1, x2))")),
         " ".join(EXERCISES),
         "",
     ),
@@ -161,6 +239,11 @@ WRONG = {
         answer(WRONG_NAND, gate("XOR", "AND(x1, OR(x1, x2))")),
         "nand xor",
         "returns_swapped",
+    ),
+    "carried from a gate that does not parse": (
+        answer("def AND(x1, x2)\n    return 1"),
+        "and",
+        "did_not_run:AND",
     ),
     "prints": (
         answer(gate("OR", "print(int(x1 + x2 > 0.5))")),
@@ -209,6 +292,8 @@ WRONG = {
             ("miscounts", learner("return w, b, updates", "return w, b, _"), "updates_miscounted"),
             ("one pass too many", learner("(max_epochs)", "(max_epochs + 1)"), ""),
             ("another default", learner("=1000", "=100"), ""),
+            ("capped", learner("(max_epochs)", "(min(max_epochs, 100))"), ""),
+            ("1000 elsewhere", learner("=1000", "=10, patience=1000"), ""),
             ("whole weights", learner("w += label * x", "w += (label * x).astype(int)"), ""),
             ("rows backwards", learner("zip(X, y,", "zip(X[::-1], y[::-1],"), ""),
             ("results out of order", learner("return w, b,", "return b, w,"), ""),
@@ -253,7 +338,8 @@ def test_a_mistake_costs_its_own_exercise_and_gets_its_own_hint(results, name):
 
 def test_every_diagnosis_has_a_case():
     source = (ASSIGNMENT.folder / "diagnoses.py").read_text("utf-8")
-    assert set(re.findall(r"def diagnose_(\w+)", source)) == {c[2] for c in WRONG.values()} - {""}
+    cases = {hint for _, _, hint in WRONG.values() if hint and ":" not in hint}
+    assert set(re.findall(r"def diagnose_(\w+)", source)) == cases
 
 
 def test_untouched_stubs_earn_nothing_and_get_no_hint(results):

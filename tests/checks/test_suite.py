@@ -19,6 +19,13 @@ def a_test(
     return f"import pytest\n@pytest.mark.{mark}\ndef {name}({arguments}):\n    {doc}\n    {body}\n"
 
 
+def a_method(definition):
+    return (
+        "import pytest, unittest\n@pytest.mark.exercise('f')\n@pytest.mark.usefixtures('student')\n"
+        f"class TestF(unittest.TestCase):\n    {definition}\n"
+    )
+
+
 def grade(tmp_path, files, answer="def f(x): return 2 * x"):
     course = make_course(tmp_path, {"assignment.toml": SPEC, **files})
     return grade_all(course, "demo", {"kim": answer})["kim"]
@@ -51,6 +58,11 @@ def grade(tmp_path, files, answer="def f(x): return 2 * x"):
         ),
         ({"test_public.py": a_test() * 2}, "test_f is defined 2 times"),
         ({"test_public.py": a_test(), "test_more.py": ""}, "test_more.py is never run"),
+        ({"test_public.py": a_method("async def test_f(self): pass")}, "is async"),
+        (
+            {"test_public.py": a_method("@unittest.expectedFailure\n    def test_f(self): pass")},
+            "is expected to fail",
+        ),
         ({"test_public.py": ""}, "exercise 'f' has no test"),
     ],
 )
@@ -109,6 +121,20 @@ def test_a_broken_test_is_no_students_zero(tmp_path, body):
     )
     assert (result.status, result.score) == ("grader_error", None)
     assert result.attention
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return False",
+        "yield",
+        "with self.subTest(): undefined",
+        "self.addCleanup(lambda: undefined)",
+    ],
+)
+def test_a_broken_unittest_method_gives_no_grade(tmp_path, body):
+    result = grade(tmp_path, {"test_public.py": a_method(f"def test_f(self):\n        {body}")})
+    assert (result.status, result.score) == ("grader_error", None)
 
 
 def test_an_answer_that_trips_a_sound_test_fails_and_is_flagged(tmp_path):

@@ -1,0 +1,110 @@
+"""One mistake is charged once, and never not at all."""
+
+import pytest
+
+from grader.assignment import load_assignment
+from grader.grading.pool import Pool
+from tests.support import make_course, submission
+
+SPEC = """
+title = "t"
+exercise = [
+    {id = "double", points = 2, defines = ["double(x)"]},
+    {id = "quadruple", points = 2, defines = ["quadruple(x)"]},
+]
+"""
+PUBLIC = """
+import pytest
+RIGHT = dict(double=lambda x: 2 * x, quadruple=lambda x: 4 * x, helper=lambda x: 2 * x)
+pytestmark = pytest.mark.stand_ins(**RIGHT)
+
+@pytest.mark.exercise("double", points=1)
+def test_double(student): assert student.double(1) == 2
+
+@pytest.mark.exercise("double", points=0)
+def test_for_practice(student): assert student.double(6) == 12
+
+@pytest.mark.exercise("quadruple")
+def test_quadruple(student): assert student.quadruple(3) == 12
+"""
+HIDDEN = """
+import pytest
+from test_public import pytestmark
+
+@pytest.mark.exercise("double")
+def test_double(student): assert student.double(3) == 6
+"""
+
+WRONG_DOUBLE = "def double(x): return 0\n"
+TWICE = "def quadruple(x): return double(double(x))\n"
+KEPT_IN = {
+    "a global": TWICE,
+    "another name": "twice = double\ndef quadruple(x): return twice(twice(x))",
+    "a default": "def quadruple(x, f=double, *, g=double): return f(g(x))",
+    "a closure": "quadruple = (lambda f: lambda x: f(f(x)))(double)",
+    "containers": "F = {'f': [(double,)]}\ndef quadruple(x): return 2 * F['f'][0][0](x)",
+    "a partial": "import functools\nquadruple = functools.partial(lambda f, x: f(f(x)), double)",
+    "an object": (
+        "import dataclasses\n@dataclasses.dataclass(frozen=True, slots=True)\nclass Twice:\n"
+        "    f: object\n    def __call__(self, x): return self.f(self.f(x))\n"
+        "quadruple = Twice(double)"
+    ),
+    "a class": "class F: f = double\ndef quadruple(x): return F.f(F.f(x))",
+}
+ANSWERS = {
+    **{place: WRONG_DOUBLE + source for place, source in KEPT_IN.items()},
+    "no loss": "def double(x): return 2 * x if x < 4 else 0\n" + TWICE,
+    "unasked helper": (
+        "def double(x): return 2 * x\ndef helper(x): return 0\n"
+        "def quadruple(x): return helper(helper(x))"
+    ),
+    "circle": "def double(x): return quadruple(x) / 2\n" + TWICE,
+    "both wrong": WRONG_DOUBLE + "quadruple = double",
+    "hidden loss": "def double(x): return 2 * x if x != 3 else 0\n" + TWICE,
+}
+
+
+@pytest.fixture(scope="module")
+def graded(tmp_path_factory):
+    files = {"assignment.toml": SPEC, "test_public.py": PUBLIC, "test_hidden.py": HIDDEN}
+    assignment = load_assignment(make_course(tmp_path_factory.mktemp("course"), files), "demo")
+    with Pool(1) as pool:
+        return {
+            (name, public_only): pool.submit(
+                assignment, submission(name, source), public_only=public_only
+            ).result()
+            for name, source in ANSWERS.items()
+            for public_only in (False, True)
+        }
+
+
+def scores(result):
+    return [exercise.score for exercise in result.exercises.values()]
+
+
+@pytest.mark.parametrize("place", KEPT_IN)
+def test_a_stand_in_reaches_the_function_wherever_it_is_kept(graded, place):
+    assert scores(graded[place, False]) == [0, 2]
+
+
+@pytest.mark.parametrize("name", ["no loss", "unasked helper"])
+def test_nothing_stands_in_for_what_lost_no_points(graded, name):
+    assert scores(graded[name, False]) == [2, 0]
+
+
+def test_two_answers_do_not_excuse_each_other(graded):
+    assert sorted(scores(graded["circle", False])) == [0, 2]
+    assert scores(graded["both wrong", False]) == [0, 0]
+
+
+def test_a_hidden_loss_earns_the_points_but_does_not_show_before_release(graded):
+    result = graded["hidden loss", False]
+    assert scores(result) == [1, 2]
+    (final,) = result.for_student().exercises["quadruple"].checks
+    assert (final.outcome, final.points) == ("passed", 2)
+    assert result.public_only().exercises["quadruple"].outcome == "failed"
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_grading_by_public_tests_alone_gives_the_public_view(graded, name):
+    assert graded[name, True] == graded[name, False].public_only()
