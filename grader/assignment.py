@@ -109,6 +109,8 @@ class Spec(SpecSection):
     deadline: Annotated[Deadline | None, "[deadline] above `at` and `timezone`"] = None
     max_attempts: Count = 100
     """How many times a student may hand in through the service."""
+    max_group: Annotated[Count, "max_group = 2"] = 1
+    """How many students may share one submission."""
     draft: Annotated[bool, "draft = true"] = False
     """The service leaves it out."""
     tables: Annotated[dict[Identifier, TableSpec], "[tables.NAME] above each table"] = {}

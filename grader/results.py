@@ -136,6 +136,10 @@ class Result:
         return round(sum(exercise.score for exercise in self.exercises.values()), 2)
 
     @property
+    def has_answers(self) -> bool:
+        return any(exercise.outcome != "missing" for exercise in self.exercises.values())
+
+    @property
     def checks(self) -> list[Check]:
         return [check for exercise in self.exercises.values() for check in exercise.checks]
 
@@ -205,6 +209,8 @@ class Grade:
     penalty_percent: float = 0
     attention: list[Text] = field(default_factory=list)
     """For staff, beside the result's own."""
+    is_held: bool = False
+    """The work is probably another assignment's, so this grade goes into no sheet or total."""
 
     @property
     def id(self) -> str:

@@ -15,9 +15,9 @@ import click
 
 from grader.assignment import Spec, load_assignment
 from grader.classroom import GradeOptions, RunSummary, grade_class
-from grader.cli.gradebook import count_or_list, in_ci, language_option, usable_cores
+from grader.cli.gradebook import author, count_or_list, in_ci, language_option, usable_cores
 from grader.errors import InputError
-from grader.messages import pick
+from grader.messages import pick, say
 
 if TYPE_CHECKING:
     from grader.grading.pool import Executor
@@ -53,7 +53,7 @@ def grade_command(
     wait: int | None,
     **tls: Path | None,
 ) -> None:
-    """Grade a folder, an LMS zip or one file. With no PATH, everyone in the gradebook.
+    """Bring a folder, an LMS zip or one file into the gradebook, and grade the class.
 
     Only work that has changed, or whose tests have, is run again.
     """
@@ -85,6 +85,7 @@ def grade_command(
             language or spec.language,
             roster,
             pattern,
+            author(),
             executor,
             tell,
             progress,
@@ -113,11 +114,14 @@ def _cluster(address: str, wait: int | None, tls: dict[str, Path | None]) -> "Ex
 
 def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
     """In CI, where logs are widely read, it has counts and names nobody."""
-    grades, handed_in = summary.grades, summary.graded + summary.reused
+    grades = summary.grades
+    handed_in = sum(each.status != "not_submitted" for each in grades)
+    graded_now = sum(each.id in summary.graded for each in grades)
+    yield from (pick(say("gradebook.held", act=act), "en") for act in summary.held_imports)
     graded = [each for each in grades if each.status == "graded"]
     yield (
         f"{handed_in} submission{'s' * (handed_in != 1)}: "
-        f"{summary.graded} graded now, {summary.reused} unchanged."
+        f"{graded_now} graded now, {handed_in - graded_now} unchanged."
     )
     if graded and not in_ci():  # In a small class, an average is as good as someone's grade.
         scores = [each.score or 0 for each in graded]
@@ -126,15 +130,17 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
     for table in summary.tables:
         if title := spec.tables[table.name].title:
             yield f"{pick(title, 'en')}: {pick(table.statement, 'en')}".replace("`", "")
+    went_back = summary.imported.went_back
     remarks = {
         "Did not submit": [each.id for each in grades if each.status == "not_submitted"],
-        "Not in these files, but export will use their earlier work": summary.only_in_gradebook,
-        "Files that match no one": [each.path for each in summary.unmatched],
+        "Files that match no one for certain; see `grader waiting`": [
+            each.identity.label or each.identity.handle for each in summary.waiting
+        ],
         "Unreadable": [each.id for each in grades if each.status == "unreadable"],
         "Late": [each.id for each in grades if each.late],
         "Written answers to mark": [each.id for each in grades if each.awaiting_marks],
-        "The attempt that counts is in the gradebook, not in these files": summary.from_gradebook,
-        "Back to earlier work; if this is an old download, grade the newest": summary.went_back,
+        "The attempt that counts is in the gradebook, not in these files": summary.superseded,
+        "Back to earlier work; if this is an old download, grade the newest": went_back,
         **{f"Score changed, {why}": changes for why, changes in summary.changes.items()},
         "A mark by hand predates a resubmission": [
             each.id for each in grades if any(mark.stale for mark in each.marks.values())
@@ -148,8 +154,6 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
     untimed = sum(not each.submitted_at for each in graded)
     if untimed and spec.deadline and spec.deadline.penalty_percent_per_day:
         yield f"No time came with {untimed} of the submissions, so they had no late penalty."
-    if summary.elsewhere:
-        yield f"{summary.elsewhere} more in the gradebook were not in these files."
 
 
 @contextmanager

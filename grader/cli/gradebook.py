@@ -3,7 +3,7 @@
 import getpass
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,8 +15,11 @@ from grader.files import write_atomically
 from grader.gradebook.database import FILE_NAME, Database
 from grader.gradebook.deadlines import read_time, zoned
 from grader.gradebook.grades import Gradebook
+from grader.gradebook.people import People
+from grader.intake.submission import safe_id
 from grader.lms.export import export
 from grader.messages import LANGUAGES
+from grader.sheets import write_csv
 
 DEFAULT_PORT = 8000
 
@@ -28,16 +31,30 @@ language_option = click.option(
 )
 
 
-@contextmanager
-def open_gradebook(assignment: str, *, create: bool = False) -> Iterator[Gradebook]:
-    loaded = load_assignment(Path.cwd(), assignment)
-    if not create and not (loaded.course / FILE_NAME).exists():
+def open_database(*, create: bool = False) -> Database:
+    course = course_here()
+    if not create and not (course / FILE_NAME).exists():
         raise InputError(
             "This course has no gradebook yet. Grade a real class first: "
             "the sample class does not enter it."
         )
-    with Database(loaded.course) as database:
+    return Database(course)
+
+
+@contextmanager
+def open_gradebook(assignment: str, *, create: bool = False) -> Iterator[Gradebook]:
+    loaded = load_assignment(Path.cwd(), assignment)
+    with open_database(create=create) as database:
         yield Gradebook(database, loaded)
+
+
+def known_student(people: People, typed: str, assignment: str = "") -> str:
+    if (student := people.find(typed, assignment)) is None:
+        raise InputError(
+            f"The gradebook has no student {typed!r}. `grader people` lists them, "
+            "and `grader people ROSTER` adds more."
+        )
+    return student
 
 
 def author() -> str:
@@ -71,6 +88,10 @@ def in_ci() -> bool:
     )
 
 
+def print_csv(rows: Iterable[Iterable[object]]) -> None:
+    click.echo(write_csv(rows).decode("utf-8-sig").replace("\r\n", "\n"), nl=False)
+
+
 def count_or_list(remark: str, items: Sequence[str]) -> str:
     return f"{remark}: {len(items)}" if in_ci() else f"{remark} ({len(items)}): {', '.join(items)}"
 
@@ -83,6 +104,7 @@ def count_or_list(remark: str, items: Sequence[str]) -> str:
 @click.argument("score", required=False)
 @click.option("--reason", default="", help="Why. The student reads this in the feedback.")
 @click.option("--clear", is_flag=True, help="Give the exercise back to the tests.")
+@click.option("--group", is_flag=True, help="Also for those who share the student's work.")
 @click.option("--history", is_flag=True, help="List the marks ever set, and change nothing.")
 def override_command(
     assignment: str,
@@ -91,6 +113,7 @@ def override_command(
     score: str | None,
     reason: str,
     clear: bool,
+    group: bool,
     history: bool,
 ) -> None:
     """Set a student's mark for one exercise by hand. Regrading never changes it.
@@ -105,7 +128,11 @@ def override_command(
     if score is not None and not reason.strip():
         raise InputError('Say why, for the student to read: add --reason "...".')
     with open_gradebook(assignment) as book:
-        students = book.students.ids() if student is None else [_known(book, student)]
+        students = (
+            book.students()
+            if student is None
+            else [known_student(book.people, student, assignment)]
+        )
         if history or exercise is None:
             lines = _history(book, students, exercise and book.exercise(exercise).id)
             click.echo("\n".join(lines) or "No marks have been set by hand.")
@@ -114,18 +141,11 @@ def override_command(
         if clear and marked.id not in book.grade(student, outline=True).marks:
             raise InputError(f"{student} has no mark for {marked.id}. --history lists the marks.")
         points = None if score is None else _number(score)
-        book.mark(student, marked, points, reason.strip(), author())
+        students = book.teammates(student) if group else students
+        book.mark(students, marked, points, reason.strip(), author())
         now = "is back with the tests" if clear else f"is {points:g} of {marked.points:g}"
-        click.echo(f"{student}: {marked.id} {now}. Run `grader grade` again to update the pages.")
-
-
-def _known(book: Gradebook, typed: str) -> str:
-    if (student := book.students.find(typed)) is None:
-        raise InputError(
-            f"The gradebook has no student {typed!r} for {book.assignment.name}. "
-            "Use an id from grades.csv, or grade with --roster to add those who did not submit."
-        )
-    return student
+        who = ", ".join(students)
+        click.echo(f"{who}: {marked.id} {now}. Run `grader grade` again to update the pages.")
 
 
 def _number(typed: str) -> float:
@@ -161,7 +181,8 @@ def extend_command(
 ) -> None:
     """Give one student a later deadline. With no student, list the extensions.
 
-    The time is in the deadline's zone unless it has an offset. A day alone means its end.
+    The time is in the deadline's zone, or else this machine's, unless it has an offset. A day
+    alone means its end.
 
     \b
     grader extend perceptron 20260001 2027-03-19 18:00
@@ -171,24 +192,32 @@ def extend_command(
     if bool(until) + clear != (student is not None):
         raise InputError("Give a student, and either a time such as 2027-03-19 18:00 or --clear.")
     with open_gradebook(assignment, create=True) as book:
-        deadline = book.deadline()
         if student is None:
-            students = [each for each in book.students.ids() if book.extension(each)]
-            if not students:
-                click.echo("Nobody has an extension.")
-        else:
-            students = [book.students.find(student) or student.strip()]
-            known = book.students.accounts(students[0])
-            if not students[0] or (clear and not book.extension(students[0])):
-                raise InputError(f"{student!r} is no student with an extension. Check the id.")
-            book.extend(
-                students[0], None if clear else read_time(" ".join(until), deadline), author()
-            )
-            if not known:
-                click.echo(f"{students[0]} is new to the gradebook, so check the spelling.")
-        for each in students:
-            due = zoned(book.extension(each) or deadline.at, deadline)
-            click.echo(f"{each}: due {due:%a %Y-%m-%d %H:%M:%S} ({deadline.timezone})")
+            lines = [_due(book, each) for each in book.students() if book.extension(each)]
+            click.echo("\n".join(lines) or "Nobody has an extension.")
+            return
+        known = book.people.find(student, assignment)
+        student = known or (student.strip() and safe_id(student.strip()))
+        earlier, deadline = book.extension(student), book.assignment.spec.deadline
+        if not student or (clear and not earlier):
+            raise InputError(f"{student!r} is no student with an extension. Check the id.")
+        time = None if clear else read_time(" ".join(until), deadline)
+        book.extend(student, time, author())
+        if not known:
+            click.echo(f"{student} is new to the gradebook, so check the spelling.")
+        if time and earlier and time < earlier:
+            was = f"{zoned(earlier, deadline):%Y-%m-%d %H:%M}"
+            click.echo(f"This shortens an extension that ran to {was}. `grader undo` restores it.")
+        click.echo(_due(book, student))
+
+
+def _due(book: Gradebook, student: str) -> str:
+    deadline = book.assignment.spec.deadline
+    if not (time := book.extension(student) or (deadline and deadline.at)):
+        return f"{student}: no deadline"
+    time = zoned(time, deadline)
+    zone = deadline.timezone if deadline else time.tzname()
+    return f"{student}: due {time:%a %Y-%m-%d %H:%M:%S} ({zone})"
 
 
 @click.command()

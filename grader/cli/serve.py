@@ -5,7 +5,6 @@ import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -16,16 +15,20 @@ from grader.cli.gradebook import (
     count_or_list,
     course_here,
     personal_link,
+    print_csv,
     usable_cores,
 )
 from grader.errors import InputError
 from grader.gradebook.database import FILE_NAME, Database
-from grader.gradebook.people import Invitations, Person
-from grader.intake.submission import MAX_BYTES, clean_name, safe_id
+from grader.gradebook.invitations import Invitations
+from grader.gradebook.people import People
+from grader.intake.submission import MAX_BYTES, clean_name
+from grader.lms.enrol import enrol
+from grader.lms.files import PeopleSheet
 from grader.lms.roster import read_roster
-from grader.sheets import write_csv
 
 MOST_JOBS_BY_DEFAULT = 8
+ROLES = {False: "student", True: "staff"}
 
 
 @click.command()
@@ -65,56 +68,51 @@ def invite_command(
         raise InputError("Give a ROSTER or --staff NAME, or else one of --revoke ID and --list.")
     if not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url):
         raise InputError(f"{url!r} is no address. Write --url as https://grader.example.edu.")
-    people = [(person, False) for person in (_students(roster, only) if roster else [])]
-    people += [(Person(name), True) for name in dict.fromkeys(map(_tidy, staff))]
+    sheet = read_roster(roster) if roster else None
     with Database(course_here()) as database, database.transaction():
         invitations = Invitations(database)
-        links = Counter((each.person.id, each.is_staff) for each in invitations.live())
         if lists:
-            rows = [
-                (id, "staff" if is_staff else "student", n) for (id, is_staff), n in links.items()
-            ]
-            _print([("id", "role", "links"), *rows])
+            links = Counter((each.id, each.is_staff) for each in invitations.live())
+            rows = [(id, ROLES[is_staff], count) for (id, is_staff), count in links.items()]
+            print_csv([("id", "role", "links"), *rows])
         elif revoke:
-            _revoke(invitations, [*map(_tidy, revoke)], links)
+            _revoke(invitations, [*map(_tidy, revoke)])
         else:
-            _invite(invitations, people, url, links, replaces=replaces)
+            students = _students(database, sheet, only) if sheet else []
+            _invite(invitations, students, [*map(_tidy, staff)], url, replaces=replaces)
 
 
-def _students(roster: Path, only: tuple[str, ...]) -> list[Person]:
-    people, wanted = read_roster(roster), set(map(_tidy, only))
-    if unknown := wanted - {person.id for person in people}:
-        raise InputError(f"{roster} has no student {min(unknown)!r}. Check the id.")
-    return [replace(each, id=safe_id(each.id)) for each in people if each.id in wanted or not only]
+def _students(database: Database, roster: PeopleSheet, only: tuple[str, ...]) -> list[str]:
+    students = enrol(database, roster, author())
+    people = People.of(database)
+    wanted = {typed: people.find(typed) for typed in map(_tidy, only)}
+    if unknown := [typed for typed, student in wanted.items() if student not in students]:
+        raise InputError(f"{roster.file.path} has no student {min(unknown)!r}. Check the id.")
+    if only:
+        return [each for each in students if each in wanted.values()]
+    return [each for each in students if each not in people.dropped]
 
 
 def _invite(
-    invitations: Invitations,
-    people: list[tuple[Person, bool]],
-    url: str,
-    links: Counter[tuple[str, bool]],
-    *,
-    replaces: bool,
+    invitations: Invitations, students: list[str], staff: list[str], url: str, *, replaces: bool
 ) -> None:
-    rows = [("id", "token", "link")]
-    for person, is_staff in people:
-        if replaces:
-            invitations.revoke(person.id, is_staff=is_staff)
-        token = invitations.add(person, is_staff=is_staff)
-        rows.append((person.id, token, personal_link(url, token)))
+    invited = {False: set(students), True: set(staff)}
+    earlier = [each for each in invitations.live() if each.id in invited[each.is_staff]]
+    if replaces:
+        invitations.revoke(earlier)
+    tokens = [*invitations.add(students).items(), *invitations.add(staff, is_staff=True).items()]
     # Before the commit: if the links cannot be written, the old ones must not end.
-    _print(rows)
-    if again := [person.id for person, is_staff in people if links[person.id, is_staff]]:
+    print_csv([("id", "token", "link"), *((id, t, personal_link(url, t)) for id, t in tokens)])
+    if again := list(dict.fromkeys(each.id for each in earlier)):
         fate = "no longer work" if replaces else "still work, until --replace or --revoke ends them"
         click.echo(count_or_list(f"Invited before, and the earlier links {fate}", again), err=True)
 
 
-def _revoke(invitations: Invitations, ids: list[str], links: Counter[tuple[str, bool]]) -> None:
-    if unknown := set(ids) - {id for id, _ in links}:
+def _revoke(invitations: Invitations, ids: list[str]) -> None:
+    links = [each for each in invitations.live() if each.id in ids]
+    if unknown := set(ids) - {each.id for each in links}:
         raise InputError(f"{min(unknown)!r} has no link, so nothing was revoked. See --list.")
-    for id, is_staff in links:
-        if id in ids:
-            invitations.revoke(id, is_staff=is_staff)
+    invitations.revoke(links)
     click.echo(count_or_list("Signed out, with no link left", ids))
 
 
@@ -122,10 +120,6 @@ def _tidy(typed: str) -> str:
     if not typed.strip():
         raise InputError("A name or an id is empty. Write it out.")
     return clean_name(typed.strip())
-
-
-def _print(rows: Iterable[Iterable[object]]) -> None:
-    click.echo(write_csv(rows).decode("utf-8-sig").replace("\r\n", "\n"), nl=False)
 
 
 @click.command()
@@ -175,9 +169,9 @@ def _welcome(url: str, invitations: Invitations, drafts: Iterable[str]) -> None:
     invite = shlex.join([*program, "invite", "--url", url])
     if not any(each.is_staff for each in invitations.live()):
         if sys.stdout.isatty():  # Anything else may be a log.
-            token = invitations.add(Person(author()), is_staff=True)
+            token = invitations.add([author()], is_staff=True)[author()]
             click.echo(f"Your staff link, shown only this once: {personal_link(url, token)}")
         else:
             click.echo(f"For a staff link, run: {invite} --staff NAME")
-    if not invitations.roster():
+    if not invitations.has_students():
         click.echo(f"For the students' links, run: {invite} roster.csv")

@@ -1,96 +1,165 @@
-"""Everything that was ever handed in, which of it counts, and what the tests made of it."""
+"""Everything that was ever handed in, and which of it counts."""
 
 import hashlib
 import secrets
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Literal
 
 import msgspec
 
-from grader.assignment import Deadline
-from grader.gradebook.database import AssignmentTables, Database, now
+from grader.assignment import Assignment
+from grader.errors import InputError
+from grader.gradebook.database import Database, now, slots
 from grader.gradebook.deadlines import instant
-from grader.gradebook.fingerprint import Fingerprint, digest
-from grader.gradebook.people import Account
+from grader.gradebook.fingerprint import digest
+from grader.gradebook.history import PERMANENT, acting, find_act
+from grader.gradebook.people import Identity, People
 from grader.intake.submission import Submission
-from grader.results import Result, Status
+
+# An import is held back if this share of its submissions have no answer at all. A handful of
+# blank submissions is ordinary, so it takes several, or two that would replace answers.
+BLANK_SHARE, SEVERAL = 0.8, 5
+
+_SELECT = """
+    SELECT attempts.number, attempts.act, public_id, identity, issuer, checksum, work, submitted_at,
+        late, recorded_at, revision, coalesce(is_held, 0), coalesce((
+            SELECT status = 'unreadable' FROM results WHERE assignment = attempts.assignment
+            AND identity = attempts.identity AND checksum = attempts.checksum ORDER BY is_public
+        ), 0)
+    FROM attempts JOIN identities ON identity = identities.number LEFT JOIN imports USING (act)
+    WHERE attempts.assignment = ? AND attempts.act NOT IN undone
+"""
 
 
 class Attempt(msgspec.Struct, frozen=True, array_like=True):
     number: int
     """Rises in the order in which attempts reached the gradebook."""
+    act: int
     public_id: str
     """Cannot be guessed, so it is the one to show in a receipt or a link."""
-    account: int
-    student: str
+    identity: int
     source: str
     checksum: str
     """Of every file's name and bytes. `Attempts.hashes` gives each file's own."""
+    work: str
+    """The same for the same bytes, even if a lone file has been renamed on its way."""
     submitted_at: datetime | None
     """As the source stated it, with or without a zone. Never invented."""
     late: bool
     """The LMS said so."""
     recorded_at: datetime
     revision: int
-    """Where a source has no times but numbers its uploads, as Canvas does. Otherwise 0."""
+    """Where a source has no times but numbers its uploads. Otherwise 0."""
+    is_held: bool
+    """It came in an import that is probably another assignment's."""
+    is_unreadable: bool
+    student: str = ""
+    """The one for whom it was looked up. A group's attempt is every member's."""
 
     @property
     def received_at(self) -> datetime:
         return self.submitted_at or self.recorded_at
 
 
-class Attempts(AssignmentTables):
-    def record(
-        self, account: Account, submission: Submission, *, revision: int = 0, anew: bool = True
-    ) -> Attempt:
-        """Keep a submission durably. Seeing the same one again adds nothing.
+class HashedSubmission:
+    """A submission with its checksums."""
 
-        Work that goes back to an earlier state is a new attempt, unless `anew` is false.
-        """
-        hashes = {path: hashlib.sha256(data).hexdigest() for path, data in submission.files.items()}
-        details = msgspec.msgpack.encode(
+    def __init__(self, submission: Submission) -> None:
+        self.submission = submission
+        files = submission.files.items()
+        self.hashes = {path: hashlib.sha256(data).hexdigest() for path, data in files}
+        self.details = msgspec.msgpack.encode(
             replace(submission, id="", files={}, submitted_at=None, late=False)
         )
-        checksum = digest(sorted(hashes.items()), details)
-        time = submission.submitted_at.isoformat() if submission.submitted_at else None
-        same = (account.number, checksum, submission.late)
+        self.checksum = digest(sorted(self.hashes.items()), self.details)
+        self.work = next(iter(self.hashes.values())) if len(self.hashes) == 1 else self.checksum
+
+
+@dataclass
+class Attempts:
+    database: Database
+    assignment: Assignment
+
+    def record(
+        self, identity: int, hashed: HashedSubmission, *, act: int = PERMANENT, revision: int = 0
+    ) -> Attempt:
+        submission, name = hashed.submission, self.assignment.name
+        time = submission.submitted_at and submission.submitted_at.isoformat()
+        about = secrets.token_hex(16), hashed.checksum, hashed.work, time, submission.late, now()
         with self.database.transaction():
-            rivals = self._where("student = ? AND submitted_at IS ?", account.student, time)
-            if anew:
-                rivals = [
-                    each
-                    for each in rivals
-                    if each.revision == revision or each.account != account.number
-                ][-1:]
-            for known in rivals:
-                if (known.account, known.checksum, known.late) == same:
-                    return known
-            number = self.database.insert(
-                "attempts",
-                (
-                    None,
-                    secrets.token_hex(16),
-                    *same[:2],
-                    time,
-                    submission.late,
-                    now(),
-                    revision,
-                    details,
-                ),
-            )
+            row = None, act, identity, name, *about, revision, hashed.details
+            number = self.database.insert("attempts", row)
             for position, (path, data) in enumerate(submission.files.items()):
-                self.database.insert("contents", (hashes[path], data), "OR IGNORE")
-                self.database.insert("files", (number, position, path, hashes[path]))
-            return self._where("attempts.number = ?", number)[0]
+                self.database.insert("contents", (hashed.hashes[path], data), "OR IGNORE")
+                self.database.insert("files", (number, position, path, hashed.hashes[path]))
+            return self._where(submission.id, "attempts.number = ?", number)[0]
+
+    def is_new(
+        self, known: Sequence[Attempt], work: str, time: datetime | None, revision: int
+    ) -> bool:
+        """Whether a file in a download adds anything to these attempts.
+
+        The same bytes are the same attempt, so a copy of one changes neither its time nor what
+        counts. Only where nothing tells the order does seeing older work again put it in front.
+        """
+        if not (twins := [each for each in known if each.work == work]):
+            return True
+        if time:
+            return self._instant(time) not in {self._instant(each.received_at) for each in twins}
+        if any(each.submitted_at for each in twins):
+            return False
+        if revision > max(each.revision for each in twins):
+            return True
+        untimed = [each for each in known if not each.submitted_at]
+        latest = self._latest(untimed)[0]
+        is_superseded = latest.revision > max(each.revision for each in twins) > 0
+        return latest.work != work and not is_superseded
 
     def of(self, student: str) -> list[Attempt]:
-        """In the order in which they reached the gradebook."""
-        return self._where("student = ?", student)
+        """Their own and their group's, in the order in which they reached the gradebook."""
+        people, name = People.of(self.database), self.assignment.name
+        members = people.group_of(student, name)
+        identities = [each.number for member in members for each in people.identities_of(member)]
+        return self.through(identities, student)
 
-    def get(self, public_id: str) -> Attempt | None:
-        return next(iter(self._where("public_id = ?", public_id)), None)
+    def everyones(self) -> list[Attempt]:
+        return self._where("", "true")
+
+    def through(self, identities: Sequence[int], student: str = "") -> list[Attempt]:
+        return self._where(student, f"identity IN ({slots(identities)})", *identities)
+
+    def get(self, public_id: str, student: str | None = None) -> Attempt | None:
+        """With a student, only if it is theirs. Otherwise as its first owner has it."""
+        if student is None:
+            query = "SELECT identity FROM attempts WHERE public_id = ?"
+            owners = People.of(self.database).owners.get(self.database.value(query, public_id))
+            student = owners[0] if owners else ""
+        return next((each for each in self.of(student) if each.public_id == public_id), None)
+
+    def contenders(self, attempts: list[Attempt]) -> list[Attempt]:
+        """The attempt that counts by the rules, and then any that may in truth be later."""
+
+        def rank(attempt: Attempt) -> tuple[bool, bool]:
+            return attempt.is_unreadable, attempt.is_held
+
+        best = min(map(rank, attempts), default=None)
+        return self._latest([each for each in attempts if rank(each) == best])
+
+    def waiting(self) -> list[Identity]:
+        """Those that have work for this assignment, and are nobody's."""
+        people = People.of(self.database)
+        return [
+            people.identities[number]
+            for number in self.identities()
+            if not people.owners[number] and number not in people.discarded
+        ]
+
+    def identities(self) -> list[int]:
+        """Those that have work for this assignment."""
+        query = "SELECT DISTINCT identity FROM attempts WHERE assignment = ? AND act NOT IN undone"
+        return [number for (number,) in self.database.run(query, self.assignment.name)]
 
     def hashes(self, attempt: Attempt) -> dict[str, str]:
         """The SHA-256 of each file, by path."""
@@ -98,116 +167,81 @@ class Attempts(AssignmentTables):
         return dict(self.database.run(query, attempt.number))
 
     def read(self, attempt: Attempt) -> Submission:
-        files = self.database.run(
-            "SELECT path, data FROM files JOIN contents USING (hash) "
-            "WHERE attempt = ? ORDER BY position",
-            attempt.number,
-        )
-        [(details,)] = self.database.run(
-            "SELECT details FROM attempts WHERE number = ?", attempt.number
-        )
+        query = "SELECT path, data FROM files JOIN contents USING (hash) WHERE attempt = ?"
+        files = self.database.run(f"{query} ORDER BY position", attempt.number)
+        query = "SELECT details FROM attempts WHERE number = ?"
         return replace(
-            msgspec.msgpack.decode(details, type=Submission),
+            msgspec.msgpack.decode(self.database.value(query, attempt.number), type=Submission),
             id=attempt.student,
             files=dict(files),
             submitted_at=attempt.submitted_at,
             late=attempt.late,
         )
 
-    def _where(self, condition: str, *values: object) -> list[Attempt]:
-        rows = self.database.run(
-            "SELECT attempts.number, public_id, account, student, source, checksum, "
-            "submitted_at, late, recorded_at, revision "
-            "FROM attempts JOIN accounts ON account = accounts.number "
-            f"WHERE assignment = ? AND {condition}",
-            *(self.assignment, *values),
+    def review_imports(self) -> bool:
+        """Hold back each import in which almost nobody has an answer. Tells if any has changed."""
+        name, people = self.assignment.name, People.of(self.database)
+        graded = self.database.run(
+            "SELECT act, identity, max(outcome != 'missing') FROM attempts "
+            "JOIN results USING (assignment, identity, checksum) "
+            "JOIN scores ON scores.result = results.number "
+            "WHERE assignment = ? AND act NOT IN undone GROUP BY act, identity",
+            name,
         )
-        return msgspec.convert(sorted(rows), list[Attempt], strict=False)
+        answered = {owner for _, each, has in graded if has for owner in people.owners[each]}
+        blank = defaultdict(list)
+        for act, identity, has_answers in graded:
+            if not has_answers:
+                blank[act].append(not answered.isdisjoint(people.owners[identity]))
+        query = "SELECT target FROM acts WHERE kind = 'accept' AND NOT is_undone"
+        accepted = {act for (act,) in self.database.run(query)}
+        query = (
+            "SELECT act, size, is_held FROM imports JOIN acts ON act = number WHERE assignment = ?"
+        )
+        has_changed = False
+        for act, size, was_held in self.database.run(query, name):
+            is_telling = len(blank[act]) >= SEVERAL or sum(blank[act]) >= 2
+            is_held = is_telling and len(blank[act]) >= BLANK_SHARE * size and act not in accepted
+            if is_held != was_held:
+                self.database.run("UPDATE imports SET is_held = ? WHERE act = ?", is_held, act)
+                has_changed = True
+        return has_changed
+
+    def held_imports(self) -> list[int]:
+        query = "SELECT act FROM imports JOIN acts ON act = number WHERE assignment = ?"
+        rows = self.database.run(f"{query} AND is_held AND NOT is_undone", self.assignment.name)
+        return [act for (act,) in rows]
+
+    def accept_import(self, number: int, author: str) -> None:
+        if number not in self.held_imports():
+            raise InputError(f"Act {number} is no import that is held back.")
+        name, summary = self.assignment.name, f"Accepted: {find_act(self.database, number).summary}"
+        with acting(self.database, author, "accept", name, summary, number):
+            self.review_imports()
+
+    def _latest(self, attempts: list[Attempt]) -> list[Attempt]:
+        """The latest with a time and the latest without one.
+
+        Neither can be shown to be the later, so the one that reached the gradebook last is first.
+        """
+        timed = [each for each in attempts if each.submitted_at]
+        untimed = [each for each in attempts if not each.submitted_at]
+        if untimed and untimed[-1].revision:  # An older download may have been graded last.
+            untimed = sorted(untimed, key=lambda each: each.revision)
+        timed.sort(key=lambda each: self._instant(each.received_at))
+        return sorted(timed[-1:] + untimed[-1:], key=lambda each: -each.number)
+
+    def _instant(self, time: datetime) -> datetime:
+        return instant(time, self.assignment.spec.deadline)
+
+    def _where(self, student: str, condition: str, *values: object) -> list[Attempt]:
+        query = f"{_SELECT} AND {condition} ORDER BY attempts.number"
+        rows = self.database.run(query, self.assignment.name, *values)
+        return msgspec.convert([(*row, student) for row in rows], list[Attempt], strict=False)
 
 
 def assignment_of(database: Database, public_id: str) -> str | None:
-    rows = database.run(
-        "SELECT assignment FROM attempts JOIN accounts ON account = accounts.number "
-        "WHERE public_id = ?",
-        public_id,
+    name: str | None = database.value(
+        "SELECT assignment FROM attempts WHERE public_id = ?", public_id
     )
-    return rows[0][0] if rows else None
-
-
-def contenders(attempts: list[Attempt], deadline: Deadline | None) -> list[Attempt]:
-    """The latest attempt with a time and the latest without one. The first of these counts.
-
-    Neither can be shown to be the later, so the one that reached the gradebook last is first.
-    """
-    timed = {
-        (instant(each.submitted_at, deadline), each.number): each
-        for each in attempts
-        if each.submitted_at
-    }
-    untimed = [each for each in attempts if not each.submitted_at]
-    untimed = [each for each in untimed if each.account == untimed[-1].account]
-    latest = sorted(untimed, key=lambda each: each.revision)[-1:]
-    latest += [timed[max(timed)]] if timed else []
-    return sorted(latest, key=lambda each: -each.number)
-
-
-@dataclass(frozen=True)
-class ResultLabel:
-    """What a stored result was graded with. It can be read without decoding the result."""
-
-    tests: str
-    software: str
-    status: Status
-    digest: str
-
-    def is_current(self, fingerprint: Fingerprint) -> bool:
-        return (self.tests, self.software) == (fingerprint.tests, fingerprint.software)
-
-    def is_reusable(self, fingerprint: Fingerprint) -> bool:
-        return self.is_current(fingerprint) and self.status != "grader_error"
-
-
-@dataclass
-class Results:
-    """An account's attempts with the same files share one result."""
-
-    database: Database
-    table: Literal["results", "public_results"]
-
-    def store(self, attempt: Attempt, result: Result, fingerprint: Fingerprint) -> bool:
-        """Keep a result, unless someone else got there first. Tells whether it was kept.
-
-        The caller checks `fingerprint.edited()` first: a result may have seen half an edit.
-        """
-        outline, whole = map(msgspec.msgpack.encode, (result.outline(), result))
-        label = fingerprint.tests, fingerprint.software, result.status, digest(whole)
-        with self.database.transaction(durable=False):
-            if (stored := self.label(attempt)) and stored.is_reusable(fingerprint):
-                return False
-            row = attempt.account, attempt.checksum, *label, outline, whole
-            self.database.insert(self.table, row, "OR REPLACE")
-        return True
-
-    def expire(self, attempt: Attempt) -> None:
-        """Have it graded again. The old result can be read until then."""
-        query = f"UPDATE {self.table} SET tests = '' WHERE account = ? AND checksum = ?"
-        self.database.run(query, attempt.account, attempt.checksum)
-
-    def label(self, attempt: Attempt) -> ResultLabel | None:
-        row = self._select("tests, software, status, digest", attempt)
-        return ResultLabel(*row) if row else None
-
-    def is_current(self, attempt: Attempt, fingerprint: Fingerprint) -> bool:
-        """A current `grader_error` counts, so that the service does not try it for ever."""
-        return bool((label := self.label(attempt)) and label.is_current(fingerprint))
-
-    def read(self, attempt: Attempt, *, outline: bool = False) -> Result:
-        """The stored result, current or not. If there is none, its status is `pending`."""
-        if row := self._select("outline" if outline else "result", attempt):
-            with suppress(msgspec.ValidationError):  # Another version of the grader wrote it.
-                return replace(msgspec.msgpack.decode(row[0], type=Result), id=attempt.student)
-        return Result(attempt.student, "pending")
-
-    def _select(self, columns: str, attempt: Attempt) -> Any:
-        query = f"SELECT {columns} FROM {self.table} WHERE account = ? AND checksum = ?"
-        return next(iter(self.database.run(query, attempt.account, attempt.checksum)), None)
+    return name

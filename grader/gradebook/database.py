@@ -1,16 +1,15 @@
-"""The gradebook's SQLite file, which threads and processes share, and its tables.
-
-A change to the tables is a new migration at the end of the list, never an edit to a released one.
-"""
+"""The gradebook's SQLite file, which threads and processes share. schema.sql has its tables."""
 
 import os
+import shutil
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -20,133 +19,11 @@ from grader.errors import GraderFault, InputError
 from grader.files import draft_beside
 
 FILE_NAME = "gradebook.db"
+FORMAT = 2
 PATIENCE_SECONDS = 60
+_SECONDS_THOUGHT_FULL = 300
+_LOG_BYTES = 4_000_000
 T = TypeVar("T")
-
-# Work, marks and extensions belong to an account, and an account points at a student. So
-# when a roster gives someone another id, one row changes, and a corrected roster undoes it.
-MIGRATIONS = [
-    """
-    CREATE TABLE accounts (
-        number INTEGER PRIMARY KEY,
-        assignment TEXT NOT NULL,
-        source TEXT NOT NULL,
-        handle TEXT NOT NULL,
-        student TEXT NOT NULL,
-        name TEXT NOT NULL,
-        UNIQUE (assignment, handle, source)
-    );
-    CREATE INDEX accounts_by_student ON accounts (assignment, student);
-
-    CREATE TABLE attempts (
-        number INTEGER PRIMARY KEY,
-        public_id TEXT NOT NULL UNIQUE,
-        account INTEGER NOT NULL REFERENCES accounts,
-        checksum TEXT NOT NULL,
-        submitted_at TEXT,
-        late INTEGER NOT NULL,
-        recorded_at TEXT NOT NULL,
-        revision INTEGER NOT NULL,
-        details BLOB NOT NULL
-    );
-    CREATE INDEX attempts_by_account ON attempts (account);
-
-    CREATE TABLE contents (hash TEXT PRIMARY KEY, data BLOB NOT NULL);
-
-    CREATE TABLE files (
-        attempt INTEGER NOT NULL REFERENCES attempts,
-        position INTEGER NOT NULL,
-        path TEXT NOT NULL,
-        hash TEXT NOT NULL REFERENCES contents,
-        PRIMARY KEY (attempt, position)
-    ) WITHOUT ROWID;
-
-    CREATE TABLE results (
-        account INTEGER NOT NULL REFERENCES accounts,
-        checksum TEXT NOT NULL,
-        tests TEXT NOT NULL,
-        software TEXT NOT NULL,
-        status TEXT NOT NULL,
-        digest TEXT NOT NULL,
-        outline BLOB NOT NULL,
-        result BLOB NOT NULL,
-        PRIMARY KEY (account, checksum)
-    );
-
-    CREATE TABLE marks (
-        number INTEGER PRIMARY KEY,
-        account INTEGER NOT NULL REFERENCES accounts,
-        exercise TEXT NOT NULL,
-        score REAL,
-        reason TEXT NOT NULL,
-        author TEXT NOT NULL,
-        set_at TEXT NOT NULL,
-        checksum TEXT,
-        criteria TEXT NOT NULL
-    );
-    CREATE INDEX marks_by_account ON marks (account);
-
-    CREATE TABLE extensions (
-        number INTEGER PRIMARY KEY,
-        account INTEGER NOT NULL REFERENCES accounts,
-        until TEXT,
-        author TEXT NOT NULL,
-        set_at TEXT NOT NULL
-    );
-    CREATE INDEX extensions_by_account ON extensions (account);
-
-    CREATE TABLE releases (
-        number INTEGER PRIMARY KEY,
-        assignment TEXT NOT NULL,
-        released INTEGER NOT NULL,
-        author TEXT NOT NULL,
-        set_at TEXT NOT NULL
-    );
-
-    CREATE TABLE invitations (
-        number INTEGER PRIMARY KEY,
-        token_hash TEXT NOT NULL UNIQUE,
-        person TEXT NOT NULL,
-        is_staff INTEGER NOT NULL,
-        details BLOB NOT NULL,
-        revoked_at TEXT
-    );
-    CREATE INDEX invitations_by_person ON invitations (person);
-
-    CREATE TABLE sign_ins (
-        number INTEGER PRIMARY KEY,
-        cookie_hash TEXT NOT NULL UNIQUE,
-        invitation INTEGER NOT NULL REFERENCES invitations,
-        expires_at REAL NOT NULL
-    );
-    CREATE INDEX sign_ins_by_invitation ON sign_ins (invitation);
-
-    CREATE TABLE memos (
-        assignment TEXT NOT NULL,
-        topic TEXT NOT NULL,
-        key TEXT NOT NULL,
-        value BLOB NOT NULL,
-        PRIMARY KEY (assignment, topic, key)
-    );
-    """,
-    """
-    CREATE TABLE public_results AS SELECT * FROM results WHERE false;
-    CREATE UNIQUE INDEX public_results_by_attempt ON public_results (account, checksum);
-
-    CREATE TABLE moodle_folders (assignment, participant, folder, UNIQUE (assignment, participant));
-    INSERT INTO moodle_folders SELECT assignment, key, text_of(value) FROM memos
-        WHERE topic = 'moodle folders';
-    CREATE TABLE unmatched (assignment TEXT PRIMARY KEY, files TEXT NOT NULL);
-    INSERT INTO unmatched SELECT assignment, text_of(value) FROM memos WHERE topic = 'unmatched';
-    CREATE TABLE enrolled (assignment TEXT PRIMARY KEY, roster TEXT NOT NULL);
-    INSERT INTO enrolled SELECT assignment, text_of(value) FROM memos WHERE topic = 'enrolled';
-    CREATE TABLE specs (assignment TEXT PRIMARY KEY, spec TEXT NOT NULL);
-    INSERT INTO specs SELECT assignment, text_of(value) FROM memos WHERE topic = 'last sound spec';
-
-    DELETE FROM memos WHERE topic != 'reported';
-    ALTER TABLE memos RENAME TO cache;
-    """,
-]
 
 
 class Database:
@@ -155,6 +32,9 @@ class Database:
     def __init__(self, course: Path | None) -> None:
         self.path = course / FILE_NAME if course else None
         self.lock = threading.RLock()
+        self.derived: dict[str, Any] = {}
+        """What others have worked out from the tables. It is emptied when a transaction fails."""
+        self._is_full_until = 0.0
         if self.path:
             # SQLite gives its side files the same mode. An existing file must not be opened
             # here: closing it would drop the locks that this process holds on it.
@@ -177,9 +57,6 @@ class Database:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
         with self.lock:
             self._connection.close()
 
@@ -194,7 +71,7 @@ class Database:
 
     def insert(self, table: str, row: Sequence[object], on_conflict: str = "") -> int:
         """Returns the new row's number."""
-        statement = f"INSERT {on_conflict} INTO {table} VALUES ({', '.join('?' * len(row))})"
+        statement = f"INSERT {on_conflict} INTO {table} VALUES ({slots(row)})"
         with self.lock, self._explained():
             return self._connection.execute(statement, row).lastrowid or 0
 
@@ -211,16 +88,25 @@ class Database:
                 return
             self.run(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             try:
+                self._checkpoint_if_due()
                 self.run("BEGIN IMMEDIATE")
                 yield
                 self.run("COMMIT")
-            finally:
+            except BaseException:
                 self._connection.rollback()
+                self.derived.clear()
+                raise
 
     def changes(self) -> tuple[int, int]:
         """Two counters: one moves when this process writes, and one when another does."""
         [counters] = self.run("SELECT total_changes(), data_version FROM pragma_data_version")
         return counters[0], counters[1]
+
+    def has_room(self, size: int) -> bool:
+        """A quota does not show in the free space, so a recent failure counts too."""
+        self.changes()  # It raises if the gradebook cannot be read.
+        free = shutil.disk_usage(self.path or ".").free
+        return free > 2 * size and time.monotonic() > self._is_full_until
 
     def back_up(self, path: Path) -> None:
         """Write one moment's state to a new file, while others go on writing."""
@@ -237,32 +123,53 @@ class Database:
         finally:
             draft.unlink(missing_ok=True)
 
-    def _prepare(self) -> None:
-        up_to_date = self._version() == len(MIGRATIONS)
-        self._use_write_ahead_log()
-        self.run("PRAGMA foreign_keys = ON")
-        if up_to_date:
-            return
-        self._connection.create_function("text_of", 1, _text_of)
-        with self.transaction():
-            for migration in MIGRATIONS[self._version() :]:
-                # executescript() would commit first, and so let another process in halfway.
-                for statement in migration.split(";"):
-                    self.run(statement)
-            self.run(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    def _checkpoint_if_due(self) -> None:
+        """Copy the write-ahead log into the file, while no other connection can write.
 
-    def _version(self) -> int:
-        [(version, tables)] = self.run(
+        Before SQLite 3.51.3, a checkpoint could miss another connection's commit and so corrupt
+        the file (sqlite.org/wal.html, "The WAL-Reset Bug"). SQLite's own checkpoints take no
+        write lock, so they are switched off, and here one connection holds it for another.
+        """
+        log = Path(f"{self.path}-wal")
+        if self.path and log.exists() and log.stat().st_size > _LOG_BYTES:
+            self.run("BEGIN IMMEDIATE")
+            with self._explained(), closing(sqlite3.connect(self.path)) as other:
+                other.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            self._connection.rollback()
+
+    def _prepare(self) -> None:
+        found = self._format()
+        self._use_write_ahead_log()
+        self.run("PRAGMA wal_autocheckpoint = 0")
+        self.run(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
+        if 0 < found < FORMAT:
+            names = (f"{FILE_NAME}.format-{found}{f'.{n}' * (n > 1)}" for n in count(1))
+            backups = (Path(str(self.path)).with_name(name) for name in names)
+            self.back_up(next(path for path in backups if not path.exists()))
+        if found < FORMAT:
+            with self.transaction():
+                self._bring_up_to_date(self._format())  # Another process may have come first.
+        self.run("PRAGMA foreign_keys = ON")
+
+    def _bring_up_to_date(self, found: int) -> None:
+        from grader.gradebook.migration import migrate
+
+        with self._explained():
+            migrate(self._connection, found)
+        self.run(f"PRAGMA user_version = {FORMAT}")
+
+    def _format(self) -> int:
+        [(found, tables)] = self.run(
             "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
         )
-        if version > len(MIGRATIONS):
+        if found > FORMAT:
             raise InputError(
-                f"{self.path} was written by a newer grader (version {version} of the format; "
-                f"this one knows {len(MIGRATIONS)}). Upgrade the grader."
+                f"{self.path} was written by a newer grader (version {found} of the format; "
+                f"this one knows {FORMAT}). Upgrade the grader."
             )
-        if tables and not version:
+        if tables and not found:
             raise InputError(f"{self.path} belongs to another program. Move it elsewhere.")
-        return int(version)
+        return int(found)
 
     def _use_write_ahead_log(self) -> None:
         # The one statement for which SQLite does not itself wait for another process.
@@ -289,6 +196,7 @@ class Database:
                         f"{where} is damaged ({error}). Restore it from a backup, or move it away."
                     ) from None
                 case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
+                    self._is_full_until = time.monotonic() + _SECONDS_THOUGHT_FULL
                     cure = "Free some disk space and run again: what was saved is kept"
                 case sqlite3.SQLITE_BUSY:
                     cure = "Close the program that is writing to it and run again"
@@ -300,15 +208,11 @@ class Database:
 
 
 @dataclass
-class AssignmentTables:
-    """One assignment's share of some tables."""
+class Cache:
+    """What one run on an assignment leaves for the next. Losing it costs time, never a grade."""
 
     database: Database
     assignment: str
-
-
-class Cache(AssignmentTables):
-    """What one run leaves for the next. Losing it costs time, never a grade."""
 
     def get(self, topic: str, key: str, shape: type[T]) -> T | None:
         query = "SELECT value FROM cache WHERE assignment = ? AND topic = ? AND key = ?"
@@ -328,7 +232,6 @@ def now() -> str:
     return datetime.now(UTC).isoformat()
 
 
-def _text_of(packed: bytes) -> str:
-    """A value from format 1's `memos`: a string as it is, and anything else as JSON."""
-    value = msgspec.msgpack.decode(packed)
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+def slots(values: Sequence[object]) -> str:
+    """A question mark for each value, for a statement."""
+    return ", ".join("?" * len(values))

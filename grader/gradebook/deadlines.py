@@ -48,12 +48,14 @@ CLOCK = re.compile(
 DAY_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y")
 
 
-def read_time(typed: str, deadline: Deadline) -> datetime:
+def read_time(typed: str, deadline: Deadline | None) -> datetime:
     """A day with or without a clock time, or a length of time after the deadline."""
     text = " ".join(unicodedata.normalize("NFKC", typed).lower().split())
     # Without the plus, "19일" would as likely be a day of the month.
     span = re.fullmatch(r"\+? ?(\d{1,3}) ?(\D+)", re.sub(r"^(\+.*일)$", r"\1간", text))
     if span and span[2] in UNITS:
+        if deadline is None:
+            raise InputError(f"There is no deadline to count {typed!r} from. Give a date.")
         length = int(span[1]) * UNITS[span[2]]
         if UNITS[span[2]] < timedelta(days=1):
             return zoned(instant(deadline.at, deadline) + length, deadline)
@@ -72,9 +74,7 @@ def read_time(typed: str, deadline: Deadline) -> datetime:
             f"Cannot read {typed!r} as a time. Write it as 2027-03-19 18:00, or as '3 days'."
         ) from None
     if instant(moment, deadline) != instant(moment.replace(fold=1), deadline):
-        raise InputError(
-            f"The clocks in {deadline.timezone} change at {typed!r}. Add an offset, such as +01:00."
-        )
+        raise InputError(f"The clocks change at {typed!r}. Add an offset, such as +01:00.")
     return zoned(moment, deadline)
 
 

@@ -31,7 +31,9 @@ class Fingerprint:
         self._files = stamps(files)
         self._folders = stamps({file.parent for file in files})
         # The spec counts as it was understood, less the rules that apply after grading.
-        spec = msgspec.structs.replace(assignment.spec, deadline=None, max_attempts=1, draft=False)
+        spec = msgspec.to_builtins(assignment.spec)
+        spec.update(deadline=None, max_attempts=1, draft=False)
+        del spec["max_group"]  # Results stored before there was such a key stay current.
         others = (file for file in files if file != assignment.folder / SPEC_FILE)
         self.tests = digest(spec, _contents(others, assignment.course))
         self.software = _software()

@@ -1,26 +1,27 @@
-"""What staff decided, and how that and the tests' results add up to grades.
-
-Marks, extensions and releases are only ever added, so their rows are also their history.
-"""
+"""What staff decided about an assignment, and how that and the tests' results add up to grades."""
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
 
 import msgspec
 
-from grader.assignment import Assignment, Deadline, Exercise
+from grader.assignment import Assignment, Exercise
 from grader.errors import InputError
-from grader.gradebook.attempts import Attempt, Attempts, Results, contenders
-from grader.gradebook.database import Cache, Database, now
+from grader.gradebook.attempts import Attempt, Attempts
+from grader.gradebook.database import Cache, Database, slots
 from grader.gradebook.deadlines import days_late, due, instant, zoned
-from grader.gradebook.people import Students
+from grader.gradebook.fingerprint import Fingerprint
+from grader.gradebook.history import acting
+from grader.gradebook.people import SELF, SERVICE, Decision, People
+from grader.gradebook.results import ResultLabel, Results
 from grader.messages import say
 from grader.results import Grade, Mark, Result
 
 STUDENTS_PER_READ = 100
-_OF_THIS_ASSIGNMENT = "JOIN accounts ON account = accounts.number WHERE assignment = ?"
+_LIVE_MARKS = "marks JOIN acts ON act = acts.number WHERE marks.assignment = ? AND NOT is_undone"
 
 
 class Marking(msgspec.Struct, frozen=True, array_like=True):
@@ -52,18 +53,44 @@ class Gradebook:
 
     def __init__(self, database: Database, assignment: Assignment) -> None:
         self.database, self.assignment = database, assignment
-        self.students = Students(database, assignment.name)
-        self.attempts = Attempts(database, assignment.name)
+        self.attempts = Attempts(database, assignment)
         self.cache = Cache(database, assignment.name)
-        self.results = Results(database, "results")
-        self.public_results = Results(database, "public_results")
-        """From runs with no hidden test: all that a student sees before the release."""
+        self.results = Results(database, assignment.name, is_public=False)
+        self.public_results = Results(database, assignment.name, is_public=True)
         self._name, self._deadline = assignment.name, assignment.spec.deadline
         self._exercises = {exercise.id: exercise for exercise in assignment.spec.exercises}
 
+    @property
+    def people(self) -> People:
+        return People.of(self.database)
+
+    def students(self) -> list[str]:
+        """The roster, and anyone else with work, a mark or a decision here, less the dropped."""
+        marked = self.database.run(f"SELECT DISTINCT identity FROM {_LIVE_MARKS}", self._name)
+        identities = [*self.attempts.identities(), *(identity for (identity,) in marked)]
+        people = self.people
+        found = {student for each in identities for student in people.owners[each]}
+        decided = people.decided(self._name, "extension") | people.decided(self._name, "group")
+        return sorted(found.union(people.roster, decided) - people.dropped)
+
     def counted(self, student: str) -> Attempt | None:
         """The attempt that the student's grade comes from."""
-        return next(iter(contenders(self.attempts.of(student), self._deadline)), None)
+        return next(iter(self._contenders(student, self.attempts.of(student))), None)
+
+    def ungraded(
+        self, student: str, fingerprint: Fingerprint, *, retry_errors: bool = False
+    ) -> list[Attempt]:
+        """Those of the student's attempts that decide their grade, and lack a current result."""
+        attempts = self.attempts.of(student)
+        deciding = self._contenders(student, attempts)[:1]
+        # An upgrade may be able to read a later attempt, and edited tests to find a held answer.
+        later = (each for each in attempts if each.number > deciding[0].number)
+        deciding += [each for each in later if each.is_unreadable or each.is_held]
+        is_done = ResultLabel.is_reusable if retry_errors else ResultLabel.is_current
+        labels = {each: self.results.label(each) for each in deciding}
+        return [
+            each for each, label in labels.items() if not (label and is_done(label, fingerprint))
+        ]
 
     def grade(
         self,
@@ -75,26 +102,20 @@ class Gradebook:
     ) -> Grade:
         """With one attempt: by default, the one that counts. `result` saves reading it again."""
         attempts = self.attempts.of(student)
-        rivals = [attempt] if attempt else contenders(attempts, self._deadline)
-        grade = Grade(Result(student, "not_submitted"), self.students.name(student))
-        if len({rival.checksum for rival in rivals}) > 1:
-            sources = {"counted": rivals[0].source, "other": rivals[1].source}
-            grade.attention.append(say("gradebook.order_unknown", **sources))
-        attempt = next(iter(rivals), None)
-        self._add_marks(grade, attempt)
-        if attempt:
-            result = result or self.results.read(attempt, outline=outline)
-            grade.result = replace(result, id=student)
-            self._add_lateness(grade, attempt)
-            if self._follows_release(attempt):
-                grade.attention.append(say("gradebook.after_release"))
-            if len(attempts) > 1 and grade.status == "unreadable":
-                grade.attention.append(say("gradebook.unreadable_again"))
+        rivals = [attempt] if attempt else self._contenders(student, attempts)
+        grade = Grade(Result(student, "not_submitted"), self.people.name(student))
+        same_work = [each for each in attempts if rivals and each.work == rivals[0].work]
+        self._add_marks(grade, same_work)
+        if rivals:
+            result = result or self.results.read(rivals[0], outline=outline)
+            grade.result, grade.is_held = replace(result, id=student), rivals[0].is_held
+            self._add_lateness(grade, same_work)
+            self._add_doubts(grade, rivals, attempts)
         return grade
 
     def outlines(self) -> Iterator[Grade]:
         """The whole class, in just enough detail for a list of grades."""
-        students = self.students.ids()
+        students = self.students()
         for start in range(0, len(students), STUDENTS_PER_READ):
             with self.database.lock:  # Small reads are far slower when other threads cut in.
                 batch = students[start : start + STUDENTS_PER_READ]
@@ -109,7 +130,7 @@ class Gradebook:
 
     def mark(
         self,
-        student: str,
+        students: Sequence[str],
         exercise: Exercise,
         score: float | None,
         reason: str,
@@ -121,29 +142,35 @@ class Gradebook:
     ) -> None:
         """Set a mark by hand, or with a score of None give the exercise back to the tests.
 
-        `seen` is the number of the last Marking that the author saw for this exercise, or 0
+        `seen` is the number of the last Marking that the author saw for the first student, or 0
         for none; if there is a later one, MarkConflict is raised and nothing changes.
         `attempt` is the one that the author read, by default the one that counts.
         """
         if score is not None and not (math.isfinite(score) and 0 <= score <= exercise.points):
             raise InputError(f"Give {exercise.id} a score from 0 to {exercise.points:g}.")
-        with self.database.transaction():
-            current = self.latest_markings(student).get(exercise.id)
+        change = "cleared" if score is None else f"set to {score:g}"
+        with self._acting(author, "mark", f"{', '.join(students)}: {exercise.id} {change}") as act:
+            current = self.latest_markings(students[0]).get(exercise.id)
             if current and seen not in (None, current.number):
                 raise MarkConflict(current)
-            attempt = attempt or self.counted(student)
-            account, checksum = self._account(student, attempt), attempt and attempt.checksum
-            met = " ".join(map(str, criteria))
-            row = None, account, exercise.id, score, reason, author, now(), checksum, met
-            self.database.insert("marks", row)
+            for student in students:
+                people, marked = self.people, attempt or self.counted(student)
+                # A mark stays with the work that it is about, unless others share that work.
+                if marked and people.owners[marked.identity] == [student]:
+                    identity = marked.identity
+                else:
+                    identity = people.own_identity(student, SELF)
+                mark = score, reason, marked and marked.checksum, " ".join(map(str, criteria))
+                self.database.insert("marks", (None, act, identity, self._name, exercise.id, *mark))
 
     def markings(self, student: str) -> list[Marking]:
         """Oldest first."""
+        identities = [each.number for each in self.people.identities_of(student)]
         query = (
-            "SELECT marks.number, exercise, score, reason, author, set_at, checksum, criteria "
-            f"FROM marks {_OF_THIS_ASSIGNMENT} AND student = ? ORDER BY 1"
+            "SELECT marks.number, exercise, score, reason, author, time, checksum, criteria "
+            f"FROM {_LIVE_MARKS} AND identity IN ({slots(identities)}) ORDER BY 1"
         )
-        return msgspec.convert(self.database.run(query, self._name, student), list[Marking])
+        return msgspec.convert(self.database.run(query, self._name, *identities), list[Marking])
 
     def latest_markings(self, student: str) -> dict[str, Marking]:
         """By exercise."""
@@ -152,65 +179,134 @@ class Gradebook:
     def comments(self, exercise: str, limit: int) -> list[str]:
         """What staff have written about an exercise, the most used first."""
         query = (
-            f"SELECT reason FROM marks {_OF_THIS_ASSIGNMENT} AND exercise = ? AND reason != '' "
-            "GROUP BY reason ORDER BY count(DISTINCT student) DESC, max(marks.number) DESC LIMIT ?"
+            f"SELECT reason FROM {_LIVE_MARKS} AND exercise = ? AND reason != '' "
+            "GROUP BY reason ORDER BY count(DISTINCT identity) DESC, max(marks.number) DESC LIMIT ?"
         )
         return [reason for (reason,) in self.database.run(query, self._name, exercise, limit)]
 
-    def deadline(self) -> Deadline:
-        if self._deadline is None:
+    def teammates(self, student: str) -> list[str]:
+        """The student first, and then whoever shares the attempt that counts."""
+        people, attempt = self.people, self.counted(student)
+        sharing = people.owners[attempt.identity] if attempt else []
+        return list(dict.fromkeys([student, *sharing, *people.group_of(student, self._name)]))
+
+    def set_groups(self, groups: Sequence[Sequence[str]], author: str) -> None:
+        """Each group's work counts for all its members. A group of one works alone again."""
+        most = self.assignment.spec.max_group
+        if too_large := next((group for group in groups if len(group) > most), None):
             raise InputError(
-                f"{self._name} has no deadline. Add [deadline] to its assignment.toml."
+                f"{', '.join(too_large)} are {len(too_large)}, and {self._name} allows {most}. "
+                "Set max_group in its assignment.toml."
             )
-        return self._deadline
+        summary = "; ".join(" + ".join(group) for group in groups)
+        with self._acting(author, "group", summary) as act:
+            people = self.people
+            for position, group in enumerate(groups):
+                people.put_together(act, group, self._name, f"{act}.{position}")
+
+    def choose(self, student: str, attempt: Attempt | None, author: str) -> None:
+        """Have this attempt count for the student or, with None, the latest again."""
+        words = f"attempt {attempt.number} counts" if attempt else "the latest attempt counts"
+        self._decide(student, "choice", attempt.public_id if attempt else None, words, author)
+
+    def grant_attempts(self, student: str, count: int, author: str) -> None:
+        total = int(self.people.decided(self._name, "extra attempts").get(student, 0)) + count
+        self._decide(student, "extra attempts", str(total), f"{total} extra attempts", author)
+
+    def attempts_left(self, student: str) -> int:
+        """Only uploads use them up. A group shares its members' attempts."""
+        extra = self.people.decided(self._name, "extra attempts")
+        granted = sum(int(extra.get(each, 0)) for each in self.people.group_of(student, self._name))
+        used = sum(each.source == SERVICE for each in self.attempts.of(student))
+        return max(0, self.assignment.spec.max_attempts + granted - used)
 
     def extend(self, student: str, until: datetime | None, author: str) -> None:
         """Give a student a later deadline, or with None take it back."""
-        deadline = self.deadline()
-        if until and instant(until, deadline) <= due(deadline, None):
+        deadline = self._deadline
+        if until and deadline and instant(until, deadline) <= due(deadline, None):
             raise InputError(
                 f"{zoned(until, deadline):%Y-%m-%d %H:%M} is not after the deadline, "
                 f"{deadline.at:%Y-%m-%d %H:%M} ({deadline.timezone}). Give a later time."
             )
-        time = until and zoned(until, deadline).isoformat()
-        with self.database.transaction():
-            account = self._account(student, self.counted(student))
-            self.database.insert("extensions", (None, account, time, author, now()))
+        time = zoned(until, deadline).isoformat() if until else None
+        self._decide(student, "extension", time, f"extension {time or 'cleared'}", author)
 
     def extension(self, student: str) -> datetime | None:
-        query = f"SELECT until FROM extensions {_OF_THIS_ASSIGNMENT} AND student = ?"
-        until = self.database.value(f"{query} ORDER BY extensions.number DESC", self._name, student)
+        until = self.people.decided(self._name, "extension").get(student)
         return datetime.fromisoformat(until) if until else None
+
+    def is_still_working(self, student: str, time: datetime) -> bool:
+        """An extension of theirs or a teammate's is running, so they must not see feedback yet."""
+        if not self.people.decided(self._name, "extension"):
+            return False
+        extensions = filter(None, map(self.extension, self.teammates(student)))
+        return any(time <= until for until in extensions)
 
     def is_late(self, attempt: Attempt) -> bool:
         grade = Grade(Result(attempt.student, "pending"))
-        self._add_lateness(grade, attempt)
+        attempts = self.attempts.of(attempt.student)
+        self._add_lateness(grade, [each for each in attempts if each.work == attempt.work])
         return grade.late
 
     def set_released(self, released: bool, author: str) -> None:
-        with self.database.transaction():
-            self.database.insert("releases", (None, self._name, released, author, now()))
+        summary = "Released the grades" if released else "Withdrew the release"
+        with self._acting(author, "release" if released else "withdrawal", summary):
+            pass  # The act is all that there is to record.
 
     def is_released(self) -> bool:
-        query = "SELECT released FROM releases WHERE assignment = ? ORDER BY number DESC"
-        return bool(self.database.value(query, self._name))
+        query = (
+            "SELECT kind FROM acts WHERE kind IN ('release', 'withdrawal') AND assignment = ? "
+            "AND NOT +is_undone ORDER BY number DESC"
+        )
+        return bool(self.database.value(query, self._name) == "release")
 
     def is_released_to(self, student: str, time: datetime) -> bool:
-        """While an extension runs, its holder may still hand in, and so must not see feedback."""
-        return self.is_released() and not ((until := self.extension(student)) and time <= until)
+        return self.is_released() and not self.is_still_working(student, time)
 
-    def _account(self, student: str, attempt: Attempt | None) -> int:
-        """A decision stays with the work that it was about, whatever id that comes to have."""
-        return attempt.account if attempt else self.students.enrol(student).number
+    def _acting(self, author: str, kind: str, summary: str) -> AbstractContextManager[int]:
+        return acting(self.database, author, kind, self._name, summary)
 
-    def _follows_release(self, attempt: Attempt) -> bool:
-        """The first release counts: withdrawing it does not make anyone forget what they saw."""
-        query = "SELECT min(set_at) FROM releases WHERE assignment = ? AND released"
-        first = self.database.value(query, self._name)
-        received = instant(attempt.received_at, self._deadline)
-        return bool(first and received > datetime.fromisoformat(first))
+    def _decide(
+        self, student: str, kind: Decision, value: str | None, words: str, author: str
+    ) -> None:
+        with self._acting(author, kind, f"{student}: {words}") as act:
+            self.people.decide(act, student, self._name, kind, value)
 
-    def _add_marks(self, grade: Grade, attempt: Attempt | None) -> None:
+    def _contenders(self, student: str, attempts: list[Attempt]) -> list[Attempt]:
+        choice = self.people.decided(self._name, "choice").get(student)
+        chosen = [each for each in attempts if each.public_id == choice]
+        return chosen or self.attempts.contenders(attempts)
+
+    def _add_doubts(self, grade: Grade, rivals: list[Attempt], attempts: list[Attempt]) -> None:
+        """Whatever about the choice of attempt, or about whose it is, a person should check."""
+        counted, people, tell = rivals[0], self.people, grade.attention.append
+        identity = people.identities[counted.identity]
+        if identity.doubt and identity.number not in people.assigned:
+            tell(say(identity.doubt, name=identity.name, id=identity.handle))
+        if people.roster and grade.id not in people.roster:
+            tell(say("gradebook.not_on_roster"))
+        if rivals[-1].work != counted.work:
+            tell(say("gradebook.order_unknown", counted=counted.source, other=rivals[-1].source))
+        later = [each for each in attempts if each.number > counted.number]
+        if held := [each.act for each in (counted, *later) if each.is_held]:
+            tell(say("gradebook.held", act=held[-1]))
+        if any(each.is_unreadable for each in later):
+            tell(say("gradebook.later_unreadable"))
+        if later and people.decided(self._name, "choice").get(grade.id) == counted.public_id:
+            tell(say("gradebook.chosen"))
+        # Even a release that was withdrawn or undone counts: nobody forgets what they saw.
+        query = "SELECT min(time) FROM acts WHERE kind = 'release' AND assignment = ?"
+        released = self.database.value(query, self._name)
+        first_seen = min(
+            instant(each.received_at, self._deadline)
+            for each in attempts
+            if each.work == counted.work
+        )
+        if released and first_seen > datetime.fromisoformat(released):
+            tell(say("gradebook.after_release"))
+
+    def _add_marks(self, grade: Grade, same_work: list[Attempt]) -> None:
+        checksums: Sequence[str | None] = [each.checksum for each in same_work] or [None]
         for name, marking in self.latest_markings(grade.id).items():
             if (score := marking.score) is None:
                 continue
@@ -221,21 +317,23 @@ class Gradebook:
                 grade.attention.append(
                     say("gradebook.mark_above_maximum", exercise=name, score=score)
                 )
-            if is_stale := marking.checksum != (attempt and attempt.checksum):
+            if is_stale := marking.checksum not in checksums:
                 grade.attention.append(say("gradebook.stale_mark", exercise=name))
             grade.marks[name] = Mark(min(score, exercise.points), marking.reason, is_stale)
 
-    def _add_lateness(self, grade: Grade, attempt: Attempt) -> None:
-        deadline = self._deadline
-        extension = self.extension(grade.id) if deadline else None
-        grade.submitted_at = time = attempt.submitted_at
-        if time and deadline:
-            days = days_late(time, deadline, extension)
-            grade.submitted_at, grade.late = zoned(time, deadline), days > 0
-            grade.penalty_percent = min(100, days * deadline.penalty_percent_per_day)
-        elif attempt.late and extension:
-            grade.attention.append(say("gradebook.late_with_extension"))
-        elif attempt.late:
-            grade.late = True
-            if deadline and deadline.penalty_percent_per_day:
+    def _add_lateness(self, grade: Grade, same_work: list[Attempt]) -> None:
+        """The same bytes are the same attempt, so their first arrival decides."""
+        deadline, extension = self._deadline, self.extension(grade.id)
+        if any(each.submitted_at for each in same_work):
+            times = (each.received_at for each in same_work)
+            grade.submitted_at = time = min(times, key=lambda each: instant(each, deadline))
+            if deadline:
+                days = days_late(time, deadline, extension)
+                grade.submitted_at, grade.late = zoned(time, deadline), days > 0
+                grade.penalty_percent = min(100, days * deadline.penalty_percent_per_day)
+        elif next((each for each in same_work if each.revision), same_work[0]).late:
+            grade.late = not extension
+            if extension:
+                grade.attention.append(say("gradebook.late_with_extension"))
+            elif deadline and deadline.penalty_percent_per_day:
                 grade.attention.append(say("gradebook.late_without_time"))

@@ -1,210 +1,182 @@
-"""Who is who: the accounts of students, and the links that let people into the service."""
+"""Who is who in a course.
 
-import hashlib
-import json
-import secrets
-import time
+A student is known by an id, and has identities: a student number, a login, an LMS's account, a file
+that was handed in, a link to the service. Work, marks and decisions belong to an identity, and move
+with it when staff correct whose it is. An identity may be a group's, or as yet nobody's.
+"""
+
 import unicodedata
-from dataclasses import dataclass
-from typing import TypeAlias
-
-import msgspec
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 from grader.errors import InputError
-from grader.gradebook.database import AssignmentTables, Database, now
-from grader.messages import Text
+from grader.gradebook.database import Database
+from grader.gradebook.history import PERMANENT, acting
 
-BY_ID = "id"
-"""The source of an account that is only a name for someone: an id on a roster, or a login."""
-ROSTER_LMS = "lms"
-"""The source of an LMS's own number for someone, where it is known only from a roster."""
+# Issuers of identities. Each LMS is one too, under its own name.
+NUMBER = "number"
+"""A roster gave it as the student's number."""
+ID = "id"
+"""A login, an e-mail address or any other id on a roster."""
+TEAM = "team"
+"""The name of a team, as the LMS's sheet for one assignment gave it."""
+FILE = "file"
+SERVICE = "service"
+STAFF = "staff"
+SELF = "self"
+"""Holds what was decided about a student, apart from any work."""
+
+Decision: TypeAlias = Literal["extension", "choice", "extra attempts", "group", "drop", "discard"]
+
+_VERSION = """
+    SELECT (SELECT max(number) FROM ties), (SELECT max(number) FROM people),
+    (SELECT max(number) FROM decisions), (SELECT max(number) FROM acts WHERE kind = 'undo')
+"""
 
 
-@dataclass(frozen=True)
-class Account:
-    number: int
-    source: str
-    """Such as "canvas", "file" or "service"."""
+class Identity(NamedTuple):
+    issuer: str
     handle: str
-    """What that source calls the student."""
-    student: str
-    name: str
+    """What the issuer calls the student."""
+    name: str = ""
+    assignment: str = ""
+    """Empty if it holds for the whole course."""
+    label: str = ""
+    """The name of its file or folder in a download."""
+    origin: str = ""
+    """Which download that was."""
+    doubt: str = ""
+    """The key of a message for staff, if whose it is should be checked."""
+    number: int = 0
 
 
-class Students(AssignmentTables):
-    def enrol(self, student: str, name: str = "", source: str = BY_ID) -> Account:
-        """The account in a source that calls students by their own ids."""
-        return self.link(source, student, student, name)
+class People:
+    """The course's people at one moment. After writing through it, get a new one from `of`."""
 
-    def link(self, source: str, handle: str, student: str, name: str = "") -> Account:
-        """Say whose an account is. Its work, marks and extensions go with it."""
-        known = self.account(source, handle)
-        if known and known.student == student and name in ("", known.name):
-            return known
-        with self.database.transaction(durable=False):
-            self.database.run(
-                "INSERT INTO accounts VALUES (NULL, ?1, ?2, ?3, ?4, ?5) "
-                "ON CONFLICT (assignment, handle, source) DO UPDATE SET student = ?4, name = ?5",
-                *(self.assignment, source, handle, student, name),
-            )
-            return self._where("handle = ? AND source = ?", handle, source)[0]
+    @classmethod
+    def of(cls, database: Database) -> Self:
+        with database.lock:
+            version = database.run(_VERSION)
+            if database.derived.get("people", (None,))[0] != version:
+                database.derived["people"] = version, cls(database)
+            people: Self = database.derived["people"][1]
+        return people
 
-    def release_handle(self, account: Account) -> None:
-        """Let someone else have the handle. The work stays, under one that no file can have."""
-        query = "UPDATE accounts SET handle = handle || '/' || number WHERE number = ?"
-        self.database.run(query, account.number)
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        live = "WHERE act NOT IN undone ORDER BY number"
+        listed = database.run(f"SELECT id, name, role FROM people {live}")
+        latest = {student: (name, role) for student, name, role in listed}
+        self.roster = {student: name for student, (name, role) in latest.items() if role}
+        """The students whom a roster has named, with their names. Others have only handed in."""
+        decisions = database.run(f"SELECT assignment, kind, identity, value FROM decisions {live}")
+        ties = database.run(f"SELECT identity, act, student FROM ties {live}")
+        # Read last, since another process may be adding to all of these.
+        self.identities = {
+            row[0]: Identity._make((*row[1:], row[0]))
+            for row in database.run("SELECT * FROM identities")
+        }
 
-    def remember_folder(self, participant: str, folder: str) -> None:
-        self.database.insert("moodle_folders", (self.assignment, participant, folder), "OR REPLACE")
+        self.owners: dict[int, list[str]] = {number: [] for number in self.identities}
+        tied_by: dict[int, int] = {}
+        for identity, act, student in ties:
+            kept = self.owners[identity] if tied_by.get(identity) == act else []
+            self.owners[identity], tied_by[identity] = kept + [student] * bool(student), act
+        by_staff = {act for (act,) in database.run("SELECT number FROM acts WHERE kind = 'assign'")}
+        self.assigned = {identity for identity, act in tied_by.items() if act in by_staff}
+        """The identities whose owners staff have named. No rule overrides that."""
+        self._owned: dict[str, list[Identity]] = defaultdict(list)
+        for number, owners in self.owners.items():
+            for student in owners:
+                self._owned[student].append(self.identities[number])
 
-    def folder(self, participant: str) -> str | None:
-        """Moodle takes feedback back in the folder in which it gave out the work."""
-        query = "SELECT folder FROM moodle_folders WHERE assignment = ? AND participant = ?"
-        folder: str | None = self.database.value(query, self.assignment, participant)
-        return folder
+        self.discarded = {each for _, kind, each, _ in decisions if kind == "discard"}
+        self._decided: dict[tuple[str, Decision], dict[str, str]] = defaultdict(dict)
+        for assignment, kind, identity, value in decisions:
+            for student in self.owners[identity]:
+                self._decided[assignment, kind][student] = value
+                if value is None:
+                    del self._decided[assignment, kind][student]
+        self.dropped = self.decided("", "drop").keys()
+        self._groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for (assignment, kind), values in self._decided.items():
+            for student, group in values.items() if kind == "group" else ():
+                self._groups[assignment, group].append(student)
 
-    def set_unmatched(self, files: list[Text]) -> None:
-        self.database.insert("unmatched", (self.assignment, json.dumps(files)), "OR REPLACE")
+    def everyone(self) -> list[str]:
+        return sorted({*self.roster, *self._owned})
 
-    def unmatched(self) -> list[Text]:
-        """The files of the last download that was uploaded to the service, that are nobody's."""
-        query = "SELECT files FROM unmatched WHERE assignment = ?"
-        return list(json.loads(self.database.value(query, self.assignment) or "[]"))
-
-    def account(self, source: str, handle: str) -> Account | None:
-        return next(iter(self._where("handle = ? AND source = ?", handle, source)), None)
-
-    def accounts(self, student: str | None = None) -> list[Account]:
-        """One student's, or everyone's."""
-        return self._where("true") if student is None else self._where("student = ?", student)
-
-    def ids(self) -> list[str]:
-        return sorted({account.student for account in self.accounts()})
+    def identities_of(self, student: str) -> list[Identity]:
+        return self._owned.get(student, [])
 
     def name(self, student: str) -> str:
         """The roster's spelling if there is one, or else the latest."""
-        named = [account for account in self.accounts(student) if account.name]
-        latest = max(named, key=lambda each: (each.source == BY_ID, each.number), default=None)
-        return latest.name if latest else ""
+        own = (each for each in self.identities_of(student) if len(self.owners[each.number]) == 1)
+        return self.roster.get(student) or ["", *(each.name for each in own if each.name)][-1]
 
-    def find(self, typed: str) -> str | None:
+    def find(self, typed: str, assignment: str = "") -> str | None:
         """The student whom staff mean by an id, or by what an LMS or a file calls them."""
         typed = unicodedata.normalize("NFC", typed.strip())
-        accounts = self.accounts(typed) or self._where("handle = ?", typed)
-        if len(students := sorted({account.student for account in accounts})) > 1:
+        if typed in self.roster or typed in self._owned:
+            return typed
+        called = [each for each in self.identities.values() if each.handle == typed]
+        here = [each for each in called if each.assignment in ("", assignment)]
+        students = sorted({owner for each in here or called for owner in self.owners[each.number]})
+        if len(students) > 1:
             raise InputError(f"{typed!r} could mean {' or '.join(students)}. Give that id instead.")
         return students[0] if students else None
 
-    def _where(self, condition: str, *values: object) -> list[Account]:
-        rows = self.database.run(
-            "SELECT number, source, handle, student, name FROM accounts "
-            f"WHERE assignment = ? AND {condition}",
-            *(self.assignment, *values),
-        )
-        return [Account(*row) for row in rows]
+    def decided(self, assignment: str, kind: Decision) -> dict[str, str]:
+        """By student."""
+        return self._decided.get((assignment, kind), {})
 
+    def group_of(self, student: str, assignment: str) -> list[str]:
+        """The student, and those with whom staff have put them for this assignment."""
+        group = self.decided(assignment, "group").get(student)
+        return self._groups[assignment, group] if group else [student]
 
-SIGN_IN_SECONDS = 30 * 24 * 3600
-BROWSERS_PER_LINK = 20
+    def add_identity(self, identity: Identity, owners: Sequence[str], act: int = PERMANENT) -> int:
+        number = self.database.insert("identities", (None, *identity[:-1]))
+        self.tie(act, number, owners)
+        return number
 
+    def own_identity(self, student: str, issuer: str) -> int:
+        """One that was made for this very student, so that no undoing can hand it to another."""
+        own = (each for each in self.identities_of(student) if not each.assignment)
+        known = [each.number for each in own if (each.issuer, each.handle) == (issuer, student)]
+        return known[0] if known else self.add_identity(Identity(issuer, student), [student])
 
-@dataclass(frozen=True)
-class Person:
-    id: str
-    """As the roster writes it, leading zeros and all."""
-    name: str = ""
-    lms_id: str = ""
-    """Canvas's user id or Moodle's participant number, where the roster is that LMS's sheet."""
-    aliases: tuple[str, ...] = ()
-    """Logins, email addresses and other ids."""
+    def tie(self, act: int, identity: int, owners: Sequence[str]) -> None:
+        """Say whose an identity is. With no owner, its work waits for one."""
+        self.database.run("DELETE FROM ties WHERE act = ? AND identity = ?", act, identity)
+        students: Sequence[str | None] = owners or [None]
+        for student in students:
+            self.database.insert("ties", (None, act, identity, student))
 
+    def enrol(self, act: int, student: str, name: str) -> None:
+        self.database.insert("people", (None, act, student, name, "student"))
 
-Roster: TypeAlias = list[Person]
+    def merge(self, act: int, students: dict[str, str]) -> None:
+        """Give all that is each key's to its value, as when a roster tells someone's real id."""
+        for identity in {each.number for old in students for each in self.identities_of(old)}:
+            owners = (students.get(each, each) for each in self.owners[identity])
+            self.tie(act, identity, list(dict.fromkeys(owners)))
+        for old in students.keys() & self.roster.keys():
+            self.database.insert("people", (None, act, old, self.roster[old], ""))
 
+    def decide(
+        self, act: int, student: str, assignment: str, kind: Decision, value: str | None
+    ) -> None:
+        row = None, act, self.own_identity(student, SELF), assignment, kind, value
+        self.database.insert("decisions", row)
 
-@dataclass(frozen=True)
-class Invitation:
-    """One personal link. A person may have several."""
+    def put_together(self, act: int, group: Sequence[str], assignment: str, name: str) -> None:
+        for student in group:
+            self.decide(act, student, assignment, "group", name if len(group) > 1 else None)
 
-    number: int
-    person: Person
-    is_staff: bool
-
-
-class Invitations:
-    """Tokens and cookies are long and random, so keeping a fast hash of each is enough."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def add(self, person: Person, *, is_staff: bool = False) -> str:
-        """The new link's token, which cannot be had again."""
-        token = new_secret()
-        with self._database.transaction():
-            row = None, _hashed(token), person.id, is_staff, msgspec.msgpack.encode(person), None
-            self._database.insert("invitations", row)
-        return token
-
-    def revoke(self, person: str, *, is_staff: bool) -> None:
-        """End all of a person's links, and so every sign-in made with them."""
-        with self._database.transaction():
-            self._database.run(
-                "UPDATE invitations SET revoked_at = ? "
-                "WHERE person = ? AND is_staff = ? AND revoked_at IS NULL",
-                *(now(), person, is_staff),
-            )
-
-    def live(self) -> list[Invitation]:
-        return self._where("true")
-
-    def roster(self) -> Roster:
-        """The students who have a link, each as their latest invitation describes them."""
-        people = {each.person.id: each.person for each in self.live() if not each.is_staff}
-        return list(people.values())
-
-    def with_token(self, token: str) -> Invitation | None:
-        return next(iter(self._where("token_hash = ?", _hashed(token))), None)
-
-    def with_cookie(self, cookie: str) -> Invitation | None:
-        found = self._where(
-            "number = (SELECT invitation FROM sign_ins WHERE cookie_hash = ? AND expires_at > ?)",
-            *(_hashed(cookie), time.time()),
-        )
-        return next(iter(found), None)
-
-    def sign_in(self, invitation: Invitation) -> str:
-        """A new cookie. It is not the token, so signing out can end it."""
-        cookie = new_secret()
-        with self._database.transaction(durable=False):
-            row = None, _hashed(cookie), invitation.number, time.time() + SIGN_IN_SECONDS
-            self._database.insert("sign_ins", row)
-            self._database.run(
-                "DELETE FROM sign_ins WHERE number IN (SELECT number FROM sign_ins "
-                "WHERE invitation = ? ORDER BY number DESC LIMIT -1 OFFSET ?)",
-                *(invitation.number, BROWSERS_PER_LINK),
-            )
-        return cookie
-
-    def sign_out(self, cookie: str) -> None:
-        with self._database.transaction():
-            self._database.run("DELETE FROM sign_ins WHERE cookie_hash = ?", _hashed(cookie))
-
-    def _where(self, condition: str, *values: object) -> list[Invitation]:
-        rows = self._database.run(
-            "SELECT number, details, is_staff FROM invitations "
-            f"WHERE revoked_at IS NULL AND {condition} ORDER BY number",
-            *values,
-        )
-        return [
-            Invitation(number, msgspec.msgpack.decode(details, type=Person), bool(is_staff))
-            for number, details, is_staff in rows
-        ]
-
-
-def new_secret() -> str:
-    """Letters and digits only, which no mail program or spreadsheet takes apart."""
-    return f"g{secrets.token_hex(20)}"
-
-
-def _hashed(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+    def set_dropped(self, student: str, is_dropped: bool, author: str) -> None:
+        """A dropped student is in no list, statistic or export, and keeps their work."""
+        summary = f"{student}: {'dropped' if is_dropped else 'back in the course'}"
+        with acting(self.database, author, "drop", "", summary) as act:
+            self.decide(act, student, "", "drop", "yes" if is_dropped else None)

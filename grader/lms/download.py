@@ -8,7 +8,7 @@ import re
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -113,7 +113,33 @@ def _as_regex(piece: str, id: str) -> str:
     return fields.get(piece) or (".*?" if PATTERN_FIELD.fullmatch(piece) else re.escape(piece))
 
 
-def list_class(
+@contextmanager
+def open_download(
+    path: Path,
+    pattern: str | None = None,
+    leave_out: Path | None = None,
+    find_student: FindId = lambda _: None,
+) -> Iterator[list[Submitter]]:
+    """Their files can be read until the block ends. `leave_out` is a folder that is nobody's."""
+    id_pattern = IdPattern(pattern) if pattern else None
+
+    def find_id(file_name: str) -> str | None:
+        id_and_name = id_pattern and id_pattern.read(file_name)
+        return id_and_name[0] if id_and_name else find_student(file_name)
+
+    advice = "Name a folder, a zip or a file"
+    with ExitStack() as stack:
+        try:
+            files = _list_class(path, find_id, stack, leave_out)
+        except (OSError, RuntimeError) as error:  # RuntimeError is for a loop of links.
+            reason = getattr(error, "strerror", error)
+            raise InputError(f"Cannot read {path}: {reason}. {advice}.") from None
+        if not files:
+            raise InputError(f"{path} holds no submissions. {advice} of them.")
+        yield _sort_files(files, id_pattern)
+
+
+def _list_class(
     path: Path, find_id: FindId, stack: ExitStack, leave_out: Path | None
 ) -> list[ListedFile]:
     """The files, as seen from where each item is a student's. `stack` keeps any zip open."""
@@ -130,9 +156,7 @@ def list_class(
     return inside if _is_download(inside) or _is_class(inside, whole.path, find_id) else [whole]
 
 
-def sort_files(
-    files: list[ListedFile], pattern: IdPattern | None
-) -> tuple[list[Submitter], list[Submitter]]:
+def _sort_files(files: list[ListedFile], pattern: IdPattern | None) -> list[Submitter]:
     """The submitters that the pattern or an LMS names, and then one for each item left over."""
     by_pattern, others = defaultdict(list), []
     for item in _items(files):
@@ -141,15 +165,17 @@ def sort_files(
         else:
             others += item
     named = [_submitter(id, name, items) for (id, name), items in by_pattern.items()]
+    for submitter in named:
+        submitter.is_named_by_pattern = True
     for lms in SYSTEMS:
         by_owner, others = _files_from(lms, others)
         for submitter, own in zip(lms.submitters(by_owner), by_owner.values(), strict=True):
             submitter.sources = [match[0] for match, _ in own]
             named.append(submitter)
-    return named, [_submitter(_stem(item), "", [item]) for item in _items(others)]
+    return named + [_submitter(_stem(item), "", [item]) for item in _items(others)]
 
 
-def may_hold_code(files: list[ListedFile]) -> bool:
+def _may_hold_code(files: list[ListedFile]) -> bool:
     return any(CODE_NAME.search(file.path) or file.path.lower().endswith(".zip") for file in files)
 
 
@@ -223,7 +249,7 @@ def _is_class(files: list[ListedFile], zip_name: str, find_id: FindId) -> bool:
         return False
     if ids and len(items) == 1:  # A class of one: only the item inside says whose it is.
         return True
-    works = [item for item in items if may_hold_code(item)]
+    works = [item for item in items if _may_hold_code(item)]
     if len(works) < 2 or len(works) > MAX_OWN_WORKS:
         return len(works) > 1
     if _has_one_student_number(zip_name, works):

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from grader.assignment import Assignment
@@ -13,7 +14,7 @@ from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
 from grader.lms.download import SYSTEMS
 from grader.lms.files import PeopleSheet, PersonRow, columns_headed, name_key
-from grader.lms.identify import match_rows, student_ids
+from grader.lms.identify import Directory, match_rows, student_ids
 from grader.lms.roster import read_people
 from grader.messages import say
 from grader.reports.feedback import feedback_page
@@ -58,8 +59,13 @@ def export(
         for grade in book.outlines()
         if grade.status != "not_submitted" or grade.marks or book.extension(grade.id)
     }
-    accounts = [account for account in book.students.accounts() if account.student in grades]
-    rows, doubtful = match_rows(sheet, accounts)
+    people, name = book.people, book.assignment.name
+    if any(row.team for row in sheet.rows) and not Directory(people, name).teams:
+        raise InputError(
+            f"Teams handed this in, and only {path} says who is in each. "
+            f"First run: grader grade {name} DOWNLOAD --roster {path} --out DIR"
+        )
+    rows, doubtful = match_rows(sheet, people, name, grades)
     if not rows and not doubtful:
         raise InputError(
             f"No row of {path} matches anyone graded for {book.assignment.name}. Check that it is "
@@ -97,7 +103,11 @@ def export(
     done.concerned |= {remark: ids for remark, ids in left_out.items() if ids}
     done.sheet = sheet.file.filled(changes)
     if feedback_language and feedback_path:
-        done.feedback = zipped(_feedback_files(book, done.filled, feedback_language, feedback_path))
+        # Feedback gives the answers away.
+        working = [each for each in done.filled if book.is_still_working(each, datetime.now(UTC))]
+        done.concerned |= {"gradebook.no_feedback_yet": working} if working else {}
+        ready = {student: row for student, row in done.filled.items() if student not in working}
+        done.feedback = zipped(_feedback_files(book, ready, feedback_language, feedback_path))
     return done
 
 
@@ -112,6 +122,8 @@ def _reason_to_leave(grade: Grade, cell: str) -> str | None:
         return "gradebook.left_excused"
     if grade.score is None:
         return "gradebook.left_fault"
+    if grade.is_held:
+        return "gradebook.left_held"
     if grade.awaiting_marks:
         return "gradebook.left_unmarked"
     if grade.status == "not_submitted" and not grade.marks:
@@ -128,10 +140,16 @@ def _comparable(grade: str) -> str:
 def _feedback_files(
     book: Gradebook, rows: dict[str, PersonRow], language: str, path_of: Callable[..., str]
 ) -> Iterator[tuple[str, bytes]]:
+    name = book.assignment.name
     for student, row in rows.items():
         if (grade := book.grade(student)).status == "pending":
-            raise InputError("Another version of the grader graded this class. Grade it again.")
-        path = path_of(row.account, grade.name or student, book.students.folder(row.account))
+            raise InputError(f"{student}'s stored result is damaged. Grade {name} again.")
+        own = book.people.identities_of(student)
+        folders = [
+            each.label for each in own if (each.handle, each.assignment) == (row.account, name)
+        ]
+        folder = None if row.team else max(folders, default=None)
+        path = path_of(row.account, grade.name or student, folder)
         yield path, feedback_page(book.assignment.spec, grade, language).encode()
 
 

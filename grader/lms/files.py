@@ -12,8 +12,17 @@ from typing import TypeAlias
 from unicodedata import normalize
 
 from grader.intake.submission import Submission, Unreadable, check_size, clean_name, numbered
-from grader.messages import Text
 from grader.sheets import Sheet
+
+_ROUTINE_WORD = re.compile(
+    r"""(?:
+        hw|homework|assign(?:ment)?|lab|week|ex|exercises?|problems?|pset|project|task|part|q|v
+        |solutions?|answers?|submi(?:ssion|t|tted)|final|draft|copy|fixed|new|old|late|revised
+        |practice|scratch|tests?|notes?|main|work|code|notebook|untitled|report|helpers?|utils?
+        |my|of|the|and|with|by|과제|숙제|실습|연습|주차|제출용?|최종본?|수정본?|복사본|사본|풀이|답안|\d
+    )+""",
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +59,10 @@ class Upload:
     files: list[ListedFile] = field(default_factory=list)
     submitted_at: datetime | None = None
     late: bool = False
-    student: str = ""
 
     def read(self) -> Submission:
         """Fetch the files. If that fails, the submission carries the reason."""
-        submission = Submission(self.student, {}, self.submitted_at, self.late)
+        submission = Submission("", {}, self.submitted_at, self.late)
         files = sorted((file for file in self.files if not file.is_folder), key=lambda f: f.steps)
         try:
             check_size([file.size for file in files])
@@ -75,7 +83,7 @@ class Submitter:
     id: str
     name: str = ""
     attempts: list[Upload] = field(default_factory=list)
-    """Oldest first. The last one counts. Empty for a student who did not submit."""
+    """Oldest first."""
     lms: "LMS | None" = None
     lms_id: str = ""
     """Their account in that LMS."""
@@ -85,9 +93,7 @@ class Submitter:
     """Where the LMS expects their feedback, if the download shows that."""
     sources: list[str] = field(default_factory=list)
     """The names of their files and folders in the download."""
-    aliases: tuple[str, ...] = ()
-    """What the roster calls the student: number as written, login, e-mail address."""
-    attention: list[Text] = field(default_factory=list)
+    is_named_by_pattern: bool = False
 
 
 @dataclass
@@ -101,6 +107,10 @@ class PersonRow:
     """In the LMS that the sheet is from, spelled as in the names of downloaded files."""
     ids: list[str] = field(default_factory=list)
     """Every id in the row, the account included. The best one to call the student by is first."""
+    has_number: bool = False
+    """That first id is a student number, rather than a login or an account."""
+    team: str = ""
+    """Where the sheet is for an assignment that teams hand in."""
 
     def cell(self, column: int) -> str:
         return clean_cell(self.cells[column]) if column < len(self.cells) else ""
@@ -132,10 +142,12 @@ class LMS(ABC):
     """What it adds to the title of a grade column. The group `number` is the column's number."""
     account_headings: tuple[str, ...]
     """What its sheet may call the column of accounts, in the form that `name_key` gives."""
+    team_headings: tuple[str, ...] = ()
+    """What its sheet may call the column of teams. A team's files carry the team's name."""
     uses_logins = False
     """Its accounts are logins, which any roster may list, and not numbers of its own."""
     sheet_is_for_one_assignment = False
-    """If so, a heading such as "Grade" is enough to find the assignment's column."""
+    """If so, its accounts hold for that one alone, and "Grade" is enough to find the column."""
     feedback_path: Callable[[str, str, str | None], str] | None = None
     """If it takes a zip of feedback: a page's path, given account, name and `feedback_folder`."""
 
@@ -158,6 +170,11 @@ class LMS(ABC):
     def account(self, cell: str) -> str:
         """The account that a cell in the column of accounts stands for."""
         return cell
+
+
+def is_routine_word(word: str) -> bool:
+    """People put such words into a file's name, and none is anybody's name."""
+    return bool(_ROUTINE_WORD.fullmatch(word.casefold()))
 
 
 def clean_cell(cell: str) -> str:

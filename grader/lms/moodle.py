@@ -2,7 +2,8 @@
 
     Minsu Kim_5176644_assignsubmission_file/hw.ipynb
 
-The number is a participant's for this one assignment. Before Moodle 4.1 the folder's name ends
+The number is a participant's for this one assignment. Where teams hand in, the name and the number
+are the team's. Before Moodle 4.1 the folder's name ends
 with `_`, and with folders turned off the file's name follows that. There are no times.
 """
 
@@ -20,6 +21,7 @@ class Moodle(LMS):
         r"(?P<file>.*)"
     )
     account_headings = ("identifier", "식별자")
+    team_headings = ("group", "모둠", "그룹")
     sheet_is_for_one_assignment = True
 
     def submitters(self, by_owner: dict[str, NamedFiles]) -> list[Submitter]:

@@ -1,20 +1,24 @@
 """Sheets that list people, as a registrar, Excel or an LMS saves them, and the roster in one."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from grader.errors import InputError
-from grader.gradebook.people import Person, Roster
 from grader.lms.download import SYSTEMS
 from grader.lms.files import LMS, PeopleSheet, PersonRow, clean_cell, columns_headed, name_key
 from grader.sheets import find_header, read_sheet
 
 # Headings, in the form that `name_key` gives. The earlier in a list wins.
-ID_HEADINGS = [
+NUMBER_HEADINGS = [
     *("학번", "학생번호", "수험번호", "studentid", "studentnumber", "studentno", "studentnum"),
     *("sisuserid", "idnumber", "id번호", "학생id", "sid", "matriculationnumber", "matricno"),
     *("rollnumber", "rollno", "id", "userid", "사용자id"),
+]
+ID_HEADINGS = [
+    *NUMBER_HEADINGS,
     *("username", "사용자명", "사용자이름", "아이디", "sisloginid", "loginid", "login", "netid"),
     *(heading for lms in SYSTEMS for heading in lms.account_headings),
     *("email", "emailaddress", "이메일", "이메일주소", "메일"),
@@ -25,37 +29,46 @@ FULL_NAME_HEADINGS = [
 ]
 GIVEN_NAME_HEADINGS = ["이름", "firstname", "givenname"]
 FAMILY_NAME_HEADINGS = ["성", "lastname", "surname", "familyname"]
+GROUP_HEADINGS = ["group", "team", "groupname", "teamname", "조", "팀", "모둠", "그룹"]
 NAME_HEADINGS = (FULL_NAME_HEADINGS, GIVEN_NAME_HEADINGS, FAMILY_NAME_HEADINGS)
 KNOWN_HEADINGS = set(ID_HEADINGS).union(*NAME_HEADINGS)
 NOT_A_STUDENT = re.compile(r"(합계|총계|소계|총원|total|총 ?\d+ ?명)\b.*|points possible", re.I)
 
 
-def read_roster(path: Path) -> Roster:
+def read_roster(path: Path) -> PeopleSheet:
+    """With one row for each student, and no others."""
     sheet = read_people(path)
-    has_lms_numbers = sheet.lms and not sheet.lms.uses_logins
-    people: dict[str, tuple[int, Person]] = {}
+    people: dict[str, PersonRow] = {}
     for row in sheet.rows:
         if list(map(clean_cell, row.cells)) == sheet.header or not _is_student(row):
             continue
         where = f"{path}, row {row.index + 1}"
         if not row.ids:
             raise InputError(f"{where}: {row.name} has no id. Add it, or remove the row.")
-        id, *aliases = row.ids
+        id = row.ids[0]
         if re.fullmatch(r"\d[.,]\d+E\+\d+", id, re.IGNORECASE):
             raise InputError(
                 f"{where}: Excel has rounded an id to {id}. Format the column as text."
             )
-        lms_id = row.account if has_lms_numbers else ""
-        person = Person(id, row.name, lms_id, tuple(dict.fromkeys(aliases)))
-        first, known = people.setdefault(id, (row.index + 1, person))
-        if name_key(known.name) != name_key(person.name) or known.lms_id != person.lms_id:
+        known = people.setdefault(id, row)
+        if name_key(known.name) != name_key(row.name) or known.account != row.account:
             raise InputError(
-                f"{where}: the id {id} is also that of another student, in row {first}. "
+                f"{where}: the id {id} is also that of another student, in row {known.index + 1}. "
                 "Correct one of them."
             )
     if not people:
         raise InputError(f"{path} lists no students. Put one in each row under the header.")
-    return [person for _, person in people.values()]
+    return replace(sheet, rows=list(people.values()))
+
+
+def read_groups(path: Path) -> list[list[str]]:
+    """The ids in each group of a roster that has a column of groups."""
+    sheet, groups = read_roster(path), defaultdict(list)
+    if not (columns := columns_headed(sheet.header, *GROUP_HEADINGS)):
+        raise InputError(f"{path} has no column of groups. Head one Group, Team or 조.")
+    for row in sheet.rows:
+        groups[name_key(row.cell(columns[0])) or row.index].append(row.ids[0])
+    return list(groups.values())
 
 
 def read_people(path: Path) -> PeopleSheet:
@@ -78,6 +91,9 @@ def read_people(path: Path) -> PeopleSheet:
             f"{path}, row {top + 1}: several columns are headed {key}. Keep one of them."
         )
 
+    number_columns = set(_among(columns, NUMBER_HEADINGS)) - {account_column}
+    team_columns = columns_headed(header, *lms.team_headings) if lms else []
+
     rows = []
     for index, cells in enumerate(file.rows[top + 1 :], top + 1):
         row = PersonRow(index, cells)
@@ -85,6 +101,8 @@ def read_people(path: Path) -> PeopleSheet:
         if lms:
             row.account = ids[account_column] = lms.account(ids[account_column])
         row.ids = [id for id in ids.values() if id]
+        row.has_number = any(ids[column] for column in number_columns)
+        row.team = row.cell(team_columns[0]) if team_columns else ""
         row.name = _name(*(row.cell(found[0]) if found else "" for found in name_columns))
         rows.append(row)
     return PeopleSheet(file, lms, header, id_columns, rows)

@@ -26,7 +26,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from grader.errors import InputError
 from grader.gradebook.database import Database
-from grader.gradebook.people import Invitations
+from grader.gradebook.invitations import Invitations
 from grader.reports.html import stylesheet
 from grader.reports.overview import class_script
 from grader.service import api, auth, marking, staff, student
@@ -65,10 +65,10 @@ def home(context: Context) -> Response:
 def health(context: Context) -> Response:
     """For a monitor. It says nothing of any student, nor what a problem is."""
     course = context.service.course
-    course.database.changes()  # It raises if the gradebook cannot be read.
-    state = "degraded" if course.problems else "ok"
+    is_well = course.database.has_room(context.service.max_upload) and not course.problems
+    state = {"status": "ok" if is_well else "degraded"}
     waiting = context.service.scheduler.waiting()
-    return JSONResponse({"status": state, "waiting": waiting}, 503 if course.problems else 200)
+    return JSONResponse(state | {"waiting": waiting}, 200 if is_well else 503)
 
 
 def static(context: Context) -> Response:
@@ -106,7 +106,7 @@ ROUTES = [
     Route("POST", "/staff/{assignment}/release", "staff", staff.release),
     Route("GET", "/staff/{assignment}/mark/{exercise}", "staff", marking.show),
     Route("POST", "/staff/{assignment}/mark/{exercise}", "staff", marking.save),
-    Route("POST", "/staff/{assignment}/import", "staff", staff.import_download, takes_files=True),
+    Route("POST", "/staff/{assignment}/import", "staff", staff.import_work, takes_files=True),
     Route("POST", "/staff/{assignment}/sheet", "staff", staff.fill_sheet, takes_files=True),
     Route("GET", "/staff/{assignment}/export/{file}", "staff", staff.export_file),
 ]

@@ -19,7 +19,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Message
 
 from grader.errors import GraderFault, InputError
-from grader.gradebook.people import SIGN_IN_SECONDS, new_secret
+from grader.gradebook.invitations import SIGN_IN_SECONDS, new_secret
 from grader.messages import pick, say
 from grader.service.context import Context, Refusal, Service, too_large
 

@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from grader.assignment import Spec
 from grader.gradebook.attempts import Attempt, assignment_of
 from grader.gradebook.deadlines import zoned
-from grader.gradebook.people import Invitation, Person
+from grader.gradebook.invitations import Invitation
 from grader.intake.submission import safe_path
 from grader.messages import LANGUAGES, Text, say
 from grader.reports.html import environment
@@ -69,9 +69,9 @@ class Context:
         """When the request's last byte arrived."""
 
     @property
-    def person(self) -> Person:
+    def person(self) -> Invitation:
         assert self.invitation
-        return self.invitation.person
+        return self.invitation
 
     @property
     def is_staff(self) -> bool:
@@ -94,8 +94,8 @@ class Context:
     @cached_property
     def attempt(self) -> Attempt:
         """The attempt that the path names. Another student's is refused as if it did not exist."""
-        attempt = self.assignment.book.attempts.get(self.request.path_params["submission"])
-        if attempt and (self.is_staff or attempt.student == self.person.id):
+        named, student = self.request.path_params["submission"], self.person.id
+        if attempt := self.assignment.book.attempts.get(named, None if self.is_staff else student):
             return attempt
         raise not_found()
 

@@ -12,12 +12,11 @@ import msgspec
 from grader.assignment import Assignment, Spec, assignment_names, load_assignment
 from grader.errors import InputError
 from grader.files import zipped
-from grader.gradebook.attempts import Results
 from grader.gradebook.database import Database
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
-from grader.gradebook.people import Invitations, Roster
-from grader.lms.identify import enrol_roster
+from grader.gradebook.invitations import Invitations
+from grader.gradebook.results import Results
 
 SECONDS_BEFORE_A_RETRY = 30
 
@@ -35,6 +34,8 @@ class LoadedAssignment:
         self.needs_a_worker = True
         """Whether to keep a worker warm: uploads are open, or its tests are still unchecked."""
         self.has_loaded_tests = False
+        self.is_caught_up = False
+        """Whether every attempt that decides a grade has been queued."""
 
     def results(self, public_only: bool) -> Results:
         return self.book.public_results if public_only else self.book.results
@@ -74,14 +75,6 @@ class Course:
         for name in self.problems.keys() - names:
             self.report(name, None)
 
-    def enrol_invited(self, assignment: LoadedAssignment) -> None:
-        """Only when someone new was invited, so as not to undo a roster corrected since."""
-        roster, name = self.invitations.roster(), assignment.name
-        known = self.database.value("SELECT roster FROM enrolled WHERE assignment = ?", name)
-        if set(roster).difference(msgspec.json.decode(known or "[]", type=Roster)):
-            enrol_roster(assignment.book, roster)
-            self.database.insert("enrolled", (name, msgspec.json.encode(roster)), "OR REPLACE")
-
     def pause(self, assignment: LoadedAssignment, problem: str) -> None:
         assignment.paused_at = time.monotonic()
         self.report(assignment.name, problem)
@@ -107,7 +100,7 @@ class Course:
         except (InputError, OSError) as error:
             self.report(name, str(error))
             return self._with_last_good_spec(name) or known
-        self.database.insert("specs", (name, msgspec.json.encode(loaded.spec)), "OR REPLACE")
+        self.database.insert("specs", (name, msgspec.msgpack.encode(loaded.spec)), "OR REPLACE")
         if loaded.spec.draft:
             self.report(name, None)  # Otherwise that waits until a worker has loaded the tests.
         return loaded
@@ -116,7 +109,7 @@ class Course:
         """A paused assignment that still takes uploads and shows pages, even after a restart."""
         stored = self.database.value("SELECT spec FROM specs WHERE assignment = ?", name)
         with suppress(OSError, msgspec.DecodeError):
-            spec = msgspec.json.decode(stored or "", type=Spec)
+            spec = msgspec.msgpack.decode(stored or b"", type=Spec)
             loaded = LoadedAssignment(self.database, Assignment(self.root, name, spec, seed=""))
             loaded.paused_at = time.monotonic()
             return loaded

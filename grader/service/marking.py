@@ -45,14 +45,16 @@ def save(context: Context) -> Response:
     ticked = context.form.getlist("criteria")
     criteria = tuple(each for each in range(len(exercise.rubric)) if str(each) in ticked)
     draft = Draft(context.field("score"), context.field("comment"), criteria)
-    attempt = book.attempts.get(context.field("attempt"))
+    attempt = book.attempts.get(context.field("attempt"), student)
     seen = context.field("seen")
-    if not re.fullmatch(r"\d{1,18}", seen) or (attempt and attempt.student != student):
+    if not re.fullmatch(r"\d{1,18}", seen) or (context.field("attempt") and not attempt):
         raise Refusal(400, say("service.bad_form"))
     try:
         score = None if context.field("clear") else _score(exercise, draft)
         kept = Draft() if score is None else draft
-        mark = student, exercise, score, kept.comment, context.person.id
+        # A written answer is the whole group's. An override adjusts one member.
+        students = book.teammates(student) if exercise.manual else [student]
+        mark = students, exercise, score, kept.comment, context.person.id
         book.mark(*mark, seen=int(seen), attempt=attempt, criteria=kept.criteria)
     except MarkConflict as conflict:
         return _form(context, exercise, student, draft, conflict=conflict.current)

@@ -136,7 +136,7 @@ class Queue:
 
 def _key(attempt: Attempt, public_only: bool) -> tuple[int, str, bool]:
     """Attempts with the same files share a result, and so a job."""
-    return attempt.account, attempt.checksum, public_only
+    return attempt.identity, attempt.checksum, public_only
 
 
 class GradingPass:
@@ -256,6 +256,8 @@ class GradingPass:
             assignment.paused_at = time.monotonic()  # Until the next refresh replaces it.
             raise CancelledError
         results.store(job.attempt, result, assignment.fingerprint)
+        if not job.public_only and (job.attempt.is_held or not result.has_answers):
+            assignment.is_caught_up = False  # Another attempt may count now.
 
     def _succeeds(self, assignment: LoadedAssignment, action: Callable[[], object]) -> bool:
         """A failure pauses the assignment. A worker that we stopped has not failed."""
@@ -279,7 +281,6 @@ class Scheduler:
         self._public = GradingPass(course, cores, below=self._full)
         self._closing = threading.Event()
         self._outside_changes = 0
-        self._caught_up: set[LoadedAssignment] = set()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -316,10 +317,11 @@ class Scheduler:
         return "queued"
 
     def catch_up(self, assignment: LoadedAssignment) -> None:
-        """Queue every attempt that counts and has no current grade."""
-        book = assignment.book
-        for attempt in filter(None, map(book.counted, book.students.ids())):
-            if not book.results.is_current(attempt, assignment.fingerprint):
+        """Queue every attempt that decides a grade and has no current result."""
+        book, assignment.is_caught_up = assignment.book, True
+        book.attempts.review_imports()
+        for student in book.students():
+            for attempt in book.ungraded(student, assignment.fingerprint):
                 self._full.add(assignment.name, attempt, is_urgent=False, public_only=False)
 
     def await_last_grades(self, assignment: LoadedAssignment) -> None:
@@ -332,6 +334,8 @@ class Scheduler:
         with self._full.lock:
             if missing() <= queue.capacity and not assignment.paused_at:
                 self._full.lock.wait_for(lambda: not missing(), SLOW_SECONDS)
+        if not assignment.is_caught_up:
+            self.catch_up(assignment)
 
     def waiting(self) -> int:
         """Anyone may know this, so it counts only runs that have no hidden test."""
@@ -349,14 +353,12 @@ class Scheduler:
             wake.wait(seconds)
 
     def _refresh(self) -> None:
-        """Notice edits, and what `grader invite` or `grader grade` wrote to the gradebook."""
+        """Notice edits, and what a command wrote to the gradebook."""
         course = self._course
         course.refresh()
         _, changes = course.database.changes()
-        assignments = set(course.assignments.values())
-        for each in assignments:
+        for each in course.assignments.values():
             each.needs_a_worker = not (each.has_loaded_tests and each.book.is_released())
-            if each not in self._caught_up or changes != self._outside_changes:
-                course.enrol_invited(each)
+            if not each.is_caught_up or changes != self._outside_changes:
                 self.catch_up(each)
-        self._caught_up, self._outside_changes = assignments, changes
+        self._outside_changes = changes

@@ -8,7 +8,6 @@ import base64
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,11 +17,11 @@ from starlette.responses import Response
 from grader.errors import InputError
 from grader.gradebook.deadlines import due, read_time
 from grader.gradebook.fingerprint import digest
-from grader.gradebook.people import Roster
 from grader.lms.export import export
-from grader.lms.identify import enrol, find_submissions, hand_in
+from grader.lms.files import PeopleSheet
+from grader.lms.importing import import_download, waiting_files
 from grader.lms.roster import read_roster
-from grader.messages import say
+from grader.messages import Text, say
 from grader.reports.files import grades_csv, junit_xml, results_json
 from grader.reports.overview import class_body
 from grader.service.context import Context, Refusal, download, file_name, not_found
@@ -39,8 +38,7 @@ class ClassList:
         self.ungraded = [each.id for each in everyone if each.status == "pending"]
         self.unmarked = sum(len(each.awaiting_marks) for each in self.grades)
         with book.database.lock:
-            counted = filter(None, (book.counted(each.id) for each in self.grades))
-            outdated = sum(not book.results.is_current(a, assignment.fingerprint) for a in counted)
+            outdated = sum(bool(book.ungraded(g.id, assignment.fingerprint)) for g in self.grades)
         self.pending = len(self.ungraded) + outdated
         """How many grades are missing, or about to change."""
 
@@ -61,7 +59,7 @@ def overview(context: Context) -> Response:
         assignment.spec,
         class_list.grades,
         context.language,
-        assignment.book.students.unmatched(),
+        _unmatched(assignment),
         lambda student: context.url("staff", assignment.name, "student", student=student),
     )
     return context.page(
@@ -84,7 +82,7 @@ def student(context: Context) -> Response:
 
 def manage(context: Context) -> Response:
     book = context.assignment.book
-    students = book.students.ids()
+    students = book.students()
     extensions = {each: until for each in students if (until := book.extension(each))}
     deadline = context.assignment.spec.deadline
     return context.page(
@@ -98,7 +96,7 @@ def manage(context: Context) -> Response:
 
 def extend(context: Context) -> Response:
     book, who, typed = context.assignment.book, named_student(context), context.field("until")
-    deadline = book.deadline()
+    deadline = context.assignment.spec.deadline
     try:
         until = None if context.field("clear") else read_time(typed, deadline)
         book.extend(who, until, context.person.id)
@@ -109,7 +107,7 @@ def extend(context: Context) -> Response:
 
 def regrade(context: Context) -> Response:
     book, who = context.assignment.book, context.field("student") and named_student(context)
-    counted = list(filter(None, map(book.counted, [who] if who else book.students.ids())))
+    counted = list(filter(None, map(book.counted, [who] if who else book.students())))
     with book.database.transaction():
         for attempt in counted:
             book.results.expire(attempt)
@@ -129,28 +127,23 @@ def release(context: Context) -> Response:
 
 def named_student(context: Context) -> str:
     typed = context.field("student")
-    if (found := context.assignment.book.students.find(typed)) is None:
+    if (found := context.assignment.book.people.find(typed, context.assignment.name)) is None:
         raise Refusal(404, say("service.no_such_student", student=typed[:100]))
     return found
 
 
-def import_download(context: Context) -> Response:
-    book, roster = context.assignment.book, _roster(context)
-    with _on_disk(context.one_file("file")) as path, find_submissions(path, roster) as found:
-        for member in enrol(book, found, renames=roster is not None):
-            hand_in(book, member)
-    unmatched = [each.text for each in found.unmatched]
-    with book.database.transaction():  # Its commit also puts all of the above on the disk.
-        book.students.set_unmatched(unmatched)
+def import_work(context: Context) -> Response:
+    book, file, roster = context.assignment.book, context.one_file("file"), _roster(context)
+    # The outer transaction waits for the disk, since the uploaded file is not kept.
+    with _on_disk(file) as path, book.database.transaction():
+        imported = import_download(book, path, context.person.id, roster, origin=file_name(file))
     context.service.scheduler.catch_up(context.assignment)
-    reported = {(each.graded_as, each.reason["en"]) for each in found.unmatched}
-    flags = [
-        say("gradebook.unmatched", path=student.id, reason=reason)
-        for student in found.students
-        for reason in student.attention
-        if (student.id, reason["en"]) not in reported
+    remarks = _unmatched(context.assignment) + [
+        say("gradebook.unmatched", path=student, reason=reason)
+        for student in sorted(imported.works)
+        for reason in book.grade(student, outline=True).attention
     ]
-    return context.page("imported.html", count=len(found.students), remarks=unmatched + flags)
+    return context.page("imported.html", count=imported.count, remarks=remarks)
 
 
 def fill_sheet(context: Context) -> Response:
@@ -167,15 +160,15 @@ def fill_sheet(context: Context) -> Response:
 
 
 def export_file(context: Context) -> Response:
-    book, name = context.assignment.book, context.request.path_params["file"]
-    assignment, grades = book.assignment, _graded_class(context).grades
+    name = context.request.path_params["file"]
+    assignment, grades = context.assignment.book.assignment, _graded_class(context).grades
     match name:
         case "grades.csv":
             data = grades_csv(assignment.spec, grades)
         case "junit.xml":
             data = junit_xml(assignment, grades)
         case "results.json":
-            data = results_json(assignment, grades, book.students.unmatched())
+            data = results_json(assignment, grades, _unmatched(context.assignment))
         case _:
             raise not_found()
     return download(f"{assignment.name}-{name}", data)
@@ -190,19 +183,15 @@ def _graded_class(context: Context) -> ClassList:
     return class_list
 
 
-def _roster(context: Context) -> Roster | None:
-    """The uploaded roster, or else the invited students with their LMS ids where known."""
-    if files := context.files("roster"):
-        with _on_disk(files[0]) as path:
-            return read_roster(path)
-    numbers = {
-        account.student: account.handle
-        for account in context.assignment.book.students.accounts()
-        if account.source in ("canvas", "moodle")
-    }
-    invited = context.service.course.invitations.roster()
-    roster = [replace(each, lms_id=each.lms_id or numbers.get(each.id, "")) for each in invited]
-    return roster or None
+def _unmatched(assignment: LoadedAssignment) -> list[Text]:
+    return [each.text for each in waiting_files(assignment.book)]
+
+
+def _roster(context: Context) -> PeopleSheet | None:
+    if not (files := context.files("roster")):
+        return None
+    with _on_disk(files[0]) as path:
+        return read_roster(path)
 
 
 @contextmanager

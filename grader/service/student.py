@@ -9,9 +9,10 @@ from markupsafe import Markup
 from starlette.responses import Response
 
 from grader.errors import InputError
-from grader.gradebook.attempts import Attempt
+from grader.gradebook.attempts import Attempt, HashedSubmission
 from grader.gradebook.deadlines import due
 from grader.gradebook.grades import Gradebook
+from grader.gradebook.people import SERVICE
 from grader.intake.submission import Submission
 from grader.messages import say
 from grader.reports.feedback import Pages, Reader
@@ -19,8 +20,6 @@ from grader.results import Grade
 from grader.service.context import Context, Refusal, download, file_name, not_found, too_large
 from grader.service.course import LoadedAssignment
 
-SERVICE = "service"
-"""The source that the gradebook records for an upload, where others name an LMS."""
 UPLOADS_PER_MINUTE = 30
 
 log = logging.getLogger(__name__)
@@ -28,7 +27,8 @@ log = logging.getLogger(__name__)
 
 class Receipt:
     def __init__(self, book: Gradebook, attempt: Attempt, counted: Attempt | None) -> None:
-        self.attempt, self.counts, self.is_late = attempt, attempt == counted, book.is_late(attempt)
+        self.attempt, self.is_late = attempt, book.is_late(attempt)
+        self.counts = counted is not None and attempt.number == counted.number
         self.files = book.attempts.hashes(attempt)
         """Each file's SHA-256."""
 
@@ -40,7 +40,8 @@ class AttemptView:
         self._context, self._attempt = context, attempt
         book, scheduler = context.assignment.book, context.service.scheduler
         self.receipt = Receipt(book, attempt, book.counted(attempt.student))
-        is_final = self.receipt.counts and book.is_released_to(attempt.student, context.now)
+        is_released = book.is_released_to(attempt.student, context.now)
+        is_final = is_released and self.receipt.counts and not attempt.is_held
         self.reader: Reader = "staff" if context.is_staff else "student" if is_final else "public"
         self.state = scheduler.follow(context.assignment, attempt, self.reader)
         if self.state != "done" and context.is_staff:
@@ -70,12 +71,12 @@ class AssignmentStatus:
         book, spec = assignment.book, assignment.spec
         extension = book.extension(student)
         self.assignment, self._attempts = assignment, book.attempts.of(student)
-        self.due = due(spec.deadline, extension) if spec.deadline else None
+        self.due = due(spec.deadline, extension) if spec.deadline else extension
         self.is_extended = bool(self.due and extension)
         self.is_overdue = bool(self.due and now > self.due)
         self.is_released = book.is_released_to(student, now)
         self.uploads = [each for each in self._attempts if each.source == SERVICE]
-        self.attempts_left = max(0, spec.max_attempts - len(self.uploads))
+        self.attempts_left = book.attempts_left(student)
         self.counted = book.counted(student)
 
     def receipts(self) -> list[Receipt]:
@@ -127,8 +128,7 @@ def check_upload(context: Context) -> None:
     if own.is_released:
         raise Refusal(403, say("service.closed"))
     if not own.attempts_left:
-        allowed = context.assignment.spec.max_attempts
-        raise Refusal(429, say("service.no_attempts_left", count=allowed))
+        raise Refusal(429, say("service.no_attempts_left", count=len(own.uploads)))
     if len(own.uploads) >= UPLOADS_PER_MINUTE:
         wait = own.uploads[-UPLOADS_PER_MINUTE].recorded_at + timedelta(minutes=1) - context.now
         if (seconds := math.ceil(wait.total_seconds())) > 0:
@@ -140,9 +140,9 @@ def accept_upload(context: Context) -> Attempt:
     book, person, file = context.assignment.book, context.person, context.one_file("file")
     if (file.size or 0) > context.service.max_upload:
         raise too_large(context.service.max_upload)
-    work = Submission(person.id, {file_name(file): file.file.read()}, context.now)
+    work = HashedSubmission(Submission(person.id, {file_name(file): file.file.read()}, context.now))
     with book.database.transaction():
         check_upload(context)  # Again, now that no other upload or release can come in between.
-        attempt = book.attempts.record(book.students.enrol(person.id, person.name, SERVICE), work)
+        attempt = book.attempts.record(person.identity, work)
     context.service.scheduler.add_upload(context.assignment, attempt)
     return attempt

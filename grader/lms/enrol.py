@@ -1,0 +1,247 @@
+"""Bring a roster into the course. It adds to what is known, and never unties what it omits."""
+
+import re
+from collections import Counter, defaultdict
+from unicodedata import normalize
+
+from grader.errors import InputError
+from grader.gradebook.database import Database
+from grader.gradebook.history import acting
+from grader.gradebook.people import FILE, ID, NUMBER, SELF, TEAM, Identity, People
+from grader.intake.submission import safe_id
+from grader.lms.files import ListedFile, PeopleSheet, PersonRow, Submitter, Upload
+from grader.lms.identify import (
+    FROM_ROSTER,
+    SYSTEM_NAMED,
+    Directory,
+    Evidence,
+    StudentIndex,
+    is_from_roster,
+    settle_rivals,
+    spellings,
+    student_ids,
+    systems_of,
+)
+
+
+def enrol(database: Database, roster: PeopleSheet, author: str, assignment: str = "") -> list[str]:
+    """Returns each row's student. A roster that says nothing new leaves no trace."""
+    with database.transaction():
+        before = People.of(database)
+        students, merged = _students_of_rows(roster, before, assignment)
+        names = {
+            student: row.name or before.roster.get(student, "")
+            for student, row in zip(students, roster.rows, strict=True)
+        }
+        new_names = {id: name for id, name in names.items() if before.roster.get(id) != name}
+        stated = _identities(roster, students, assignment)
+        known = {_key(each): each for each in before.identities.values() if is_from_roster(each)}
+        news = {
+            each: owners
+            for each, owners in stated.items()
+            if not (old := known.get(_key(each))) or before.owners[old.number] != owners
+        }
+        if new_names or news or merged:
+            added = len(names.keys() - before.roster.keys() - set(merged.values()))
+            summary = f"{roster.file.path.name}: {len(names)} students, {added} of them new"
+            with acting(database, author, "roster", assignment, summary) as act:
+                before.merge(act, merged)
+                for student, name in new_names.items():
+                    before.enrol(act, student, name)
+                for identity, owners in news.items():
+                    if old := known.get(_key(identity)):
+                        before.tie(act, old.number, owners)
+                    else:
+                        before.add_identity(identity, owners, act)
+                _match_again(database, act, before)
+    return students
+
+
+def _key(identity: Identity) -> tuple[str, str, str]:
+    return identity.issuer, identity.handle, identity.assignment
+
+
+def _aliases(roster: PeopleSheet) -> list[list[str]]:
+    """Each row's ids, less those that tell nobody apart: a row's number, or "N/A" in many rows."""
+    ids = [list(dict.fromkeys(student_ids(roster, row))) for row in roster.rows]
+    uses = Counter(id.casefold() for own in ids for id in own)
+    return [
+        [id for id in own if id == row.ids[0] or (uses[id.casefold()] == 1 and _is_telling(id))]
+        for row, own in zip(roster.rows, ids, strict=True)
+    ]
+
+
+def _is_telling(id: str) -> bool:
+    return not re.fullmatch(r"\d{,4}|\W*|n/?a|none|null", id, re.IGNORECASE)
+
+
+def _identities(
+    roster: PeopleSheet, students: list[str], assignment: str
+) -> dict[Identity, list[str]]:
+    """All that the roster says, with whom it says it of."""
+    stated: dict[Identity, list[str]] = defaultdict(list)
+    lms = roster.lms
+    for row, student, aliases in zip(roster.rows, students, _aliases(roster), strict=True):
+        own = [
+            Identity(NUMBER if row.has_number and id == row.ids[0] else ID, id) for id in aliases
+        ]
+        if lms and row.account and not lms.uses_logins:
+            scope = assignment if lms.sheet_is_for_one_assignment else ""
+            own.append(Identity(lms.name, row.account, row.name, scope))
+        if row.team and assignment:
+            own.append(Identity(TEAM, row.team, assignment=assignment))
+        for identity in own:
+            stated[identity._replace(origin=FROM_ROSTER)].append(student)
+    return stated
+
+
+def _students_of_rows(
+    roster: PeopleSheet, people: People, assignment: str
+) -> tuple[list[str], dict[str, str]]:
+    """Who each row is, and the new id of each known student who turns out to have one."""
+    by_id, by_alias = StudentIndex(), StudentIndex()
+    by_account, numbered = StudentIndex(), set()
+    for student in people.roster:
+        own = people.identities_of(student)
+        if any(each.issuer == NUMBER for each in own):
+            numbered.add(student)
+        if not any(each.handle == student and each.issuer in SYSTEM_NAMED for each in own):
+            by_alias.add(student, student)
+        by_id.add(student, student)
+        for each in own:
+            if each.issuer in (ID, NUMBER):
+                by_alias.add(each.handle, student)
+            elif roster.lms in systems_of(each, assignment) and is_from_roster(each):
+                by_account.add(each.handle, student)
+
+    listed_ids = {safe_id(row.ids[0]) for row in roster.rows if row.has_number}
+    found: dict[int, str] = {}
+    earlier_ids: dict[int, set[str]] = {}
+    for row, aliases in zip(roster.rows, _aliases(roster), strict=True):
+        id = safe_id(row.ids[0])
+        others = by_account.get(row.account).union(*map(by_alias.get, aliases))
+        if row.has_number:
+            same = {each for each in by_id.get(id) if each == id or each not in listed_ids}
+            earlier_ids[row.index] = others - same - listed_ids
+            others = same
+        if len(others) > 1:
+            raise InputError(
+                f"{roster.file.path}, row {row.index + 1} could be {' or '.join(sorted(others))}. "
+                "Correct the row or, if they are one student, join them with `grader assign`."
+            )
+        found |= dict.fromkeys([row.index] if others else [], min(others, default=""))
+
+    # Someone with this row's login or account is this student, unless all else says otherwise.
+    merged = {}
+    for row in roster.rows:
+        for old in earlier_ids.get(row.index, set()) - set(found.values()):
+            has_same_name = not row.name or spellings(row.name) & spellings(people.roster[old])
+            if old not in numbered or (row.index not in found and has_same_name):
+                merged[old] = found.setdefault(row.index, safe_id(row.ids[0]))
+    for row, old in _same_names(roster, people, found, merged, numbered):
+        found[row.index] = safe_id(row.ids[0]) if row.has_number else old
+        merged |= {old: found[row.index]} if row.has_number else {}
+
+    taken = {folded(each) for each in (*people.roster, *found.values())}
+    students = [found.get(row.index) or unused_id(row.ids[0], taken) for row in roster.rows]
+    if twice := [student for student, count in Counter(students).items() if count > 1]:
+        raise InputError(f"{roster.file.path} has two rows for {twice[0]}. Remove one of them.")
+    return students, merged
+
+
+def _same_names(
+    roster: PeopleSheet,
+    people: People,
+    found: dict[int, str],
+    merged: dict[str, str],
+    numbered: set[str],
+) -> list[tuple[PersonRow, str]]:
+    """A registrar's list and an LMS's may share no id. Names tie them if most of them agree."""
+    spare = defaultdict(set)
+    for student in people.roster.keys() - found.values() - merged.keys():
+        for key in spellings(people.roster[student]):
+            spare[key].add(student)
+    candidates = [
+        (row, set().union(*(spare.get(key, ()) for key in spellings(row.name))))
+        for row in roster.rows
+        if row.index not in found
+    ]
+    claims = Counter(student for _, students in candidates for student in students)
+    pairs = [
+        (row, student)
+        for row, students in candidates
+        for student in students
+        if len(students) == claims[student] == 1 and not (row.has_number and student in numbered)
+    ]
+    return pairs if 2 * (len(found) + len(pairs)) > len(roster.rows) else []
+
+
+def _match_again(database: Database, act: int, before: People) -> None:
+    """Give the work that is already in the gradebook to whomever the roster now shows."""
+    people = People.of(database)
+    with_work = {number for (number,) in database.run("SELECT DISTINCT identity FROM attempts")}
+    # One submitter for each name under which work came, with its resubmissions.
+    works: dict[str, dict[object, list[Identity]]] = defaultdict(lambda: defaultdict(list))
+    for number in sorted(with_work - people.assigned - people.discarded):
+        each = people.identities[number]
+        if each.issuer == FILE or each.issuer in SYSTEM_NAMED:
+            key = each.issuer, each.handle, tuple(people.owners[number]) or each.origin
+            works[each.assignment][key].append(each)
+
+    moves: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    for assignment, by_name in works.items():
+        directory = Directory(people, assignment, only_rosters=True)
+        identities = {as_submitter(database, own[-1]): own for own in by_name.values()}
+        claims = settle_rivals({each: directory.claim(each) for each in identities})
+        for submitter, own in identities.items():
+            claim, owners = claims[submitter], people.owners[own[0].number]
+            was_on_roster = bool(before.roster.keys() & before.owners[own[0].number])
+            if not was_on_roster:
+                # An id that a file or an LMS gave may now be a different student's.
+                is_changed = bool(claim.owners or people.roster.keys() & owners)
+            elif claim.owners:
+                is_certain = claim.evidence >= (
+                    Evidence.ACCOUNT if submitter.lms else Evidence.NUMBER
+                )
+                was_renamed = any(before.roster.get(id) != people.roster.get(id) for id in owners)
+                is_changed = is_certain or was_renamed
+            else:
+                is_changed = directory.is_another_account(submitter, owners)
+            if is_changed and claim.owners != owners:
+                for identity in own:
+                    people.tie(act, identity.number, claim.owners)
+            for student in owners if not was_on_roster else ():
+                moves[student].add(tuple(claim.owners if is_changed else owners))
+    # What was decided about a student who was on no roster follows their work.
+    for student, targets in moves.items():
+        if len(targets) == 1 and len(target := targets.pop()) == 1:
+            for identity in people.identities_of(student):
+                if identity.issuer in (SELF, ID) and identity.number in before.identities:
+                    people.tie(act, identity.number, target)
+
+
+def as_submitter(database: Database, identity: Identity) -> Submitter:
+    """As much of the download as says whose the work is."""
+    submitter = Submitter(identity.handle, identity.name, lms=SYSTEM_NAMED.get(identity.issuer))
+    if submitter.lms:
+        query = "SELECT DISTINCT path FROM attempts JOIN files ON attempt = number"
+        rows = database.run(
+            f"{query} WHERE assignment = ? AND identity = ?", identity.assignment, identity.number
+        )
+        submitter.lms_id = identity.handle
+        submitter.attempts = [Upload([ListedFile((path,)) for (path,) in rows])]
+    return submitter
+
+
+def unused_id(wanted: str, taken: set[str]) -> str:
+    """An id names a page, so it must be a file name of its own even where case does not count."""
+    id, copy = safe_id(wanted), 1
+    while folded(id) in taken:
+        copy += 1
+        id = f"{safe_id(wanted)}~{copy}"
+    taken.add(folded(id))
+    return id
+
+
+def folded(id: str) -> str:
+    return normalize("NFC", id.upper().casefold())

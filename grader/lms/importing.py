@@ -1,0 +1,329 @@
+"""Bring a download into the gradebook. Work whose owner is not certain waits for staff."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from grader.errors import InputError
+from grader.gradebook.attempts import Attempt, HashedSubmission
+from grader.gradebook.grades import Gradebook
+from grader.gradebook.history import acting
+from grader.gradebook.people import FILE, Identity
+from grader.intake.submission import clean_name, safe_id, without_extensions
+from grader.lms.download import open_download
+from grader.lms.enrol import as_submitter, enrol, folded, unused_id
+from grader.lms.files import PeopleSheet, Submitter, name_key
+from grader.lms.identify import FROM_ROSTER, LONG_NUMBER, Claim, Directory, Evidence, settle_rivals
+from grader.messages import Text, say
+
+_SECTION = re.compile(r"(?i)(?:\b|_)sec(?:t|tion)?[\W_]*\w{1,3}\b|분반|\d반")
+
+
+@dataclass
+class Imported:
+    count: int = 0
+    """How many submissions the download held."""
+    works: dict[str, str] = field(default_factory=dict)
+    """The latest work that it held for each student, as `Attempt.work` names it."""
+    went_back: list[str] = field(default_factory=list)
+    """It has no times, and holds work of theirs that a later attempt had replaced."""
+
+
+@dataclass
+class WaitingFile:
+    identity: Identity
+    reason: Text
+
+    @property
+    def text(self) -> Text:
+        path = self.identity.label or self.identity.handle
+        return say("gradebook.unmatched", path=path, reason=self.reason)
+
+
+def import_download(
+    book: Gradebook,
+    path: Path,
+    author: str,
+    roster: PeopleSheet | None = None,
+    pattern: str | None = None,
+    leave_out: Path | None = None,
+    origin: str = "",
+) -> Imported:
+    """All of it or none. A download that holds nothing new leaves no trace.
+
+    `origin` tells it from other downloads, and is by default its path.
+    """
+    with book.database.transaction(durable=False):  # The download itself is still on disk.
+        section = set(enrol(book.database, roster, author, book.assignment.name)) if roster else ()
+        run = _Import(book, author, clean_name(origin or str(path.resolve())), section)
+        with open_download(path, pattern, leave_out, run.find_student) as submitters:
+            return run.record(submitters, has_pattern=bool(pattern))
+
+
+def waiting_files(book: Gradebook) -> list[WaitingFile]:
+    if not (identities := book.attempts.waiting()):
+        return []
+    directory = _directory(book)
+    return [
+        WaitingFile(each, directory.claim(as_submitter(book.database, each)).why_nobodys)
+        for each in identities
+    ]
+
+
+def assign(book: Gradebook, identities: Sequence[Identity], owners: list[str], author: str) -> None:
+    """Say whose some work is. From now on its account or its file's name is theirs too."""
+    if len(owners) > (most := book.assignment.spec.max_group):
+        raise InputError(f"At most {most} may share this. Set max_group in its assignment.toml.")
+    summary = f"{identities[0].label or identities[0].handle} is {' + '.join(owners)}'s"
+    with acting(book.database, author, "assign", book.assignment.name, summary) as act:
+        for identity in identities:
+            book.people.tie(act, identity.number, owners)
+
+
+def discard(book: Gradebook, identities: Sequence[Identity], author: str) -> None:
+    """Take files off the waiting list. They are kept, and ignored when they are seen again."""
+    summary = "Discarded " + ", ".join(each.label or each.handle for each in identities)
+    with acting(book.database, author, "discard", book.assignment.name, summary) as act:
+        for identity in identities:
+            row = None, act, identity.number, book.assignment.name, "discard", "yes"
+            book.database.insert("decisions", row)
+
+
+def _directory(book: Gradebook) -> Directory:
+    spec = book.assignment.spec
+    return Directory(
+        book.people, book.assignment.name, " ".join(spec.title.values()), spec.max_group
+    )
+
+
+class _Import:
+    """It goes by the people as they were when it began, so its own guesses prove nothing."""
+
+    def __init__(self, book: Gradebook, author: str, origin: str, section: Collection[str]) -> None:
+        self._book, self._author, self._origin, self._section = book, author, origin, section
+        self._people, self._name = book.people, book.assignment.name
+        self._directory = _directory(book)
+        self._imported = Imported()
+        self._attempts: dict[int, list[Attempt]] = defaultdict(list)
+        """By identity, from before this import."""
+        for attempt in book.attempts.everyones():
+            self._attempts[attempt.identity].append(attempt)
+        self._earlier: dict[tuple[str, str], list[Identity]] = defaultdict(list)
+        for each in self._people.identities.values():
+            if each.assignment == self._name and each.origin != FROM_ROSTER:
+                name = each.label if each.issuer == FILE else each.handle
+                self._earlier[each.issuer, name].append(each)
+        self._doubts: dict[Submitter, str] = {}
+        self._works: dict[Submitter, str] = {}
+
+    @cached_property
+    def _act(self) -> int:
+        summary = f"{Path(self._origin).name}: {self._imported.count} submissions"
+        with acting(self._book.database, self._author, "import", self._name, summary) as act:
+            self._book.database.insert("imports", (act, self._imported.count, False))
+        return act
+
+    def find_student(self, file_name: str) -> str | None:
+        claim = self._directory.claim(Submitter(without_extensions(file_name)), self._section)
+        return min(claim.students, default=None)
+
+    def record(self, submitters: list[Submitter], *, has_pattern: bool) -> Imported:
+        claims = settle_rivals({each: self._claim(each) for each in submitters})
+        claims = _join_files(claims)
+        self._imported.count = len(claims)
+        known = {each: identity for each in claims if (identity := self._same_as_before(each))}
+        owners = {each: self._owners(claims[each], known.get(each)) for each in claims}
+        new = [each for each in claims if each not in known]
+        doubtful = self._maybe_another_section(new, claims, owners)
+        owners |= {each: [] for each in doubtful}
+        if not self._people.roster:
+            nameless = [each for each in new if not owners[each]]
+            if has_pattern:
+                nameless = [each for each in nameless if each.lms or each.is_named_by_pattern]
+            owners |= self._name_strangers(nameless, owners, doubtful)
+        for submitter, claim in claims.items():
+            if submitter.lms and submitter.name and claim.evidence == Evidence.NUMBER:
+                self._doubts[submitter] = "gradebook.tied_by_number"
+            self._record(submitter, known.get(submitter), owners[submitter])
+        self._form_groups(owners)
+        return self._imported
+
+    def _claim(self, submitter: Submitter) -> Claim:
+        claim = self._directory.claim(submitter, self._section)
+        if claim.owners:
+            return claim
+        if submitter.lms and not self._directory.teams:  # Someone who is on no roster.
+            if owner := self._directory.accounts.get((submitter.lms.name, submitter.lms_id)):
+                return Claim(frozenset([owner]), Evidence.ACCOUNT)
+        elif not self._people.roster and (
+            submitter.is_named_by_pattern or LONG_NUMBER.fullmatch(submitter.id)
+        ):
+            return Claim(frozenset([safe_id(submitter.id)]), Evidence.NUMBER)
+        return claim
+
+    def _same_as_before(self, submitter: Submitter) -> Identity | None:
+        """The identity of this account or, for a plain file, of these bytes under this name."""
+        if submitter.lms:
+            return [None, *self._earlier[submitter.lms.name, submitter.lms_id]][-1]
+        # A gradebook in format 1 has no labels, and knew a file by its name without extensions.
+        names = {_label(submitter), *map(without_extensions, submitter.sources)}
+        if candidates := [each for name in sorted(names) for each in self._earlier[FILE, name]]:
+            work = self._works[submitter] = HashedSubmission(submitter.attempts[0].read()).work
+            for identity in reversed(candidates):
+                if any(each.work == work for each in self._attempts[identity.number]):
+                    return identity
+        return None
+
+    def _owners(self, claim: Claim, known: Identity | None) -> list[str]:
+        """Work that is known keeps its owner, unless this download shows better."""
+        people = self._people
+        if known is None:
+            return claim.owners
+        before = people.owners[known.number]
+        if known.number in people.assigned or known.number in people.discarded:
+            return before
+        is_on_roster = bool(people.roster.keys() & before)
+        is_elsewhere = bool(self._section) and not any(each in self._section for each in before)
+        is_listed = bool(people.roster.keys() & claim.owners)
+        if claim.owners and not before:
+            return claim.owners
+        if claim.evidence >= Evidence.NUMBER and (is_listed or not (is_on_roster or is_elsewhere)):
+            return claim.owners
+        if is_listed and (is_elsewhere or not is_on_roster):
+            return claim.owners
+        # The roster that came with this download has no place for it. Marked work stays, flagged.
+        if is_elsewhere and not is_on_roster and not any(map(self._book.markings, before)):
+            return []
+        return before
+
+    def _maybe_another_section(
+        self,
+        new: list[Submitter],
+        claims: dict[Submitter, Claim],
+        owners: dict[Submitter, list[str]],
+    ) -> set[Submitter]:
+        """A known name among strangers, from another folder, may be another student's `kim.py`."""
+        returning = {each for each in claims if self._earlier_origins(owners[each])}
+        are_most_new = 2 * (len(returning) - 1) < len(claims) - 1
+        doubtful = set()
+        for submitter in returning.intersection(new):
+            origins = self._earlier_origins(owners[submitter])
+            are_sections = all(
+                _SECTION.search(Path(each).name) for each in (self._origin, *origins)
+            )
+            is_by_name = not submitter.lms and claims[submitter].evidence == Evidence.NAME
+            is_vouched_for = any(each in self._section for each in owners[submitter])
+            is_from_elsewhere = not origins & {self._origin, ""}
+            if (
+                is_by_name
+                and is_from_elsewhere
+                and not is_vouched_for
+                and (are_most_new or are_sections)
+            ):
+                doubtful.add(submitter)
+        return doubtful
+
+    def _earlier_origins(self, students: list[str]) -> set[str]:
+        own = (each for student in students for each in self._people.identities_of(student))
+        return {each.origin for each in own if self._attempts.get(each.number)}
+
+    def _name_strangers(
+        self,
+        strangers: list[Submitter],
+        owners: dict[Submitter, list[str]],
+        doubtful: set[Submitter],
+    ) -> dict[Submitter, list[str]]:
+        """With no roster, a student is called what their file or their account is."""
+        people = self._people
+        existing = {folded(each): each for each in people.everyone()}
+        in_download = {folded(student) for own in owners.values() for student in own}
+        uses = Counter(folded(safe_id(each.id)) for each in strangers)
+        taken, named = in_download | existing.keys(), {}
+        for submitter in strangers:
+            key, wanted = folded(safe_id(submitter.id)), submitter.id
+            if uses[key] > 1 or key in in_download:
+                self._doubts[submitter] = "gradebook.same_id"
+                wanted = submitter.id if submitter.lms else submitter.sources[0]
+                key = folded(safe_id(wanted))
+            student = existing.get(key)
+            names = {
+                name_key(each) for each in (submitter.name, people.name(student or "")) if each
+            }
+            if student and key not in in_download and submitter not in doubtful and len(names) < 2:
+                named[submitter] = [student]
+            else:
+                named[submitter] = [unused_id(wanted, taken)]
+            in_download.add(folded(named[submitter][0]))
+            if submitter in doubtful:
+                self._doubts[submitter] = "gradebook.other_section"
+        return named
+
+    def _record(self, submitter: Submitter, known: Identity | None, owners: list[str]) -> None:
+        people, attempts = self._people, self._book.attempts
+        number = known and known.number
+        if number and (before := people.owners[number]) != owners:
+            if len(before) == len(owners) == 1 and before[0] not in people.roster:
+                people.merge(self._act, {before[0]: owners[0]})
+            people.tie(self._act, number, owners)
+        members = people.group_of(owners[0], self._name) if owners else []
+        own = {each.number for member in members for each in people.identities_of(member)}
+        # A file that names a new partner is news to the partner, even if its bytes are not.
+        own = {each for each in own if len(owners) == 1 or set(owners) <= {*people.owners[each]}}
+        earlier = [each for one in own | {number or 0} for each in self._attempts.get(one, ())]
+        earlier.sort(key=lambda each: each.number)
+        for upload in submitter.attempts:
+            time, revision, hashed = upload.submitted_at, submitter.revision, None
+            if not (work := self._works.get(submitter)):
+                work = (hashed := HashedSubmission(upload.read())).work
+            self._imported.works |= dict.fromkeys(owners, work)
+            if attempts.is_new(earlier, work, time, revision):
+                if not (time or revision) and any(each.work == work for each in earlier):
+                    self._imported.went_back += owners
+                number = number or people.add_identity(self._identity(submitter), owners)
+                hashed = hashed or HashedSubmission(upload.read())
+                earlier.append(attempts.record(number, hashed, act=self._act, revision=revision))
+        if submitter.lms and not number:  # Its work came another way, but the account is news.
+            people.add_identity(self._identity(submitter), owners)
+
+    def _identity(self, submitter: Submitter) -> Identity:
+        issuer, handle = (
+            (submitter.lms.name, submitter.lms_id) if submitter.lms else (FILE, submitter.id)
+        )
+        about = submitter.name, self._name, _label(submitter), self._origin
+        return Identity(issuer, handle, *about, self._doubts.get(submitter, ""))
+
+    def _form_groups(self, owners: dict[Submitter, list[str]]) -> None:
+        """One member hands in through the LMS, with everyone's id in the file's name."""
+        if (most := self._book.assignment.spec.max_group) == 1:
+            return
+        named = {
+            own[0]: frozenset(own).union(*self._directory.named_in_uploads(submitter))
+            for submitter, own in owners.items()
+            if submitter.lms and len(own) == 1
+        }
+        grouped = self._people.decided(self._name, "group")
+        groups = set(named.values())
+        memberships = Counter(student for group in groups for student in group)
+        for group in groups:
+            is_undisputed = all(memberships[student] == 1 for student in group)
+            if 1 < len(group) <= most and is_undisputed and grouped.keys().isdisjoint(group):
+                members = sorted(group)
+                self._people.put_together(self._act, members, self._name, " + ".join(members))
+
+
+def _join_files(claims: dict[Submitter, Claim]) -> dict[Submitter, Claim]:
+    """The loose files and folders that carry one student's number are one submission."""
+    first: dict[object, Submitter] = {}
+    for submitter, claim in claims.items():
+        key = claim.students if claim.owners and not submitter.lms else submitter
+        if (kept := first.setdefault(key, submitter)) is not submitter:
+            kept.attempts[0].files += submitter.attempts[0].files
+            kept.sources += submitter.sources
+    return {submitter: claims[submitter] for submitter in first.values()}
+
+
+def _label(submitter: Submitter) -> str:
+    return submitter.feedback_folder or ", ".join(sorted(set(submitter.sources)))
