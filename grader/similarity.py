@@ -1,0 +1,336 @@
+"""Find the pairs of works that share the most distinctive code. Nothing is run or parsed.
+
+Each statement is reduced to its *shape*, without the student's names, strings and spacing. Its
+*fingerprints* join that shape to the blocks around it and to the statements that set its
+variables, and so survive renaming, reordering and dead code. A pair scores for each fingerprint
+that it shares, and scores more if few others have it. docs/similarity.md gives the whole method.
+"""
+
+import builtins
+import keyword
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from heapq import nsmallest
+from itertools import groupby, islice, pairwise
+from math import isqrt, log
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from grader import source
+from grader.intake.submission import Work
+
+MIN_SCORE = 4
+"""Less than this is no evidence: honest students often share a few unusual statements."""
+SMALLEST_CROWD = 7
+"""Code in fewer works than this is common only if it is in all of them."""
+MAX_STATEMENTS = 5_000
+FINGERPRINTS_PER_STATEMENT = 4
+
+
+class Listing(NamedTuple):
+    """The code of a script, or of one cell of a notebook."""
+
+    file: str
+    cell: int | None
+    code: str
+
+
+class Place(NamedTuple):
+    """A function, or a run of statements outside any, with the numbers of its matching lines."""
+
+    listing: Listing
+    lines: range
+    matching: set[int]
+
+
+@dataclass
+class Pair:
+    ids: tuple[str, str]
+    score: float
+    """A statement that only these two have, in the same surroundings, adds 1."""
+    shares: tuple[float, float]
+    """The part of each one's distinctive code that the other has too."""
+    places: list[tuple[Place, Place]]
+    """The strongest first."""
+
+
+@dataclass
+class Similarity:
+    compared: int
+    pairs: list[Pair] = field(default_factory=list)
+    typical: float = 0
+    """The median, over all works, of the score with the closest other work."""
+    too_plain: list[str] = field(default_factory=list)
+    """Works with so little distinctive code that even a full copy would not be listed."""
+    too_long: list[str] = field(default_factory=list)
+    """Works of which only the first MAX_STATEMENTS were compared."""
+
+
+def compare(
+    works: Iterable[tuple[str, Work]], given: Mapping[str, bytes], names: Collection[str], top: int
+) -> Similarity:
+    """`given` are the files that students were given, and `names` those they had to define."""
+    starter = {
+        statement.shape
+        for path, data in given.items()
+        if path.endswith((".py", ".ipynb"))
+        for statement in _statements(_given_listings(path, data), names)
+    }
+    listings = {id: _listings(work) for id, work in works}
+    ids, found = sorted(listings), Similarity(len(listings))
+
+    def own_statements(id: str) -> list[Statement]:
+        statements = _statements(listings[id], names)
+        if len(statements) == MAX_STATEMENTS and id not in found.too_long:
+            found.too_long.append(id)
+        return [each for each in statements if each.shape not in starter]
+
+    # Only fingerprints are kept for the whole class. The listed pairs are read a second time.
+    fingerprints = [set(_first_with(own_statements(id))) for id in ids]
+    holders: dict[int, list[int]] = defaultdict(list)
+    for index, its in enumerate(fingerprints):
+        for fingerprint in its:
+            holders[fingerprint].append(index)
+    weights = {each: _weight(len(indexes), len(ids)) for each, indexes in holders.items()}
+
+    totals, closest, candidates = [], [], []
+    for index, its in enumerate(fingerprints):
+        scores = np.zeros(len(ids))
+        for fingerprint in filter(weights.get, its):
+            scores[holders[fingerprint]] += weights[fingerprint]
+        scores = scores.round(6)  # So that ties do not depend on the order of the additions.
+        totals.append(float(scores[index]))
+        scores[index] = 0
+        closest.append(scores.max())
+        scores[:index] = 0
+        best = np.argsort(-scores, kind="stable")[:top]
+        candidates += [(-float(scores[i]), index, int(i)) for i in best[scores[best] >= MIN_SCORE]]
+
+    for negated, a, b in nsmallest(top, candidates):
+        places = _places(own_statements(ids[a]), own_statements(ids[b]), weights)
+        shares = -negated / totals[a], -negated / totals[b]
+        found.pairs.append(Pair((ids[a], ids[b]), -negated, shares, places))
+    found.typical = float(np.median(closest or [0]))
+    found.too_plain = [id for id, total in zip(ids, totals, strict=True) if total < MIN_SCORE]
+    return found
+
+
+def _weight(holders: int, works: int) -> float:
+    """What a fingerprint adds to a score, if `holders` of the class's `works` have it."""
+    if holders <= 2:
+        return 1 / FINGERPRINTS_PER_STATEMENT
+    if holders == works or holders >= max(SMALLEST_CROWD, isqrt(works)):
+        return 0
+    return log(works / (holders - 1), works) / FINGERPRINTS_PER_STATEMENT
+
+
+def _listings(work: Work) -> list[Listing]:
+    """The main file, and the modules that it imports, directly or through another."""
+    cells = [cell for cell in work.cells if cell.kind == "code"]
+    if work.is_script:
+        lines = [""] * (cells[0].first_line - 1 if cells else 0) + [cell.source for cell in cells]
+        listings = [Listing(work.main_file, None, "\n".join(lines))]
+    else:
+        listings = [Listing(work.main_file, cell.number, cell.source) for cell in cells]
+    modules = defaultdict(list)
+    for path in map(PurePosixPath, work.files):
+        if path.suffix == ".py":
+            modules[path.parent.name if path.stem == "__init__" else path.stem].append(str(path))
+    for listing in listings:  # The list grows as modules are found.
+        for module, taken in source.imports(listing.code).items():
+            for name in (*module.split("."), *sorted(taken)):
+                for file in modules.pop(name, []):
+                    listings.append(Listing(file, None, source.source_text(work.files[file])))
+    return listings
+
+
+def _given_listings(path: str, data: bytes) -> list[Listing]:
+    """Examples in the handout's text count as given too."""
+    return [
+        Listing(path, cell.number, code)
+        for cell in source.read_cells(data)
+        for code in ([cell.source] if cell.kind == "code" else cell.source.split("```")[1::2])
+    ]
+
+
+# Reading statements. Patterns do it, in linear time, because the code may not parse.
+
+_LONG_STRING = "|".join(rf"{q * 3}(?:[^{q}\\]|\\.|{q}(?!{q}{q}))*+{q * 3}" for q in "'\"")
+_SHORT_STRING = "|".join(rf"{q}(?:[^{q}\\\n]|\\.)*+{q}?" for q in "'\"")
+_TOKEN = re.compile(
+    rf"""(?P<newline> (?:\A|\n) [ \t]*+ )
+       | (?P<ignored> \#[^\n]* | \\. )
+       | (?P<string>  (?i:[rbfu]{{0,2}}) (?:{_LONG_STRING}|{_SHORT_STRING}) )
+       | (?P<number>  (?:\d+\.?\d*|\.\d+) (?:[eE][-+]?\d+)? )
+       | \w+ | (?:\*\*|//|<<|>>|[-+*/%@&|^<>=!:])=? | \S""",
+    re.VERBOSE | re.DOTALL,
+)
+_STRING = '""'
+_NESTING = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
+_NEVER_IN_BRACKETS = {"def", "class", "return", "import", "while", "elif", "try", "with"}
+_HEADERS = {"def", "class", "if", "elif", "else", "for", "while", "try", "except", "with"}
+_NOT_WORK = {"import", "from", "pass", "%", "!", _STRING}
+"""What begins an import, a placeholder, a line for IPython or a docstring."""
+_AUGMENTED = {"+=", "-=", "*=", "/=", "//=", "%=", "**="}
+_BUILTINS = set(dir(builtins))
+
+
+class Token(NamedTuple):
+    text: str
+    depth: int
+    """How many brackets are open before it."""
+    line: int
+
+
+class Statement(NamedTuple):
+    listing: Listing
+    lines: range
+    section: int
+    """Neighbours in one function, or outside any, have the same number."""
+    shape: int
+    fingerprints: tuple[int, ...]
+
+
+class Header(NamedTuple):
+    """The line that opens a block, such as a `def` or a `for`."""
+
+    indent: float
+    shape: int
+    history: int
+    variables: dict[str, tuple[int, int]]
+    """Those of its function: the shape and the history of the statement that last set each."""
+
+
+def _statements(listings: Sequence[Listing], names: Collection[str]) -> list[Statement]:
+    lines = ((each, *line) for each in listings for line in _logical_lines(each.code))
+    code = "\n".join(each.code for each in listings)
+    defined = re.findall(r"\bdef +(\w+)|\.(\w++) *+=(?!=)", source.without_comments(code))
+    own_attributes = {function or attribute for function, attribute in defined}
+    statements: list[Statement] = []
+    blocks = [Header(-1, 0, 0, {})]
+    section, section_variables = 0, blocks[0].variables
+    for listing, indent, tokens in islice(lines, MAX_STATEMENTS):
+        while blocks[-1].indent >= indent:
+            blocks.pop()
+        block = blocks[-1]
+        is_definition = tokens[0].text in ("def", "class")
+        variables = {} if is_definition else block.variables
+        shape, used = _shape(tokens, names, own_attributes)
+        setters = [variables.get(name, (0, 0)) for name in used]
+        history = hash((shape, block.history, *setters))
+        fingerprints = (
+            shape,
+            hash((shape, block.shape)),
+            hash((shape, tuple(setter_shape for setter_shape, _ in setters))),
+            history,
+        )
+        variables |= dict.fromkeys(_targets(tokens), (shape, history))
+        blocks.append(Header(indent, shape, history, variables))
+        if variables is not section_variables or (statements and statements[-1].listing is not listing):
+            section, section_variables = section + 1, variables
+        span = range(tokens[0].line, tokens[-1].line + 1)
+        statements.append(Statement(listing, span, section, shape, fingerprints))
+    return statements
+
+
+def _logical_lines(code: str) -> Iterator[tuple[float, list[Token]]]:
+    """Each statement's indent and tokens. `if x: a; b` gives the same as it would on 3 lines."""
+    tokens: list[Token] = []
+    indent, depth, line = 0.0, 0, 1
+    for match in _TOKEN.finditer(code + "\n"):
+        kind, text = match.lastgroup, match[0]
+        if kind == "newline" and depth:
+            following = _TOKEN.match(code, match.end())
+            if match.end() > len(code) or (following and following[0] in _NEVER_IN_BRACKETS):
+                depth = 0  # A bracket was never closed.
+        ends_header = text == ":" and bool(tokens) and tokens[0].text in _HEADERS
+        if not depth and (kind == "newline" or text == ";" or ends_header):
+            if tokens and tokens[0].text not in _NOT_WORK:
+                yield indent, tokens
+            tokens = []
+            indent = len(text.lstrip("\n").expandtabs()) if kind else indent + ends_header / 2
+        elif kind not in ("newline", "ignored") and text != "async":
+            word = _STRING if kind == "string" else repr(float(text)) if kind else text
+            tokens.append(Token(word, depth, line))
+            depth = max(0, depth + _NESTING.get(text, 0))
+        line += text.count("\n")
+
+
+def _shape(
+    tokens: list[Token], names: Collection[str], own_attributes: set[str]
+) -> tuple[int, list[str]]:
+    """A hash of what a disguise does not change, and the variables in order of appearance."""
+    words = [token.text for token in tokens]
+    if words[0] == "def":  # Without annotations and defaults.
+        words = [*words[:2], *_targets(tokens)]
+    elif words[1:] and words[1] in _AUGMENTED:
+        words[1:2] = "=", words[0], words[1][:-1]
+    variables: dict[str, int] = {}
+    shape: list[str | int] = []
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        if word in ("(", ")", ",") or word == before == _STRING:
+            continue
+        if not word.isidentifier() or keyword.iskeyword(word) or word in names:
+            shape.append(word)
+        elif before == ".":
+            shape.append("" if word in own_attributes else word)
+        elif word in _BUILTINS and after == "(":
+            shape.append(word)
+        elif after == "=" and before in ("(", ",") and words[-1] == ")":  # A keyword argument.
+            shape.append("")
+        else:
+            shape.append(variables.setdefault(word, len(variables)))
+    return hash(tuple(shape)), list(variables)
+
+
+def _targets(tokens: list[Token]) -> list[str]:
+    """The variables that a statement sets."""
+    first = tokens[0].text
+    if first == "def":
+        pairs = pairwise(tokens)
+        return [b.text for a, b in pairs if b.depth == 1 and a.text in ("(", ",") and b.text != ")"]
+    ends = {"in"} if first == "for" else {"=", *_AUGMENTED}
+    end = next((i for i, each in enumerate(tokens) if each.text in ends and not each.depth), 0)
+    return [each.text for each in tokens[:end] if not each.depth or first == "for"]
+
+
+# Showing where two works match.
+
+
+def _first_with(statements: list[Statement]) -> dict[int, Statement]:
+    """For each fingerprint, the first statement that has it."""
+    return {each: statement for statement in statements[::-1] for each in statement.fingerprints}
+
+
+def _places(
+    left: list[Statement], right: list[Statement], weights: dict[int, float]
+) -> list[tuple[Place, Place]]:
+    """Sections side by side, strongest first, until each one with a match has been shown."""
+    in_left, in_right = _first_with(left), _first_with(right)
+    shared = {each for each in in_left.keys() & in_right.keys() if weights[each]}
+    strengths: dict[tuple[int, int], float] = defaultdict(float)
+    for each in shared:
+        strengths[in_left[each].section, in_right[each].section] += weights[each]
+    lefts, rights = _sections(left, shared), _sections(right, shared)
+    places, shown_left, shown_right = [], set(), set()
+    for a, b in sorted(strengths, key=lambda sections: (-round(strengths[sections], 6), sections)):
+        if a not in shown_left or b not in shown_right:
+            places.append((lefts[a], rights[b]))
+            shown_left.add(a)
+            shown_right.add(b)
+    return places
+
+
+def _sections(statements: list[Statement], shared: set[int]) -> dict[int, Place]:
+    sections = {}
+    for number, group in groupby(statements, lambda each: each.section):
+        run = list(group)
+        matches = [each for each in run if not shared.isdisjoint(each.fingerprints)]
+        matching = {line for each in matches for line in each.lines}
+        lines = range(run[0].lines.start, run[-1].lines.stop)
+        sections[number] = Place(run[0].listing, lines, matching)
+    return sections
