@@ -27,6 +27,8 @@ MIN_SCORE = 4
 """Less than this is no evidence: honest students often share a few unusual statements."""
 SMALLEST_CROWD = 7
 """Code in fewer works than this is common only if it is in all of them."""
+LARGE_CLASS = 100
+"""A smaller class is weaker proof that code is rare, so its fingerprints weigh less."""
 MAX_STATEMENTS = 5_000
 FINGERPRINTS_PER_STATEMENT = 4
 
@@ -51,7 +53,7 @@ class Place(NamedTuple):
 class Pair:
     ids: tuple[str, str]
     score: float
-    """A statement that only these two have, in the same surroundings, adds 1."""
+    """A statement that only these two have, in the same surroundings, adds up to 1."""
     shares: tuple[float, float]
     """The part of each one's distinctive code that the other has too."""
     places: list[tuple[Place, Place]]
@@ -121,11 +123,10 @@ def compare(
 
 def _weight(holders: int, works: int) -> float:
     """What a fingerprint adds to a score, if `holders` of the class's `works` have it."""
-    if holders <= 2:
-        return 1 / FINGERPRINTS_PER_STATEMENT
-    if holders == works or holders >= max(SMALLEST_CROWD, isqrt(works)):
+    if holders >= max(SMALLEST_CROWD, isqrt(works)) or holders == works > 2:
         return 0
-    return log(works / (holders - 1), works) / FINGERPRINTS_PER_STATEMENT
+    rarity = log(works / max(1, holders - 1), max(works, LARGE_CLASS))
+    return rarity / FINGERPRINTS_PER_STATEMENT
 
 
 def _listings(work: Work) -> list[Listing]:
