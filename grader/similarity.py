@@ -12,16 +12,19 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from heapq import nsmallest
+from functools import cache
+from heapq import nlargest
 from itertools import groupby, islice, pairwise
 from math import isqrt, log
+from operator import itemgetter
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 
 from grader import source
-from grader.intake.submission import Work
+from grader.intake.main_file import open_submission
+from grader.intake.submission import Submission, Unreadable, Work
 
 MIN_SCORE = 4
 """Less than this is no evidence: honest students often share a few unusual statements."""
@@ -30,6 +33,7 @@ SMALLEST_CROWD = 7
 LARGE_CLASS = 100
 """A smaller class is weaker proof that code is rare, so its fingerprints weigh less."""
 MAX_STATEMENTS = 5_000
+MAX_PASSAGES = 30
 FINGERPRINTS_PER_STATEMENT = 4
 
 
@@ -41,83 +45,89 @@ class Listing(NamedTuple):
     code: str
 
 
-class Place(NamedTuple):
-    """A function, or a run of statements outside any, with the numbers of its matching lines."""
+class Passage(NamedTuple):
+    """A function, or a run of statements outside any, with the lines of each one that matches."""
 
     listing: Listing
     lines: range
-    matching: set[int]
+    matching: list[range]
 
 
 @dataclass
 class Pair:
-    ids: tuple[str, str]
+    labels: tuple[str, str]
     score: float
     """A statement that only these two have, in the same surroundings, adds up to 1."""
     shares: tuple[float, float]
     """The part of each one's distinctive code that the other has too."""
-    places: list[tuple[Place, Place]]
+    passages: list[tuple[Passage, Passage]]
     """The strongest first."""
 
 
 @dataclass
 class Similarity:
-    compared: int
+    compared: int = 0
     pairs: list[Pair] = field(default_factory=list)
     typical: float = 0
     """The median, over all works, of the score with the closest other work."""
     too_plain: list[str] = field(default_factory=list)
     """Works with so little distinctive code that even a full copy would not be listed."""
     too_long: list[str] = field(default_factory=list)
-    """Works of which only the first MAX_STATEMENTS were compared."""
+    unreadable: list[str] = field(default_factory=list)
 
 
 def compare(
-    works: Iterable[tuple[str, Work]], given: Mapping[str, bytes], names: Collection[str], top: int
+    works: Iterable[tuple[str, Submission]], given: Mapping[str, bytes], names: list[str], top: int
 ) -> Similarity:
-    """`given` are the files that students were given, and `names` those they had to define."""
+    """The `top` pairs among labelled works.
+
+    `given` are the files that students were given, and `names` are those they had to define.
+    """
     starter = {
         statement.shape
         for path, data in given.items()
         if path.endswith((".py", ".ipynb"))
         for statement in _statements(_given_listings(path, data), names)
     }
-    listings = {id: _listings(work) for id, work in works}
-    ids, found = sorted(listings), Similarity(len(listings))
-
-    def own_statements(id: str) -> list[Statement]:
-        statements = _statements(listings[id], names)
-        if len(statements) == MAX_STATEMENTS and id not in found.too_long:
-            found.too_long.append(id)
-        return [each for each in statements if each.shape not in starter]
-
-    # Only fingerprints are kept for the whole class. The listed pairs are read a second time.
-    fingerprints = [set(_first_with(own_statements(id))) for id in ids]
-    holders: dict[int, list[int]] = defaultdict(list)
-    for index, its in enumerate(fingerprints):
-        for fingerprint in its:
-            holders[fingerprint].append(index)
-    weights = {each: _weight(len(indexes), len(ids)) for each, indexes in holders.items()}
+    found = Similarity()
+    # Statements take much memory, so only the listed pairs' are kept, by reading them again.
+    listings, fingerprints = [], []
+    labels: list[str] = []
+    holders = defaultdict(list)
+    for label, submission in works:
+        try:
+            listings.append(_listings(open_submission(submission, names), given))
+        except Unreadable:
+            found.unreadable.append(label)
+            continue
+        statements = _statements(listings[-1], names)
+        if len(statements) == MAX_STATEMENTS:
+            found.too_long.append(label)
+        fingerprints.append(list(_by_fingerprint(statements, starter)))
+        for fingerprint in fingerprints[-1]:
+            holders[fingerprint].append(len(labels))
+        labels.append(label)
+    weights = {each: _weight(len(indexes), len(labels)) for each, indexes in holders.items()}
 
     totals, closest, candidates = [], [], []
-    for index, its in enumerate(fingerprints):
-        scores = np.zeros(len(ids))
-        for fingerprint in filter(weights.get, its):
+    for index, its_fingerprints in enumerate(fingerprints):
+        scores = np.zeros(len(labels))
+        for fingerprint in filter(weights.get, its_fingerprints):
             scores[holders[fingerprint]] += weights[fingerprint]
-        scores = scores.round(6)  # So that ties do not depend on the order of the additions.
         totals.append(float(scores[index]))
         scores[index] = 0
         closest.append(scores.max())
-        scores[:index] = 0
+        scores[:index] = 0  # Those pairs have been seen from the other side.
         best = np.argsort(-scores, kind="stable")[:top]
-        candidates += [(-float(scores[i]), index, int(i)) for i in best[scores[best] >= MIN_SCORE]]
+        candidates += [(float(scores[i]), index, int(i)) for i in best[scores[best] >= MIN_SCORE]]
 
-    for negated, a, b in nsmallest(top, candidates):
-        places = _places(own_statements(ids[a]), own_statements(ids[b]), weights)
-        shares = -negated / totals[a], -negated / totals[b]
-        found.pairs.append(Pair((ids[a], ids[b]), -negated, shares, places))
-    found.typical = float(np.median(closest or [0]))
-    found.too_plain = [id for id, total in zip(ids, totals, strict=True) if total < MIN_SCORE]
+    read_again = cache(lambda index: _statements(listings[index], names))
+    for score, a, b in nlargest(top, candidates, key=itemgetter(0)):
+        passages = _passages(read_again(a), read_again(b), starter, weights)
+        shares = score / totals[a], score / totals[b]
+        found.pairs.append(Pair((labels[a], labels[b]), score, shares, passages))
+    found.compared, found.typical = len(labels), float(np.median(closest or [0]))
+    found.too_plain = [labels[index] for index, total in enumerate(totals) if total < MIN_SCORE]
     return found
 
 
@@ -129,7 +139,7 @@ def _weight(holders: int, works: int) -> float:
     return rarity / FINGERPRINTS_PER_STATEMENT
 
 
-def _listings(work: Work) -> list[Listing]:
+def _listings(work: Work, given: Collection[str]) -> list[Listing]:
     """The main file, and the modules that it imports, directly or through another."""
     cells = [cell for cell in work.cells if cell.kind == "code"]
     if work.is_script:
@@ -139,7 +149,8 @@ def _listings(work: Work) -> list[Listing]:
         listings = [Listing(work.main_file, cell.number, cell.source) for cell in cells]
     modules = defaultdict(list)
     for path in map(PurePosixPath, work.files):
-        if path.suffix == ".py":
+        is_checker = path.name in given and path.name.startswith("check_")  # Of any release.
+        if path.suffix == ".py" and not is_checker:
             modules[path.parent.name if path.stem == "__init__" else path.stem].append(str(path))
     for listing in listings:  # The list grows as modules are found.
         for module, taken in source.imports(listing.code).items():
@@ -231,7 +242,9 @@ def _statements(listings: Sequence[Listing], names: Collection[str]) -> list[Sta
         )
         variables |= dict.fromkeys(_targets(tokens), (shape, history))
         blocks.append(Header(indent, shape, history, variables))
-        if variables is not section_variables or (statements and statements[-1].listing is not listing):
+        if variables is not section_variables or (
+            statements and statements[-1].listing is not listing
+        ):
             section, section_variables = section + 1, variables
         span = range(tokens[0].line, tokens[-1].line + 1)
         statements.append(Statement(listing, span, section, shape, fingerprints))
@@ -278,11 +291,11 @@ def _shape(
         if not word.isidentifier() or keyword.iskeyword(word) or word in names:
             shape.append(word)
         elif before == ".":
-            shape.append("" if word in own_attributes else word)
+            shape.append("?" if word in own_attributes else word)
         elif word in _BUILTINS and after == "(":
             shape.append(word)
         elif after == "=" and before in ("(", ",") and words[-1] == ")":  # A keyword argument.
-            shape.append("")
+            shape.append("?")
         else:
             shape.append(variables.setdefault(word, len(variables)))
     return hash(tuple(shape)), list(variables)
@@ -302,36 +315,36 @@ def _targets(tokens: list[Token]) -> list[str]:
 # Showing where two works match.
 
 
-def _first_with(statements: list[Statement]) -> dict[int, Statement]:
-    """For each fingerprint, the first statement that has it."""
-    return {each: statement for statement in statements[::-1] for each in statement.fingerprints}
+def _by_fingerprint(statements: list[Statement], starter: set[int]) -> dict[int, Statement]:
+    """Without the starter's. Of statements with the same fingerprint, the last is kept."""
+    own = (statement for statement in statements if statement.shape not in starter)
+    return {each: statement for statement in own for each in statement.fingerprints}
 
 
-def _places(
-    left: list[Statement], right: list[Statement], weights: dict[int, float]
-) -> list[tuple[Place, Place]]:
+def _passages(
+    left: list[Statement], right: list[Statement], starter: set[int], weights: dict[int, float]
+) -> list[tuple[Passage, Passage]]:
     """Sections side by side, strongest first, until each one with a match has been shown."""
-    in_left, in_right = _first_with(left), _first_with(right)
-    shared = {each for each in in_left.keys() & in_right.keys() if weights[each]}
+    in_left, in_right = _by_fingerprint(left, starter), _by_fingerprint(right, starter)
+    shared = {each: weights[each] for each in in_left if each in in_right and weights[each]}
     strengths: dict[tuple[int, int], float] = defaultdict(float)
-    for each in shared:
-        strengths[in_left[each].section, in_right[each].section] += weights[each]
-    lefts, rights = _sections(left, shared), _sections(right, shared)
-    places, shown_left, shown_right = [], set(), set()
-    for a, b in sorted(strengths, key=lambda sections: (-round(strengths[sections], 6), sections)):
+    for each, weight in shared.items():
+        strengths[in_left[each].section, in_right[each].section] += weight
+    lefts, rights = _sections(left, set(shared)), _sections(right, set(shared))
+    passages, shown_left, shown_right = [], set(), set()
+    for a, b in sorted(strengths, key=lambda sections: -strengths[sections]):
         if a not in shown_left or b not in shown_right:
-            places.append((lefts[a], rights[b]))
+            passages.append((lefts[a], rights[b]))
             shown_left.add(a)
             shown_right.add(b)
-    return places
+    return passages[:MAX_PASSAGES]
 
 
-def _sections(statements: list[Statement], shared: set[int]) -> dict[int, Place]:
+def _sections(statements: list[Statement], shared: set[int]) -> dict[int, Passage]:
     sections = {}
     for number, group in groupby(statements, lambda each: each.section):
         run = list(group)
-        matches = [each for each in run if not shared.isdisjoint(each.fingerprints)]
-        matching = {line for each in matches for line in each.lines}
+        matching = [each.lines for each in run if not shared.isdisjoint(each.fingerprints)]
         lines = range(run[0].lines.start, run[-1].lines.stop)
-        sections[number] = Place(run[0].listing, lines, matching)
+        sections[number] = Passage(run[0].listing, lines, matching)
     return sections

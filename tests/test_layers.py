@@ -18,7 +18,7 @@ LAYERS = [
     "grading",
     "gradebook",
     "reports",
-    "checker",
+    "checker similarity",
     "toolkit",
     "checks",
     "runner",

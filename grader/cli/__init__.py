@@ -25,6 +25,7 @@ COMMANDS = {
     "history": ("people", "List what staff have done."),
     "undo": ("people", "Undo an import, a roster, a mark or any other act."),
     "accept": ("people", "Let an import count that was held back."),
+    "similar": ("course", "Show the most alike submissions side by side."),
     "init": ("author", "Start a course, with the example assignments."),
     "new": ("author", "Start an assignment."),
     "verify": ("author", "Prove an assignment sound before students see it."),

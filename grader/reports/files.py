@@ -142,11 +142,11 @@ class ClassReport:
     def _remove_pages_except(self, current: set[str]) -> None:
         for folder in PAGE_FOLDERS:
             for path in (self._out / folder).iterdir():
-                if path.name not in current and _is_ours(path):
+                if path.name not in current and is_ours(path):
                     path.unlink(missing_ok=True)
 
 
-def _is_ours(path: Path) -> bool:
+def is_ours(path: Path) -> bool:
     """A page's head holds the signature of its file's name, so a renamed copy is left alone."""
     if path.suffix != ".html" or path.is_symlink() or not path.is_file():
         return False
