@@ -3,6 +3,8 @@
 import pytest
 
 from benchmarks.similarity import record
+from grader.cli.course import _counted_work
+from grader.cli.gradebook import open_gradebook
 from tests.browser import new_page
 from tests.classes import TEN, make_course, succeed, write
 from tests.support import notebook, run_grader
@@ -70,3 +72,12 @@ def test_a_short_assignment_accuses_nobody_and_only_the_attempt_that_counts_is_r
     assert "too little distinctive code" in (course / "out/similar.html").read_text("utf-8")
     succeed(course, "grade", "class", "--out", "out")
     assert (course / "out/results.json").read_bytes() == grades
+
+
+def test_students_who_share_an_attempt_are_compared_as_one(course, monkeypatch):
+    monkeypatch.chdir(course)
+    with open_gradebook("sums") as book:
+        counted = book.counted
+        monkeypatch.setattr(book, "counted", lambda id: counted("lee" if id == "s0" else id))
+        labels = [label for label, _ in _counted_work(book)]
+    assert [label for label in labels if "lee" in label or "s0" in label] == ["lee, s0"]
