@@ -18,8 +18,10 @@ from benchmarks.course import GRADER, NAME, Course, scratch_folder
 from benchmarks.coursework import code, notebook_of, write_class
 from benchmarks.figures import print_machine, print_table
 from grader.assignment import load_assignment
+from grader.gradebook.attempts import HashedSubmission
 from grader.gradebook.database import Database
 from grader.gradebook.grades import Gradebook
+from grader.gradebook.people import FILE, Identity, People
 from grader.intake.submission import Submission
 from grader.source import read_cells
 
@@ -130,8 +132,10 @@ def record(course: Path, name: str, files: dict[str, dict[str, bytes]]) -> None:
     """Put the class in the gradebook ungraded, since the comparison needs no results."""
     with Database(course) as database, database.transaction():
         book = Gradebook(database, load_assignment(course, name))
+        people = People.of(database)
         for student, its in files.items():
-            book.attempts.record(book.students.enrol(student), Submission(student, its))
+            identity = people.add_identity(Identity(FILE, student), [student])
+            book.attempts.record(identity, HashedSubmission(Submission(student, its)))
 
 
 @click.command()

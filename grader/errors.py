@@ -15,3 +15,7 @@ class GraderFault(Exception):
 
 class SandboxUnavailable(GraderFault):
     """The sandbox cannot keep its promises here, so no student code may run."""
+
+
+class TooLittleRoom(SandboxUnavailable):
+    """The sandbox works here, but the machine cannot give what one assignment's limits allow."""

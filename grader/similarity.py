@@ -198,7 +198,7 @@ class Token(NamedTuple):
     line: int
 
 
-class Statement(NamedTuple):
+class ShapedStatement(NamedTuple):
     listing: Listing
     lines: range
     section: int
@@ -217,12 +217,12 @@ class Header(NamedTuple):
     """Those of its function: the shape and the history of the statement that last set each."""
 
 
-def _statements(listings: Sequence[Listing], names: Collection[str]) -> list[Statement]:
+def _statements(listings: Sequence[Listing], names: Collection[str]) -> list[ShapedStatement]:
     lines = ((each, *line) for each in listings for line in _logical_lines(each.code))
     code = "\n".join(each.code for each in listings)
     defined = re.findall(r"\bdef +(\w+)|\.(\w++) *+=(?!=)", source.without_comments(code))
     own_attributes = {function or attribute for function, attribute in defined}
-    statements: list[Statement] = []
+    statements: list[ShapedStatement] = []
     blocks = [Header(-1, 0, 0, {})]
     section, section_variables = 0, blocks[0].variables
     for listing, indent, tokens in islice(lines, MAX_STATEMENTS):
@@ -247,7 +247,7 @@ def _statements(listings: Sequence[Listing], names: Collection[str]) -> list[Sta
         ):
             section, section_variables = section + 1, variables
         span = range(tokens[0].line, tokens[-1].line + 1)
-        statements.append(Statement(listing, span, section, shape, fingerprints))
+        statements.append(ShapedStatement(listing, span, section, shape, fingerprints))
     return statements
 
 
@@ -315,14 +315,19 @@ def _targets(tokens: list[Token]) -> list[str]:
 # Showing where two works match.
 
 
-def _by_fingerprint(statements: list[Statement], starter: set[int]) -> dict[int, Statement]:
+def _by_fingerprint(
+    statements: list[ShapedStatement], starter: set[int]
+) -> dict[int, ShapedStatement]:
     """Without the starter's. Of statements with the same fingerprint, the last is kept."""
     own = (statement for statement in statements if statement.shape not in starter)
     return {each: statement for statement in own for each in statement.fingerprints}
 
 
 def _passages(
-    left: list[Statement], right: list[Statement], starter: set[int], weights: dict[int, float]
+    left: list[ShapedStatement],
+    right: list[ShapedStatement],
+    starter: set[int],
+    weights: dict[int, float],
 ) -> list[tuple[Passage, Passage]]:
     """Sections side by side, strongest first, until each one with a match has been shown."""
     in_left, in_right = _by_fingerprint(left, starter), _by_fingerprint(right, starter)
@@ -340,7 +345,7 @@ def _passages(
     return passages[:MAX_PASSAGES]
 
 
-def _sections(statements: list[Statement], shared: set[int]) -> dict[int, Passage]:
+def _sections(statements: list[ShapedStatement], shared: set[int]) -> dict[int, Passage]:
     sections = {}
     for number, group in groupby(statements, lambda each: each.section):
         run = list(group)

@@ -64,13 +64,17 @@ class Release:
     data: dict[str, bytes]
     leaks: list[str]
 
+    @property
+    def files(self) -> dict[str, bytes]:
+        return {**self.starters, self.checker_name: self.checker, **self.data}
+
 
 def release_files(assignment: Assignment) -> dict[str, bytes]:
     """By relative path. Raises InputError rather than give anything hidden away."""
     release = draft_release(assignment)
     if release.leaks:
         raise InputError(f"The release would give something away: {release.leaks[0]}.")
-    return {**release.starters, release.checker_name: release.checker, **release.data}
+    return release.files
 
 
 def draft_release(assignment: Assignment) -> Release:

@@ -49,8 +49,8 @@ def similar_command(assignment: str, out: Path, top: int, language: str | None) 
 def _counted_work(book: Gradebook) -> Iterator[tuple[str, Submission]]:
     """Each attempt that counts, with who handed it in. A group's attempt comes once."""
     members = defaultdict(list)
-    for student in book.students.ids():
+    for student in book.students():
         if attempt := book.counted(student):
-            members[attempt.number].append((f"{student} {book.students.name(student)}", attempt))
+            members[attempt.number].append((f"{student} {book.people.name(student)}", attempt))
     for group in members.values():
         yield ", ".join(who.strip() for who, _ in group), book.attempts.read(group[0][1])

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import msgspec
 
-from grader.errors import SandboxUnavailable
+from grader.errors import SandboxUnavailable, TooLittleRoom
 from grader.sandbox.meter import MAX_THREADS
 from grader.wire.protocol import Settings
 
@@ -159,7 +159,7 @@ def _raise_limit(which: int, needed: int) -> int:
     """Raise a soft limit to the hard one, and return that."""
     _, hard = resource.getrlimit(which)
     if hard != resource.RLIM_INFINITY and hard < needed:
-        raise SandboxUnavailable(
+        raise TooLittleRoom(
             f"This shell allows {hard:,} {_ULIMITS[which]}, and the assignment needs {needed:,}. "
             "Grade from a shell with a higher limit: see docs/sandbox.md."
         )

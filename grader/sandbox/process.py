@@ -27,7 +27,7 @@ from pathlib import Path
 import msgspec
 
 from grader.assignment import Limits
-from grader.errors import GraderFault, SandboxUnavailable
+from grader.errors import GraderFault, SandboxUnavailable, TooLittleRoom
 from grader.sandbox.meter import TICK_SECONDS, Meter, fill_folder, has_room, remove_path
 from grader.wire.protocol import Channel, Ready, Settings
 from grader.wire.tree import Stopped
@@ -54,7 +54,7 @@ def new_sandbox_settings(limits: Limits, packages: list[str], private: Sequence[
     longest = math.ceil(max(limits.submission_seconds, limits.test_seconds))
     lift_shell_limits(memory, disk, longest)
     if not has_room(temporary := Path(tempfile.gettempdir()).resolve(), disk):
-        raise SandboxUnavailable(
+        raise TooLittleRoom(
             f"{temporary} has no room for the {limits.disk_mb} MB that a student may write. "
             "Free some disk space or quota, set TMPDIR to another disk, or lower `disk_mb`."
         )

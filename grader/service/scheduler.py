@@ -18,7 +18,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from grader.errors import GraderFault, InputError, SandboxUnavailable
+from grader.errors import GraderFault, InputError, SandboxUnavailable, TooLittleRoom
 from grader.gradebook.attempts import Attempt
 from grader.grading.pool import Pool
 from grader.reports.feedback import Reader
@@ -289,7 +289,8 @@ class Scheduler:
             # Better not to start than to take uploads that this machine can never grade.
             if first := next(iter(self._course.gradable().values()), None):
                 starting = self._public.pool.start_worker(first.book.assignment)
-                if isinstance(error := starting.exception(), SandboxUnavailable):
+                error = starting.exception()
+                if isinstance(error, SandboxUnavailable) and not isinstance(error, TooLittleRoom):
                     raise error
                 self._public.await_worker(first, starting)
             try:

@@ -65,7 +65,7 @@ def test_certificates_have_the_fixed_form(separable):
         "".join(f"{at or ''},{line}\n" for at, line in enumerate(TABLE_3.splitlines())),
         workbook([["표"], [*"aby"], [0.3, 0.6, -1], [0.5, 0.1, 1], ["0.7", 2, 1], [1.2, 0.5, 1]]),
     ],
-    ids=lambda table: ascii(table[:24]),
+    ids=lambda table: ascii(table[:10]),
 )
 def test_a_table_saved_another_way_gives_the_same_answer(separable, table):
     run = separable(table, "--json")

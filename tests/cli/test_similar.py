@@ -77,7 +77,7 @@ def test_a_short_assignment_accuses_nobody_and_only_the_attempt_that_counts_is_r
 def test_students_who_share_an_attempt_are_compared_as_one(course, monkeypatch):
     monkeypatch.chdir(course)
     with open_gradebook("sums") as book:
-        counted = book.counted
-        monkeypatch.setattr(book, "counted", lambda id: counted("lee" if id == "s0" else id))
+        book.assignment.spec.max_group = 2
+        book.set_groups([["lee", "s0"]], "ta")
         labels = [label for label, _ in _counted_work(book)]
     assert [label for label in labels if "lee" in label or "s0" in label] == ["lee, s0"]
