@@ -10,6 +10,7 @@ import socket
 import struct
 import sys
 import sysconfig
+import zoneinfo
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.metadata import distributions
@@ -34,7 +35,7 @@ _ULIMITS = {
 }
 
 _SYSTEM_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")
-_SYSTEM_DATA = ("/etc/ld.so.cache", "/etc/localtime", "/usr/share/zoneinfo", "/dev/urandom")
+_SYSTEM_DATA = ("/etc/ld.so.cache", "/etc/localtime", "/dev/urandom", *zoneinfo.TZPATH)
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 # From the kernel's headers. They are the same on every architecture.
