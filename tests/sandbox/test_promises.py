@@ -131,7 +131,8 @@ def test_nothing_of_the_course_or_of_an_earlier_student_is_within_reach(tmp_path
 
 def test_capabilities_are_gone_and_ordinary_file_work_still_works(tmp_path):
     script = """
-        import os, pathlib, shutil, sqlite3, tempfile
+        import os, pathlib, shutil, sqlite3, tempfile, zoneinfo
+        zoneinfo.ZoneInfo('Asia/Seoul')
         pathlib.Path('a/b').mkdir(parents=True)
         pathlib.Path('a/b/c').touch()
         shutil.copy2('a/b/c', 'd'); shutil.copytree('a', 'e'); shutil.move('d', 'a'); shutil.rmtree('e')
