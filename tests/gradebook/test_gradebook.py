@@ -10,13 +10,15 @@ import pytest
 
 from grader.assignment import load_assignment
 from grader.errors import GraderFault, InputError
-from grader.gradebook import database
-from grader.gradebook.database import Database
+from grader.gradebook.attempts import HashedSubmission
+from grader.gradebook.database import FORMAT, Database
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook, MarkConflict
+from grader.gradebook.people import Identity
 from grader.intake.submission import Submission
+from grader.lms.importing import assign, import_download
 from grader.results import Cell, ExerciseResult, Result
-from tests.classes import DEADLINE, edit, make_course
+from tests.classes import DEADLINE, edit, make_course, write
 
 DUE = datetime(2027, 3, 15, 23, 59)
 
@@ -29,8 +31,12 @@ def book(tmp_path):
 
 
 def hand_in(book, code, at=None, source="file", late=False, student="ann"):
-    account = book.students.enrol(student, source=source)
-    return book.attempts.record(account, Submission(student, {"a.py": code}, at, late))
+    submission = HashedSubmission(Submission(student, {"a.py": code}, at, late))
+    return book.attempts.record(book.people.own_identity(student, source), submission)
+
+
+def download(book, name, files):
+    import_download(book, write(book.assignment.course / name, files), "ta")
 
 
 def result(score):
@@ -44,14 +50,16 @@ def reloaded(book):
 
 def test_an_attempt_comes_back_as_it_went_in(book):
     submission = Submission("ann", {"z.py": b"\0\xff", "과제/a.py": b""}, DUE, late=True)
-    attempt = book.attempts.record(book.students.enrol("ann"), submission)
+    attempt = book.attempts.record(
+        book.people.own_identity("ann", "file"), HashedSubmission(submission)
+    )
     assert book.attempts.read(book.attempts.get(attempt.public_id)) == submission
     assert book.attempts.get(str(attempt.number)) is None
 
 
 def test_equal_files_are_stored_once(book):
     for student in ("ann", "bob", "ann"):
-        hand_in(book, b"same", student=student)
+        download(book, student, {f"{student}.py": "same"})
     assert book.database.run("SELECT count(*) FROM contents") == [(1,)]
     assert len(book.attempts.of("ann")) == 1
 
@@ -85,22 +93,24 @@ def test_going_back_to_earlier_work_counts_and_keeps_its_result(book, at):
 
 
 def test_seeing_a_download_again_does_not_displace_a_later_upload(book):
-    hand_in(book, b"lms", source="moodle")
-    upload = hand_in(book, b"service", datetime.now(UTC), "service")
-    hand_in(book, b"lms", source="moodle")
-    grade = book.grade("ann")
-    assert book.counted("ann") == upload
+    files = {"Ann Lee_51_assignsubmission_file/a.py": "lms"}
+    download(book, "moodle", files)
+    [student] = book.students()
+    upload = hand_in(book, b"service", datetime.now(UTC), "service", student=student)
+    download(book, "moodle", files)
+    grade = book.grade(student)
+    assert book.counted(student) == upload
     assert "moodle" in grade.attention[0]["en"]
 
 
-def test_a_corrected_roster_takes_work_and_marks_to_the_right_student(book):
-    account = book.students.link("canvas", "4821", "ann")
-    book.attempts.record(account, Submission("ann", {"a.py": b"1"}))
-    book.mark("ann", book.exercise("double"), 2, "Nearly.", "ta")
-    book.students.link("canvas", "4821", "bob")
+def test_a_correction_takes_work_and_marks_to_the_right_student(book):
+    account = book.people.add_identity(Identity("canvas", "4821"), ["ann"])
+    book.attempts.record(account, HashedSubmission(Submission("ann", {"a.py": b"1"})))
+    book.mark(["ann"], book.exercise("double"), 2, "Nearly.", "ta")
+    assign(book, [book.people.identities[account]], ["bob"], "ta")
     assert (book.counted("ann"), book.grade("ann").marks) == (None, {})
     assert book.grade("bob").marks["double"].score == 2
-    assert book.students.find("4821") == "bob"
+    assert book.people.find("4821") == "bob"
 
 
 def test_a_result_is_stored_once_however_many_threads_offer_one(book):
@@ -129,7 +139,7 @@ def test_of_two_people_marking_at_once_the_second_is_told(book, tmp_path):
         with Database(tmp_path) as own:
             try:
                 Gradebook(own, book.assignment).mark(
-                    "ann", book.exercise("double"), 1, "", author, seen=0
+                    ["ann"], book.exercise("double"), 1, "", author, seen=0
                 )
             except MarkConflict as conflict:
                 return conflict.current.author
@@ -142,8 +152,8 @@ def test_of_two_people_marking_at_once_the_second_is_told(book, tmp_path):
 
 
 def test_a_mark_follows_the_exercise_when_the_spec_changes(book):
-    book.mark("ann", book.exercise("double"), 6, "", "ta")
-    book.mark("ann", book.exercise("half"), 4, "", "ta")
+    book.mark(["ann"], book.exercise("double"), 6, "", "ta")
+    book.mark(["ann"], book.exercise("half"), 4, "", "ta")
     edit(book.assignment.folder / "assignment.toml", "points = 6", "points = 5")
     edit(book.assignment.folder / "assignment.toml", 'id = "half"', 'id = "halve"')
     book = reloaded(book)
@@ -192,12 +202,8 @@ def test_a_new_file_is_an_edit_and_a_swap_file_is_not(book):
     assert fingerprint.edited()
 
 
-def test_a_later_migration_keeps_the_data_and_shuts_out_the_older_grader(book, tmp_path):
-    hand_in(book, b"1")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, "CREATE TABLE later (x)"])
-        with Database(tmp_path) as newer:
-            assert newer.run("SELECT count(*) FROM attempts LEFT JOIN later") == [(1,)]
+def test_a_later_format_shuts_this_grader_out(book, tmp_path):
+    book.database.run(f"PRAGMA user_version = {FORMAT + 1}")
     with pytest.raises(InputError, match="newer grader"):
         Database(tmp_path)
 
