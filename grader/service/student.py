@@ -73,7 +73,7 @@ class AssignmentStatus:
         self.assignment, self._attempts = assignment, book.attempts.of(student)
         self.due = due(spec.deadline, extension) if spec.deadline else extension
         self.is_extended = bool(self.due and extension)
-        self.is_overdue = bool(self.due and now > self.due)
+        self.is_overdue = bool(spec.deadline and self.due and now > self.due)
         self.is_released = book.is_released_to(student, now)
         self.uploads = [each for each in self._attempts if each.source == SERVICE]
         self.attempts_left = book.attempts_left(student)

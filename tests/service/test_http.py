@@ -278,7 +278,10 @@ def test_an_lms_download_goes_in_and_its_sheet_comes_back(service, tmp_path):
     download = write_zip(tmp_path / "all.zip", {"s15.py": SIX, "s16_hw.py": SIX, "who.py": SIX})
     files = {"file": ("all.zip", download.read_bytes())}
     assert "who.py" in service.ask("Ann", "POST", "/staff/sums/import", files=files).text
-    assert [service.grades()[each]["score"] for each in ("s15", "s16", "who")] == [6, 6, 6]
+    assert [service.grades()[each]["score"] for each in ("s15", "s16")] == [6, 6]
+    assert "who" not in service.grades() and "who.py" in service.get("Ann", "/staff/sums").text
+    assert run_grader("assign", "sums", "who.py", "s23", cwd=service.course).returncode == 0
+    assert service.grades()["s23"]["score"] == 6
     files = {"file": ("sheet.csv", "id,Sums\ns15,\ns24,\n")}
     page = service.ask("Ann", "POST", "/staff/sums/sheet", files=files).text
     address = html.unescape(re.search(r'href="data:text/csv;base64,(.*?)"', page)[1])

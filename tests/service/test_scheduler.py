@@ -10,7 +10,7 @@ NUMBERS = count()
 
 
 def add(queue, student, now=0, *, is_urgent=True):
-    attempt = SimpleNamespace(student=student, account=next(NUMBERS), checksum="")
+    attempt = SimpleNamespace(student=student, identity=next(NUMBERS), checksum="")
     job = Job("sums", attempt, is_urgent, now)
     queue.add(job)
     return job

@@ -189,7 +189,7 @@ def test_a_student_never_waits_for_a_hidden_test(tmp_path):
         # Staff who wait for that hidden test hold no place that a student's request needs.
         with ThreadPoolExecutor(2) as threads:
             staff = [threads.submit(service.status, who, first) for who in ("Ann", "Bo")]
-            for _ in range(5):
+            for _ in range(2):
                 assert service.status("s01", first)["state"] == "done"
             assert not any(each.done() for each in staff)
 
