@@ -23,7 +23,7 @@ from grader.gradebook.database import Database
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.people import FILE, Identity, People
 from grader.intake.submission import Submission
-from grader.source import read_cells
+from grader.notebooks import read_cells
 
 _DEAD_CODE = [
     "{name} = {number}",

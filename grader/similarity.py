@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grader import source
+from grader import notebooks, source
 from grader.intake.main_file import open_submission
 from grader.intake.submission import Submission, Unreadable, Work
 
@@ -156,7 +156,7 @@ def _listings(work: Work, given: Collection[str]) -> list[Listing]:
         for module, taken in source.imports(listing.code).items():
             for name in (*module.split("."), *sorted(taken)):
                 for file in modules.pop(name, []):
-                    listings.append(Listing(file, None, source.source_text(work.files[file])))
+                    listings.append(Listing(file, None, notebooks.source_text(work.files[file])))
     return listings
 
 
@@ -164,7 +164,7 @@ def _given_listings(path: str, data: bytes) -> list[Listing]:
     """Examples in the handout's text count as given too."""
     return [
         Listing(path, cell.number, code)
-        for cell in source.read_cells(data)
+        for cell in notebooks.read_cells(data)
         for code in ([cell.source] if cell.kind == "code" else cell.source.split("```")[1::2])
     ]
 

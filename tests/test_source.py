@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from grader.source import Block, imports, read_cells, source_text, split_blocks, without_comments
+from grader.notebooks import read_cells, source_text
+from grader.source import Block, imports, split_blocks, without_comments
 from tests.support import notebook
 
 STATEMENTS = [

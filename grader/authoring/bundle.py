@@ -16,14 +16,15 @@ from grader.assignment import Assignment
 from grader.errors import InputError
 from grader.files import PACKAGE
 from grader.messages import catalogue
-from grader.source import imports, source_text
+from grader.notebooks import source_text
+from grader.source import imports
 
 # The grader's files that students get. They ship as written, so they must run on Python 3.10
 # with only pytest. Some import numpy or pandas, but only for tests that already use them.
 _SHIPPED = [
     PACKAGE / folder / name
     for folder, names in {
-        ".": "__init__.py errors.py exhibits.py files.py results.py source.py",
+        ".": "__init__.py errors.py exhibits.py files.py notebooks.py results.py source.py",
         "checker": "commands.py display.py local.py submit.py",
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
         "suite.py",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from grader.assignment import Assignment
 from grader.authoring.mutants import Solution, Statement, read_statements
-from grader.source import read_cells
+from grader.notebooks import read_cells
 
 _HIDDEN_FILES = ("test_hidden.py", "diagnoses.py")
 _TEST_PREFIXES = ("test", "diagnose_", "show_")

@@ -11,7 +11,8 @@ from itertools import groupby
 from grader.assignment import Exercise, Spec
 from grader.errors import InputError
 from grader.intake.submission import Submission
-from grader.source import as_utf8, read_cells, split_blocks, without_comments
+from grader.notebooks import as_utf8, read_cells
+from grader.source import split_blocks, without_comments
 
 
 @dataclass(eq=False)

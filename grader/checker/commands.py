@@ -20,7 +20,7 @@ from grader.checker.submit import hand_in
 from grader.errors import InputError
 from grader.guest import libraries
 from grader.messages import LANGUAGES, pick, say
-from grader.source import is_notebook, read_cells
+from grader.notebooks import is_notebook, read_cells
 
 _CHOSEN_LANGUAGE = re.compile(rf"""set_up\(["']({"|".join(LANGUAGES)})["']\)""".encode())
 _OLDEST_PYTEST = 8

@@ -25,8 +25,9 @@ from grader.guest.agent import Agent
 from grader.guest.cells import CellRunner, summary_of
 from grader.guest.snapshots import GlobalSnapshots
 from grader.messages import Text, say, verbatim
+from grader.notebooks import as_utf8, source_text
 from grader.results import Cell, Place
-from grader.source import as_utf8, imports, source_text
+from grader.source import imports
 from grader.wire.tree import MAX_PRINTED, Stopped, Tree
 
 Value = TypeVar("Value")

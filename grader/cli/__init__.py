@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 import sys
 from importlib import import_module
 
@@ -71,6 +72,7 @@ class Commands(click.Group):
 @click.version_option(package_name="grader")
 def main() -> None:
     """Grade Python coursework in a sandbox. Run commands from a course's root folder."""
+    os.umask(os.umask(0o077) & 0o077)  # We must be able to read back what we write.
     # A pipe on Windows may have a code page without Hangul.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")

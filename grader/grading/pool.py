@@ -182,7 +182,12 @@ class Pool(Executor):
     def start_worker(self, assignment: Assignment) -> Future[Result]:
         """Ahead of need. The future is done when the worker is ready, or says why it is not."""
         with self._lock:
-            worker = self._start(assignment)
+            try:
+                worker = self._start(assignment)
+            except (GraderFault, OSError) as error:
+                failed: Future[Result] = Future()
+                failed.set_exception(error)
+                return failed
             worker.submission = Submission("", {"warm_up.py": b"print()"})
         return self._threads.submit(self._grade_on, worker, public_only=True)
 

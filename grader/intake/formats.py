@@ -4,8 +4,8 @@ import re
 
 from grader.intake.submission import CODE_NAME, MAX_CELLS, MAX_CODE, Unreadable, listed
 from grader.messages import Text, say
+from grader.notebooks import is_notebook, notebook_cells, source_text
 from grader.results import Cell
-from grader.source import is_notebook, notebook_cells, source_text
 
 PYTHON = re.compile(
     r"^(def +\w+ *\(|class +\w+ *[:(]|import +[\w.]+ *(,|as |$)|from +[\w.]+ +import )",

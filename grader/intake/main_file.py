@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from posixpath import basename, dirname, join
 from sys import intern
 
-from grader import source
+from grader import notebooks, source
 from grader.intake.archives import Unpacked
 from grader.intake.formats import kind_of, read_notebook, refusal
 from grader.intake.submission import (
@@ -107,7 +107,7 @@ def open_submission(submission: Submission, names: Sequence[str]) -> Work:
         raise Unreadable(joined(reasons[:3]))
 
     main, helpers, rivals = _choose_main(candidates, names, submission.id)
-    cells = source.script_cells(main.code) if main.cells is None else main.cells
+    cells = notebooks.script_cells(main.code) if main.cells is None else main.cells
     if len(cells) > MAX_CELLS:
         raise Unreadable(say("intake.too_many_cells", limit=MAX_CELLS))
     work = Work(main.path, main.is_script, cells, files, dirname(main.path))
@@ -156,7 +156,7 @@ def _candidate(path: str, data: bytes, kind: str, max_values: int) -> Candidate:
         raise Unreadable(refusal(path, kind))
     if len(data) > 3 * MAX_CODE:  # No need to decode it to know.
         raise _too_much_code()
-    return Candidate(path, source.source_text(data))
+    return Candidate(path, notebooks.source_text(data))
 
 
 def _too_much_code() -> Unreadable:
@@ -241,9 +241,9 @@ def _prepare_modules(
     """Make scripts importable: in UTF-8, and under the name by which they are imported."""
     for each in candidates:
         if each.is_script and each.path in work.files and CODE_NAME.search(each.path):
-            work.files[each.path] = source.as_utf8(each.code)
+            work.files[each.path] = notebooks.as_utf8(each.code)
     for each in helpers:
         if each.is_script and not each.path.endswith("__init__.py"):
             path = join(dirname(each.path), each.import_name(student) + ".py")
             if not any(f"{other}/".startswith(f"{path}/") for other in work.files):
-                work.files[path] = source.as_utf8(each.code)
+                work.files[path] = notebooks.as_utf8(each.code)

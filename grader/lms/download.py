@@ -40,7 +40,8 @@ from grader.lms.canvas import Canvas
 from grader.lms.files import LMS, ListedFile, NamedFiles, Submitter, Upload
 from grader.lms.moodle import Moodle
 from grader.messages import LANGUAGES, say
-from grader.source import imports, is_notebook, notebook_cells, source_text
+from grader.notebooks import is_notebook, notebook_cells, source_text
+from grader.source import imports
 
 # Every LMS that the grader knows. Each in turn takes its files from a download, so the one whose
 # file names are the least distinctive comes last.

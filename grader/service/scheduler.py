@@ -185,6 +185,8 @@ class GradingPass:
                     break
                 starting = self.pool.start_worker(neediest.book.assignment)
                 self._threads.submit(self.await_worker, neediest, starting)
+                if starting.done():  # It failed, and the assignment is about to be paused.
+                    break
 
     def await_worker(self, assignment: LoadedAssignment, starting: Future[Result]) -> None:
         if self._succeeds(assignment, starting.result) and not assignment.paused_at:

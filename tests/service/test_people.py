@@ -11,7 +11,7 @@ from tests.support import run_grader
 def service(tmp_path_factory):
     course = make_course(tmp_path_factory.mktemp("course"))
     spec = course / "assignments/sums/assignment.toml"
-    edit(spec, "title = { ko = \"덧셈\"", "max_group = 2\nmax_attempts = 2\ntitle = { ko = \"덧셈\"")
+    edit(spec, 'title = { ko = "덧셈"', 'max_group = 2\nmax_attempts = 2\ntitle = { ko = "덧셈"')
     with serving(course) as served:
         yield served
 

@@ -1,6 +1,7 @@
 """The service through kills, edits, endless loops and a lost disk."""
 
 import os
+import resource
 import shutil
 import sqlite3
 import subprocess
@@ -203,3 +204,21 @@ def test_a_student_never_waits_for_a_hidden_test(tmp_path):
         until(lambda: "T" in states())  # The hidden test is suspended while an upload runs.
         service.process.kill()
     until(lambda: not processes_in(course))
+
+
+def test_without_room_to_grade_it_still_takes_uploads_and_says_so(tmp_path):
+    course = make_course(tmp_path)
+    edit(course / "assignments/sums/assignment.toml", "[limits]", "[limits]\ndisk_mb = 1000000")
+    with serving(course) as service:
+        assert service.get(None, "/health").status_code == 503
+        assert service.status("s01", service.hand_in("s01", SIX))["state"] == "queued"
+        assert "has no room" in service.get("Ann", "/").text
+
+
+def test_health_tells_when_an_upload_found_no_room(tmp_path):
+    with serving(make_course(tmp_path)) as service:
+        service.result("s01", service.hand_in("s01", SIX))
+        assert service.get(None, "/health").status_code == 200
+        resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (500_000, 500_000))
+        assert service.upload("s01", "#" * 900_000).status_code == 503
+        assert service.get(None, "/health").json()["status"] == "degraded"
