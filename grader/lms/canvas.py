@@ -8,8 +8,6 @@ sheet's `ID` column, and a grade column is headed like `Perceptron (1234)`.
 """
 
 import re
-from collections import defaultdict
-from itertools import chain
 
 from grader.intake.submission import CODE_NAME, COPY_MARK
 from grader.lms.files import LMS, ListedFile, NamedFiles, PeopleSheet, Submitter, Upload, name_key
@@ -32,7 +30,7 @@ class Canvas(LMS):
             files.sort(key=lambda pair: int(pair[0]["attachment"] or 0))
             name, last_attachment = files[0][0]["name"] or "", files[-1][0]["attachment"] or "0"
             revision = int(last_attachment[:18])  # SQLite's integers hold no more digits.
-            found.append(Submitter(user, name, _attempts(files), self, user, revision))
+            found.append(Submitter(user, name, [_attempt(files)], self, user, revision))
         return found
 
     def is_download(self, by_owner: dict[str, NamedFiles], others: list[ListedFile]) -> bool:
@@ -71,22 +69,12 @@ def _looks_like_class(files: NamedFiles) -> bool:
     return (has_short_number and works > 1) or sum(name.endswith(".ipynb") for name in names) > 2
 
 
-def _attempts(files: NamedFiles) -> list[Upload]:
-    """A file uploaded again, as `hw.py` or `hw-1.py`, replaces the first in a new attempt."""
-    attempts = []
-    current: dict[str, list[ListedFile]] = defaultdict(list)
-    attachments: dict[str, str] = {}
-    late = False
-    for match, file in files:
-        name = match["file"] or match["typed"]
-        original = _without_copy_mark(name) if _without_copy_mark(name) in current else name
-        if attachments.get(original, match["attachment"]) != match["attachment"]:
-            attempts.append(Upload(list(chain(*current.values())), late=late))
-            del current[original]
-        attachments[original] = match["attachment"]
-        current[original].append(file.renamed(name))
-        late = late or bool(match["late"] or match["late_anon"])
-    return [*attempts, Upload(list(chain(*current.values())), late=late)]
+def _attempt(files: NamedFiles) -> Upload:
+    """A download holds only each student's current attempt."""
+    return Upload(
+        [file.renamed(match["file"] or match["typed"]) for match, file in files],
+        late=any(match["late"] or match["late_anon"] for match, _ in files),
+    )
 
 
 def _without_copy_mark(name: str) -> str:
