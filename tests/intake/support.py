@@ -3,8 +3,6 @@
 import io
 import zipfile
 
-from grader.lms.identify import find_submissions
-
 
 class RawName(zipfile.ZipInfo):
     """A member whose name is written as given, without the flag for UTF-8."""
@@ -33,12 +31,6 @@ def written(path, files):
         (path / name).parent.mkdir(parents=True, exist_ok=True)
         (path / name).write_bytes(data)
     return path
-
-
-def handed_in(path, roster=None, pattern=None):
-    """The files of the attempt that counts, by student."""
-    with find_submissions(path, roster, pattern) as found:
-        return {student.id: student.attempts[-1].read().files for student in found.students}
 
 
 def mutated(data, chance):

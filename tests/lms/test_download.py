@@ -11,10 +11,10 @@ import unicodedata
 import pytest
 
 from grader.errors import InputError
-from grader.gradebook.people import Person
 from grader.intake.submission import MAX_BYTES
-from grader.lms.identify import find_submissions
-from tests.intake.support import handed_in, mutated, written, zipped
+from grader.lms.download import open_download
+from tests.intake.support import mutated, written, zipped
+from tests.lms.support import handed_in, received
 from tests.support import notebook
 
 NFD = unicodedata.normalize("NFD", "김민수")
@@ -72,8 +72,7 @@ def test_names_tell_a_students_several_notebooks_from_a_class(tmp_path, name, in
 
 
 def test_one_file_is_one_student_and_its_date_is_no_submission_time(tmp_path):
-    with find_submissions(written(tmp_path, {"kim.py": b"1"}) / "kim.py") as found:
-        submission = found.students[0].attempts[-1].read()
+    submission = received(written(tmp_path, {"kim.py": b"1"}) / "kim.py").counted()["kim"]
     assert (submission.id, submission.files) == ("kim", {"kim.py": b"1"})
     assert submission.submitted_at is None
 
@@ -81,8 +80,8 @@ def test_one_file_is_one_student_and_its_date_is_no_submission_time(tmp_path):
 def test_ids_that_would_share_a_file_name_are_kept_apart(tmp_path):
     names = ["kim.py", "kim.ipynb", "Lee.py", "lee.py", "김민수.py", f"{NFD}.py", "park.py"]
     path = written(tmp_path / "class.zip", dict.fromkeys(names, b""))
-    with find_submissions(path) as found:
-        ids = {student.id: bool(student.attention) for student in found.students}
+    course = received(path)
+    ids = {student: bool(course.doubts(student)) for student in course.counted()}
     clashing = ["kim.py", "kim.ipynb", "Lee.py", "lee.py~2", "김민수.py", "김민수.py~2"]
     assert ids == {**dict.fromkeys(clashing, True), "park": False}
 
@@ -95,8 +94,7 @@ def test_links_and_pipes_are_never_opened(tmp_path):
     (folder / "empty").mkdir()
     os.mkfifo(folder / "park.py")
     writer = os.open(folder / "park.py", os.O_RDWR)  # So that opening it could not block.
-    with find_submissions(folder) as found:
-        read = {student.id: student.attempts[-1].read() for student in found.students}
+    read = received(folder).counted()
     os.close(writer)
     assert {id: (each.files, each.links) for id, each in read.items()} == {
         "empty": ({}, []),
@@ -109,9 +107,9 @@ def test_links_and_pipes_are_never_opened(tmp_path):
 def test_a_file_that_cannot_be_fetched_costs_only_its_student(tmp_path):
     written(tmp_path, {"big.py": b"", "gone.py": b"1", "good.py": b"1"})
     os.truncate(tmp_path / "big.py", MAX_BYTES + 1)
-    with find_submissions(tmp_path) as found:
+    with open_download(tmp_path) as submitters:
         (tmp_path / "gone.py").unlink()
-        big, gone, good = (student.attempts[-1].read() for student in found.students)
+        big, gone, good = (each.attempts[-1].read() for each in submitters)
     assert "too large" in big.refusal["en"]
     assert "could not be read" in gone.refusal["en"]
     assert (good.refusal, good.files) == (None, {"good.py": b"1"})
@@ -142,10 +140,9 @@ def test_a_pattern_finds_the_id(tmp_path, pattern, name, id):
 
 def test_a_pattern_gathers_a_students_files_and_lists_those_that_miss_it(tmp_path):
     written(tmp_path, dict.fromkeys(["kim_1_hw.py", "kim_1_gates.py", "lee.py", "list.csv"], b""))
-    with find_submissions(tmp_path, pattern="{name}_{id}_*") as found:
-        assert [(each.id, len(each.sources)) for each in found.students] == [("1", 2), ("lee", 1)]
-        unmatched = {each.path: each.graded_as for each in found.unmatched}
-    assert unmatched == {"lee.py": "lee", "list.csv": None}
+    course = received(tmp_path, pattern="{name}_{id}_*")
+    assert {id: len(each.files) for id, each in course.counted().items()} == {"1": 2}
+    assert course.waiting() == ["lee.py", "list.csv"]
 
 
 @pytest.mark.parametrize("pattern", ["{name}_*", "(?P<id>", "{id}_{id}"])
@@ -155,7 +152,7 @@ def test_a_wrong_pattern_is_an_input_error(tmp_path, pattern):
 
 
 def test_finding_students_loads_no_heavy_library():
-    code = "import sys, grader.lms.identify; print(*sys.modules)"
+    code = "import sys, grader.lms.importing; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"nbformat", "openpyxl", "numpy"} & set(loaded)
 
@@ -166,14 +163,16 @@ def check_any_names(path, seed):
     words += ["20260001", "_12_34_", "_7_assignsubmission_file", "_a_attempt_2026-03-01-10-00-00_"]
     names = {"".join(chance.choices(words, k=chance.randint(1, 4))) + ".py" for _ in range(8)}
     files = {name: name.encode() for name in sorted(names | {"a.ipynb", "b.ipynb"})}
-    roster = chance.choice([None, [Person("20260001", "김민수"), Person("kim"), Person("KIM")]])
+    roster = chance.choice([None, "id,name\n20260001,김민수\nkim,\nKIM,\n"])
     pattern = chance.choice([None, None, "{name}_{id}*"])
-    with find_submissions(written(path, files), roster, pattern) as found:
-        ids = [student.id for student in found.students + found.missing]
-        contents = [
-            {data for attempt in student.attempts for data in attempt.read().files.values()}
-            for student in found.students
-        ]
+    book = received(written(path, files), roster, pattern).book()
+    ids = book.students()
+    attempts = [book.attempts.of(student) for student in ids]
+    attempts += [book.attempts.through([each.number]) for each in book.attempts.waiting()]
+    contents = [
+        {data for attempt in own for data in book.attempts.read(attempt).files.values()}
+        for own in attempts
+    ]
     kept = [data for name, data in files.items() if not name.startswith("._")]
     assert sorted(data for each in contents for data in each) == sorted(kept)
     assert len({unicodedata.normalize("NFD", id).lower() for id in ids}) == len(ids)

@@ -7,12 +7,11 @@ import openpyxl
 import pytest
 
 from grader.errors import InputError
-from grader.gradebook.people import Person
-from grader.lms.identify import find_submissions
 from grader.lms.roster import read_roster
-from tests.intake.support import handed_in, mutated, written
+from tests.intake.support import mutated, written
+from tests.lms.support import handed_in, received
 
-PEOPLE = [Person("00260001", "김민수"), Person("20260002", "이서연")]
+PEOPLE = [("김민수", "", ["00260001"]), ("이서연", "", ["20260002"])]
 REGISTRAR = (
     "2026학년도 1학기 수강생 명단,,,\r\n\r\n"
     "번호,학과,학 번,성명(한글)\r\n1,수학과,00260001,김민수\r\n"
@@ -22,9 +21,13 @@ REGISTRAR = (
 )
 
 
+def people_in(path):
+    return [(row.name, row.account, row.ids) for row in read_roster(path).rows]
+
+
 def roster_of(tmp_path, text, encoding="utf-8"):
     (tmp_path / "roster.csv").write_bytes(text.encode(encoding))
-    return read_roster(tmp_path / "roster.csv")
+    return people_in(tmp_path / "roster.csv")
 
 
 @pytest.mark.parametrize(
@@ -46,7 +49,7 @@ def test_a_workbook_keeps_the_leading_zeros_that_it_shows(tmp_path):
         book.active.append(row)
     book.active["A3"].number_format = "00000000"
     book.save(tmp_path / "roster.xlsx")
-    assert read_roster(tmp_path / "roster.xlsx") == PEOPLE
+    assert people_in(tmp_path / "roster.xlsx") == PEOPLE
 
 
 def test_a_workbooks_cover_sheet_is_passed_over(tmp_path):
@@ -56,7 +59,7 @@ def test_a_workbooks_cover_sheet_is_passed_over(tmp_path):
     for row in [["학번", "이름"], ["00260001", "김민수"], [20260002, "이서연"]]:
         names.append(row)
     book.save(tmp_path / "roster.xlsx")
-    assert read_roster(tmp_path / "roster.xlsx") == PEOPLE
+    assert people_in(tmp_path / "roster.xlsx") == PEOPLE
 
 
 @pytest.mark.parametrize(
@@ -65,23 +68,23 @@ def test_a_workbooks_cover_sheet_is_passed_over(tmp_path):
         (
             "Student,ID,SIS User ID,SIS Login ID,Section,Gates (12)\n,,,,,Manual Posting\n"
             '    Points Possible,,,,,100\n"Kim, Minsu",4821,20260001,mkim,A,95\n',
-            Person("20260001", "Kim, Minsu", "4821", ("4821", "mkim")),
+            ("Kim, Minsu", "4821", ["20260001", "4821", "mkim"]),
         ),
         (
             "LastName,FirstName,ID,Section,Email (12)\nKim,Minsu,4821,A,95\n",
-            Person("4821", "Minsu Kim", "4821"),
+            ("Minsu Kim", "4821", ["4821"]),
         ),
         (
             "식별자,전체 이름,이메일 주소,성적\n참가자5176644,김 민수,m@example.org,\n",
-            Person("5176644", "김 민수", "5176644", ("m@example.org",)),
+            ("김 민수", "5176644", ["5176644", "m@example.org"]),
         ),
         (
             "Identifier,Full name,ID number\nParticipant 5176644,Minsu Kim,20260001\n",
-            Person("20260001", "Minsu Kim", "5176644", ("5176644",)),
+            ("Minsu Kim", "5176644", ["20260001", "5176644"]),
         ),
         (
             "Last Name,First Name,Username,Student ID\nKim,Minsu,mkim,20260001\n",
-            Person("20260001", "Minsu Kim", "", ("mkim",)),
+            ("Minsu Kim", "mkim", ["20260001", "mkim"]),
         ),
     ],
 )
@@ -122,29 +125,28 @@ def test_a_doubtful_roster_is_refused_with_the_cause(tmp_path, text, words):
     ],
 )
 def test_a_roster_id_must_be_a_whole_token_and_the_only_one(tmp_path, name, id):
-    roster = [Person("20260001", "김민수"), Person("20260002", "이서연")]
-    roster += map(Person, ["12345", "kim", "kim.minsu"])
-    with find_submissions(written(tmp_path, {name: b""}), roster) as found:
-        assert [student.id for student in found.students] == [id or name.removesuffix(".py")]
-    assert [each.path for each in found.unmatched] == ([] if id else [name])
-    assert {each.id for each in found.missing} == {each.id for each in roster} - {id}
+    roster = "id,name\n20260001,김민수\n20260002,이서연\n12345,\nkim,\nkim.minsu,\n"
+    course = received(written(tmp_path, {name: b""}), roster)
+    assert (list(course.counted()), course.waiting()) == (([id], []) if id else ([], [name]))
+    assert course.book().students() == ["12345", "20260001", "20260002", "kim", "kim.minsu"]
 
 
 def test_files_that_bear_one_number_are_one_submission(tmp_path):
     files = {"20260002_hw.py": b"1", "20260002_gates.py": b"2"}
-    assert handed_in(written(tmp_path, files), PEOPLE) == {"20260002": files}
+    assert handed_in(written(tmp_path, files), REGISTRAR) == {"20260002": files}
 
 
 def test_the_roster_tells_one_students_zip_from_a_class(tmp_path):
     own = written(tmp_path / "20260002.zip", {"hw.ipynb": b"", "handout.ipynb": b""})
     class_of_one = written(tmp_path / "all.zip", {"20260002.ipynb": b""})
-    assert list(handed_in(own, PEOPLE)) == list(handed_in(class_of_one, PEOPLE)) == ["20260002"]
+    assert list(handed_in(own, REGISTRAR)) == ["20260002"]
+    assert list(handed_in(class_of_one, REGISTRAR)) == ["20260002"]
 
 
 def check_any_roster(path, seed):
     path.write_bytes(mutated(REGISTRAR.encode(), random.Random(seed)))
     with contextlib.suppress(InputError):
-        ids = [person.id for person in read_roster(path)]
+        ids = [row.ids[0] for row in read_roster(path).rows]
         assert all(ids)
         assert len(set(ids)) == len(ids)
 

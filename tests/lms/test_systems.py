@@ -4,9 +4,9 @@ from datetime import datetime
 
 import pytest
 
-from grader.gradebook.people import Person
-from grader.lms.identify import find_submissions
-from tests.intake.support import handed_in, written, zipped
+from grader.lms.download import open_download
+from tests.intake.support import written, zipped
+from tests.lms.support import handed_in, received
 
 CANVAS = {
     "kimminsu_4821_993012_hw.ipynb": b"1",
@@ -23,8 +23,7 @@ def test_canvas(tmp_path, form):
         "in a folder": {f"submissions/{name}": data for name, data in CANVAS.items()},
         "zip in a folder": {"submissions.zip": zipped(CANVAS)},
     }.get(form, CANVAS)
-    with find_submissions(written(tmp_path / ("a.zip" if form == "zip" else "a"), files)) as found:
-        read = {student.lms_id: student.attempts[-1].read() for student in found.students}
+    read = received(written(tmp_path / ("a.zip" if form == "zip" else "a"), files)).counted()
     assert {id: (each.id, each.files, each.late) for id, each in read.items()} == {
         "4821": ("4821", {"hw.ipynb": b"1", "gates_2_3_x.py": b"2"}, False),
         "4822": ("4822", {"과제 1.ipynb": b"4"}, True),
@@ -35,17 +34,15 @@ def test_canvas(tmp_path, form):
 
 def test_canvas_with_anonymous_grading(tmp_path):
     written(tmp_path, {"anon_a7Kq2_11_hw.py": b"1", "LATE_anon_b9Zx1_12_hw.py": b"2"})
-    with find_submissions(tmp_path) as found:
-        late = {student.id: student.attempts[-1].late for student in found.students}
+    late = {id: each.late for id, each in received(tmp_path).counted().items()}
     assert late == {"a7Kq2": False, "b9Zx1": True}
 
 
-def test_a_file_uploaded_to_canvas_again_replaces_the_first(tmp_path):
-    files = {"kim_1_9_hw.py": b"old", "kim_1_8_rows.csv": b"0", "kim_LATE_1_10_hw-1.py": b"new"}
-    with find_submissions(written(tmp_path, files)) as found:
-        first, last = (attempt.read() for attempt in found.students[0].attempts)
-    assert (first.files, first.late) == ({"hw.py": b"old", "rows.csv": b"0"}, False)
-    assert (last.files, last.late) == ({"hw-1.py": b"new", "rows.csv": b"0"}, True)
+def test_a_students_files_in_one_canvas_download_are_one_attempt(tmp_path):
+    files = {"kim_1_9_hw.py": b"1", "kim_1_8_rows.csv": b"0", "kim_LATE_1_10_hw-2.py": b"2"}
+    attempts = received(written(tmp_path, files)).book().attempts
+    (only,) = map(attempts.read, attempts.of("1"))
+    assert (only.files, only.late) == ({"hw.py": b"1", "hw-2.py": b"2", "rows.csv": b"0"}, True)
 
 
 @pytest.mark.parametrize(
@@ -72,8 +69,8 @@ def test_moodle_keeps_namesakes_apart(tmp_path, joint):
         "5176644": {"hw.ipynb": b"1", "onlinetext.html": b"2"},
         "5176645": {"hw.ipynb": b"3"},
     }
-    with find_submissions(path) as found:
-        student = found.students[0]
+    with open_download(path) as submitters:
+        student = submitters[0]
     assert student.name == "김 민수"
     assert student.feedback_folder == "김 민수_5176644_assignsubmission_file" + joint.strip("/")
 
@@ -85,38 +82,31 @@ def test_the_last_blackboard_attempt_counts(tmp_path):
         "Week 1_gates_m_kim_attempt_2026-03-01-23-59-59_hw.py": b"old",
         "Week 1_gates_m_lee_attempt_2026-03-01-10-00-00.txt": b"No files were attached.",
     }
-    with find_submissions(
-        written(tmp_path / "a.zip", files), [Person("7", "", "", ("M_KIM",))]
-    ) as found:
-        kim, lee = found.students
-        assert [each.read().files for each in kim.attempts] == [
-            {"hw.py": b"old"},
-            {"hw.py": b"new"},
-        ]
-    assert (kim.id, kim.lms_id, kim.name, lee.id) == ("7", "m_kim", "Minsu Kim", "m_lee")
-    assert kim.attempts[-1].submitted_at == datetime(2026, 3, 2, 9)
+    course = received(written(tmp_path / "a.zip", files), "id,login\n7,M_KIM\n")
+    book = course.book()
+    assert [book.attempts.read(each).files for each in book.attempts.of("7")] == [
+        {"hw.py": b"old"},
+        {"hw.py": b"new"},
+    ]
+    assert (book.people.find("m_kim"), book.people.name("7")) == ("7", "Minsu Kim")
+    assert [each.handle for each in book.attempts.waiting()] == ["m_lee"]
+    assert book.counted("7").submitted_at == datetime(2026, 3, 2, 9)
 
 
 def test_the_lms_own_sheet_ties_accounts_to_student_numbers(tmp_path):
-    roster = [
-        Person("20260001", "Kim, Minsu", "4821"),
-        Person("20260003", "Kim, Minsu", "4823"),
-        Person("20260004", "Park, Jiho", "9999"),
-    ]
-    with find_submissions(written(tmp_path, CANVAS), roster) as found:
-        ids = {student.lms_id: student.id for student in found.students}
-    assert ids == {"4821": "20260001", "4822": "4822", "4823": "20260003", "4824": "4824"}
-    assert [student.id for student in found.missing] == ["20260004"]
+    roster = (
+        'Student,ID,SIS User ID\n"Kim, Minsu",4821,20260001\n"Kim, Minsu",4823,20260003\n'
+        '"Park, Jiho",9999,20260004\n'
+    )
+    course = received(written(tmp_path, CANVAS), roster)
+    assert course.work() == {"20260001": b"21", "20260003": b"3"}
+    assert {each.handle for each in course.book().attempts.waiting()} == {"4822", "4824"}
+    assert course.book().students() == ["20260001", "20260003", "20260004"]
 
 
 def test_a_registrars_roster_ties_by_name_or_number_and_never_guesses(tmp_path):
-    roster = [
-        Person("20260001", "김민수"),
-        Person("20260002", "김민수"),
-        Person("20260003", "이서연"),
-        Person("20260004", "박지호"),
-        Person("20260005", "최하늘"),
-    ]
+    names = ["김민수", "김민수", "이서연", "박지호", "최하늘"]
+    roster = "id,name\n" + "".join(f"2026000{at},{name}\n" for at, name in enumerate(names, 1))
     uploads = {
         "김 민수_11": "20260002.py",
         "김 민수_12": "hw.py",
@@ -127,8 +117,9 @@ def test_a_registrars_roster_ties_by_name_or_number_and_never_guesses(tmp_path):
         "Haneul Choi_17": "20260005.py",
     }
     files = {f"{who}_assignsubmission_file/{name}": b"" for who, name in uploads.items()}
-    with find_submissions(written(tmp_path, files), roster) as found:
-        tied = {each.lms_id: each.id for each in found.students if each.id != each.lms_id}
+    course = received(written(tmp_path, files), roster)
+    book = course.book()
+    tied = {account: book.people.find(account, "sums") for account in ["11", "13", "17"]}
     assert tied == {"11": "20260002", "13": "20260003", "17": "20260005"}
-    assert {each.graded_as for each in found.unmatched} == {"12", "14", "15", "16"}
-    assert "Haneul Choi" in found.students[-1].attention[0]["en"]
+    assert {each.handle for each in book.attempts.waiting()} == {"12", "14", "15", "16"}
+    assert "Haneul Choi" in course.doubts("20260005")
