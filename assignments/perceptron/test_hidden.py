@@ -22,6 +22,11 @@ ENOUGH = 30
 # The second row throws w so far that the first needs an update in each of thousands of passes.
 SLOW = Data([(1, 0), (10_000, 0)], [1, -1])
 AFTER_1000_PASSES = learn(SLOW, 1000)
+# AND comes first, so that a loop with no cap fails there instead of running for ever.
+CAPPED_RUNS = [
+    (Data.of(table), max_epochs, learn(Data.of(table), max_epochs))
+    for table, max_epochs in [(TABLES["AND"], 2), (TABLE4, 1), (TABLE4, 13)]
+]
 
 
 @each("AND", "NAND", "OR", "table1", "table2", share=0.4)
@@ -174,8 +179,6 @@ def test_stops_after_max_epochs(student):
     ko: 학습이 끝나지 않았으면 정확히 `max_epochs`번(기본값 1000) 반복한 뒤 멈춥니다.
     """
     learner = student.train_perceptron
-    # AND comes first, so that a loop with no cap fails there instead of running for ever.
-    for table, max_epochs in [(TABLES["AND"], 2), (TABLE4, 1), (TABLE4, 13)]:
-        data = Data.of(table)
-        assert_agrees(train(learner, data, max_epochs), learn(data, max_epochs))
+    for data, max_epochs, expected in CAPPED_RUNS:
+        assert_agrees(train(learner, data, max_epochs), expected)
     assert_agrees(train(learner, SLOW), AFTER_1000_PASSES)

@@ -6,6 +6,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from inspect import Parameter, Signature
 from itertools import chain, islice
@@ -184,7 +185,7 @@ class Opening(NamedTuple):
 
 
 class RemoteSession:
-    """One try of one test. Tries share `functions`, to save asking for the same ones again."""
+    """One try of one test. Tries share `functions`, which saves each a trip to look one up."""
 
     def __init__(
         self,
@@ -196,6 +197,7 @@ class RemoteSession:
         self.program, self._seconds = program, seconds
         self._functions = {} if functions is None else functions
         self._assumed: dict[str, int] = {}
+        self._has_stand_ins = bool(opening and (opening.stand_ins or opening.rewound))
         self._opening: object = (*(opening or (0, {}, {}, [])), self._assumed)
         self._codec = Codec(self._refer, self._resolve)
         self._mirrors = RemoteExceptions()
@@ -211,23 +213,25 @@ class RemoteSession:
         self.found: dict[str, bool] = {}
         self.hears_logs = False
 
+    def find_functions(self, names: list[str]) -> None:
+        """Fill `functions`, in one trip."""
+        with suppress(Stopped, StudentError):
+            if type(keys := self.ask("functions", names)) is dict:
+                self._functions.update(
+                    (name, key) for name, key in keys.items() if type(key) is int
+                )
+
     def look_up(self, name: str) -> Any:
         self.found[name] = True
-        nothing_has_run = bool(self._opening)
-        if nothing_has_run and (key := self._functions.get(name)):
+        is_untouched = self._opening and not self._has_stand_ins
+        if is_untouched and (key := self._functions.get(name)):
             self._assumed[name] = key
             return self._handles.setdefault(key, CallableHandle(self, key, name))
         match self.ask("look_up", name):
-            case value, list(snapshots), reuses_globals:
+            case value, list(snapshots):
                 self.other_snapshots.update(
-                    set(SNAPSHOTS) & {each for each in snapshots if type(each) is int}
+                    each for each in snapshots if type(each) is int and each in SNAPSHOTS
                 )
-                if (
-                    nothing_has_run
-                    and isinstance(value, CallableHandle)
-                    and reuses_globals is False
-                ):
-                    self._functions[name] = vars(value)["_key"]
                 name_it(value, name)
                 return value
         self.found[name] = False

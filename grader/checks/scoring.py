@@ -136,6 +136,9 @@ class TestRunner:
 
     def run(self, tests: Sequence[Test], *, hidden: bool = False) -> dict[Test, TestRun]:
         """Each test's verdict. With `hidden`, a loss in a hidden test allows stand-ins too."""
+        if tests and not self._runs:
+            session = RemoteSession(self._program, self._seconds, functions=self._functions)
+            session.find_functions(list(self._suite.exercise_of))
         for test, following in zip_longest(tests, [each.item for each in tests[1:]]):
             self._best_try(test, frozenset(), following)
         verdicts: dict[Test, TestRun] = {}
@@ -205,8 +208,7 @@ class TestRunner:
         rewound = {name: source for name, source in sorted(replaced) if source}
         kept = sorted(self._suite.exercise_of.keys() - dict(replaced)) if replaced else []
         opening = Opening(snapshot, stand_ins, rewound, kept)
-        functions = {} if replaced else self._functions
-        session = RemoteSession(self._program, seconds, opening, functions)
+        session = RemoteSession(self._program, seconds, opening, self._functions)
         return run_test(self._suite, test, session, following)
 
 

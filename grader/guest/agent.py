@@ -14,7 +14,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -51,7 +51,6 @@ class Agent:
         self._objects: dict[int, Any] = {}
         self._bound: set[str] = set()
         self._snapshot = 0
-        self._undo = ExitStack()
         self._tracer = Tracer(self._name_of)
 
     def answer(self, request: list[Tree]) -> list[Tree]:
@@ -59,15 +58,16 @@ class Agent:
         if opening:
             self._begin(*self._codec.decode(opening))
         arguments = self._codec.decode_each(trees, 0)
-        printed, warned, events = _Printed(), _Printed(), _Events()
-        with redirect_stdout(printed), redirect_stderr(warned), events.catching(levels):
+        capture = _Capture(levels)
+        with capture:
             outcome = self._attempt(getattr(self, f"_do_{operation}"), arguments)
         changed = []
         if operation == "call":
             with suppress(Exception):  # The call may have left an argument that cannot be sent.
                 changed = self._changed(trees, arguments)
-        told = [_Encoded(self._raised(each)) for each in events.warnings]
-        rest = (printed.text, warned.text, *told, *events.records)
+        printed = [stream.getvalue() for stream in capture.streams]
+        warned = [_Encoded(self._raised(each)) for each in capture.warnings]
+        rest = (*printed, *warned, *capture.records)
         return [outcome, changed, *self._codec.encode_each(rest, 0)]
 
     def too_large(self) -> list[Tree]:
@@ -101,9 +101,8 @@ class Agent:
         kept: list[str],
         handles: dict[str, int],
     ) -> None:
-        """`handles` are for names that an earlier test looked up. The rest is an `Opening`."""
+        """`handles` are those of `_do_functions` that the test took. The rest is an `Opening`."""
         self.definitions.restore()
-        self._undo.close()
         self.definitions.reused_names()
         self._objects = {key: self._namespace.get(name) for name, key in handles.items()}
         self._snapshot, self._bound = snapshot, set()
@@ -138,7 +137,7 @@ class Agent:
                 if (new := replaced(old, depth + 1)) is not old:
                     with suppress(AttributeError, TypeError):  # Not everything can be changed.
                         put(value, key, new)
-                        self._undo.callback(put, value, key, old)
+                        self.definitions.undo.append(partial(put, value, key, old))
             return value
 
         before = dict(self._namespace)
@@ -198,13 +197,19 @@ class Agent:
         self._bound.add(name)
 
     def _do_look_up(self, name: str) -> tuple[Any, ...]:
-        """Its value, the snapshots in which its globals differ, and whether any ever can."""
+        """Its value and the snapshots in which its globals differ, or nothing."""
         if name not in self._namespace:
             return ()
         value = self._namespace[name]
-        if not self.definitions.reused_names():
-            return value, [], False
-        return value, self.definitions.snapshots_to_try(value), True
+        return value, self.definitions.snapshots_to_try(value)
+
+    def _do_functions(self, names: list[str]) -> dict[str, int]:
+        """Keys for handles that any test can use, unless the globals may have to be rewound."""
+        if self.definitions.reused_names():
+            return {}
+        functions = {name: value for name in names if callable(value := self._namespace.get(name))}
+        # An exception class does not cross as a handle.
+        return {name: id(each) for name, each in functions.items() if not isinstance(each, type)}
 
     def _do_names(self) -> dict[str, bool]:
         """Each with whether it can be called."""
@@ -341,53 +346,56 @@ class _Callback:
         return self._run(self.number, arguments, options)
 
 
-class _Printed(io.TextIOBase):
+class _Printed(io.StringIO):
     encoding = "utf-8"
 
-    def __init__(self) -> None:
-        self._pieces: list[str] = []
-        self._room = MAX_PRINTED
-
     def write(self, text: str) -> int:
-        if self._room > 0:
-            self._pieces.append(text[: self._room])
-            self._room -= len(text)
+        super().write(text[: MAX_PRINTED - self.tell()])
         return len(text)
 
-    @property
-    def text(self) -> str:
-        return "".join(self._pieces)
+    def close(self) -> None:
+        """The student's code cannot take back what it printed."""
 
 
-class _Events(logging.Handler):
-    """Warnings and log records, which the test's side issues again."""
+class _Capture:
+    """What the student's code prints, warns and logs during one request."""
 
-    def __init__(self) -> None:
+    def __init__(self, levels: list[Tree]) -> None:
+        """`levels` are those of the test's loggers. It has none if it does not listen to logs."""
+        self.streams = _Printed(), _Printed()
         self.warnings: list[Any] = []
         self.records: list[tuple[str, int, str]] = []
+        self._levels = [(logging.getLogger(name), level) for name, level in levels]
+        self._catcher = warnings.catch_warnings()
 
-    @contextmanager
-    def catching(self, levels: list[Tree]) -> Iterator[None]:
-        """With no `levels`, the test does not listen to logs."""
-        with warnings.catch_warnings(), ExitStack() as undo:
-            # The student's code may rely on a filter that raises, so those stay.
-            warnings.filters = [each for each in warnings.filters if each[0] == "error"]
-            warnings.simplefilter("always", append=True)
-            warnings.showwarning = self._warn
-            for name, level in levels:
-                logger = logging.getLogger(name)
-                undo.callback(logger.setLevel, logger.level)
-                logger.setLevel(level)
-            if levels:
-                super().__init__()  # Only now, since most requests need no handler.
-                undo.callback(setattr, logging.root, "handlers", logging.root.handlers)
-                logging.root.handlers = [self]
-            yield
+    def __enter__(self) -> None:
+        self._before = sys.stdout, sys.stderr, logging.root.handlers
+        sys.stdout, sys.stderr = self.streams
+        self._catcher.__enter__()
+        # The student's code may rely on a filter that raises, so those stay.
+        errors = [each for each in warnings.filters if each[0] == "error"]
+        warnings.filters = [*errors, ("always", None, Warning, None, 0)]
+        warnings.showwarning = self._warn
+        if self._levels:
+            handler = logging.Handler()
+            handler.emit = self._log  # type: ignore[method-assign]
+            logging.root.handlers = [handler]
+            self._swap_levels()
+
+    def __exit__(self, *_: object) -> None:
+        self._swap_levels()
+        self._catcher.__exit__(None, None, None)
+        sys.stdout, sys.stderr, logging.root.handlers = self._before
+
+    def _swap_levels(self) -> None:
+        for index, (logger, level) in enumerate(self._levels):
+            self._levels[index] = logger, logger.level
+            logger.setLevel(level)
 
     def _warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
         if len(self.warnings) < _MAX_EVENTS:
             self.warnings.append(message)
 
-    def emit(self, record: logging.LogRecord) -> None:
+    def _log(self, record: logging.LogRecord) -> None:
         if len(self.records) < _MAX_EVENTS:
             self.records.append((record.name, record.levelno, record.getMessage()[:MAX_PRINTED]))

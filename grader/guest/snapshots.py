@@ -48,7 +48,7 @@ class GlobalSnapshots:
         self._made_from: dict[str, list[set[str]]] = defaultdict(list)
         self._value_ids: dict[str, int] = {}
         # What the present test has changed.
-        self._displaced: list[tuple[Globals, str, object]] = []
+        self.undo: list[Callable[[], object]] = []
         self._rewound: object = None
         self._as_rewound: Globals = {}
         self._changed_by_calls: set[str] = set()
@@ -114,23 +114,23 @@ class GlobalSnapshots:
     @contextmanager
     def rewound(self, function: object, snapshot: int, keep: Iterable[str]) -> Iterator[None]:
         """For one call, made by a function that may need other values of the same globals."""
-        then, before = self._then(function, snapshot), len(self._displaced)
+        then, before = self._then(function, snapshot), len(self.undo)
         for name in then.keys() - set(keep):
             self.bind(self._namespace, name, then[name])
         try:
             yield
         finally:
-            while len(self._displaced) > before:
-                _set(*self._displaced.pop())
+            while len(self.undo) > before:
+                self.undo.pop()()
 
     def bind(self, namespace: Globals, name: str, value: object = _ABSENT) -> None:
         """Set or delete a name, until `restore` is called."""
-        self._displaced.append((namespace, name, namespace.get(name, _ABSENT)))
+        self.undo.append(partial(_set, namespace, name, namespace.get(name, _ABSENT)))
         _set(namespace, name, value)
 
     def restore(self) -> None:
-        while self._displaced:
-            _set(*self._displaced.pop())
+        while self.undo:
+            self.undo.pop()()
         self._rewound, self._as_rewound, self._changed_by_calls = None, {}, set()
 
     def reused_names(self) -> set[str]:

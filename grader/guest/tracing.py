@@ -2,13 +2,13 @@
 
 import gc
 import sys
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from inspect import isroutine
 from itertools import islice
-from types import FrameType, ModuleType
+from types import FrameType, ModuleType, NoneType
 from typing import Any
 
 _NOT_FUNCTIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
@@ -96,12 +96,16 @@ def _values_used(frame: FrameType, returned: object) -> Iterator[Any]:
     names = {*code.co_names, *(each for each in code.co_consts if type(each) is str)}
     values = [returned, *frame.f_locals.values(), *map(frame.f_globals.get, code.co_names)]
     for value in islice(values, _MAX_VALUES_SEARCHED):
-        if isinstance(value, dict | list | tuple | deque | partial):
+        if type(value) in (int, float, bool, str, NoneType):
+            continue
+        if isinstance(value, Collection | partial):
             values += gc.get_referents(value)[-_MAX_ITEMS_SEARCHED:]
-        is_data = type(value).__module__ in ("builtins", "numpy")
-        for name in names if not is_data or isinstance(value, ModuleType | type) else ():
-            with suppress(Exception):  # Reading an attribute can run the student's code.
-                values.append(getattr(value, name))
+        if isinstance(value, ModuleType):
+            values += map(vars(value).get, names)
+        elif isinstance(value, type) or type(value).__module__ not in ("builtins", "numpy"):
+            for name in names:
+                with suppress(Exception):  # Reading an attribute can run the student's code.
+                    values.append(getattr(value, name))
         # To name a package or its function is not to use it. A call would have raised an event.
         if not (isinstance(value, ModuleType) or isroutine(value)):
             yield value
