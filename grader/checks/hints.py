@@ -50,7 +50,8 @@ class NameHints:
         return list(filter(None, hints))
 
     def _hint(self, name: str, title: Text, *, must_be_callable: bool) -> Hint | None:
-        lines = [line for line in self._lines if name in line]
+        # An indented `name=` is most likely a keyword argument.
+        lines = [line for line in self._lines if name in line and f"{name}=" not in line[1:]]
         defining = [line for line in lines if name in Block(1, line.lstrip()).names]
         if any(not line[0].isspace() for line in defining):
             return Hint(f"did_not_run:{name}", say("checks.did_not_run", name=name))

@@ -3,7 +3,6 @@
 import asyncio
 import signal
 from functools import cache
-from types import FrameType
 
 from grader.assignment import Assignment
 from grader.checks.scoring import BrokenTest, Scoring, load_suite
@@ -77,5 +76,5 @@ def _time_the_test(students_seconds: float) -> None:
     signal.setitimer(signal.ITIMER_VIRTUAL, seconds, seconds)  # A subtest swallows the first.
 
 
-def _stop_a_stuck_test(_number: int, _frame: FrameType | None) -> None:
+def _stop_a_stuck_test(*_: object) -> None:
     raise TimeoutError("the test's own code did not finish")

@@ -240,6 +240,16 @@ WRONG = {
         "nand xor",
         "returns_swapped",
     ),
+    "carried through defaults": (
+        answer(WRONG_NAND, XORS_FROM_GATES["defaults"]),
+        "nand",
+        "returns_swapped",
+    ),
+    "carried and ignored": (
+        answer(WRONG_NAND, XORS_NOT_FROM_GATES["ignored circuit"]),
+        "nand xor",
+        "returns_swapped",
+    ),
     "carried from a gate that does not parse": (
         answer("def AND(x1, x2)\n    return 1"),
         "and",

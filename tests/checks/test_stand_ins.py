@@ -53,6 +53,10 @@ KEPT_IN = {
 }
 ANSWERS = {
     **{place: WRONG_DOUBLE + source for place, source in KEPT_IN.items()},
+    "a helper module": {
+        "hw.py": b"from parts import double, quadruple",
+        "parts.py": (WRONG_DOUBLE + TWICE).encode(),
+    },
     "no loss": "def double(x): return 2 * x if x < 4 else 0\n" + TWICE,
     "unasked helper": (
         "def double(x): return 2 * x\ndef helper(x): return 0\n"
@@ -82,7 +86,7 @@ def scores(result):
     return [exercise.score for exercise in result.exercises.values()]
 
 
-@pytest.mark.parametrize("place", KEPT_IN)
+@pytest.mark.parametrize("place", [*KEPT_IN, "a helper module"])
 def test_a_stand_in_reaches_the_function_wherever_it_is_kept(graded, place):
     assert scores(graded[place, False]) == [0, 2]
 
