@@ -1,11 +1,12 @@
 """Open one submission, and choose which of its notebooks and scripts is the one to grade.
 
-A file's *answers* are its definitions of the names that the assignment asks for.
+A file's *answers* are the names that the assignment asks for, and that it defines or imports.
 docs/submissions.md gives the rules of the choice.
 """
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
@@ -37,6 +38,7 @@ LONG_STRING = re.compile(r'(?ms)(?P<alone>^[ \t]*+r?)?("{3}|\'{3}).*?(?:\2|\Z)')
 # Everything up to a definition's colon, or to an assignment's equals sign.
 HEADING = re.compile(r"(?ms)(?>(?:@.*?^)?(?:async|def|class)\b)[^(:]*+(?:.*?\)[^:)]*+)??:|[^=]*+=")
 PLACEHOLDER = re.compile(r"""(?:pass|None|return|raise\w+(?:\([^)]*+\))?|[.,()\[\]0"'])*+""")
+CHECKER_BUNDLE = re.compile(r'\n_BUNDLE = """\n[A-Za-z0-9+/=\n]*+"""')
 
 
 @dataclass(eq=False)
@@ -53,10 +55,15 @@ class Candidate:
         return self.cells is None
 
     @cached_property
+    def _statements(self) -> str:
+        """Without comments, and without the packed tests that make up most of a checker."""
+        return source.without_comments(CHECKER_BUNDLE.sub("", self.code))
+
+    @cached_property
     def definitions(self) -> dict[str, str]:
         """Each name's code without spaces and comments, unless it is the handout's placeholder."""
         found: dict[str, str] = {}
-        for block in source.split_blocks(source.without_comments(self.code)):
+        for block in source.split_blocks(self._statements):
             text = LONG_STRING.sub(_unless_docstring, block.text).strip()
             heading = HEADING.match(text)
             if heading and not PLACEHOLDER.fullmatch("".join(text[heading.end() :].split())):
@@ -66,13 +73,34 @@ class Candidate:
 
     @cached_property
     def imports(self) -> dict[str, set[str]]:
-        """The names that it takes from each module, and from each part of a dotted one."""
+        """The names that it takes from each module, and from each part of a dotted one.
+
+        A relative import also counts as an import of ".".
+        """
         found: dict[str, set[str]] = {}
-        for module, names in source.imports(self.code).items():
+        for module, names in source.imports(self._statements).items():
+            if module.startswith("."):
+                found["."] = set()
             found |= {name: set() for name in names if name not in found}  # `from lib import gates`
             for part in re.findall(r"\w+", module)[-10:]:
                 found.setdefault(part, set()).update(names)
         return found
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """`AND` for `and_gate`, where it imports `and_gate as AND`."""
+        return dict(re.findall(r"\b(\w++)\s++as\s++(\w+)", self._statements))
+
+    @cached_property
+    def folders(self) -> list[str]:
+        return self.path.split("/")[:-1]
+
+    def package_with(self, module: "Candidate") -> str | None:
+        """The folder beside this file that it imports, if the module is anywhere in that."""
+        depth = len(self.folders)
+        is_below = module.folders[depth:] and module.folders[:depth] == self.folders
+        package = module.folders[depth] if is_below and module.is_script else None
+        return package if package in self.imports else None
 
     def import_name(self, student: str) -> str:
         """`gates` for `gates-1.py` or `20260001_gates.py`, as they were named before handing in."""
@@ -172,37 +200,44 @@ def _choose_main(
     modules = {each: each.import_name(student) for each in candidates}
     uses = {
         each: [
-            other for other in candidates if other is not each and modules[other] in each.imports
+            other
+            for other in candidates
+            if other is not each and (modules[other] in each.imports or each.package_with(other))
         ]
         for each in candidates
     }
-    own = {
-        each: {name: each.definitions[name] for name in names if name in each.definitions}
-        for each in candidates
-    }
-    answers = dict(own)
-    for each in candidates:
-        for module in uses[each]:
-            taken = each.imports[modules[module]]
-            borrowed = {name: text for name, text in own[module].items() if taken & {name, "*"}}
-            answers[each] = borrowed | answers[each]
+    own = {each: _defined(each, names) for each in candidates}
+    answers = _answers(uses, modules, names)
 
     def leads(each: Candidate) -> bool:
         """It has answers of its own, or gathers its modules' rather than only trying them out."""
-        most = max((len(own[module]) for module in uses[each]), default=0)
-        gathered = len(answers[each])
-        return bool(own[each]) or gathered > most or (gathered == most > 0 and not each.is_script)
+        gathers = bool(answers[each]) and all(outdoes(each, module) for module in uses[each])
+        return bool(own[each]) or gathers
+
+    def outdoes(each: Candidate, module: Candidate) -> bool:
+        """Running the file is a better way to the module's answers than running the module."""
+        package, is_relative = each.package_with(module), "." in module.imports
+        if package and (is_relative or package in module.imports):
+            return True  # By itself, the module could not import the rest of its package.
+        if len(answers[each]) == len(answers[module]):
+            return bool(package) or is_relative or not each.is_script
+        return len(answers[each]) > len(answers[module])
 
     def adds_nothing(each: Candidate) -> bool:
         """It is a copy, an export or an earlier state of the main file."""
         is_copy = each.definitions.items() <= main.definitions.items()
         its, mains = answers[each].items(), answers[main].items()
-        return its < mains or (its == mains and is_copy)
+        return its < mains or (its == mains and (is_copy or not own[each]))
 
     def is_fragment(each: Candidate) -> bool:
         """Like a lecture's examples, it has at most half of the main file's names, and no other."""
         its, mains = answers[each].keys(), answers[main].keys()
         return its < mains and 2 * len(its) <= len(mains)
+
+    def rank(each: Candidate) -> tuple[object, ...]:
+        """The most answers, then a notebook, then the one that holds most of them itself."""
+        place = len(each.folders), len(each.path), each.path
+        return -len(answers[each]), each.is_script, -len(own[each]), place
 
     leaders = set(filter(leads, candidates))
     helpers = {module for each in leaders for module in _reached(each, uses)}
@@ -213,16 +248,43 @@ def _choose_main(
         or [each for each in rivals if each.definitions and CODE_NAME.search(each.path)]
         or rivals
     )
-    main = min(
-        rivals,
-        key=lambda each: (-len(answers[each]), each.is_script, len(each.path), each.path),
-    )
+    main = min(rivals, key=rank)
     others = [each for each in rivals if not adds_nothing(each)]
     if unsettled := [each for each in others if not is_fragment(each)]:
         paths = listed(each.path for each in [main, *unsettled])
         raise Unreadable(say("intake.ambiguous", names=paths))
     reached = _reached(main, uses)
     return main, reached, others + [m for m in reached if own[m].keys() - answers[main].keys()]
+
+
+def _answers(
+    uses: dict[Candidate, list[Candidate]], modules: dict[Candidate, str], names: Collection[str]
+) -> dict[Candidate, dict[str, str]]:
+    """Each file's answers with their code, through however many imports they reach it."""
+    importers = defaultdict(list)
+    found = {each: _defined(each, names) for each in uses}
+    renamed = {old for each in uses for old, new in each.aliases.items() if new in names}
+    for each, used in uses.items():
+        found[each] |= _defined(each, renamed)
+        for module in used:
+            importers[module].append(each)
+            # The assignment may ask for a module or a package itself, as in `import mine.words`.
+            for name in (modules[module], each.package_with(module)):
+                if name in each.imports and name in names:
+                    found[each].setdefault(name, "import")
+    queue = [(each, name) for each, own in found.items() for name in own]
+    for module, name in queue:
+        for each in importers[module]:
+            taken = each.imports.get(modules[module], ())
+            if name in taken or "*" in taken:
+                for bound in {name, each.aliases.get(name, name)} - found[each].keys():
+                    found[each][bound] = found[module][name]
+                    queue.append((each, bound))
+    return {each: {name: own[name] for name in names if name in own} for each, own in found.items()}
+
+
+def _defined(file: Candidate, names: Collection[str]) -> dict[str, str]:
+    return {name: text for name, text in file.definitions.items() if name in names}
 
 
 def _reached(main: Candidate, uses: dict[Candidate, list[Candidate]]) -> list[Candidate]:

@@ -10,7 +10,8 @@ import zipfile
 
 import pytest
 
-from grader.intake.main_file import open_submission
+from grader.authoring.bundle import checker_file
+from grader.intake.main_file import CHECKER_BUNDLE, open_submission
 from grader.intake.submission import (
     MAX_BYTES,
     MAX_CELLS,
@@ -200,6 +201,57 @@ def test_a_file_that_gathers_its_modules_answers_is_the_main_one():
     files = {"a.py": AND.encode(), "b.py": OR.encode()}
     files["main.py"] = b"from a import AND\nfrom b import *"
     assert opened(files).main_file == "main.py"
+
+
+KIT = {
+    "kit/__init__.py": b"from .core import *",
+    "kit/core.py": f"from .util import one\n{SCRIPT}".encode(),
+    "kit/util.py": b"one = 1",
+    "kit/unused.py": b"def AND(a, b):\n    return 0",
+}
+ALL = "AND, OR, XOR, weights"
+
+
+@pytest.mark.parametrize("main", ["hw.py", "hw.ipynb"])
+@pytest.mark.parametrize(
+    ("code", "files"),
+    [
+        (f"from kit import {ALL}", KIT),
+        ("from kit import AND", KIT),
+        ("from kit import *", KIT | {"kit/__init__.py": f"from kit.core import {ALL}".encode()}),
+        ("from kit.core import *", KIT | {"kit/__init__.py": b""}),
+        ("from kit.core import *", {"kit/core.py": SCRIPT.encode()}),
+        ("from kit import *", KIT | {"tests/test_it.py": b"from kit import *\ndef test(): AND(1)"}),
+        ("from kit.deep.core import *", {k.replace("/", "/deep/"): v for k, v in KIT.items()}),
+        ("import kit.util", KIT | {"kit/core.py": b"two = 2", "kit/unused.py": b"three = 3"}),
+        (
+            "from gates import OR, both as AND",
+            {"gates.py": f"{OR}\n{AND.replace('AND', 'both')}".encode()},
+        ),
+        (
+            "from middle import AND\nfrom b import OR",
+            {"middle.py": b"from a import *", "a.py": AND.encode(), "b.py": OR.encode()},
+        ),
+    ],
+)
+def test_a_file_whose_answers_are_all_imported_is_the_main_one(main, code, files):
+    data = code.encode() if main == "hw.py" else notebook(code)
+    work = open_submission(Submission("1", {main: data, **files}), [*NAMES, "kit"])
+    assert work.main_file == main
+    assert work.files.keys() == files.keys()
+
+
+def test_tests_in_a_folder_of_their_own_are_not_the_main_file():
+    files = {"src/gates.py": SCRIPT.encode(), "tests/test_gates.py": b"from src.gates import *"}
+    assert opened(files).main_file == "src/gates.py"
+
+
+def test_a_checker_beside_the_work_stays_whole_and_importable():
+    checker = checker_file({"test_public.py": b"..."}, "check_gates.py", "en")
+    main = notebook("from check_gates import check", AND)
+    work = opened({"hw.ipynb": main, "check_gates-1.py": checker})
+    assert (work.main_file, work.files["check_gates.py"]) == ("hw.ipynb", checker)
+    assert len(CHECKER_BUNDLE.sub("", checker.decode())) < len(checker) / 4
 
 
 @pytest.mark.parametrize(
