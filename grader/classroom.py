@@ -5,24 +5,32 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from grader.assignment import Assignment
-from grader.errors import InputError
+from grader.errors import GraderFault, InputError
 from grader.files import remove_drafts
 from grader.gradebook.attempts import Attempt
 from grader.gradebook.database import FILE_NAME, Database
 from grader.gradebook.fingerprint import Fingerprint, digest, stamps
 from grader.gradebook.grades import Gradebook
+from grader.gradebook.people import People
 from grader.intake.submission import Submission, litter_in
 from grader.lms.download import open_download
 from grader.lms.importing import Imported, WaitingFile, import_download, waiting_files
 from grader.lms.roster import read_roster
-from grader.reports.files import CLASS_FILES, PAGE_FOLDERS, ClassReport
+from grader.reports.files import (
+    CLASS_PAGE,
+    DATA_FILES,
+    PAGE_FOLDERS,
+    ClassReport,
+    require_class_files_ours,
+)
 from grader.reports.html import page_name
+from grader.reports.outputs import is_ours, notes_in, require_ours
 from grader.reports.tables import TableVerdict, table_verdicts
 from grader.results import Grade, Result
 
@@ -30,6 +38,7 @@ if TYPE_CHECKING:
     from grader.grading.pool import Executor
 
 _WHOLE_CLASS = ""  # No student has this id.
+_SAMPLE = "sample"  # The label of pages that show nobody's real work.
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,7 @@ class RunSummary:
     graded: set[str] = field(default_factory=set)
     """The students whose work was run, as against reused."""
     imported: Imported = field(default_factory=Imported)
-    superseded: list[str] = field(default_factory=list)
+    superseded: set[str] = field(default_factory=set)
     """The attempt that counts is not the one in the download."""
     held_imports: list[int] = field(default_factory=list)
     waiting: list[WaitingFile] = field(default_factory=list)
@@ -70,6 +79,15 @@ class ReportedScore:
     score: float
     causes: dict[str, object]
     """What the score came from, under the words for a change in each."""
+
+
+class Written(NamedTuple):
+    """A student's pages, or the class's files. They are written again if either part changes."""
+
+    shown: str
+    """A digest of what they show."""
+    stamps: str
+    """A digest that changes when anything writes to them."""
 
 
 def grade_class(assignment: Assignment, options: GradeOptions) -> RunSummary:
@@ -86,16 +104,25 @@ def grade_class(assignment: Assignment, options: GradeOptions) -> RunSummary:
     if path and course and not (course / FILE_NAME).exists():
         with open_download(path, options.pattern, leave_out):
             pass  # A wrong path must not leave an empty gradebook behind.
-    with Database(course) as database:
-        book, imported = Gradebook(database, assignment), Imported()
-        if path:
-            imported = import_download(
-                book, path, options.author, roster, options.pattern, leave_out
-            )
-        elif not book.attempts.identities():
-            raise InputError("Nobody has handed this in yet. Name a folder, a zip or a file.")
-        with _claimed(out, options.tell):
-            return ClassRun(book, options, fingerprint, imported).run()
+    with _claimed(out, options.tell):
+        require_class_files_ours(out)
+        if not course:
+            _refuse_real_class(out, assignment.course)
+        with Database(course) as database:
+            book, imported = Gradebook(database, assignment), Imported()
+            # Only the import tells whose pages will be written. A refusal takes it back.
+            with database.transaction(durable=False):
+                if path:
+                    imported = import_download(
+                        book, path, options.author, roster, options.pattern, leave_out
+                    )
+                elif not book.attempts.identities():
+                    raise InputError(
+                        "Nobody has handed this in yet. Name a folder, a zip or a file."
+                    )
+                run = ClassRun(book, options, fingerprint, imported)
+                run.require_pages_ours()
+            return run.run()
 
 
 class ClassRun:
@@ -105,22 +132,38 @@ class ClassRun:
         self, book: Gradebook, options: GradeOptions, fingerprint: Fingerprint, imported: Imported
     ) -> None:
         self._book, self._options, self._fingerprint = book, options, fingerprint
-        self._report = ClassReport(book.assignment, options.out, options.language)
         self._summary = RunSummary(imported=imported)
         self._students = book.students()
         self._tried: set[tuple[int, str]] = set()
-        self._scores: dict[str, ReportedScore] = {}
-        # A file is written again only if its signature differs from the one that it had then.
+        self._causes: dict[str, dict[str, object]] = {}
+        self._stamps: dict[str, str] = {}
         self._folder_key = digest(os.fsencode(options.out))
-        self._old_signatures = book.cache.get("written", self._folder_key, dict[str, str]) or {}
-        self._signatures: dict[str, str] = {}
+        self._before = book.cache.get("written", self._folder_key, dict[str, Written]) or {}
+        self._written: dict[str, Written] = {}
+        spec = book.assignment.spec
+        self._style = digest(options.language, spec, fingerprint.software)
+
+    @cached_property
+    def _report(self) -> ClassReport:
+        label = "" if self._book.database.path else _SAMPLE
+        return ClassReport(self._book.assignment, self._options.out, self._options.language, label)
+
+    def require_pages_ours(self) -> None:
+        """Only pages that have been touched since the last run are read."""
+        for student in self._students:
+            pages, before = self._pages(student), self._before.get(student)
+            self._stamps[student] = _stamps(pages)
+            is_untouched = before and before.stamps == self._stamps[student]
+            if not is_untouched and self._book.counted(student):
+                for page in pages:
+                    require_ours(page)
 
     def run(self) -> RunSummary:
         book, summary = self._book, self._summary
         with ExitStack() as stack:
             executor = cache(lambda: stack.enter_context(self._options.executor()))
             # A result can change which attempt counts, which may then need grading in its turn.
-            while unwritten := [each for each in self._students if each not in self._signatures]:
+            while unwritten := [each for each in self._students if each not in self._written]:
                 work = self._ungraded(unwritten)
                 if first := list(islice(work, 1)):
                     for attempt, result in executor().grade_all(
@@ -128,17 +171,17 @@ class ClassRun:
                     ):
                         self._store(attempt, result)
                 if book.attempts.review_imports():
-                    self._signatures.clear()
-                    summary.changes, summary.superseded = {}, []
+                    self._written.clear()
                 for student in unwritten:
-                    if student not in self._signatures and not self._to_grade(student):
+                    if student not in self._written and not self._to_grade(student):
                         self._write_pages(student)
         self._refuse_if_edited()
         summary.waiting, summary.held_imports = waiting_files(book), book.attempts.held_imports()
         self._write_class_files()
+        summary.grades = [self._report.grades[student] for student in self._students]
+        scores = self._note_changes()
         with book.database.transaction():  # It waits for the disk, on behalf of the whole run.
-            book.cache.put("reported", self._scores)
-        summary.grades = list(self._report.grades.values())
+            book.cache.put("reported", scores)
         return summary
 
     def _to_grade(self, student: str) -> list[Attempt]:
@@ -157,7 +200,9 @@ class ClassRun:
         self._refuse_if_edited()
         book = self._book
         is_first = book.results.store(attempt, result, self._fingerprint)
-        self._summary.graded.update(book.teammates(attempt.student))
+        for student in book.teammates(attempt.student):
+            self._summary.graded.add(student)
+            self._written.pop(student, None)  # Their pages may show another attempt of theirs.
         # Pages are written while the workers carry on, unless the attempt may yet be held back.
         if is_first and result.has_answers and attempt == book.counted(attempt.student):
             self._write_pages(attempt.student, result)
@@ -167,43 +212,53 @@ class ClassRun:
         book, attempt = self._book, self._book.counted(student)
         grade = book.grade(student, outline=True, result=result and result.outline())
         label = attempt and book.results.label(attempt)
-        pages = [self._options.out / folder / page_name(student) for folder in PAGE_FOLDERS]
-        signature = self._signature((grade, label), pages)
-        if signature == self._old_signatures.get(student):
+        written = Written(digest(self._style, grade, label), self._stamps[student])
+        if written == self._before.get(student):
             self._report.keep(grade)
         else:
             whole = result or (book.results.read(attempt) if attempt else grade.result)
-            if attempt and whole.status == "pending":  # It was damaged, and is graded again.
-                self._tried.discard((attempt.identity, attempt.checksum))
-                return
+            if attempt and whole.status == "pending":
+                if (attempt.identity, attempt.checksum) in self._tried:
+                    raise GraderFault(
+                        f"A result that was just saved in {FILE_NAME} cannot be read back. "
+                        "Run again, and if this recurs, check the disk."
+                    )
+                return  # It was damaged and is now deleted, so the next round grades it again.
             self._report.add(replace(grade, result=replace(whole, id=student)))
-            signature = self._signature((grade, label), pages)
-        self._signatures[student] = signature
+            self._stamps[student] = _stamps(self._pages(student))
+        self._written[student] = Written(written.shown, self._stamps[student])
         if (work := self._summary.imported.works.get(student)) and attempt and attempt.work != work:
-            self._summary.superseded.append(student)
-        causes: dict[str, object] = {
+            self._summary.superseded.add(student)
+        else:
+            self._summary.superseded.discard(student)
+        self._causes[student] = {
             "a new submission": attempt and attempt.checksum,
             "the assignment was edited": label and label.tests,
             "a mark by hand": {name: mark.score for name, mark in grade.marks.items()},
             "the late penalty": grade.penalty_percent,
             "the grader or a package was updated": label and label.software,
         }
-        self._note_change(student, grade, causes)
         if self._summary.graded:
-            self._options.show_progress(len(self._signatures), len(self._students))
+            self._options.show_progress(len(self._written), len(self._students))
 
-    def _note_change(self, student: str, grade: Grade, causes: dict[str, object]) -> None:
-        before = self._book.cache.get("reported", student, ReportedScore)
-        if grade.score is None or before == ReportedScore(grade.score, causes):
-            return
-        self._scores[student] = ReportedScore(grade.score, causes)
-        if before and before.score != grade.score:
-            changed = [why for why, value in causes.items() if before.causes.get(why) != value]
-            # Where there was no work, there was no result whose tests could have changed.
-            if None in (*before.causes.values(), *causes.values()):
-                changed = changed[:1]
-            changes = self._summary.changes.setdefault(" and ".join(changed) or "graded again", [])
-            changes.append(f"{grade.id} {before.score:g} -> {grade.score:g}")
+    def _note_changes(self) -> dict[str, ReportedScore]:
+        """Add the scores that changed to the summary. Returns what the next run must know."""
+        news = {}
+        for grade in self._summary.grades:
+            before = self._book.cache.get("reported", grade.id, ReportedScore)
+            causes = self._causes[grade.id]
+            if grade.score is None or before == ReportedScore(grade.score, causes):
+                continue
+            news[grade.id] = ReportedScore(grade.score, causes)
+            if before and before.score != grade.score:
+                changed = [why for why, value in causes.items() if before.causes.get(why) != value]
+                # Where there was no work, there was no result whose tests could have changed.
+                if None in (*before.causes.values(), *causes.values()):
+                    changed = changed[:1]
+                why = " and ".join(changed) or "graded again"
+                change = f"{grade.id} {before.score:g} -> {grade.score:g}"
+                self._summary.changes.setdefault(why, []).append(change)
+        return news
 
     def _write_class_files(self) -> None:
         stored, spec, summary = self._book.cache, self._book.assignment.spec, self._summary
@@ -212,18 +267,16 @@ class ClassRun:
         if (tables := stored.get("tables", key, list[TableVerdict])) is None:
             stored.put("tables", {key: (tables := table_verdicts(spec))})
         summary.tables, unmatched = tables, [each.text for each in summary.waiting]
-        shown = sorted(self._signatures.items()), unmatched
+        shown = digest(self._style, sorted(self._written.items()), unmatched)
         # The folders are among them because pages of people who have left must go.
-        files = [self._options.out / name for name in (*CLASS_FILES, *PAGE_FOLDERS)]
-        if self._signature(shown, files) != self._old_signatures.get(_WHOLE_CLASS):
+        files = [self._options.out / name for name in (CLASS_PAGE, *DATA_FILES, *PAGE_FOLDERS)]
+        if Written(shown, _stamps(files)) != self._before.get(_WHOLE_CLASS):
             self._report.finish(unmatched, tables)
-            self._signatures[_WHOLE_CLASS] = self._signature(shown, files)
-            stored.put("written", {self._folder_key: self._signatures})
+            written = self._written | {_WHOLE_CLASS: Written(shown, _stamps(files))}
+            stored.put("written", {self._folder_key: written})
 
-    def _signature(self, shown: object, files: list[Path]) -> str:
-        """Changes with what the files should show, and when anything else writes to them."""
-        style = self._options.language, self._book.assignment.spec, self._fingerprint.software
-        return digest(style, shown, list(stamps(files).values()))
+    def _pages(self, student: str) -> list[Path]:
+        return [self._options.out.joinpath(folder, page_name(student)) for folder in PAGE_FOLDERS]
 
     def _refuse_if_edited(self) -> None:
         if self._fingerprint.edited():
@@ -231,6 +284,23 @@ class ClassRun:
                 f"{self._book.assignment.name} was edited while it was being graded. "
                 "Run the same command again, so that everyone meets the same tests."
             )
+
+
+def _stamps(files: list[Path]) -> str:
+    return digest(list(stamps(files).values()))
+
+
+def _refuse_real_class(out: Path, course: Path) -> None:
+    """A run on samples knows no real student, so it would delete or replace their pages."""
+    pages = [page for folder in PAGE_FOLDERS for page in (out / folder).glob("*.html")]
+    names = {page.name for page in pages if _SAMPLE not in notes_in(page) and is_ours(page)}
+    if names and (course / FILE_NAME).exists():
+        with Database(course) as database:
+            if not names.isdisjoint(map(page_name, People.of(database).everyone())):
+                raise InputError(
+                    f"{out} holds a real class's pages, which samples and solutions must not "
+                    "replace. Give --out another folder."
+                )
 
 
 def _is_sample(path: Path, assignment: Assignment) -> bool:
@@ -260,8 +330,10 @@ def _output_within(path: Path, out: Path) -> Path | None:
 @contextmanager
 def _claimed(out: Path, tell: Callable[[str], None]) -> Iterator[None]:
     """Have the folder to oneself, and clear away the drafts that a killed run left in it."""
-    if any(each.exists() and not each.is_dir() for each in (out, *out.parents)):
-        raise InputError(f"--out must be a folder, and a file is in the way of {out}.")
+    for each in (*(out / folder for folder in PAGE_FOLDERS), out, *out.parents):
+        if each.exists() and not each.is_dir():
+            raise InputError(f"--out needs a folder where the file {each} is. Name another.")
+    new_folders = [each for each in (out, *out.parents) if not each.exists()]
     out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         if sys.platform != "win32":
@@ -276,4 +348,10 @@ def _claimed(out: Path, tell: Callable[[str], None]) -> Iterator[None]:
                     fcntl.flock(descriptor, fcntl.LOCK_EX)
         for folder in ("", *PAGE_FOLDERS):
             remove_drafts(out / folder)
-        yield
+        try:
+            yield
+        except InputError:
+            with suppress(OSError):  # A wrong call leaves no empty folder behind.
+                for each in new_folders:
+                    each.rmdir()
+            raise

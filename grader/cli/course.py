@@ -9,10 +9,9 @@ import click
 from grader.authoring.release import draft_release
 from grader.cli.gradebook import in_ci, language_option, open_gradebook
 from grader.errors import InputError
-from grader.files import write_atomically
 from grader.gradebook.grades import Gradebook
 from grader.intake.submission import Submission, clean_name
-from grader.reports.files import is_ours
+from grader.reports.outputs import require_ours, write_page
 from grader.reports.similar import PAGE_NAME, similar_page
 from grader.similarity import compare
 
@@ -27,8 +26,7 @@ def similar_command(assignment: str, out: Path, top: int, language: str | None) 
     page = out / PAGE_NAME
     if any(each.exists() and not each.is_dir() for each in (out, *out.parents)):
         raise InputError(f"--out must be a folder, and a file is in the way of {out}.")
-    if (page.exists() or page.is_symlink()) and not is_ours(page):
-        raise InputError(f"Grader did not write {page}. Move it, or give --out another folder.")
+    require_ours(page)
     with open_gradebook(assignment) as book:
         spec = book.assignment.spec
         if out.resolve().is_relative_to(book.assignment.folder.resolve()):
@@ -36,7 +34,7 @@ def similar_command(assignment: str, out: Path, top: int, language: str | None) 
         release = draft_release(book.assignment)
         found = compare(_counted_work(book), release.files, spec.names, top)
     out.mkdir(parents=True, exist_ok=True)
-    write_atomically(page, similar_page(spec, found, language or spec.language).encode())
+    write_page(page, similar_page(spec, found, language or spec.language))
 
     click.echo(f"Submissions compared: {found.compared}. Pairs listed: {len(found.pairs)}.")
     for pair in [] if in_ci() else found.pairs:

@@ -91,16 +91,20 @@ def grade_command(
             progress,
         )
         summary = grade_class(loaded, options)
-    scores = {each.id: each.score for each in summary.grades}
+    # The pages cover the whole gradebook, but the exit status is about what the command was given.
+    given = summary.imported.works.keys() | summary.imported.listed
+    scores = {each.id: each.score for each in summary.grades if not work or each.id in given}
     below = [id for id, score in scores.items() if score is not None and score < (min_score or 0)]
     lines = list(_summary_lines(spec, summary))
     if below:
         lines.append(count_or_list(f"Below {min_score:g}", sorted(below)))
+    if is_unjudged := bool(min_score and not scores):
+        lines.append("Nobody in these files has a score, so --min-score is not met.")
     if job_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(job_summary).open("a", encoding="utf-8") as file:
             file.write(f"### {loaded.name}\n\n" + "".join(f"- {line}\n" for line in lines) + "\n")
     click.echo("\n".join([*lines, f"Open {folder / 'index.html'}"]))
-    if below or None in scores.values():
+    if below or is_unjudged or None in scores.values():
         raise SystemExit(1)
 
 

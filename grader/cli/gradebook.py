@@ -19,6 +19,7 @@ from grader.gradebook.people import People
 from grader.intake.submission import safe_id
 from grader.lms.export import export
 from grader.messages import LANGUAGES
+from grader.reports.outputs import checksum, require_ours
 from grader.sheets import write_csv
 
 DEFAULT_PORT = 8000
@@ -235,7 +236,7 @@ def export_command(
     feedback: Path | None,
     language: str | None,
 ) -> None:
-    """Fill in the grade sheet downloaded from the LMS. No other cell changes."""
+    """Fill in the grade sheet downloaded from the LMS, and write the copy to upload."""
     if feedback and feedback.resolve() in (sheet.resolve(), out.resolve()):
         raise InputError("--feedback would overwrite the sheet. Give it a name of its own.")
     for target in filter(None, (out, feedback)):
@@ -244,10 +245,17 @@ def export_command(
     with open_gradebook(assignment) as book:
         spec = book.assignment.spec
         done = export(book, sheet, column, (language or spec.language) if feedback else None)
-    for path, data in ((out, done.sheet), (feedback, done.feedback)):
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, data)
+        files = {out: done.sheet} | ({feedback: done.feedback} if feedback else {})
+        # A sheet has no room for a signature, so the gradebook keeps its checksum.
+        with book.database.transaction():
+            for data in files.values():
+                book.database.insert("exports", [checksum(data)], "OR IGNORE")
+            written = {each for (each,) in book.database.run("SELECT hash FROM exports")}
+            for path in files:
+                require_ours(path, written)
+    for path, data in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, data)
     click.echo(f"Filled in {len(done.filled)} grades under {done.heading!r}: {out}")
     for maximum in sorted(done.scaled_to):
         click.echo(f"Scores out of {spec.max_score:g} were scaled to the sheet's {maximum:g}.")

@@ -146,7 +146,7 @@ CREATE INDEX sign_ins_of_invitation ON sign_ins (invitation);
 -- Each assignment's last spec that loaded, by which the service takes uploads during a broken edit.
 CREATE TABLE specs (assignment TEXT PRIMARY KEY, spec BLOB NOT NULL);
 
--- The SHA-256 of each file that `export` wrote. Only those are ever replaced.
+-- The checksum of each file that `export` wrote. Only those are ever replaced.
 CREATE TABLE exports (hash TEXT PRIMARY KEY);
 
 CREATE TABLE cache (

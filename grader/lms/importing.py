@@ -28,6 +28,8 @@ class Imported:
     """How many submissions the download held."""
     works: dict[str, str] = field(default_factory=dict)
     """The latest work that it held for each student, as `Attempt.work` names it."""
+    listed: set[str] = field(default_factory=set)
+    """The students on the roster that came with it."""
     went_back: list[str] = field(default_factory=list)
     """It has no times, and holds work of theirs that a later attempt had replaced."""
 
@@ -106,7 +108,7 @@ class _Import:
         self._book, self._author, self._origin, self._section = book, author, origin, section
         self._people, self._name = book.people, book.assignment.name
         self._directory = _directory(book)
-        self._imported = Imported()
+        self._imported = Imported(listed=set(section))
         self._attempts: dict[int, list[Attempt]] = defaultdict(list)
         """By identity, from before this import."""
         for attempt in book.attempts.everyones():

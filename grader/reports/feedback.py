@@ -37,10 +37,10 @@ class Pages:
         self._spec, self._grade, self._language = spec, grade, language
         self._bytes = max(CONTENT_BYTES - HEADING_BYTES * len(spec.exercises), 40_000)
 
-    def page(self, reader: Reader, *, signature: str = "", class_link: str = "") -> str:
+    def page(self, reader: Reader, *, class_link: str = "") -> str:
         """A whole file."""
         title = f"{self._grade.id} · {pick(self._spec.title, self._language)}"
-        return document(self.body(reader, class_link), title, self._language, signature=signature)
+        return document(self.body(reader, class_link), title, self._language)
 
     def body(self, reader: Reader, class_link: str = "") -> Markup:
         """A fragment with no script or inline style, to be shown with `stylesheet()`."""

@@ -2,31 +2,35 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from grader.assignment import Assignment, Exercise, Spec
-from grader.files import write_atomically
+from grader.assignment import Assignment, Spec
 from grader.messages import Text, pick
 from grader.reports.feedback import Pages, Reader
-from grader.reports.html import clip, number, page_name, printable, render, short_hash
+from grader.reports.html import clip, number, page_name, printable, render
+from grader.reports.outputs import checksum, is_ours, notes_in, require_ours, write_page
 from grader.reports.overview import MOST_REASONS, class_page
 from grader.reports.tables import TableVerdict, table_verdicts
 from grader.results import Grade
 from grader.sheets import write_csv
 
-CLASS_FILES = ("index.html", "grades.csv", "junit.xml", "results.json")
+CLASS_PAGE = "index.html"
+DATA_FILES = ("grades.csv", "junit.xml", "results.json")
 PAGE_FOLDERS: dict[str, Reader] = {"feedback": "student", "staff": "staff"}
 
 
-def results_json(
+def data_files(
     assignment: Assignment,
     grades: Sequence[Grade],
     unmatched: Sequence[Text],
     tables: Sequence[TableVerdict] = (),
-) -> bytes:
+) -> dict[str, bytes]:
+    """Each of DATA_FILES, by name."""
     spec = assignment.spec
     results = {
         "format": 1,
@@ -36,7 +40,15 @@ def results_json(
         "students": [_student(spec, grade) for grade in grades],
         "unmatched": [printable(pick(reason, "en")) for reason in unmatched],
     }
-    return msgspec.json.format(msgspec.json.encode(results), indent=1) + b"\n"
+    return _data_files(results, [exercise.id for exercise in spec.exercises])
+
+
+def _data_files(results: dict[str, Any], exercises: list[str]) -> dict[str, bytes]:
+    return {
+        "grades.csv": _grades_csv(results["students"], exercises),
+        "junit.xml": _junit_xml(results["students"], results["assignment"]),
+        "results.json": msgspec.json.format(msgspec.json.encode(results), indent=1) + b"\n",
+    }
 
 
 def _table(table: TableVerdict) -> dict[str, object]:
@@ -67,48 +79,66 @@ def _student(spec: Spec, grade: Grade) -> dict[str, object]:
     }
 
 
-def grades_csv(spec: Spec, grades: Sequence[Grade]) -> bytes:
-    names = [exercise.id for exercise in spec.exercises]
+def _grades_csv(students: list[dict[str, Any]], exercises: list[str]) -> bytes:
     rows: list[list[object]] = [
-        ["id", "name", "status", "score", *names, "late", "penalty_percent"]
+        ["id", "name", "status", "score", *exercises, "late", "penalty_percent"]
     ]
-    for grade in grades:
-        total = None if grade.score is None else number(grade.score)
-        blank = names if total is None else grade.awaiting_marks
-        scores = [None if name in blank else number(grade.score_of(name)) for name in names]
-        lateness = ["yes" if grade.late else "no", number(grade.penalty_percent)]
-        rows.append([grade.id, printable(grade.name), grade.status, total, *scores, *lateness])
+    for each in students:
+        scores = [
+            None if name in each["awaiting_marks"] else each["exercises"][name]["score"]
+            for name in exercises
+        ]
+        lateness = ["yes" if each["late"] else "no", each["penalty_percent"]]
+        rows.append([each["id"], each["name"], each["status"], each["score"], *scores, *lateness])
     return write_csv(rows)
 
 
-def junit_xml(assignment: Assignment, grades: Sequence[Grade]) -> bytes:
+def _junit_xml(students: list[dict[str, Any]], assignment: str) -> bytes:
     """A suite for each student, with a case for each exercise. It quotes no test and no code."""
-    exercises = assignment.spec.exercises
-    suites = {each.id: [_junit_case(each, exercise) for exercise in exercises] for each in grades}
+    suites = {
+        each["id"]: [_junit_case(each, name) for name in each["exercises"]] for each in students
+    }
     counts = {id: Counter(case[1] for case in cases) for id, cases in suites.items()}
     values = {"suites": suites, "counts": counts, "total": sum(counts.values(), Counter[str]())}
-    return render("junit.xml", "en", name=assignment.name, **values).encode()
+    return render("junit.xml", "en", name=assignment, **values).encode()
 
 
-def _junit_case(grade: Grade, exercise: Exercise) -> tuple[str, str, str, str]:
+def _junit_case(student: dict[str, Any], name: str) -> tuple[str, str, str, str]:
     """Its name, the element that it holds unless it passed, the cause, and any score."""
-    if grade.status == "grader_error":
-        return exercise.id, "error", "grader_error", ""
-    if (outcome := grade.outcome_of(exercise.id, exercise.points)) == "passed":
-        return exercise.id, "", "", ""
-    if exercise.id in grade.awaiting_marks:
-        return exercise.id, "skipped", "awaiting_mark", ""
-    if grade.status == "not_submitted":
-        return exercise.id, "skipped", "not_submitted", ""
-    score = f"{number(grade.score_of(exercise.id))} of {number(exercise.points)}"
-    return exercise.id, "failure", outcome if grade.status == "graded" else grade.status, score
+    status, exercise = student["status"], student["exercises"][name]
+    if status == "grader_error":
+        return name, "error", status, ""
+    if exercise["outcome"] == "passed":
+        return name, "", "", ""
+    if name in student["awaiting_marks"]:
+        return name, "skipped", "awaiting_mark", ""
+    if status == "not_submitted":
+        return name, "skipped", status, ""
+    score = f"{exercise['score']} of {exercise['max_score']}"
+    return name, "failure", exercise["outcome"] if status == "graded" else status, score
+
+
+def require_class_files_ours(out: Path) -> None:
+    require_ours(out / CLASS_PAGE)
+    checksums = notes_in(out / CLASS_PAGE) or _checksums_from_results(out / "results.json")
+    for name in DATA_FILES:
+        require_ours(out / name, checksums)
+
+
+def _checksums_from_results(path: Path) -> list[str]:
+    """Where the class page is gone or older than checksums, results.json says what we wrote."""
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):  # It is not ours.
+        results = msgspec.json.decode(path.read_bytes() if path.is_file() else b"")
+        exercises = [name for each in results["students"][:1] for name in each["exercises"]]
+        return list(map(checksum, _data_files(results, exercises).values()))
+    return []
 
 
 class ClassReport:
     """Writes each student's pages as they come, and holds on to only an outline of their grade."""
 
-    def __init__(self, assignment: Assignment, out: Path, language: str) -> None:
-        self._assignment, self._out, self._language = assignment, out, language
+    def __init__(self, assignment: Assignment, out: Path, language: str, label: str = "") -> None:
+        self._assignment, self._out, self._language, self._label = assignment, out, language, label
         self.grades: dict[str, Grade] = {}
         for folder in PAGE_FOLDERS:
             (out / folder).mkdir(parents=True, exist_ok=True)
@@ -119,8 +149,8 @@ class ClassReport:
             name = page_name(grade.id)
             pages = Pages(self._assignment.spec, grade, self._language)
             for folder, reader in PAGE_FOLDERS.items():
-                page = pages.page(reader, signature=short_hash(name), class_link="../index.html")
-                write_atomically(self._out / folder / name, page.encode())
+                page = pages.page(reader, class_link=f"../{CLASS_PAGE}")
+                write_page(self._out / folder / name, page, label=self._label)
         self.keep(replace(grade, result=grade.result.outline()))
 
     def keep(self, grade: Grade) -> None:
@@ -131,11 +161,9 @@ class ClassReport:
         assignment, spec = self._assignment, self._assignment.spec
         grades = [grade for _, grade in sorted(self.grades.items())]
         index = class_page(spec, grades, self._language, unmatched, tables)
-        write_atomically(self._out / "index.html", index.encode())
-        write_atomically(self._out / "grades.csv", grades_csv(spec, grades))
-        write_atomically(self._out / "junit.xml", junit_xml(assignment, grades))
-        results = results_json(assignment, grades, unmatched, tables)
-        write_atomically(self._out / "results.json", results)
+        files = data_files(assignment, grades, unmatched, tables)
+        require_class_files_ours(self._out)
+        write_page(self._out / CLASS_PAGE, index, files)
         handed_in = (each for each in grades if each.status != "not_submitted")
         self._remove_pages_except({page_name(each.id) for each in handed_in})
 
@@ -144,14 +172,3 @@ class ClassReport:
             for path in (self._out / folder).iterdir():
                 if path.name not in current and is_ours(path):
                     path.unlink(missing_ok=True)
-
-
-def is_ours(path: Path) -> bool:
-    """A page's head holds the signature of its file's name, so a renamed copy is left alone."""
-    if path.suffix != ".html" or path.is_symlink() or not path.is_file():
-        return False
-    try:
-        with path.open("rb") as page:
-            return short_hash(path.name).encode() in page.read(300)
-    except OSError:
-        return False

@@ -79,10 +79,10 @@ def render(template: str, language: str, /, **values: object) -> Markup:
     return Markup(environment(language).get_template(template).render(values))
 
 
-def document(body: Markup, title: str, language: str, script: str = "", signature: str = "") -> str:
+def document(body: Markup, title: str, language: str, script: str = "") -> str:
     """One file that needs nothing else. Its policy lets only our own style and script work."""
     parts = {"body": body, "title": title, "style": stylesheet(), "script": script}
-    return str(render("document.html", language, **parts, signature=signature))
+    return str(render("document.html", language, **parts))
 
 
 @cache

@@ -4,7 +4,7 @@ from markupsafe import Markup
 
 from grader.assignment import Spec
 from grader.messages import pick, say
-from grader.reports.html import clip, document, render, short_hash
+from grader.reports.html import clip, document, render
 from grader.reports.listing import highlight
 from grader.similarity import MAX_PASSAGES, MAX_STATEMENTS, MIN_SCORE, Passage, Similarity
 
@@ -18,7 +18,7 @@ def similar_page(spec: Spec, found: Similarity, language: str) -> str:
     limits = {"score": MIN_SCORE, "statements": MAX_STATEMENTS, "passages": MAX_PASSAGES}
     body = render("similar.html", language, spec=spec, found=found, limits=limits, excerpt=_excerpt)
     title = pick(say("similar.title", assignment=spec.title), language)
-    return document(body, title, language, signature=short_hash(PAGE_NAME))
+    return document(body, title, language)
 
 
 def _excerpt(passage: Passage) -> list[tuple[int, Markup, bool]]:

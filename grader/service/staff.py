@@ -22,7 +22,7 @@ from grader.lms.files import PeopleSheet
 from grader.lms.importing import import_download, waiting_files
 from grader.lms.roster import read_roster
 from grader.messages import Text, say
-from grader.reports.files import grades_csv, junit_xml, results_json
+from grader.reports.files import DATA_FILES, data_files
 from grader.reports.overview import class_body
 from grader.service.context import Context, Refusal, download, file_name, not_found
 from grader.service.course import LoadedAssignment
@@ -162,15 +162,9 @@ def fill_sheet(context: Context) -> Response:
 def export_file(context: Context) -> Response:
     name = context.request.path_params["file"]
     assignment, grades = context.assignment.book.assignment, _graded_class(context).grades
-    match name:
-        case "grades.csv":
-            data = grades_csv(assignment.spec, grades)
-        case "junit.xml":
-            data = junit_xml(assignment, grades)
-        case "results.json":
-            data = results_json(assignment, grades, _unmatched(context.assignment))
-        case _:
-            raise not_found()
+    if name not in DATA_FILES:
+        raise not_found()
+    data = data_files(assignment, grades, _unmatched(context.assignment))[name]
     return download(f"{assignment.name}-{name}", data)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import shutil
 import subprocess
 import textwrap
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from grader.reports.html import short_hash
 from tests.classes import FOUR, SIX, TEN, column, edit, make_course, scores, succeed, write
 from tests.support import GRADER, REPOSITORY, run_grader
 
@@ -49,7 +51,8 @@ def test_a_rerun_writes_only_what_has_changed(course):
     assert "Right on paper." in (course / "out/feedback/bob.html").read_text("utf-8")
 
     page = (course / "out/feedback/ann.html").read_bytes()
-    write(course, {"out/feedback/ann.html": "From another run."})
+    succeed(course, "grade", "--out", "korean", "--lang", "ko")
+    shutil.copy(course / "korean/feedback/ann.html", course / "out/feedback")
     (course / "out/feedback/cy.html").unlink()
     assert rewritten_by(course) == {"ann.html", "cy.html"} | pages
     assert (course / "out/feedback/ann.html").read_bytes() == page
@@ -79,7 +82,7 @@ def test_a_resubmission_counts_and_an_older_mark_is_flagged(course):
     assert "cleared" in second
 
 
-def test_marks_and_results_follow_a_student_to_another_id_and_back(course):
+def test_marks_and_results_follow_a_student_to_another_id(course):
     succeed(course, "override", "bob", "half", "1", "--reason", "Nearly.")
     for ann, bob in (("0002", "0001"), ("0001", "0002")):  # The first roster has them swapped.
         write(course, {"roster.csv": f"학번,Username\n{ann},ann\n{bob},bob\n0003,cy\n"})
@@ -87,42 +90,36 @@ def test_marks_and_results_follow_a_student_to_another_id_and_back(course):
         assert scores(course / "out") == {ann: 10, bob: 7, "0003": 4}
     succeed(course, "override", "0003", "double", "1", "--reason", "A start.")
     grade(course)
-    assert scores(course / "out") == {"ann": 10, "bob": 7, "cy": 5}
+    assert scores(course / "out") == {"0001": 10, "0002": 7, "0003": 5}
 
 
 def test_namesakes_in_two_sections_keep_their_own_work_and_marks(course):
     def grade_section(number, work):
         write(course, {"part/김가나.py": work, "roster.csv": f"학번,이름\n{number},김가나\n"})
         succeed(course, "grade", "part", "--out", "out", "--roster", "roster.csv")
-        return scores(course / "out")
+        return {id: score for id, score in scores(course / "out").items() if id.isdigit()}
 
     grade_section("0010", TEN)  # A slip in the roster, which the next one corrects.
     succeed(course, "override", "0010", "double", "5", "--reason", "One slip.")
-    assert grade_section("0001", TEN) == {"0001": 9}
-    assert grade_section("0002", FOUR) == {"0002": 4}
-    assert grade_section("0001", TEN) == {"0001": 9}
-    succeed(course, "grade", "--out", "out")
-    assert scores(course / "out").items() >= {"0001": 9, "0002": 4}.items()
+    assert grade_section("0001", TEN) == {"0001": 9, "0010": 0}  # A roster removes nobody.
+    assert grade_section("0002", FOUR) == {"0001": 9, "0002": 4, "0010": 0}
+    assert grade_section("0001", TEN) == {"0001": 9, "0002": 4, "0010": 0}
 
 
-def test_new_pages_describe_the_files_given_and_the_gradebook_keeps_the_rest(course):
+def test_the_pages_show_the_gradebook_whatever_the_folder_held(course):
     write(course, {"late/ann.py": SIX, "roster.csv": "id,score\nann,\nbob,\n"})
-    for _ in range(2):
-        said = succeed(course, "grade", "late", "--out", "new", "--roster", "roster.csv")
-        assert scores(course / "new") == {"ann": 6, "bob": 0}
-        assert "Did not submit (1): bob\nNot in these files, but export will use" in said
-    assert "has earlier work" in (course / "new/index.html").read_text("utf-8")
+    for out in ("new", "new", "out"):
+        succeed(course, "grade", "late", "--out", out, "--roster", "roster.csv")
+        assert scores(course / out) == {"ann": 6, "bob": 6, "cy": 4}
     succeed(course, "export", "roster.csv", "--out", "upload.csv")
     assert column(course / "upload.csv", "score") == ["6", "6"]
-    succeed(course, "grade", "late", "--out", "out", "--roster", "roster.csv")
-    assert scores(course / "out") == {"ann": 6, "bob": 6}
 
 
 def test_between_canvas_and_plain_files_what_was_graded_last_counts(course):
     write(course, {"canvas/sample_4821_993012_hw.py": SIX, "plain/4821.py": FOUR})
     for folder, score in [("plain", 4), ("canvas", 6)] * 2:
         succeed(course, "grade", folder, "--out", "out")
-        assert scores(course / "out") == {"4821": score}
+        assert scores(course / "out") == {"4821": score, "ann": 10, "bob": 6, "cy": 4}
 
 
 def test_an_edited_test_regrades_and_says_whose_score_changed(course):
@@ -170,6 +167,84 @@ def test_ci_gets_counts_and_a_gate(course):
     assert "Below" not in grade(course, "--min-score", 4)
 
 
+def test_the_gate_judges_the_files_given_or_else_the_whole_class(course):
+    write(course, {"roster.csv": "id\nann\nbob\ncy\n", "stranger.py": TEN})
+    for path, status in {"work/ann.py": 0, "work/bob.py": 1, "": 1}.items():
+        options = *path.split(), "--out", "out", "--min-score", 7
+        assert run_grader("grade", "sums", *options, cwd=course).returncode == status
+    grade(course, "--roster", "roster.csv")
+    run = run_grader("grade", "sums", "stranger.py", "--out", "out", "--min-score", 7, cwd=course)
+    assert (run.returncode, "--min-score is not met" in run.stdout) == (1, True)
+
+
+def refusal(course, command, *arguments):
+    """The one line of an error, after which every file and the history are as they were."""
+
+    def state():
+        files = (each for each in course.rglob("*") if "gradebook" not in each.name)
+        history = run_grader("history", cwd=course).stdout
+        return history, {each: each.is_file() and each.read_bytes() for each in files}
+
+    before = state()
+    run = run_grader(command, "sums", *arguments, cwd=course)
+    assert (run.returncode, run.stderr.count("\n")) == (2, 1)
+    assert state() == before
+    return run.stderr
+
+
+@pytest.mark.parametrize(
+    "name", ["index.html", "grades.csv", "junit.xml", "results.json", "feedback/di.html"]
+)
+def test_someone_elses_file_is_not_replaced_and_nothing_is_imported(course, name):
+    write(course, {f"mine/{name}": '{"students": []}', "work/di.py": TEN})
+    assert f"mine/{name}, or it has been edited" in refusal(
+        course, "grade", "work", "--out", "mine"
+    )
+
+
+@pytest.mark.parametrize("name", ["index.html", "grades.csv", "results.json", "staff/ann.html"])
+def test_a_file_of_ours_that_was_edited_is_not_replaced(course, name):
+    grade(course)
+    path = course / "out" / name
+    path.write_bytes(path.read_bytes().replace(b"ann", b"Ann"))
+    assert f"out/{name}, or it has been edited" in refusal(course, "grade", "work", "--out", "out")
+    path.rename(path.with_stem("mine"))
+    grade(course)
+    assert (path.exists(), path.with_stem("mine").exists()) == (True, True)
+
+
+def test_a_folder_from_before_checksums_is_recognised_and_so_is_an_edit_to_it(course):
+    for page in course.glob("out/**/*.html"):
+        name = "" if page.name == "index.html" else short_hash(page.name)
+        text = re.sub(r'(?<=content="Grader )[^"]*', name, page.read_text("utf-8"))
+        page.write_text(text, "utf-8")
+    shutil.copytree(course / "out", course / "edited")
+    with (course / "edited/grades.csv").open("a") as sheet:
+        sheet.write("di,,graded,7\n")
+    assert "edited/grades.csv" in refusal(course, "grade", "work", "--out", "edited")
+    assert "real class" in refusal(course, "grade", "solutions/sums/solution.py", "--out", "out")
+    grade(course)
+
+
+def test_samples_never_replace_a_real_class_and_give_way_to_one(course):
+    sample = write(course / "solutions/sums/sample_class", {"ann.py": SIX})
+    assert "real class" in refusal(course, "grade", sample, "--out", "out")
+    for _ in range(2):
+        succeed(course, "grade", sample, "--out", "trial")
+    succeed(course, "grade", "--out", "trial", "--jobs", 1)
+    assert scores(course / "trial") == {"ann": 10, "bob": 6, "cy": 4}
+
+
+def test_export_replaces_only_what_it_wrote(course):
+    write(course, {"sheet.csv": "id,score\nann,\n"})
+    for score in (1, 2):
+        succeed(course, "override", "ann", "half", score, "--reason", "Nearly.")
+        succeed(course, "export", "sheet.csv", "--out", "upload.csv")
+    edit(course / "upload.csv", "ann,8", "ann,9")
+    for name in ("upload.csv", "sheet.csv"):
+        assert f"did not write {name}" in refusal(course, "export", "sheet.csv", "--out", name)
+
+
 def test_the_workflows_own_command_grades_a_class(course):
     workflow = (REPOSITORY / "grader/templates/course/grade.yml").read_text("utf-8")
     step = workflow.partition("      - name: Grade\n")[2].partition("\n\n")[0]
@@ -205,8 +280,8 @@ def test_a_grader_error_is_no_zero_and_is_tried_again(course):
     write(course, {"assignments/sums/conftest.py": dying, "sheet.csv": "id,score\nann,\n"})
     for _ in range(2):
         run = run_grader("grade", "sums", "work/ann.py", "--out", "out", cwd=course)
-        assert (run.returncode, scores(course / "out")) == (1, {"ann": None})
-        assert "1 graded now" in run.stdout
+        assert (run.returncode, set(scores(course / "out").values())) == (1, {None})
+        assert "3 graded now" in run.stdout
     succeed(course, "export", "sheet.csv", "--out", "upload.csv")
     assert (course / "upload.csv").read_text("utf-8") == "id,score\nann,\n"
 

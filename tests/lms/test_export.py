@@ -6,9 +6,12 @@ import pytest
 
 from grader.assignment import load_assignment
 from grader.errors import InputError
+from grader.gradebook.attempts import HashedSubmission
 from grader.gradebook.database import Database
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
+from grader.gradebook.history import PERMANENT
+from grader.gradebook.people import Identity
 from grader.intake.submission import Submission
 from grader.lms.export import export
 from grader.results import ExerciseResult, Result
@@ -27,8 +30,9 @@ def book(tmp_path):
 
 
 def graded(book, student, score=5, account=None, status="graded", written=None):
-    linked = book.students.link(*account or ("file", student), student)
-    attempt = book.attempts.record(linked, Submission(student, {"a.py": b""}))
+    issuer, handle = account or ("file", student)
+    identity = book.people.add_identity(Identity(issuer, handle, assignment="sums"), [student])
+    attempt = book.attempts.record(identity, HashedSubmission(Submission(student, {"a.py": b""})))
     exercises = {
         "double": ExerciseResult(score, 6, "failed"),
         "why": ExerciseResult(0, 10, "failed", written=written),
@@ -48,9 +52,9 @@ def test_only_finished_grades_are_filled(book):
     graded(book, "unmarked", written="Because.")
     graded(book, "marked", written="Because.")
     graded(book, "unreadable", status="unreadable")
-    book.students.enrol("absent")
-    book.mark("marked", book.exercise("why"), 8, "", "ta")
-    book.mark("on_paper", book.exercise("why"), 2, "", "ta")
+    book.people.enrol(PERMANENT, "absent", "")
+    book.mark(["marked"], book.exercise("why"), 8, "", "ta")
+    book.mark(["on_paper"], book.exercise("why"), 2, "", "ta")
     sheet = "학번,점수\nfailed,\nunmarked,\nabsent,\nmarked,{}\nunreadable,{}\non_paper,{}\n"
     assert filled(book, sheet.format("", "", "")) == sheet.format(13, 0, 2)
 

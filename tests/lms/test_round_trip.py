@@ -70,7 +70,8 @@ def test_canvas(tmp_path):
     succeed(course, "override", "4822", "half", "1.5", "--reason", "Nearly.")
     said = succeed(course, "grade", "mon.zip", "--out", out, "--roster", "sheet.csv")
     assert "0 graded now" in said
-    assert scores(out) == {"20260001": 10, "020260002": 7.5, "20260003": 10, "4821": 0, "4899": 10}
+    assert scores(out) == {"20260001": 10, "020260002": 7.5, "20260003": 10, "4821": 0}
+    assert "see `grader waiting` (1): samplegone_4899" in said
     assert not (out / "feedback/4822.html").exists()
     assert exported(course, blank)[0] == CANVAS_SHEET.format(20, 15).encode()
 
