@@ -140,6 +140,9 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
         "Files that match no one for certain; see `grader waiting`": [
             each.identity.label or each.identity.handle for each in summary.waiting
         ],
+        "Taken for a class; if the zip is one student's, undo and grade it alone in a folder": (
+            summary.imported.may_be_one_students
+        ),
         "Unreadable": [each.id for each in grades if each.status == "unreadable"],
         "Late": [each.id for each in grades if each.late],
         "Written answers to mark": [each.id for each in grades if each.awaiting_marks],

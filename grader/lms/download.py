@@ -7,7 +7,7 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -37,7 +37,15 @@ from grader.intake.submission import (
 )
 from grader.lms.blackboard import Blackboard
 from grader.lms.canvas import Canvas
-from grader.lms.files import LMS, ListedFile, NamedFiles, Submitter, Upload
+from grader.lms.files import (
+    LMS,
+    ListedFile,
+    NamedFiles,
+    Submitter,
+    Upload,
+    is_routine_word,
+    words_in,
+)
 from grader.lms.moodle import Moodle
 from grader.messages import LANGUAGES, say
 from grader.notebooks import is_notebook, notebook_cells, source_text
@@ -53,6 +61,9 @@ MAX_WORKS_UNDER_ONE_NUMBER = 4
 # Not a date such as 20260302 or 2026030209, which a class's zip may well be named with.
 STUDENT_NUMBER = re.compile(
     r"(?<![A-Za-z\d])(?!20\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))\d{7,10}(?![A-Za-z\d])"
+)
+CLASS_WORD = re.compile(
+    r"(?:class(?:es)?|students|submissions|download|all|sec(?:tion)?.?|전체|제출물|\d*분반|반)\d*"
 )
 PATTERN_FIELD = re.compile(r"(\{\w*}|\*)")
 PATTERN_HELP = "Write it like '{name}_{id}_*', or as a regular expression with (?P<id>...)."
@@ -120,8 +131,12 @@ def open_download(
     pattern: str | None = None,
     leave_out: Path | None = None,
     find_student: FindId = lambda _: None,
+    title: Collection[str] = (),
 ) -> Iterator[list[Submitter]]:
-    """Their files can be read until the block ends. `leave_out` is a folder that is nobody's."""
+    """Their files can be read until the block ends.
+
+    `leave_out` is a folder that is nobody's. `title` is the words by which the assignment goes.
+    """
     id_pattern = IdPattern(pattern) if pattern else None
 
     def find_id(file_name: str) -> str | None:
@@ -131,7 +146,7 @@ def open_download(
     advice = "Name a folder, a zip or a file"
     with ExitStack() as stack:
         try:
-            files = _list_class(path, find_id, stack, leave_out)
+            files = _list_class(path, partial(_is_class, find_id, title), stack, leave_out)
         except (OSError, RuntimeError) as error:  # RuntimeError is for a loop of links.
             reason = getattr(error, "strerror", error)
             raise InputError(f"Cannot read {path}: {reason}. {advice}.") from None
@@ -141,7 +156,10 @@ def open_download(
 
 
 def _list_class(
-    path: Path, find_id: FindId, stack: ExitStack, leave_out: Path | None
+    path: Path,
+    is_class: Callable[[str, list[Item]], bool],
+    stack: ExitStack,
+    leave_out: Path | None,
 ) -> list[ListedFile]:
     """The files, as seen from where each item is a student's. `stack` keeps any zip open."""
     real = path.resolve(strict=True)
@@ -154,7 +172,7 @@ def _list_class(
     if not members:
         return [whole] if members is None else []
     inside = _without_outer_folders(members)
-    return inside if _is_download(inside) or _is_class(inside, whole.path, find_id) else [whole]
+    return inside if _is_download(inside) or is_class(whole.path, _items(inside)) else [whole]
 
 
 def _sort_files(files: list[ListedFile], pattern: IdPattern | None) -> list[Submitter]:
@@ -240,9 +258,8 @@ def _is_download(files: list[ListedFile]) -> bool:
     return any(_files_from(lms, files)[0] for lms in SYSTEMS)
 
 
-def _is_class(files: list[ListedFile], zip_name: str, find_id: FindId) -> bool:
+def _is_class(find_id: FindId, title: Collection[str], zip_name: str, items: list[Item]) -> bool:
     """Whether a zip that no LMS made holds a class, rather than one student's work."""
-    items = _items(files)
     ids = {find_id(_top_name(item)) for item in items} - {None}
     if len(ids) > 1:
         return True
@@ -257,12 +274,36 @@ def _is_class(files: list[ListedFile], zip_name: str, find_id: FindId) -> bool:
         return False
     imported = [_imported_names(work) for work in works]
     separate = [
-        work
+        _stem(work)
         for at, work in enumerate(works)
         if not _is_helper(work, imported[:at] + imported[at + 1 :])
         and not _is_default_name(_stem(work), imported)
     ]
-    return len(separate) > 1
+    return len(separate) > 1 and not _are_one_students(separate, zip_name, title)
+
+
+def _are_one_students(works: list[str], zip_name: str, title: Collection[str]) -> bool:
+    """A class's works are named after its students, and one student's after what they hold."""
+    if is_named_as_class(zip_name):
+        return False
+    outside = words_in(without_extensions(zip_name))
+    shared = {*title, *outside}
+    named = [work for work in works if _may_name_someone(words_in(work), shared)]
+    is_series = len({re.sub(r"\d+", "0", work) for work in works}) == 1  # hw_1, hw_2 and so on.
+    if is_series and len(works) > MAX_WORKS_UNDER_ONE_NUMBER:
+        return False
+    return len(named) < 2 if _may_name_someone(outside, title) else not (named or is_series)
+
+
+def _may_name_someone(words: list[str], title: Collection[str]) -> bool:
+    is_number = all(map(str.isdigit, words))
+    others = [word for word in words if word not in title]
+    has_long_number = any(re.search(r"\d{3}", word) for word in others)
+    return is_number or has_long_number or not all(is_routine_word(each, title) for each in others)
+
+
+def is_named_as_class(zip_name: str) -> bool:
+    return any(map(CLASS_WORD.fullmatch, words_in(without_extensions(zip_name))))
 
 
 def _has_one_student_number(zip_name: str, works: list[Item]) -> bool:

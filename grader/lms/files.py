@@ -5,21 +5,24 @@ To add an LMS, subclass `LMS` in a module of its own, and list it in `download.S
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from string import digits
 from typing import TypeAlias
 from unicodedata import normalize
 
 from grader.intake.submission import Submission, Unreadable, check_size, clean_name, numbered
 from grader.sheets import Sheet
 
+_WORD = re.compile(r"[가-힣]+|[^\W_가-힣]+")
 _ROUTINE_WORD = re.compile(
     r"""(?:
         hw|homework|assign(?:ment)?|lab|week|ex|exercises?|problems?|pset|project|task|part|q|v
         |solutions?|answers?|submi(?:ssion|t|tted)|final|draft|copy|fixed|new|old|late|revised
         |practice|scratch|tests?|notes?|main|work|code|notebook|untitled|report|helpers?|utils?
-        |my|of|the|and|with|by|과제|숙제|실습|연습|주차|제출용?|최종본?|수정본?|복사본|사본|풀이|답안|\d
+        |demo|examples?|lecture|handout|starter|backup|temp|tmp|my|of|the|and|with|by
+        |과제|숙제|실습|연습|문제|주차|제출용?|최종본?|수정본?|복사본|사본|풀이|답안|예제|테스트|\d
     )+""",
     re.VERBOSE,
 )
@@ -172,9 +175,17 @@ class LMS(ABC):
         return cell
 
 
-def is_routine_word(word: str) -> bool:
-    """People put such words into a file's name, and none is anybody's name."""
-    return bool(_ROUTINE_WORD.fullmatch(word.casefold()))
+def words_in(text: str) -> list[str]:
+    """In lower case. Hangul ends a word, as in 20260001김민수, but a digit does not: kim2."""
+    return _WORD.findall(text.casefold())
+
+
+def is_routine_word(word: str, title: Collection[str] = ()) -> bool:
+    """People put such words into a file's name, and none is anybody's name.
+
+    `title` is the words by which the assignment goes.
+    """
+    return word.rstrip(digits) in title or word in title or bool(_ROUTINE_WORD.fullmatch(word))
 
 
 def clean_cell(cell: str) -> str:

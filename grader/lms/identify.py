@@ -9,7 +9,15 @@ from enum import IntEnum
 from grader.gradebook.people import FILE, ID, NUMBER, TEAM, Identity, People
 from grader.intake.submission import listed, without_extensions
 from grader.lms.download import SYSTEMS
-from grader.lms.files import LMS, PeopleSheet, PersonRow, Submitter, is_routine_word, name_key
+from grader.lms.files import (
+    LMS,
+    PeopleSheet,
+    PersonRow,
+    Submitter,
+    is_routine_word,
+    name_key,
+    words_in,
+)
 from grader.messages import Text, say
 
 SYSTEM_NAMED = {lms.name: lms for lms in SYSTEMS}
@@ -18,9 +26,7 @@ ANY_LMS = "lms"
 FROM_ROSTER = "roster"
 """The origin of an identity that a roster gave."""
 LONG_NUMBER = re.compile(r"\d{5,}")
-# Hangul ends a token, as in 20260001김민수. A Latin letter does not: kim2 is not kim.
-_TOKEN = re.compile(r"[가-힣]+|[^\W_가-힣]+")
-_MAX_TOKENS = 8
+_MAX_WORDS = 8
 
 
 class Evidence(IntEnum):
@@ -68,7 +74,7 @@ class Directory:
         only_rosters: bool = False,
     ) -> None:
         self._people, self._max_group = people, max_group
-        self._title_words = set(_tokens(f"{assignment} {title}"))
+        self.title_words = set(words_in(f"{assignment} {title}"))
         self._ids: dict[str, set[str]] = defaultdict(set)
         self._names: dict[str, set[str]] = defaultdict(set)
         self.teams: dict[str, list[str]] = {}
@@ -106,7 +112,7 @@ class Directory:
                     self._add(owners[0], owners[0], identity.name)
 
     def _add(self, student: str, id: str, name: str) -> None:
-        self._ids[" ".join(_tokens(id))].add(student)
+        self._ids[" ".join(words_in(id))].add(student)
         for key in spellings(name):
             self._names[key].add(student)
 
@@ -126,7 +132,7 @@ class Directory:
         if claim.students:
             return claim
         earlier = self._file_names.get(submitter.id.casefold(), set())
-        is_telling = not all(map(self._is_routine, _tokens(submitter.id)))
+        is_telling = not all(map(self._is_routine, words_in(submitter.id)))
         if len(earlier) == 1 and is_telling and not (section and min(earlier).isdisjoint(section)):
             return Claim(min(earlier), Evidence.NAME)
         return Claim(frozenset(unsure))
@@ -167,10 +173,10 @@ class Directory:
         return Claim(claim.students) if claim.students & taken else claim
 
     def _called(self, word: str) -> set[str]:
-        return {word} if word in self._people.roster else self._with_id(_tokens(word))
+        return {word} if word in self._people.roster else self._with_id(words_in(word))
 
-    def _with_id(self, tokens: list[str]) -> set[str]:
-        key = " ".join(tokens)
+    def _with_id(self, words: list[str]) -> set[str]:
+        key = " ".join(words)
         if key not in self._ids and LONG_NUMBER.fullmatch(key):
             key = key.lstrip("0")  # Excel drops a roster's leading zeros.
         return self._ids.get(key, set()) if key else set()
@@ -181,18 +187,18 @@ class Directory:
         A name or a login with an unknown word beside it may be part of another student's name:
         `Kim Min Su` is not Kim Min.
         """
-        tokens, found, reach = _tokens(text), [], 0
-        for start, end in _runs(len(tokens)):
-            run = tokens[start:end]
+        words, found, reach = words_in(text), [], 0
+        for start, end in _runs(len(words)):
+            run = words[start:end]
             by_id, by_name = self._with_id(run), self._names.get(name_key("".join(run)), set())
             if start >= reach and (by_id or by_name):  # `kim.minsu` is not also `kim`.
                 found.append((start, end, by_id, by_name))
                 reach = end
-        explained = {-1, len(tokens)}.union(*(range(start, end) for start, end, _, _ in found))
-        explained.update(at for at, token in enumerate(tokens) if self._is_routine(token))
+        explained = {-1, len(words)}.union(*(range(start, end) for start, end, _, _ in found))
+        explained.update(at for at, word in enumerate(words) if self._is_routine(word))
         numbered, named, unsure = [], [], set()
         for start, end, by_id, by_name in found:
-            has_digits = any(map(str.isdigit, "".join(tokens[start:end])))
+            has_digits = any(map(str.isdigit, "".join(words[start:end])))
             if not has_digits and not {start - 1, end} <= explained:
                 unsure |= by_id | by_name
                 continue
@@ -200,8 +206,8 @@ class Directory:
             named += [by_name] if by_name else []
         return numbered, named, unsure
 
-    def _is_routine(self, token: str) -> bool:
-        return token.isdigit() or token in self._title_words or is_routine_word(token)
+    def _is_routine(self, word: str) -> bool:
+        return is_routine_word(word, self.title_words)
 
 
 def _weigh(
@@ -267,14 +273,10 @@ def systems_of(identity: Identity, assignment: str) -> list[LMS]:
     return [lms for lms in systems if is_here or not lms.sheet_is_for_one_assignment]
 
 
-def _tokens(text: str) -> list[str]:
-    return _TOKEN.findall(text.casefold())
-
-
 def _runs(count: int) -> Iterator[tuple[int, int]]:
-    """Where every run of tokens starts and ends, from left to right and longest first."""
+    """Where every run of words starts and ends, from left to right and longest first."""
     for start in range(count):
-        for end in range(min(count, start + _MAX_TOKENS), start, -1):
+        for end in range(min(count, start + _MAX_WORDS), start, -1):
             yield start, end
 
 

@@ -13,7 +13,7 @@ from grader.gradebook.grades import Gradebook
 from grader.gradebook.history import acting
 from grader.gradebook.people import FILE, Identity
 from grader.intake.submission import clean_name, safe_id, without_extensions
-from grader.lms.download import open_download
+from grader.lms.download import MAX_WORKS_UNDER_ONE_NUMBER, is_named_as_class, open_download
 from grader.lms.enrol import as_submitter, enrol, folded, unused_id
 from grader.lms.files import PeopleSheet, Submitter, name_key
 from grader.lms.identify import FROM_ROSTER, LONG_NUMBER, Claim, Directory, Evidence, settle_rivals
@@ -32,6 +32,8 @@ class Imported:
     """The students on the roster that came with it."""
     went_back: list[str] = field(default_factory=list)
     """It has no times, and holds work of theirs that a later attempt had replaced."""
+    may_be_one_students: list[str] = field(default_factory=list)
+    """The works of a small zip that was read as a class, though nothing shows that it is one."""
 
 
 @dataclass
@@ -61,8 +63,13 @@ def import_download(
     with book.database.transaction(durable=False):  # The download itself is still on disk.
         section = set(enrol(book.database, roster, author, book.assignment.name)) if roster else ()
         run = _Import(book, author, clean_name(origin or str(path.resolve())), section)
-        with open_download(path, pattern, leave_out, run.find_student) as submitters:
-            return run.record(submitters, has_pattern=bool(pattern))
+        title = run.directory.title_words
+        with open_download(path, pattern, leave_out, run.find_student, title) as submitters:
+            imported = run.record(submitters, has_pattern=bool(pattern))
+    if path.is_file() and 1 < len(submitters) <= MAX_WORKS_UNDER_ONE_NUMBER:
+        is_class = is_named_as_class(origin or path.name) or any(map(run.is_someone, submitters))
+        imported.may_be_one_students = [] if is_class else [each.id for each in submitters]
+    return imported
 
 
 def waiting_files(book: Gradebook) -> list[WaitingFile]:
@@ -107,8 +114,8 @@ class _Import:
     def __init__(self, book: Gradebook, author: str, origin: str, section: Collection[str]) -> None:
         self._book, self._author, self._origin, self._section = book, author, origin, section
         self._people, self._name = book.people, book.assignment.name
-        self._directory = _directory(book)
         self._imported = Imported(listed=set(section))
+        self.directory = _directory(book)
         self._attempts: dict[int, list[Attempt]] = defaultdict(list)
         """By identity, from before this import."""
         for attempt in book.attempts.everyones():
@@ -129,8 +136,13 @@ class _Import:
         return act
 
     def find_student(self, file_name: str) -> str | None:
-        claim = self._directory.claim(Submitter(without_extensions(file_name)), self._section)
+        claim = self.directory.claim(Submitter(without_extensions(file_name)), self._section)
         return min(claim.students, default=None)
+
+    def is_someone(self, submitter: Submitter) -> bool:
+        """An LMS, a pattern, a student number or the roster shows that it is a student's."""
+        has_id = submitter.lms or submitter.is_named_by_pattern or LONG_NUMBER.search(submitter.id)
+        return bool(has_id or (self._people.roster and self.find_student(submitter.id)))
 
     def record(self, submitters: list[Submitter], *, has_pattern: bool) -> Imported:
         claims = settle_rivals({each: self._claim(each) for each in submitters})
@@ -154,11 +166,11 @@ class _Import:
         return self._imported
 
     def _claim(self, submitter: Submitter) -> Claim:
-        claim = self._directory.claim(submitter, self._section)
+        claim = self.directory.claim(submitter, self._section)
         if claim.owners:
             return claim
-        if submitter.lms and not self._directory.teams:  # Someone who is on no roster.
-            if owner := self._directory.accounts.get((submitter.lms.name, submitter.lms_id)):
+        if submitter.lms and not self.directory.teams:  # Someone who is on no roster.
+            if owner := self.directory.accounts.get((submitter.lms.name, submitter.lms_id)):
                 return Claim(frozenset([owner]), Evidence.ACCOUNT)
         elif not self._people.roster and (
             submitter.is_named_by_pattern or LONG_NUMBER.fullmatch(submitter.id)
@@ -302,7 +314,7 @@ class _Import:
         if (most := self._book.assignment.spec.max_group) == 1:
             return
         named = {
-            own[0]: frozenset(own).union(*self._directory.named_in_uploads(submitter))
+            own[0]: frozenset(own).union(*self.directory.named_in_uploads(submitter))
             for submitter, own in owners.items()
             if submitter.lms and len(own) == 1
         }

@@ -62,6 +62,18 @@ def test_a_zip_is_a_class_when_it_holds_several_works(tmp_path, files, ids):
         ("kim", ["sums_en.ipynb", "sums_en.py", "sums_ko.ipynb", "check_sums.py"], False),
         ("20260001", ["20260001.ipynb", "20260002.ipynb"], True),
         ("hw_20260302", ["kim.ipynb", "lee.ipynb"], True),
+        ("kim", ["hw.ipynb", "practice.ipynb"], False),
+        ("김민수", ["과제1.ipynb", "연습.ipynb", "덧셈 최종.ipynb"], False),
+        ("kim_hw1", ["kim_part1.py", "kim_part2.py"], False),
+        ("kim", ["sums2.ipynb", "neuron.ipynb", "Copy of Sums.ipynb"], False),
+        ("hw", ["hw.ipynb", "scratch.ipynb"], False),
+        ("week1", ["hw.ipynb", "kim.ipynb"], True),
+        ("week1", ["hw_1.ipynb", "hw_2.ipynb"], True),
+        ("cs1", ["hw_kim.ipynb", "hw_lee.ipynb"], True),
+        ("cs1", ["hw_0001.ipynb", "hw_0002.ipynb"], True),
+        ("cs1", ["1.py", "2.py"], True),
+        ("cs1", [f"submission{number}.py" for number in range(5)], True),
+        ("section A", ["hw.ipynb", "final.ipynb"], True),
         ("class", ["minsu_ko.ipynb", "jiho_ko.ipynb", "Untitled.ipynb"], True),
     ],
 )
@@ -69,6 +81,15 @@ def test_names_tell_a_students_several_notebooks_from_a_class(tmp_path, name, in
     files = dict.fromkeys(inside, b"from check_sums import set_up")
     found = handed_in(written(tmp_path / f"{name}.zip", files))
     assert set(found) == ({each.split(".")[0] for each in inside} if is_class else {name})
+
+
+@pytest.mark.parametrize(
+    ("name", "roster", "doubted"),
+    [("kim", None, ["neuron", "xor"]), ("class", None, []), ("kim", "id\nxor\nneuron\n", [])],
+)
+def test_staff_are_told_of_a_class_that_may_be_one_students_zip(tmp_path, name, roster, doubted):
+    path = written(tmp_path / f"{name}.zip", {"neuron.ipynb": b"1", "xor.ipynb": b"2"})
+    assert received(path, roster).imported.may_be_one_students == doubted
 
 
 def test_one_file_is_one_student_and_its_date_is_no_submission_time(tmp_path):
