@@ -7,7 +7,7 @@ import re
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -40,13 +40,20 @@ class Sheet:
     preamble: bytes = b""
     """The byte order mark and Excel's `sep=` line, where there are any."""
 
-    def filled(self, changes: dict[tuple[int, int], str]) -> bytes:
-        """The original file with only these cells replaced. Rows and columns count from 0."""
+    def filled(
+        self, changes: dict[tuple[int, int], str], columns: Collection[int] | None = None
+    ) -> bytes:
+        """The original file with only these cells replaced, and if given, only these columns.
+
+        Rows and columns count from 0.
+        """
         if self.text is None:
             raise InputError(f"{self.path} is an Excel workbook. Download the sheet as CSV.")
         records = [written for _, written in _records(self.text, self.separator)]
         for (row, column), value in changes.items():
             records[row] = self._replaced(records[row], column, value)
+        if columns:
+            records = [self._narrowed(record, columns) for record in records]
         try:
             return self.preamble + "".join(records).encode(self.encoding)
         except UnicodeEncodeError as error:
@@ -56,15 +63,23 @@ class Sheet:
             ) from None
 
     def _replaced(self, record: str, column: int, value: str) -> str:
-        body = record.rstrip("\r\n")
-        mark = re.escape(self.separator)
-        # The csv module does not tell how a cell was quoted, and the others must not change.
-        cells = re.findall(f'( *"(?:[^"]|"")*"|[^{mark}]*){mark}', body + self.separator)
+        cells, line_end = self._split(record)
         cells += [""] * (column + 1 - len(cells))
-        if cells[column].lstrip(" ").startswith('"') or re.search(f'[{mark}"\r\n]', value):
+        if cells[column].lstrip(" ").startswith('"') or set(value) & {self.separator, *'"\r\n'}:
             value = '"' + value.replace('"', '""') + '"'
         cells[column] = value
-        return self.separator.join(cells) + record[len(body) :]
+        return self.separator.join(cells) + line_end
+
+    def _narrowed(self, record: str, columns: Collection[int]) -> str:
+        cells, line_end = self._split(record)
+        kept = (cell for column, cell in enumerate(cells) if column in columns)
+        return self.separator.join(kept) + line_end
+
+    def _split(self, record: str) -> tuple[list[str], str]:
+        """Each cell as it was written, which the csv module does not tell, and the line's end."""
+        body, mark = record.rstrip("\r\n"), re.escape(self.separator)
+        cells = re.findall(f'( *"(?:[^"]|"")*"|[^{mark}]*){mark}', body + self.separator)
+        return cells, record[len(body) :]
 
 
 def read_sheet(path: Path, wanted: Callable[[list[str]], object] = any) -> Sheet:

@@ -3,7 +3,8 @@
     Week 1_mkim_attempt_2026-03-02-09-00-00_hw.ipynb
     Week 1_mkim_attempt_2026-03-02-09-00-00.txt
 
-A grade column is headed like `Week 1 [Total Pts: 100] |664617`.
+A grade column is headed like `Week 1 [Total Pts: 20 Score] |664617`. One that is displayed as a
+`Percentage` is downloaded in percent, whatever its points.
 """
 
 import re
@@ -47,7 +48,10 @@ class Blackboard(LMS):
 
     def maximums(self, sheet: PeopleSheet, column: int) -> list[str]:
         end = self.heading_end.search(sheet.header[column])
-        points = end and re.search(r"\d+(?:[.,]\d+)*", end["points"] or "")
+        about = (end and end["points"]) or ""
+        if re.search("percent|백분율", about, re.IGNORECASE):
+            return ["100"] * len(sheet.rows)
+        points = re.search(r"\d+(?:[.,]\d+)*", about)
         return [points[0]] * len(sheet.rows) if points else []
 
 

@@ -10,7 +10,16 @@ sheet's `ID` column, and a grade column is headed like `Perceptron (1234)`.
 import re
 
 from grader.intake.submission import CODE_NAME, COPY_MARK
-from grader.lms.files import LMS, ListedFile, NamedFiles, PeopleSheet, Submitter, Upload, name_key
+from grader.lms.files import (
+    LMS,
+    ListedFile,
+    NamedFiles,
+    PeopleSheet,
+    Submitter,
+    Upload,
+    columns_headed,
+    name_key,
+)
 
 
 class Canvas(LMS):
@@ -23,6 +32,7 @@ class Canvas(LMS):
     )
     heading_end = re.compile(r"\((?P<number>\d+)\)$")
     account_headings = ("id",)
+    unassigned_cell = "N/A"
 
     def submitters(self, by_owner: dict[str, NamedFiles]) -> list[Submitter]:
         found = []
@@ -47,7 +57,7 @@ class Canvas(LMS):
     def recognises(self, header: list[str]) -> bool:
         """A registrar's list may have ID and Section too, so those two are not enough."""
         keys = set(map(name_key, header))
-        has_names = "student" in keys or "LastName" in header
+        has_names = "student" in keys or {"LastName", "FirstName"} <= set(header)
         has_sis_ids = bool(keys & {"sisuserid", "sisloginid"})
         return "id" in keys and (has_sis_ids or (has_names and "section" in keys))
 
@@ -59,6 +69,12 @@ class Canvas(LMS):
         numeric = [row for row in sheet.rows[:3] if row.cell(column)[:1].isdecimal()]
         points = next((row.cell(column) for row in labelled + numeric if not row.ids), "")
         return [points] * len(sheet.rows)
+
+    def upload_columns(self, sheet: PeopleSheet, column: int) -> set[int]:
+        """Canvas takes every cell, even a blank, so other columns would undo newer marks."""
+        last = max(columns_headed(sheet.header, "section")[:1] or sheet.id_columns)
+        headings = enumerate(sheet.header[: last + 1])
+        return {column, *(each for each, text in headings if not self.heading_end.search(text))}
 
 
 def _looks_like_class(files: NamedFiles) -> bool:

@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,9 +12,10 @@ from grader.errors import InputError
 from grader.files import zipped
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
+from grader.gradebook.people import Identity
 from grader.lms.download import SYSTEMS
-from grader.lms.files import PeopleSheet, PersonRow, columns_headed, name_key
-from grader.lms.identify import Directory, match_rows, student_ids
+from grader.lms.files import LMS, PeopleSheet, PersonRow, columns_headed, name_key
+from grader.lms.identify import SYSTEM_NAMED, Directory, is_from_roster, match_rows, student_ids
 from grader.lms.roster import read_people
 from grader.messages import say
 from grader.reports.feedback import feedback_page
@@ -60,7 +61,8 @@ def export(
         if grade.status != "not_submitted" or grade.marks or book.extension(grade.id)
     }
     people, name = book.people, book.assignment.name
-    if any(row.team for row in sheet.rows) and not Directory(people, name).teams:
+    has_teams = any(row.team for row in sheet.rows)
+    if has_teams and not Directory(people, name).teams:
         raise InputError(
             f"Teams handed this in, and only {path} says who is in each. "
             f"First run: grader grade {name} DOWNLOAD --roster {path} --out DIR"
@@ -74,18 +76,22 @@ def export(
     if outdated := sum(_is_outdated(book, grades[student], fingerprint) for student in rows):
         raise InputError(
             f"{outdated} of these students have not been graded since the assignment or their "
-            f"work changed. First run: grader grade {book.assignment.name} --out DIR"
+            f"work changed, or their result is damaged. First run: grader grade {name} --out DIR"
         )
 
     done, changes = Export(heading=target.heading), {}
     for student, row in rows.items():
         grade, before = grades[student], row.cell(target.index)
-        if reason := _reason_to_leave(grade, before):
+        if reason := _reason_to_leave(grade, before, sheet.lms):
             done.concerned[reason].append(student)
             continue
         maximum = target.maximum(row) or spec.max_score
         done.scaled_to |= {maximum} - {spec.max_score}
-        cell = target.format((grade.score or 0) * maximum / spec.max_score)
+        score = round((grade.score or 0) * maximum / spec.max_score, 2)
+        if score > maximum and sheet.lms and not sheet.lms.allows_extra_credit:
+            done.concerned["gradebook.capped"].append(student)
+            score = maximum
+        cell = target.format(score)
         changes[row.index, target.index], done.filled[student] = cell, row
         if before[:1].isdigit() and _comparable(before) != _comparable(cell):
             done.concerned["gradebook.replaced_grade"].append(student)
@@ -101,13 +107,11 @@ def export(
         "gradebook.rows_unmatched": [(student_ids(sheet, row) or row.ids)[0] for row in unmatched],
     }
     done.concerned |= {remark: ids for remark, ids in left_out.items() if ids}
-    done.sheet = sheet.file.filled(changes)
+    columns = sheet.lms.upload_columns(sheet, target.index) if sheet.lms else None
+    done.sheet = sheet.file.filled(changes, columns)
     if feedback_language and feedback_path:
-        # Feedback gives the answers away.
-        working = [each for each in done.filled if book.is_still_working(each, datetime.now(UTC))]
-        done.concerned |= {"gradebook.no_feedback_yet": working} if working else {}
-        ready = {student: row for student, row in done.filled.items() if student not in working}
-        done.feedback = zipped(_feedback_files(book, ready, feedback_language, feedback_path))
+        feedback = FeedbackZip(book, feedback_language, feedback_path, done)
+        done.feedback = zipped(feedback.of_teams(rows) if has_teams else feedback.of_students())
     return done
 
 
@@ -117,9 +121,11 @@ def _is_outdated(book: Gradebook, grade: Grade, fingerprint: Fingerprint) -> boo
     return grade.status == "pending" or bool(label and label.tests != fingerprint.tests)
 
 
-def _reason_to_leave(grade: Grade, cell: str) -> str | None:
+def _reason_to_leave(grade: Grade, cell: str, lms: LMS | None) -> str | None:
     if cell.casefold() in EXCUSED:
         return "gradebook.left_excused"
+    if lms and cell.upper() == lms.unassigned_cell:
+        return "gradebook.left_unassigned"
     if grade.score is None:
         return "gradebook.left_fault"
     if grade.is_held:
@@ -137,20 +143,67 @@ def _comparable(grade: str) -> str:
     return f"{whole}.{decimals.rstrip('0')}"
 
 
-def _feedback_files(
-    book: Gradebook, rows: dict[str, PersonRow], language: str, path_of: Callable[..., str]
-) -> Iterator[tuple[str, bytes]]:
-    name = book.assignment.name
-    for student, row in rows.items():
-        if (grade := book.grade(student)).status == "pending":
-            raise InputError(f"{student}'s stored result is damaged. Grade {name} again.")
-        own = book.people.identities_of(student)
-        folders = [
-            each.label for each in own if (each.handle, each.assignment) == (row.account, name)
-        ]
-        folder = None if row.team else max(folders, default=None)
-        path = path_of(row.account, grade.name or student, folder)
-        yield path, feedback_page(book.assignment.spec, grade, language).encode()
+@dataclass
+class FeedbackZip:
+    """The pages for the grades that were filled in, each with its path in the LMS's zip."""
+
+    book: Gradebook
+    language: str
+    path_of: Callable[[str, str, str | None], str]
+    done: Export
+
+    def of_students(self) -> Iterator[tuple[str, bytes]]:
+        for student in self._ready(self.done.filled):
+            grade, account = self._grade(student), self.done.filled[student].account
+            folders = [each.label for each in self._uploaders(student) if each.handle == account]
+            path = self.path_of(account, grade.name or student, max(folders, default=None))
+            yield path, self._page(grade)
+
+    def of_teams(self, rows: dict[str, PersonRow]) -> Iterator[tuple[str, bytes]]:
+        """Every member gets what is in the team's folder, so it must show nothing of one alone."""
+        teams = defaultdict(list)
+        for student, row in rows.items():
+            teams[row.team].append(student)
+        for team, members in teams.items():
+            if not (ready := self._ready(members)):
+                continue
+            uploaders = (each for student in members for each in self._uploaders(student))
+            folders = [each for each in uploaders if name_key(each.name) == name_key(team)]
+            pages = {
+                self._page(replace(grade, name=team, result=replace(grade.result, id="")))
+                for grade in map(self._grade, members)
+            }
+            if len({each.handle for each in folders}) == len(pages) == 1:
+                yield self.path_of(folders[0].handle, team, folders[0].label), pages.pop()
+            else:
+                self.done.concerned["gradebook.no_team_feedback"] += ready
+
+    def _ready(self, students: Iterable[str]) -> list[str]:
+        """Feedback gives the answers away, so it waits for the end of an extension."""
+        ready = []
+        for student in (each for each in students if each in self.done.filled):
+            if self.book.is_still_working(student, datetime.now(UTC)):
+                self.done.concerned["gradebook.no_feedback_yet"].append(student)
+            else:
+                ready.append(student)
+        return ready
+
+    def _uploaders(self, student: str) -> list[Identity]:
+        """The accounts, theirs or a team's, under which downloads have held their work."""
+        own, name = self.book.people.identities_of(student), self.book.assignment.name
+        accounts = (each for each in own if each.issuer in SYSTEM_NAMED and each.assignment == name)
+        return [each for each in accounts if not is_from_roster(each)]
+
+    def _grade(self, student: str) -> Grade:
+        if (grade := self.book.grade(student)).status == "pending":
+            raise InputError(
+                "A stored result was damaged. "
+                f"First run: grader grade {self.book.assignment.name} --out DIR"
+            )
+        return grade
+
+    def _page(self, grade: Grade) -> bytes:
+        return feedback_page(self.book.assignment.spec, grade, self.language).encode()
 
 
 class GradeColumn:

@@ -151,6 +151,10 @@ class LMS(ABC):
     """Its accounts are logins, which any roster may list, and not numbers of its own."""
     sheet_is_for_one_assignment = False
     """If so, its accounts hold for that one alone, and "Grade" is enough to find the column."""
+    allows_extra_credit = True
+    """Otherwise it skips a grade above the maximum."""
+    unassigned_cell: str | None = None
+    """What its sheet shows where the assignment is not a student's, and takes no grade."""
     feedback_path: Callable[[str, str, str | None], str] | None = None
     """If it takes a zip of feedback: a page's path, given account, name and `feedback_folder`."""
 
@@ -169,6 +173,10 @@ class LMS(ABC):
     def recognises(self, header: list[str]) -> bool:
         """Whether a sheet with this header is this system's."""
         return bool(columns_headed(header, *self.account_headings))
+
+    def upload_columns(self, sheet: PeopleSheet, column: int) -> Collection[int] | None:
+        """Those that an upload may hold, with the grades in `column`. None for all of them."""
+        return None
 
     def account(self, cell: str) -> str:
         """The account that a cell in the column of accounts stands for."""

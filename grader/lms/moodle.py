@@ -3,8 +3,8 @@
     Minsu Kim_5176644_assignsubmission_file/hw.ipynb
 
 The number is a participant's for this one assignment. Where teams hand in, the name and the number
-are the team's. Before Moodle 4.1 the folder's name ends
-with `_`, and with folders turned off the file's name follows that. There are no times.
+are the team's, in the zip of feedback too. Before Moodle 4.1 the folder's name ends with `_`, and
+with folders turned off the file's name follows that. There are no times.
 """
 
 import re
@@ -23,6 +23,7 @@ class Moodle(LMS):
     account_headings = ("identifier", "식별자")
     team_headings = ("group", "모둠", "그룹")
     sheet_is_for_one_assignment = True
+    allows_extra_credit = False
 
     def submitters(self, by_owner: dict[str, NamedFiles]) -> list[Submitter]:
         return [self._submitter(number, files) for number, files in by_owner.items()]

@@ -1,12 +1,14 @@
 """`grader grade` through a week: reruns, resubmissions, edits, marks, and CI."""
 
+import json
 import os
 import pty
 import re
 import shutil
+import sqlite3
 import subprocess
 import textwrap
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,10 @@ from tests.classes import FOUR, SIX, TEN, column, edit, make_course, scores, suc
 from tests.support import GRADER, REPOSITORY, run_grader
 
 CLASS = {"ann.py": TEN, "bob.py": SIX, "cy.py": FOUR}
+FIRST_KEYS = {
+    *("id", "name", "status", "score", "submitted_at", "late", "penalty_percent"),
+    *("awaiting_marks", "attention", "exercises", "max_score", "outcome"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -218,6 +224,13 @@ def test_a_folder_from_before_checksums_is_recognised_and_so_is_an_edit_to_it(co
         name = "" if page.name == "index.html" else short_hash(page.name)
         text = re.sub(r'(?<=content="Grader )[^"]*', name, page.read_text("utf-8"))
         page.write_text(text, "utf-8")
+    results = json.loads((course / "out/results.json").read_bytes())
+    for student in results["students"]:  # Keys have been added since.
+        for key in student.keys() - FIRST_KEYS:
+            del student[key]
+        for name, each in student["exercises"].items():
+            student["exercises"][name] = {key: each[key] for key in each if key in FIRST_KEYS}
+    write(course, {"out/results.json": json.dumps(results, indent=1) + "\n"})
     shutil.copytree(course / "out", course / "edited")
     with (course / "edited/grades.csv").open("a") as sheet:
         sheet.write("di,,graded,7\n")
@@ -233,6 +246,32 @@ def test_samples_never_replace_a_real_class_and_give_way_to_one(course):
         succeed(course, "grade", sample, "--out", "trial")
     succeed(course, "grade", "--out", "trial", "--jobs", 1)
     assert scores(course / "trial") == {"ann": 10, "bob": 6, "cy": 4}
+
+
+@pytest.mark.parametrize("column", ["outline", "result"])
+def test_a_damaged_result_stops_an_export_and_is_graded_again(course, column):
+    write(course, {"sheet.csv": "Identifier,ID number,Grade\nParticipant 1,ann,\n"})
+    export = "export", "sheet.csv", "--out", "upload.csv", "--feedback", "back.zip"
+
+    def damage():
+        with closing(sqlite3.connect(course / "gradebook.db")) as database, database:
+            database.execute(f"UPDATE results SET {column} = x'c1c1' WHERE score = 10")
+
+    damage()
+    assert "damaged. First run: grader grade" in refusal(course, *export)
+    assert "1 graded now" in grade(course)
+    damage()
+    assert "1 graded now" in succeed(course, "grade", "--out", "new", "--jobs", 1)
+    succeed(course, *export)
+    assert (course / "upload.csv").read_text("utf-8").endswith("ann,10\n")
+
+
+def test_damaged_database_pages_are_called_that(course):
+    write(course, {"sheet.csv": "id,score\nann,\n"})
+    whole = (course / "gradebook.db").read_bytes()
+    (course / "gradebook.db").write_bytes(whole[:4096].ljust(len(whole), b"\xa5"))
+    for command, path in (("grade", "work"), ("export", "sheet.csv")):
+        assert "Restore it from a backup" in refusal(course, command, path, "--out", "new")
 
 
 def test_export_replaces_only_what_it_wrote(course):

@@ -89,6 +89,7 @@ def test_a_row_that_could_be_someone_elses_is_left(book):
         (CANVAS + ',,,,Manual Posting\nPoints Possible,,,,"1,000.00"\nA,1,ann,A,{}\n', "250"),
         ('Identifier,ID number,Grade,Maximum Grade\nParticipant 1,ann,"{}","1,00"\n', "0,25"),
         ("Username,Sums [Total Pts: up to 30 Score] |5\nANN,{}\n", "7.5"),
+        ("Username,Sums [Total Pts: 30 Percentage] |5\nann,{}\n", "25"),
         ("학번(Student ID),점수\n ann\u200b,{}\n", "5"),
         ("ID,Name,Section,Sums\nann,Ann,A,{}\n", "5"),
         ("학번,점수,최대 성적\nann,{},10\n", "2.5"),
@@ -124,8 +125,46 @@ def test_a_doubtful_sheet_is_refused(book, sheet, complaint):
 @pytest.mark.parametrize("column", ["Lab (2)", "lab", "2"])
 def test_a_column_can_be_named(book, column):
     graded(book, "ann")
-    sheet = "Student,ID,SIS User ID,Section,Sums (1),Lab (2)\nA,1,ann,A,,{}\n"
-    assert filled(book, sheet.format(""), column) == sheet.format(5)
+    sheet = "Student,ID,SIS User ID,Section,Sums (1),Lab (2)\nA,1,ann,A,,\n"
+    assert filled(book, sheet, column) == "Student,ID,SIS User ID,Section,Lab (2)\nA,1,ann,A,5\n"
+
+
+@pytest.mark.parametrize("sis", ["SIS User ID", "Username"])
+def test_canvas_gets_only_who_is_who_and_our_column_and_nothing_over_n_a(book, sis):
+    graded(book, "ann")
+    graded(book, "bob")
+    path = book.assignment.course / "sheet.csv"
+    path.write_text(
+        f"LastName,FirstName,ID,{sis},Section,Notes,Essay (7),Sums (1),Final Score\n"
+        ",,,,,,,Manual Posting\n"
+        "Points Possible,,,,,,10,40,(read only)\n"
+        'Sample,Ann,1,ann,"A, B","two\nlines",3,,30\n'
+        "Sample,Bob,2,bob,A,,4,N/A,40\n"
+    )
+    done = export(book, path)
+    assert done.sheet.decode() == (
+        f"LastName,FirstName,ID,{sis},Section,Sums (1)\n"
+        ",,,,,Manual Posting\n"
+        "Points Possible,,,,,40\n"
+        'Sample,Ann,1,ann,"A, B",10\n'
+        "Sample,Bob,2,bob,A,N/A\n"
+    )
+    assert (list(done.filled), done.concerned) == (["ann"], {"gradebook.left_unassigned": ["bob"]})
+
+
+@pytest.mark.parametrize(
+    ("sheet", "grade"),
+    [
+        ("Identifier,ID number,Grade,Maximum Grade\nParticipant 1,ann,{},10\n", 10),
+        (CANVAS + "Points Possible,,,,10\nA,1,ann,A,{}\n", 11),
+        ("Username,Sums [Total Pts: 10 Score] |5\nann,{}\n", 11),
+    ],
+)
+def test_only_moodle_has_a_score_above_the_maximum_capped(book, sheet, grade):
+    graded(book, "ann", 22)
+    assert filled(book, sheet.format("")) == sheet.format(grade)
+    remarks = export(book, book.assignment.course / "sheet.csv").concerned
+    assert ("gradebook.capped" in remarks) == (grade == 10)
 
 
 def test_everyone_gets_their_own_grade_in_any_order(book):

@@ -25,6 +25,14 @@ CANVAS_SHEET = (
     '"Sample, Cy",4823,20260003,cy,A,,EX,\r\n'
     '"Sample, Di",4824,4821,di,A,,,\r\n'
 )
+CANVAS_UPLOAD = (
+    "Student,ID,SIS User ID,SIS Login ID,Section,HW 2: Sums (12)\r\n"
+    "    Points Possible,,,,,20.00\r\n"
+    '"Sample, Ann",4821,20260001,ann,A,{}\r\n'
+    '"Sample, Bob",4822,020260002,bob,A,{}\r\n'
+    '"Sample, Cy",4823,20260003,cy,A,EX\r\n'
+    '"Sample, Di",4824,4821,di,A,\r\n'
+)
 MOODLE_SHEET = (
     "\ufeff식별자,전체 이름,이메일 주소,상태,성적,최대 성적,마지막 수정됨(성적)\n"
     '참가자5176644,가 나다,a@example.org,제출됨,{},10.00,"2027년 3월 16일, 오전 9:00"\n'
@@ -61,7 +69,7 @@ def test_canvas(tmp_path):
 
     blank = CANVAS_SHEET.format("", "3.00").encode()
     sheet, said = exported(course, blank)
-    assert sheet == CANVAS_SHEET.format(20, 12).encode()
+    assert sheet == CANVAS_UPLOAD.format(20, 12).encode()
     assert "excused in the LMS (1): 4823" in said
     assert "in no row of the sheet (1): 4899" in said
     assert "Replaced a different grade in the sheet (1): 4822" in said
@@ -73,14 +81,14 @@ def test_canvas(tmp_path):
     assert scores(out) == {"20260001": 10, "020260002": 7.5, "20260003": 10, "4821": 0}
     assert "see `grader waiting` (1): samplegone_4899" in said
     assert not (out / "feedback/4822.html").exists()
-    assert exported(course, blank)[0] == CANVAS_SHEET.format(20, 15).encode()
+    assert exported(course, blank)[0] == CANVAS_UPLOAD.format(20, 15).encode()
 
     edit(course / "assignments/sums/test_public.py", "== 2", "== 3")
     refused = run_grader("export", "sums", "sheet.csv", "--out", "new.csv", cwd=course)
     assert (refused.returncode, (course / "new.csv").exists()) == (2, False)
     assert "grader grade sums --out" in refused.stderr
     succeed(course, "grade", "--out", out, "--jobs", 1)
-    assert exported(course, blank)[0] == CANVAS_SHEET.format(12, 15).encode()
+    assert exported(course, blank)[0] == CANVAS_UPLOAD.format(12, 15).encode()
 
 
 def test_moodle(tmp_path):
@@ -97,6 +105,54 @@ def test_moodle(tmp_path):
         assert archive.namelist() == [f"{folder}/feedback.html" for folder in folders]
         pages = [archive.read(name).decode() for name in archive.namelist()]
     assert ["A fair start." in page for page in pages] == [True, False]
+
+
+def test_moodle_teams(tmp_path):
+    course = make_course(tmp_path)
+    edit(course / "assignments/sums/assignment.toml", "title =", "max_group = 2\ntitle =")
+    # Each team's number is that of a participant in the other team.
+    red, blue = "Red_3_assignsubmission_file", "Blue_1_assignsubmission_file"
+    sheet = (
+        "Identifier,Full name,ID number,Group,Grade,Maximum Grade\n"
+        "Participant 1,Ann Sample,ann,Red,{},10.00\n"
+        "Participant 2,Bob Sample,bob,Red,{},10.00\n"
+        "Participant 3,Cy Sample,cy,Blue,{},10.00\n"
+        "Participant 4,Di Sample,di,Blue,{},10.00\n"
+    )
+    blank = sheet.format("", "", "", "")
+    write(course, {f"in/{red}/hw.py": SIX, f"in/{blue}/hw.py": FOUR, "sheet.csv": blank})
+    succeed(course, "grade", "in", "--out", "out", "--roster", "sheet.csv", "--jobs", 1)
+
+    def check(*grades):
+        upload, said = exported(course, blank.encode(), "--feedback", "back.zip")
+        assert upload.decode() == sheet.format(*grades)
+        with zipfile.ZipFile(course / "back.zip") as archive:
+            pages = {name.split("/")[0]: archive.read(name) for name in archive.namelist()}
+        return pages, said
+
+    pages, _ = check(6, 6, 4, 4)
+    assert {folder: b"<bdi>Red" in page for folder, page in pages.items()} == {red: 1, blue: 0}
+    succeed(course, "override", "cy", "double", 1, "--reason", "For both.", "--group")
+    succeed(course, "override", "bob", "double", 2, "--reason", "For Bob alone.")
+    pages, said = check(6, 2, 5, 5)
+    assert list(pages) == [blue]
+    assert "pages differ (2): ann, bob" in said
+
+    assert run_grader("drop", "bob", cwd=course).returncode == 0
+    succeed(course, "extend", "di", "2999-01-01")
+    pages, said = check(6, "", 5, 5)
+    assert list(pages) == [red]
+    assert "extension is still running (2): cy, di" in said
+
+
+def test_an_import_that_is_held_back_is_not_exported_until_it_is_accepted(tmp_path):
+    course = make_course(tmp_path)
+    write(course, {f"in/s{number}.py": f"other = {number}" for number in range(5)})
+    succeed(course, "grade", "in", "--out", "out", "--jobs", 1)
+    sheet, said = exported(course, b"id,score\ns0,7\n")
+    assert (sheet, "held back" in said) == (b"id,score\ns0,7\n", True)
+    assert run_grader("accept", 1, cwd=course).returncode == 0
+    assert exported(course, b"id,score\ns0,7\n")[0] == b"id,score\ns0,0\n"
 
 
 def test_blackboard(tmp_path):
