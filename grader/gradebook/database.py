@@ -16,7 +16,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from grader.errors import GraderFault, InputError
-from grader.files import draft_beside
+from grader.files import draft_beside, remove_drafts
 
 FILE_NAME = "gradebook.db"
 FORMAT = 2
@@ -35,6 +35,7 @@ class Database:
         self.derived: dict[str, Any] = {}
         """What others have worked out from the tables. It is emptied when a transaction fails."""
         self._is_full_until = 0.0
+        self._log = Path(f"{self.path.resolve()}-wal") if self.path else None
         if self.path:
             # SQLite gives its side files the same mode. An existing file must not be opened
             # here: closing it would drop the locks that this process holds on it.
@@ -116,7 +117,8 @@ class Database:
         draft = draft_beside(path.absolute())
         draft.touch(0o600)
         try:
-            self.run("VACUUM INTO ?", str(draft))
+            with self._second_connection() as other:
+                other.execute("VACUUM INTO ?", (str(draft),))
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
             draft.replace(path)
@@ -126,37 +128,53 @@ class Database:
     def _checkpoint_if_due(self) -> None:
         """Copy the write-ahead log into the file, while no other connection can write.
 
-        Before SQLite 3.51.3, a checkpoint could miss another connection's commit and so corrupt
-        the file (sqlite.org/wal.html, "The WAL-Reset Bug"). SQLite's own checkpoints take no
-        write lock, so they are switched off, and here one connection holds it for another.
+        Before SQLite 3.51.3, a commit just as a checkpoint starts can make a later checkpoint
+        skip data (sqlite.org/wal.html, "The WAL-Reset Bug"). SQLite's automatic checkpoints take
+        no write lock, so they are switched off, and here one connection holds it for another.
+        The checkpoint on closing is safe, since it runs only when no other connection is open.
         """
-        log = Path(f"{self.path}-wal")
-        if self.path and log.exists() and log.stat().st_size > _LOG_BYTES:
+        if self._log and self._log.exists() and self._log.stat().st_size > _LOG_BYTES:
             self.run("BEGIN IMMEDIATE")
-            with self._explained(), closing(sqlite3.connect(self.path)) as other:
+            with self._second_connection() as other:
                 other.execute("PRAGMA wal_checkpoint(PASSIVE)")
             self._connection.rollback()
+
+    @contextmanager
+    def _second_connection(self) -> Iterator[sqlite3.Connection]:
+        """For the statements that SQLite refuses inside a transaction."""
+        with self._explained(), closing(sqlite3.connect(self.path or "")) as other:
+            yield other
 
     def _prepare(self) -> None:
         found = self._format()
         self._use_write_ahead_log()
         self.run("PRAGMA wal_autocheckpoint = 0")
         self.run(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
-        if 0 < found < FORMAT:
-            names = (f"{FILE_NAME}.format-{found}{f'.{n}' * (n > 1)}" for n in count(1))
-            backups = (Path(str(self.path)).with_name(name) for name in names)
-            self.back_up(next(path for path in backups if not path.exists()))
         if found < FORMAT:
-            with self.transaction():
-                self._bring_up_to_date(self._format())  # Another process may have come first.
+            self._bring_up_to_date()
         self.run("PRAGMA foreign_keys = ON")
 
-    def _bring_up_to_date(self, found: int) -> None:
+    def _bring_up_to_date(self) -> None:
+        """The backup is made under the write lock, so it holds exactly what is migrated."""
         from grader.gradebook.migration import migrate
 
-        with self._explained():
-            migrate(self._connection, found)
-        self.run(f"PRAGMA user_version = {FORMAT}")
+        backup = None
+        try:
+            with self.transaction(), self._explained():
+                if (found := self._format()) == FORMAT:  # Another process came first.
+                    return
+                if found and self.path:
+                    remove_drafts(self.path.parent)  # A killed upgrade may have left one.
+                    names = (f"{self.path}.format-{found}{f'.{n}' * (n > 1)}" for n in count(1))
+                    backup = next(path for path in map(Path, names) if not path.exists())
+                    self.back_up(backup)
+                migrate(self._connection, found)
+                self.run(f"PRAGMA user_version = {FORMAT}")
+        except GraderFault:
+            # On a full disk nothing has changed, and each new try would add another copy.
+            if backup and self._format() < FORMAT:
+                backup.unlink(missing_ok=True)
+            raise
 
     def _format(self) -> int:
         [(found, tables)] = self.run(

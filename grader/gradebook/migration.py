@@ -4,27 +4,22 @@ This works on the bare tables, so that later changes to the rest of the grader c
 """
 
 import hashlib
+import heapq
+import re
 import sqlite3
 from collections import defaultdict
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 _FORMAT_1 = "accounts attempts files results marks extensions releases invitations sign_ins memos"
 _MARK = ("account", "assignment", "exercise", "score", "reason", "checksum", "criteria")
+_NUMBERING_SYSTEMS = ("canvas", "moodle")
 
-# In format 1 an account belonged to one assignment. Each becomes an identity with the same number.
 _COPY = """
-INSERT INTO identities
-SELECT number, source, handle, name, CASE source WHEN 'id' THEN '' ELSE assignment END,
-    CASE source WHEN 'file' THEN handle ELSE coalesce((
-        SELECT unpacked(value) FROM old_memos
-        WHERE assignment = old_accounts.assignment AND topic = 'moodle folders' AND key = handle
-    ), '') END, '', ''
-FROM old_accounts;
-
 INSERT INTO attempts
 SELECT old_attempts.number, 0, account, assignment, public_id, checksum, coalesce((
         SELECT min(hash) FROM old_files WHERE attempt = old_attempts.number
@@ -33,16 +28,25 @@ SELECT old_attempts.number, 0, account, assignment, public_id, checksum, coalesc
 FROM old_attempts JOIN old_accounts ON account = old_accounts.number;
 
 INSERT INTO files SELECT * FROM old_files;
-
-INSERT INTO results
-SELECT NULL, assignment, account, checksum, 0, tests, software, status, NULL,
-    sha256(outline), digest, outline, result
-FROM old_results JOIN old_accounts ON account = old_accounts.number;
-
 INSERT INTO sign_ins SELECT * FROM old_sign_ins;
 INSERT INTO specs SELECT assignment, value FROM old_memos WHERE topic = 'last sound spec';
 INSERT INTO cache SELECT * FROM old_memos WHERE topic = 'reported';
 """
+
+
+class _Account(NamedTuple):
+    """Format 1's name for a student in one assignment.
+
+    A roster made one with the source "id" for each id in a row, and one with the source "lms" for
+    the row's LMS number. The other sources are where work came from.
+    """
+
+    number: int
+    assignment: str
+    source: str
+    handle: str
+    student: str
+    name: str
 
 
 def migrate(connection: sqlite3.Connection, found: int) -> None:
@@ -50,15 +54,12 @@ def migrate(connection: sqlite3.Connection, found: int) -> None:
     old_tables = _FORMAT_1.split() if found == 1 else []
     for table in old_tables:
         connection.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
-    if found <= 1:
-        _run_script(connection, Path(__file__).with_name("schema.sql").read_text("utf-8"))
+    _run_script(connection, Path(__file__).with_name("schema.sql").read_text("utf-8"))
     if found == 1:
-        connection.create_function("sha256", 1, lambda data: hashlib.sha256(data).hexdigest())
-        connection.create_function("unpacked", 1, msgspec.msgpack.decode)
         _run_script(connection, _COPY)
         _copy_people(connection)
         _copy_decisions(connection)
-        _fill_scores(connection)
+        _copy_results(connection)
     for table in old_tables:
         connection.execute(f"DROP TABLE old_{table}")
 
@@ -75,67 +76,147 @@ def _insert(connection: sqlite3.Connection, table: str, *row: object) -> int | N
     return connection.execute(statement, row).lastrowid
 
 
+def _unpack(data: bytes) -> Any:
+    """None if it is damaged."""
+    with suppress(msgspec.DecodeError, TypeError, UnicodeError):
+        return msgspec.msgpack.decode(data)
+    return None
+
+
+def _add_identity(
+    connection: sqlite3.Connection, account: _Account, label: str = "", origin: str = ""
+) -> int | None:
+    """It keeps the account's number, if that has one, so that work and marks need no change."""
+    about = account.source, account.handle, account.name, account.assignment, label, origin, ""
+    identity = _insert(connection, "identities", account.number or None, *about)
+    _insert(connection, "ties", None, 0, identity, account.student or None)
+    return identity
+
+
 def _copy_people(connection: sqlite3.Connection) -> None:
+    query = "SELECT * FROM old_accounts ORDER BY number"
+    accounts = list(map(_Account._make, connection.execute(query)))
+    query = "SELECT account FROM old_marks UNION SELECT account FROM old_extensions"
+    decided = {number for (number,) in connection.execute(query)}
+    # An extension for an unknown id also made an "id" account. It has no name, so it can be told
+    # from a roster's, unless the roster gave no names either.
+    own_ids = [each for each in accounts if (each.source, each.handle) == ("id", each.student)]
+    nameless = {each.assignment for each in own_ids if not each.name and each.number not in decided}
+    listed = [each for each in own_ids if each.name or each.assignment in nameless]
+    accounts = _part_namesakes(accounts, listed)
+
+    query = "SELECT assignment, key, value FROM old_memos WHERE topic = 'moodle folders'"
+    folders = {(name, key): _unpack(value) for name, key, value in connection.execute(query)}
+    for each in accounts:
+        if each.source == "file":
+            # A name that another student took over was marked with a slash and a number.
+            handle = each.handle.partition("/")[0]
+            _add_identity(connection, each._replace(handle=handle), handle)
+        elif each.source not in ("id", "lms"):
+            folder = each.source == "moodle" and folders.get((each.assignment, each.handle))
+            _add_identity(connection, each, str(folder or ""))
+        elif each.number in decided:
+            own = _Account(each.number, "", "self", each.student, each.student, "")
+            _add_identity(connection, own)
+
+    invited = _copy_invitations(connection)
     roster: dict[str, str] = {}
-    listed_in = defaultdict(set)
-    # An account was also made for any id that got a mark or an extension. That is no roster's word.
-    for assignment, student, name in connection.execute(
-        "SELECT assignment, student, name FROM old_accounts "
-        "WHERE source = 'id' AND handle = student AND (name != '' OR number NOT IN "
-        "(SELECT account FROM old_marks UNION SELECT account FROM old_extensions)) ORDER BY number"
-    ):
-        roster[student] = name or roster.get(student, "")
-        listed_in[student].add(assignment)
-    invitations = connection.execute("SELECT * FROM old_invitations ORDER BY number").fetchall()
-    links: dict[tuple[str, int], int | None] = {}
-    for number, token_hash, person, is_staff, details, revoked_at in invitations:
-        about: dict[str, Any] = msgspec.msgpack.decode(details)
-        if (person, is_staff) not in links:
-            names = [] if is_staff else [("id", each) for each in about["aliases"]]
-            names += [("lms", about["lms_id"])] if about["lms_id"] else []
-            for issuer, handle in [*names, ("staff" if is_staff else "service", person)]:
-                identity = _insert(connection, "identities", None, issuer, handle, *[""] * 5)
-                _insert(connection, "ties", None, 0, identity, None if is_staff else person)
-            links[person, is_staff] = identity
-        _insert(connection, "invitations", number, token_hash, links[person, is_staff], revoked_at)
-        if not is_staff:
-            roster[person] = roster.get(person) or about["name"]
+    for each in listed + invited:
+        roster[each.student] = each.name or roster.get(each.student, "")
     for student, name in roster.items():
         _insert(connection, "people", None, 0, student, name, "student")
+    for each in _roster_ids([each for each in accounts + invited if each.student in roster]):
+        _add_identity(connection, each, origin="roster")
 
-    accounts = connection.execute("SELECT * FROM old_accounts").fetchall()
-    known_numbers = {
-        (handle, student)
-        for _, assignment, source, handle, student, _ in accounts
-        if source != "id" and assignment in listed_in[student]
+
+def _part_namesakes(accounts: list[_Account], listed: list[_Account]) -> list[_Account]:
+    """With no roster, an LMS's number was the student's id. On a roster it may be another's."""
+    on_roster = {(each.assignment, each.student) for each in listed}
+    numbered = [
+        (each.assignment, each.student)
+        for each in accounts
+        if each.source in (*_NUMBERING_SYSTEMS, "lms") and each.handle == each.student
+    ]
+    confirmed = {student for _, student in on_roster.intersection(numbered)}
+    clashing = {student for _, student in on_roster} - confirmed
+    taken = {each.student for each in accounts}
+    new_ids = {
+        (assignment, student): next(id for n in count(2) if (id := f"{student}~{n}") not in taken)
+        for assignment, student in numbered
+        if student in clashing
     }
-    for number, assignment, source, handle, student, _ in accounts:
-        # One assignment's LMS number may be another student's id on another assignment's roster.
-        is_namesake = (
-            source in ("canvas", "moodle")
-            and handle == student
-            and bool(listed_in[student])
-            and assignment not in listed_in[student]
-            and (handle, student) not in known_numbers
-        )
-        _insert(connection, "ties", None, 0, number, f"{student}~2" if is_namesake else student)
+    return [
+        each._replace(student=new_ids.get((each.assignment, each.student), each.student))
+        for each in accounts
+    ]
+
+
+def _roster_ids(accounts: list[_Account]) -> list[_Account]:
+    """What rosters called their students, once each, with the issuers that format 2 gives them."""
+    systems: dict[tuple[str, str], str] = {}
+    handed_in_as = defaultdict(set)
+    for each in accounts:
+        if each.source == "lms":
+            systems.setdefault((each.student, each.handle), "lms")
+        elif each.source in _NUMBERING_SYSTEMS:
+            systems[each.student, each.handle] = each.source
+            handed_in_as[each.student, each.assignment].add(each.handle)
+            handed_in_as[each.student, ""].add(each.handle)
+    found = []
+    for _, assignment, source, handle, student, _ in accounts:
+        if source not in ("id", "lms"):
+            continue
+        if system := systems.get((student, handle)):
+            # An invitation's Moodle number was copied to every assignment, and is true of one.
+            if handed_in_as[student, assignment] <= {handle}:
+                found.append(("" if system == "canvas" else assignment, system, handle, student))
+        else:
+            is_number = handle == student and re.fullmatch(r"[^@]*\d{5}[^@]*", handle)
+            found.append(("", "number" if is_number else "id", handle, student))
+    return [_Account(0, *each, "") for each in dict.fromkeys(found)]
+
+
+def _copy_invitations(connection: sqlite3.Connection) -> list[_Account]:
+    """Returns what the students' working links say of them, as a roster would have stored it."""
+    links: dict[_Account, int | None] = {}
+    invited = {}
+    for number, token_hash, person, is_staff, details, revoked_at in connection.execute(
+        "SELECT * FROM old_invitations ORDER BY number"
+    ):
+        issuer, student = ("staff", "") if is_staff else ("service", person)
+        if (link := _Account(0, "", issuer, person, student, "")) not in links:
+            links[link] = _add_identity(connection, link)
+        _insert(connection, "invitations", number, token_hash, links[link], revoked_at)
+        if student and not revoked_at:
+            invited[student] = _unpack(details) or {}
+    return [
+        _Account(0, "", source, handle, student, about.get("name", ""))
+        for student, about in invited.items()
+        for source, handle in [
+            *(("id", id) for id in (student, *about.get("aliases", ()))),
+            ("lms", about.get("lms_id")),
+        ]
+        if handle
+    ]
 
 
 def _copy_decisions(connection: sqlite3.Connection) -> None:
     """Each becomes an act of its own, in the order in which they were made."""
-    connection.row_factory = sqlite3.Row
-    with_account = "decided.*, assignment, student FROM {} AS decided JOIN old_accounts ON {}"
-    found = [
-        (kind, row)
-        for kind, query in {
-            "mark": with_account.format("old_marks", "account = old_accounts.number"),
-            "extension": with_account.format("old_extensions", "account = old_accounts.number"),
-            "release": "* FROM old_releases",
-        }.items()
-        for row in connection.execute(f"SELECT {query} ORDER BY 1").fetchall()
-    ]
-    connection.row_factory = None
-    for kind, row in found:
+    cursor = connection.cursor()
+    cursor.row_factory = sqlite3.Row
+    of_student = (
+        "SELECT '{0}' AS kind, old_{0}s.*, assignment, student FROM old_{0}s "
+        "JOIN old_accounts ON account = old_accounts.number ORDER BY old_{0}s.number"
+    )
+    queries = (
+        of_student.format("mark"),
+        of_student.format("extension"),
+        "SELECT 'release' AS kind, * FROM old_releases ORDER BY number",
+    )
+    tables = [cursor.execute(query).fetchall() for query in queries]
+    # Merging keeps each table's own order, even if the clock was once set back.
+    for row in heapq.merge(*tables, key=lambda row: row["set_at"]):
+        kind = row["kind"]
         if kind == "mark":
             score = "cleared" if row["score"] is None else f"set to {row['score']:g}"
             summary = f"{row['student']}: {row['exercise']} {score}"
@@ -153,14 +234,24 @@ def _copy_decisions(connection: sqlite3.Connection) -> None:
             _insert(connection, "decisions", None, act, *decision)
 
 
-def _fill_scores(connection: sqlite3.Connection) -> None:
-    query = "SELECT number, outline FROM results WHERE status != 'grader_error'"
-    for number, outline in connection.execute(query).fetchall():
-        # A damaged result has no scores until it is graded again.
-        with suppress(msgspec.DecodeError, LookupError, TypeError, AttributeError):
-            exercises = msgspec.msgpack.decode(outline)["exercises"]
-            for name, each in exercises.items():
-                tested = each["score"], each["max_score"], each["outcome"]
-                _insert(connection, "scores", number, name, *tested)
-            total = round(sum(each["score"] for each in exercises.values()), 2)
-            connection.execute("UPDATE results SET score = ? WHERE number = ?", (total, number))
+def _copy_results(connection: sqlite3.Connection) -> None:
+    """A damaged result is left behind, so that its attempt is graded again."""
+    for *key, tests, software, status, result_hash, encoded in connection.execute(
+        "SELECT assignment, account, checksum, tests, software, status, digest, "
+        "CAST(result AS BLOB) FROM old_results JOIN old_accounts ON account = old_accounts.number"
+    ):
+        if hashlib.sha256(encoded).hexdigest() != result_hash:
+            continue
+        # Format 1 kept no hash of the outline, so it is made anew from the result.
+        result = msgspec.msgpack.decode(encoded)
+        exercises = result["exercises"]
+        for each in exercises.values():
+            each.update(checks=[], exhibits=[])
+        outline = msgspec.msgpack.encode(result | {"cells": []})
+        total = round(sum(each["score"] for each in exercises.values()), 2)
+        about = tests, software, status, None if status == "grader_error" else total
+        stored = hashlib.sha256(outline).hexdigest(), result_hash, outline, encoded
+        number = _insert(connection, "results", None, *key, False, *about, *stored)
+        for name, each in exercises.items():
+            tested = each["score"], each["max_score"], each["outcome"]
+            _insert(connection, "scores", number, name, *tested)

@@ -150,6 +150,8 @@ class People:
     def tie(self, act: int, identity: int, owners: Sequence[str]) -> None:
         """Say whose an identity is. With no owner, its work waits for one."""
         self.database.run("DELETE FROM ties WHERE act = ? AND identity = ?", act, identity)
+        # The new rows may get the numbers of those just deleted, which `of` would not notice.
+        self.database.derived.pop("people", None)
         students: Sequence[str | None] = owners or [None]
         for student in students:
             self.database.insert("ties", (None, act, identity, student))
