@@ -1,4 +1,4 @@
-"""An assignment as it lies on disk: the shape of assignment.toml, and the loading of it."""
+"""A course as it lies on disk: the shapes of assignment.toml and course.toml, and their loading."""
 
 import keyword
 import math
@@ -11,7 +11,7 @@ from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
 from sys import float_info
-from typing import Annotated, Any, Literal, TypeAlias, get_args
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -19,13 +19,16 @@ from msgspec import Meta, Struct, field
 
 from grader.errors import InputError
 from grader.files import contents_under, files_under
-from grader.messages import Text, verbatim
+from grader.messages import Text, say, verbatim
 
 SPEC_FILE = "assignment.toml"
 SEED_FILE = "assignments/seed.txt"
+COURSE_FILE = "assignments/course.toml"
 
 Positive: TypeAlias = Annotated[float, Meta(gt=0, le=1e6)]
 Count: TypeAlias = Annotated[int, Meta(gt=0, le=1_000_000)]
+Whole: TypeAlias = Annotated[int, Meta(ge=0, le=1_000_000)]
+Percent: TypeAlias = Annotated[float, Meta(ge=0, le=100)]
 Identifier: TypeAlias = Annotated[str, Meta(pattern=r"^[\w-]+$")]
 Language: TypeAlias = Literal["ko", "en"]
 Wording: TypeAlias = str | dict[Language, str]
@@ -54,7 +57,13 @@ class Deadline(SpecSection):
     at: Annotated[datetime, Meta(tz=False), "at = 2027-03-15T23:59:00, with no quotes or offset"]
     """As the clock shows it in `timezone`."""
     timezone: Annotated[str, 'timezone = "Asia/Seoul"']
-    penalty_percent_per_day: Annotated[float, Meta(ge=0, le=100)] = 0
+    penalty_percent_per_day: Percent = 0
+    max_penalty_percent: Percent = 100
+    grace_minutes: Whole = 0
+    max_late_days: Annotated[Whole | None, "max_late_days = 2"] = None
+    """How many of the course's late days a student may spend here."""
+    assumed_days_late: Annotated[Whole, "assumed_days_late = 1"] = 0
+    """For work that the LMS calls late without giving a time."""
 
 
 class Criterion(SpecSection):
@@ -76,10 +85,13 @@ class Exercise(SpecSection):
     manual: Annotated[bool, "manual = true"] = False
     """Staff mark it by hand. The answer is the string in the name that it defines."""
     rubric: Annotated[list[Criterion], 'rubric = [{ text = "Gives a reason", points = 2 }]'] = []
+    extra_credit: Annotated[bool, "extra_credit = true"] = False
+    """Its points add to the score, and not to the maximum."""
 
     @property
     def title(self) -> Text:
-        return _as_text(self.wording or self.id)
+        title = _as_text(self.wording or self.id)
+        return say("page.extra_credit", title=title) if self.extra_credit else title
 
     @property
     def names(self) -> list[str]:
@@ -121,11 +133,36 @@ class Spec(SpecSection):
 
     @property
     def max_score(self) -> float:
-        return round(sum(exercise.points for exercise in self.exercises), 2)
+        return round(sum(each.points for each in self.exercises if not each.extra_credit), 2)
+
+    @property
+    def max_with_extra_credit(self) -> float:
+        return round(sum(each.points for each in self.exercises), 2)
 
     @property
     def names(self) -> list[str]:
         return [name for exercise in self.exercises for name in exercise.names]
+
+
+class Category(SpecSection):
+    """Assignments that together make up one share of the course's total."""
+
+    wording: Title = field(name="title")
+    assignments: Annotated[list[str], Meta(min_length=1), 'assignments = ["sums", "lab*"]']
+    weight: Annotated[Positive, "weight = 40"]
+    drop_lowest: Annotated[Whole, "drop_lowest = 1"] = 0
+
+    @property
+    def title(self) -> Text:
+        return _as_text(self.wording)
+
+
+class CourseSpec(SpecSection):
+    late_days: Annotated[Whole, "late_days = 3"] = 0
+    """How many each student may spend over the whole course."""
+    categories: Annotated[list[Category], "[[category]] above each category"] = field(
+        name="category", default=[]
+    )
 
 
 def _as_text(wording: Wording) -> Text:
@@ -193,6 +230,34 @@ def load_assignment(course: Path, name: str) -> Assignment:
     if name not in (known := require_assignments(course)):
         raise InputError(f"No assignment named {name!r}. This course has: {', '.join(known)}.")
     file, seed_file = f"assignments/{name}/{SPEC_FILE}", course / SEED_FILE
+    spec = _read_toml(course, file, Spec)
+    if mistake := next(_mistakes(spec), None):
+        raise InputError(f"{file}: {mistake}.")
+    seed = seed_file.read_bytes().decode("utf-8-sig", "replace") if seed_file.is_file() else ""
+    return Assignment(course.resolve(), name, spec, seed.strip())
+
+
+def load_course_spec(course: Path) -> CourseSpec:
+    is_there = (course / COURSE_FILE).exists()
+    return _read_toml(course, COURSE_FILE, CourseSpec) if is_there else CourseSpec()
+
+
+Shape = TypeVar("Shape", bound=SpecSection)
+Sections: TypeAlias = dict[str, type[SpecSection]]
+
+_SECTIONS: dict[type[SpecSection], Sections] = {
+    Spec: {
+        "": Spec,
+        "[[exercise]]": Exercise,
+        "[limits]": Limits,
+        "[deadline]": Deadline,
+        "[tables.NAME]": TableSpec,
+    },
+    CourseSpec: {"": CourseSpec, "[[category]]": Category},
+}
+
+
+def _read_toml(course: Path, file: str, shape: type[Shape]) -> Shape:
     try:
         document = tomllib.loads((course / file).read_text("utf-8-sig"))
     except UnicodeDecodeError:
@@ -200,25 +265,12 @@ def load_assignment(course: Path, name: str) -> Assignment:
     except (tomllib.TOMLDecodeError, OSError, RecursionError) as error:
         raise InputError(f"{file}: {error}. Correct the TOML there.") from None
     try:
-        spec = msgspec.convert(document, Spec)
+        return msgspec.convert(document, shape)
     except msgspec.ValidationError as error:
-        raise InputError(f"{file}: {_with_hint(str(error), document)}.") from None
-    if mistake := next(_mistakes(spec), None):
-        raise InputError(f"{file}: {mistake}.")
-    seed = seed_file.read_bytes().decode("utf-8-sig", "replace") if seed_file.is_file() else ""
-    return Assignment(course.resolve(), name, spec, seed.strip())
+        raise InputError(f"{file}: {_with_hint(str(error), document, _SECTIONS[shape])}.") from None
 
 
-_SECTIONS: dict[str, type[SpecSection]] = {
-    "": Spec,
-    "[[exercise]]": Exercise,
-    "[limits]": Limits,
-    "[deadline]": Deadline,
-    "[tables.NAME]": TableSpec,
-}
-
-
-def _with_hint(message: str, document: dict[str, Any]) -> str:
+def _with_hint(message: str, document: dict[str, Any], sections: Sections) -> str:
     """msgspec's account of a mistake, with the exercise that it is in and what to write."""
     place = "".join(re.findall(r"`\$([^`]*)`$", message))
     steps = re.findall(r"\.(\w+)", place) + re.findall(r"field `(.*?)`", message)
@@ -226,13 +278,13 @@ def _with_hint(message: str, document: dict[str, Any]) -> str:
     at = re.match(r"\.exercise\[(\d+)\]", place)
     if at and isinstance(exercise := document["exercise"][int(at[1])], dict) and "id" in exercise:
         message = f"exercise {exercise['id']!r}: {message}"
-    return f"{message.replace('`$.', '`')}. {_hint(section, key)}"
+    return f"{message.replace('`$.', '`')}. {_hint(section, key, sections)}"
 
 
-def _hint(section: str, key: str) -> str:
-    kind = next((kind for heading, kind in _SECTIONS.items() if section in heading), Spec)
+def _hint(section: str, key: str, sections: Sections) -> str:
+    kind = next((kind for heading, kind in sections.items() if section in heading), sections[""])
     keys = {each.encode_name: each for each in msgspec.structs.fields(kind)}
-    homes = [heading for heading, kind in _SECTIONS.items() if key in kind.__struct_encode_fields__]
+    homes = [heading for heading, kind in sections.items() if key in kind.__struct_encode_fields__]
     if homes and key not in keys:
         return f"Move it under {homes[0]}" if homes[0] else "Move it above the first [section]"
     if meant := "".join(get_close_matches(key.lower(), keys, 1)):
@@ -248,6 +300,8 @@ def _mistakes(spec: Spec) -> Iterator[str]:
         if (count := ids.count(exercise.id)) > 1:
             yield f"{count} exercises have the id {exercise.id!r}. Give each its own"
         yield from (f"exercise {exercise.id!r}: {each}" for each in _exercise_mistakes(exercise))
+    if all(exercise.extra_credit for exercise in spec.exercises):
+        yield "every exercise is extra credit, so there is no maximum. Make one of them required"
     for name, table in spec.tables.items():
         yield from (f"table {name!r}: {each}" for each in _table_mistakes(table))
     for module in spec.packages:

@@ -200,6 +200,15 @@ class Mark:
 
 
 @dataclass
+class LateDays:
+    """A student's budget of late days, at one assignment."""
+
+    used: int
+    left: int
+    """After this assignment and those that were due before it."""
+
+
+@dataclass
 class Grade:
     result: Result
     name: str = ""
@@ -211,6 +220,10 @@ class Grade:
     """For staff, beside the result's own."""
     is_held: bool = False
     """The work is probably another assignment's, so this grade goes into no sheet or total."""
+    days_late: int = 0
+    """Counting those that late days paid for."""
+    late_days: LateDays | None = None
+    """None unless the course has a budget of them."""
 
     @property
     def id(self) -> str:

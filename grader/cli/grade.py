@@ -63,8 +63,8 @@ def grade_command(
         raise InputError("PATH or --out is empty. Name a folder.")
     if path is None and (roster or pattern):
         raise InputError("--roster and --pattern apply to files. Name a folder, a zip or a file.")
-    if min_score is not None and not 0 <= min_score <= spec.max_score:
-        raise InputError(f"Give --min-score a number from 0 to {spec.max_score:g}.")
+    if min_score is not None and not 0 <= min_score <= spec.max_with_extra_credit:
+        raise InputError(f"Give --min-score a number from 0 to {spec.max_with_extra_credit:g}.")
     if scheduler is None and (wait is not None or any(tls.values())):
         raise InputError("--wait and the TLS options apply to a cluster. Add --scheduler ADDRESS.")
     cluster = None if scheduler is None else _cluster(scheduler, wait, tls)
@@ -158,7 +158,7 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
         ],
     }
     yield from (count_or_list(remark, sorted(who)) for remark, who in remarks.items() if who)
-    untimed = sum(not each.submitted_at for each in graded)
+    untimed = sum(not (each.submitted_at or each.days_late) for each in graded)
     if untimed and spec.deadline and spec.deadline.penalty_percent_per_day:
         yield f"No time came with {untimed} of the submissions, so they had no late penalty."
 

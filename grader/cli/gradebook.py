@@ -177,8 +177,9 @@ def _history(book: Gradebook, students: list[str], exercise: str | None) -> list
 @click.argument("student", required=False)
 @click.argument("until", nargs=-1)
 @click.option("--clear", is_flag=True, help="Take the extension back.")
+@click.option("--group", is_flag=True, help="Also for those who share the student's work.")
 def extend_command(
-    assignment: str, student: str | None, until: tuple[str, ...], clear: bool
+    assignment: str, student: str | None, until: tuple[str, ...], clear: bool, group: bool
 ) -> None:
     """Give one student a later deadline. With no student, list the extensions.
 
@@ -199,17 +200,23 @@ def extend_command(
             return
         known = book.people.find(student, assignment)
         student = known or (student.strip() and safe_id(student.strip()))
-        earlier, deadline = book.extension(student), book.assignment.spec.deadline
-        if not student or (clear and not earlier):
+        teammates, deadline = book.teammates(student), book.assignment.spec.deadline
+        earlier = {each: book.extension(each) for each in (teammates if group else [student])}
+        if not student or (clear and not any(earlier.values())):
             raise InputError(f"{student!r} is no student with an extension. Check the id.")
         time = None if clear else read_time(" ".join(until), deadline)
-        book.extend(student, time, author())
+        book.extend(student, time, author(), with_group=group)
         if not known:
             click.echo(f"{student} is new to the gradebook, so check the spelling.")
-        if time and earlier and time < earlier:
-            was = f"{zoned(earlier, deadline):%Y-%m-%d %H:%M}"
-            click.echo(f"This shortens an extension that ran to {was}. `grader undo` restores it.")
-        click.echo(_due(book, student))
+        for each, before in earlier.items():
+            if time and before and time < before:
+                was = f"{zoned(before, deadline):%Y-%m-%d %H:%M}"
+                click.echo(
+                    f"This shortens an extension that ran to {was}. `grader undo` restores it."
+                )
+            click.echo(_due(book, each))
+        if others := [each for each in teammates if each not in earlier]:
+            click.echo(f"Nothing changes for {', '.join(others)}. Add --group to include them.")
 
 
 def _due(book: Gradebook, student: str) -> str:

@@ -1,4 +1,4 @@
-"""Deadlines, late days, and times as people write them."""
+"""Deadlines, and times as people write them."""
 
 import math
 import re
@@ -29,9 +29,14 @@ def due(deadline: Deadline, extension: datetime | None) -> datetime:
     return max(instant(time, deadline) for time in (deadline.at, extension) if time)
 
 
+def end_of_grace(deadline: Deadline, extension: datetime | None) -> datetime:
+    """The last moment at which one student's work is on time."""
+    return due(deadline, extension) + timedelta(minutes=deadline.grace_minutes)
+
+
 def days_late(submitted_at: datetime, deadline: Deadline, extension: datetime | None) -> int:
     """Every 24 hours begun count as a day."""
-    overdue = instant(submitted_at, deadline) - due(deadline, extension)
+    overdue = instant(submitted_at, deadline) - end_of_grace(deadline, extension)
     return max(0, math.ceil(overdue / timedelta(days=1)))
 
 

@@ -33,7 +33,10 @@ class Fingerprint:
         # The spec counts as it was understood, less the rules that apply after grading.
         spec = msgspec.to_builtins(assignment.spec)
         spec.update(deadline=None, max_attempts=1, draft=False)
-        del spec["max_group"]  # Results stored before there was such a key stay current.
+        # Newer keys are removed instead, so that results stored without them stay current.
+        del spec["max_group"]
+        for exercise in spec["exercise"]:
+            del exercise["extra_credit"]
         others = (file for file in files if file != assignment.folder / SPEC_FILE)
         self.tests = digest(spec, _contents(others, assignment.course))
         self.software = _software()
@@ -54,14 +57,17 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(parts)).hexdigest()
 
 
+def stamp(path: Path | str) -> tuple[int, ...]:
+    """It differs once the file has been written, replaced or removed. The file is not read."""
+    try:
+        status = os.stat(path)  # noqa: PTH116  Making a Path would take longer than the call.
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, ...]]:
-    """Each differs once its file has been written, replaced or removed. No file is read."""
-    found: dict[Path, tuple[int, ...]] = dict.fromkeys(paths, ())
-    for path in found:
-        with suppress(OSError):
-            status = path.stat()
-            found[path] = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return found
+    return {path: stamp(path) for path in paths}
 
 
 def deciding_packages(assignment: Assignment) -> list[str]:

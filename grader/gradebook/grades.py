@@ -8,17 +8,24 @@ from datetime import datetime
 
 import msgspec
 
-from grader.assignment import Assignment, Exercise
+from grader.assignment import Assignment, Deadline, Exercise
 from grader.errors import InputError
 from grader.gradebook.attempts import Attempt, Attempts
 from grader.gradebook.database import Cache, Database, slots
-from grader.gradebook.deadlines import days_late, due, instant, zoned
+from grader.gradebook.deadlines import due, end_of_grace, instant, zoned
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.history import acting
+from grader.gradebook.lateness import (
+    add_lateness,
+    deadline_order,
+    late_day_rules,
+    late_days_to_spend,
+    penalty_percent,
+)
 from grader.gradebook.people import SELF, SERVICE, Decision, People
 from grader.gradebook.results import ResultLabel, Results
 from grader.messages import say
-from grader.results import Grade, Mark, Result
+from grader.results import Grade, LateDays, Mark, Result
 
 STUDENTS_PER_READ = 100
 _LIVE_MARKS = "marks JOIN acts ON act = acts.number WHERE marks.assignment = ? AND NOT is_undone"
@@ -99,8 +106,13 @@ class Gradebook:
         *,
         outline: bool = False,
         result: Result | None = None,
+        late_days: int | None = None,
     ) -> Grade:
-        """With one attempt: by default, the one that counts. `result` saves reading it again."""
+        """With one attempt: by default, the one that counts.
+
+        A caller that has its `result`, or the `late_days` that earlier assignments left, can
+        save looking them up.
+        """
         attempts = self.attempts.of(student)
         rivals = [attempt] if attempt else self._contenders(student, attempts)
         grade = Grade(Result(student, "not_submitted"), self.people.name(student))
@@ -109,8 +121,10 @@ class Gradebook:
         if rivals:
             result = result or self.results.read(rivals[0], outline=outline)
             grade.result, grade.is_held = replace(result, id=student), rivals[0].is_held
-            self._add_lateness(grade, same_work)
+            add_lateness(grade, same_work, self._deadline, self.extension(student))
             self._add_doubts(grade, rivals, attempts)
+        if self._deadline:
+            self._add_penalty(grade, self._deadline, late_days)
         return grade
 
     def outlines(self) -> Iterator[Grade]:
@@ -207,11 +221,11 @@ class Gradebook:
     def choose(self, student: str, attempt: Attempt | None, author: str) -> None:
         """Have this attempt count for the student or, with None, the latest again."""
         words = f"attempt {attempt.number} counts" if attempt else "the latest attempt counts"
-        self._decide(student, "choice", attempt.public_id if attempt else None, words, author)
+        self._decide([student], "choice", attempt.public_id if attempt else None, words, author)
 
     def grant_attempts(self, student: str, count: int, author: str) -> None:
         total = int(self.people.decided(self._name, "extra attempts").get(student, 0)) + count
-        self._decide(student, "extra attempts", str(total), f"{total} extra attempts", author)
+        self._decide([student], "extra attempts", str(total), f"{total} extra attempts", author)
 
     def attempts_left(self, student: str) -> int:
         """Only uploads use them up. A group shares its members' attempts."""
@@ -220,7 +234,9 @@ class Gradebook:
         used = sum(each.source == SERVICE for each in self.attempts.of(student))
         return max(0, self.assignment.spec.max_attempts + granted - used)
 
-    def extend(self, student: str, until: datetime | None, author: str) -> None:
+    def extend(
+        self, student: str, until: datetime | None, author: str, *, with_group: bool = False
+    ) -> None:
         """Give a student a later deadline, or with None take it back."""
         deadline = self._deadline
         if until and deadline and instant(until, deadline) <= due(deadline, None):
@@ -229,7 +245,8 @@ class Gradebook:
                 f"{deadline.at:%Y-%m-%d %H:%M} ({deadline.timezone}). Give a later time."
             )
         time = zoned(until, deadline).isoformat() if until else None
-        self._decide(student, "extension", time, f"extension {time or 'cleared'}", author)
+        students = self.teammates(student) if with_group else [student]
+        self._decide(students, "extension", time, f"extension {time or 'cleared'}", author)
 
     def extension(self, student: str) -> datetime | None:
         until = self.people.decided(self._name, "extension").get(student)
@@ -239,14 +256,12 @@ class Gradebook:
         """An extension of theirs or a teammate's is running, so they must not see feedback yet."""
         if not self.people.decided(self._name, "extension"):
             return False
-        extensions = filter(None, map(self.extension, self.teammates(student)))
-        return any(time <= until for until in extensions)
+        deadline, extensions = self._deadline, map(self.extension, self.teammates(student))
+        ends = (end_of_grace(deadline, each) if deadline else each for each in extensions if each)
+        return any(time <= end for end in ends)
 
     def is_late(self, attempt: Attempt) -> bool:
-        grade = Grade(Result(attempt.student, "pending"))
-        attempts = self.attempts.of(attempt.student)
-        self._add_lateness(grade, [each for each in attempts if each.work == attempt.work])
-        return grade.late
+        return self._lateness(attempt, self.attempts.of(attempt.student)).late
 
     def set_released(self, released: bool, author: str) -> None:
         summary = "Released the grades" if released else "Withdrew the release"
@@ -267,10 +282,11 @@ class Gradebook:
         return acting(self.database, author, kind, self._name, summary)
 
     def _decide(
-        self, student: str, kind: Decision, value: str | None, words: str, author: str
+        self, students: list[str], kind: Decision, value: str | None, words: str, author: str
     ) -> None:
-        with self._acting(author, kind, f"{student}: {words}") as act:
-            self.people.decide(act, student, self._name, kind, value)
+        with self._acting(author, kind, f"{', '.join(students)}: {words}") as act:
+            for student in students:
+                self.people.decide(act, student, self._name, kind, value)
 
     def _contenders(self, student: str, attempts: list[Attempt]) -> list[Attempt]:
         choice = self.people.decided(self._name, "choice").get(student)
@@ -321,19 +337,40 @@ class Gradebook:
                 grade.attention.append(say("gradebook.stale_mark", exercise=name))
             grade.marks[name] = Mark(min(score, exercise.points), marking.reason, is_stale)
 
-    def _add_lateness(self, grade: Grade, same_work: list[Attempt]) -> None:
-        """The same bytes are the same attempt, so their first arrival decides."""
-        deadline, extension = self._deadline, self.extension(grade.id)
-        if any(each.submitted_at for each in same_work):
-            times = (each.received_at for each in same_work)
-            grade.submitted_at = time = min(times, key=lambda each: instant(each, deadline))
-            if deadline:
-                days = days_late(time, deadline, extension)
-                grade.submitted_at, grade.late = zoned(time, deadline), days > 0
-                grade.penalty_percent = min(100, days * deadline.penalty_percent_per_day)
-        elif next((each for each in same_work if each.revision), same_work[0]).late:
-            grade.late = not extension
-            if extension:
-                grade.attention.append(say("gradebook.late_with_extension"))
-            elif deadline and deadline.penalty_percent_per_day:
-                grade.attention.append(say("gradebook.late_without_time"))
+    def _lateness(self, attempt: Attempt, attempts: list[Attempt]) -> Grade:
+        """A grade that says only how late one of a student's attempts is."""
+        grade = Grade(Result(attempt.student, "pending"), is_held=attempt.is_held)
+        same_work = [each for each in attempts if each.work == attempt.work]
+        add_lateness(grade, same_work, self._deadline, self.extension(attempt.student))
+        return grade
+
+    def _add_penalty(self, grade: Grade, deadline: Deadline, left: int | None) -> None:
+        try:
+            left = self._late_days_before(grade.id) if left is None else left
+        except InputError as error:
+            problem = say("gradebook.late_days_unknown", error=error)
+            if penalty_percent(grade.days_late, deadline):
+                raise InputError(problem["en"]) from None
+            grade.attention.append(problem)  # This score is right even so.
+        used = late_days_to_spend(grade, deadline, left) if left else 0
+        grade.late_days = None if left is None else LateDays(used, left - used)
+        grade.penalty_percent = penalty_percent(grade.days_late - used, deadline)
+
+    def _late_days_before(self, student: str) -> int | None:
+        """How many the assignments that were due earlier have left. None without a budget."""
+        if not (rules := late_day_rules(self.assignment.course)):
+            return None
+        query = "SELECT 1 FROM attempts WHERE assignment = ? AND act NOT IN undone LIMIT 1"
+        for name, error in rules.broken.items():
+            if name != self._name and self.database.value(query, name):
+                raise InputError(error)
+        left, own_place = rules.budget, deadline_order(self.assignment)
+        for other in rules.assignments:
+            deadline = other.spec.deadline
+            if not left or not deadline or deadline_order(other) >= own_place:
+                break
+            book = Gradebook(self.database, other)
+            attempts = book.attempts.of(student) if other.name != self._name else []
+            if rivals := book._contenders(student, attempts):
+                left -= late_days_to_spend(book._lateness(rivals[0], attempts), deadline, left)
+        return left

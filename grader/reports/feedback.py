@@ -160,10 +160,11 @@ def first_thing_to_fix(entries: list[ExerciseView], cells: list[Cell]) -> Focus 
     """Work that was tried comes before work that is missing, and then the costliest cause wins.
 
     A cause that we can explain counts double, because the student can act on it at once.
+    Extra credit is never something to fix.
     """
     causes: dict[Hashable, Focus] = {}
     for entry in entries:
-        if entry.state in ("partial", "none") and not entry.mark:
+        if entry.state in ("partial", "none") and not (entry.mark or entry.exercise.extra_credit):
             cause, focus = _diagnose(entry, cells)
             causes.setdefault(cause, focus).entries.append(entry)
     if not any(entry.passed or entry.score for entry in entries):

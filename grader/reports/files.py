@@ -66,6 +66,8 @@ def _student(spec: Spec, grade: Grade) -> dict[str, object]:
         "submitted_at": grade.submitted_at,
         "late": grade.late,
         "penalty_percent": number(grade.penalty_percent),
+        "days_late": grade.days_late,
+        "late_days": grade.late_days,
         "awaiting_marks": grade.awaiting_marks,
         "attention": [clip(pick(each, "en"), 500) for each in grade.reasons_to_look[:MOST_REASONS]],
         "exercises": {
@@ -73,6 +75,7 @@ def _student(spec: Spec, grade: Grade) -> dict[str, object]:
                 "score": None if grade.score is None else number(grade.score_of(each.id)),
                 "max_score": number(each.points),
                 "outcome": grade.outcome_of(each.id, each.points),
+                "extra_credit": each.extra_credit,
             }
             for each in spec.exercises
         },
@@ -114,6 +117,8 @@ def _junit_case(student: dict[str, Any], name: str) -> tuple[str, str, str, str]
         return name, "skipped", "awaiting_mark", ""
     if status == "not_submitted":
         return name, "skipped", status, ""
+    if exercise.get("extra_credit"):  # An older results.json has no such key.
+        return name, "skipped", "extra_credit", ""
     score = f"{exercise['score']} of {exercise['max_score']}"
     return name, "failure", exercise["outcome"] if status == "graded" else status, score
 

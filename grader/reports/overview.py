@@ -63,7 +63,7 @@ def class_body(
         language,
         spec=spec,
         grades=grades,
-        max_scores={exercise.id: exercise.points for exercise in spec.exercises},
+        required={each.id: 0 if each.extra_credit else each.points for each in spec.exercises},
         counts=Counter(grade.status for grade in grades),
         averages=(fmean(scores), median(scores)) if scores else None,
         bands=_bands(scores, spec.max_score),
@@ -82,7 +82,7 @@ def class_script() -> str:
 
 
 def _bands(scores: list[float], max_score: float) -> list[int]:
-    """How many scores lie in each tenth. Full marks belong to the last."""
+    """How many scores lie in each tenth. Full marks, and more, belong to the last."""
     counts = Counter(min(int(round(score * BANDS / max_score, 6)), BANDS - 1) for score in scores)
     return [counts[band] for band in range(BANDS)]
 
