@@ -1,5 +1,6 @@
 """The JSON API, which docs/api.md describes."""
 
+from dataclasses import asdict
 from datetime import datetime
 
 from starlette.responses import JSONResponse, Response
@@ -74,6 +75,7 @@ def _result(context: Context, grade: Grade, *, is_scored: bool) -> Json:
     if is_scored:
         answer.update(score=grade.score, max_score=spec.max_score)
         answer.update(penalty_percent=grade.penalty_percent)
+        answer.update(late_days=grade.late_days and asdict(grade.late_days))
     return answer
 
 
@@ -96,6 +98,7 @@ def _scored(exercise: Exercise, grade: Grade) -> Json:
     return {
         "score": None if exercise.id in grade.awaiting_marks else grade.score_of(exercise.id),
         "max_score": exercise.points,
+        "extra_credit": exercise.extra_credit,
         "comment": mark.reason if mark else "",
     }
 

@@ -14,9 +14,10 @@ from tempfile import TemporaryDirectory
 from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
+from grader.assignment import COURSE_FILE
 from grader.errors import InputError
 from grader.gradebook.deadlines import due, read_time
-from grader.gradebook.fingerprint import digest
+from grader.gradebook.fingerprint import digest, stamp
 from grader.lms.export import export
 from grader.lms.files import PeopleSheet
 from grader.lms.importing import import_download, waiting_files
@@ -51,7 +52,8 @@ def overview(context: Context) -> Response:
     assignment, course = context.assignment, context.service.course
     # The open page asks again every few seconds. It reloads whole if `shape` has changed.
     shape = digest(assignment.spec)
-    version = digest(course.database.changes(), course.problems, shape)
+    rules = stamp(course.root / COURSE_FILE)
+    version = digest(course.database.changes(), course.problems, rules, shape)
     if context.field("unless") == version:
         return Response(status_code=204)
     class_list = ClassList(assignment)
