@@ -26,6 +26,7 @@ COMMANDS = {
     "history": ("people", "List what staff have done."),
     "undo": ("people", "Undo an import, a roster, a mark or any other act."),
     "accept": ("people", "Let an import count that was held back."),
+    "totals": ("course", "Add up each student's total for the course."),
     "similar": ("course", "Show the most alike submissions side by side."),
     "init": ("author", "Start a course, with the example assignments."),
     "new": ("author", "Start an assignment."),

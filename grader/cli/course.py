@@ -2,18 +2,60 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 
+from grader.assignment import assignment_names
 from grader.authoring.release import draft_release
-from grader.cli.gradebook import in_ci, language_option, open_gradebook
+from grader.cli.gradebook import (
+    count_or_list,
+    course_here,
+    in_ci,
+    language_option,
+    open_database,
+    open_gradebook,
+)
 from grader.errors import InputError
 from grader.gradebook.grades import Gradebook
+from grader.gradebook.totals import course_totals
 from grader.intake.submission import Submission, clean_name
-from grader.reports.outputs import require_ours, write_page
+from grader.messages import pick
+from grader.reports.outputs import notes_in, require_ours, write_page
 from grader.reports.similar import PAGE_NAME, similar_page
+from grader.reports.totals import totals_csv, totals_page
 from grader.similarity import compare
+
+
+@click.command()
+@click.option("--out", type=Path, required=True, metavar="DIR", help="The folder for the files.")
+@language_option
+def totals_command(out: Path, language: str | None) -> None:
+    """Add up each student's total for the course, as a page and a CSV. It runs no code.
+
+    Weights and dropped scores come from assignments/course.toml. The exit status is 1 if a
+    total is incomplete because a grade is not known yet.
+    """
+    page, sheet = out / "totals.html", out / "totals.csv"
+    _check_folder(out)
+    require_ours(page)
+    require_ours(sheet, notes_in(page))
+    with open_database() as database:
+        totals = course_totals(course_here(), database, datetime.now(UTC))
+    language = language or totals.language
+    out.mkdir(parents=True, exist_ok=True)
+    write_page(page, totals_page(totals, language), {sheet.name: totals_csv(totals, language)})
+
+    unknown, counted = totals.unknown(), ", ".join(totals.max_scores) or "none"
+    click.echo(f"Students: {len(totals.students)}. Assignments that count: {counted}.")
+    for reason in totals.left_out:
+        click.echo(pick(reason, "en"))
+    for reason, students in unknown:
+        click.echo(count_or_list(pick(reason, "en"), students))
+    click.echo(f"Open {page}")
+    if unknown:
+        raise SystemExit(1)
 
 
 @click.command()
@@ -24,13 +66,10 @@ from grader.similarity import compare
 def similar_command(assignment: str, out: Path, top: int, language: str | None) -> None:
     """Show the most alike submissions side by side. It runs no code and changes no grade."""
     page = out / PAGE_NAME
-    if any(each.exists() and not each.is_dir() for each in (out, *out.parents)):
-        raise InputError(f"--out must be a folder, and a file is in the way of {out}.")
+    _check_folder(out)
     require_ours(page)
     with open_gradebook(assignment) as book:
         spec = book.assignment.spec
-        if out.resolve().is_relative_to(book.assignment.folder.resolve()):
-            raise InputError("--out would become part of the assignment. Put it outside.")
         release = draft_release(book.assignment)
         found = compare(_counted_work(book), release.files, spec.names, top)
     out.mkdir(parents=True, exist_ok=True)
@@ -42,6 +81,14 @@ def similar_command(assignment: str, out: Path, top: int, language: str | None) 
     if found.too_plain:
         click.echo(f"Too little distinctive code to tell: {len(found.too_plain)}")
     click.echo(f"This is evidence to read, not a verdict. Open {page}")
+
+
+def _check_folder(out: Path) -> None:
+    if any(each.exists() and not each.is_dir() for each in (out, *out.parents)):
+        raise InputError(f"--out must be a folder, and a file is in the way of {out}.")
+    folders = (Path("assignments", name).resolve() for name in assignment_names(Path.cwd()))
+    if any(map(out.resolve().is_relative_to, folders)):
+        raise InputError("--out would become part of the assignment. Put it outside.")
 
 
 def _counted_work(book: Gradebook) -> Iterator[tuple[str, Submission]]:

@@ -1,0 +1,146 @@
+"""Each student's total for the course, from weighted categories less their lowest scores."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+from statistics import mode
+
+from msgspec.structs import replace
+
+from grader.assignment import (
+    COURSE_FILE,
+    Category,
+    load_assignment,
+    load_course_spec,
+    require_assignments,
+)
+from grader.errors import InputError
+from grader.gradebook.database import Database
+from grader.gradebook.deadlines import end_of_grace
+from grader.gradebook.fingerprint import Fingerprint
+from grader.gradebook.grades import Gradebook
+from grader.gradebook.lateness import deadline_order
+from grader.gradebook.people import People
+from grader.messages import say
+from grader.reports.totals import CourseTotals, Standing, StudentTotal, TermScore
+from grader.results import Grade
+
+
+def course_totals(course: Path, database: Database, now: datetime) -> CourseTotals:
+    rules, names = load_course_spec(course), require_assignments(course)
+    categories = [_with_members(each, names) for each in rules.categories]
+    assignments = sorted((load_assignment(course, name) for name in names), key=deadline_order)
+    books = [Gradebook(database, each) for each in assignments]
+    language, people = mode(each.spec.language for each in assignments), People.of(database)
+    totals = CourseTotals(rules.late_days, categories, language)
+    for student in sorted({student for book in books for student in book.students()}):
+        totals.students.append(StudentTotal(student, people.name(student), rules.late_days))
+
+    for book in books:
+        name = book.assignment.name
+        homes = sum(name in each.assignments for each in categories)
+        if homes > 1:
+            raise InputError(f"{COURSE_FILE}: {name} is in {homes} categories. Keep it in one.")
+        # Even an assignment that counts for nothing may use up late days.
+        scores = _scores(book, totals.students, now)
+        if not scores:
+            totals.left_out.append(say("totals.no_work", assignment=name))
+        elif categories and not homes:
+            totals.left_out.append(say("totals.no_category", assignment=name))
+        else:
+            totals.max_scores[name] = book.assignment.spec.max_score
+            for total, score in zip(totals.students, scores, strict=True):
+                total.scores[name] = score
+
+    for total in totals.students:
+        add_up(total, categories)
+    return totals
+
+
+def add_up(total: StudentTotal, categories: Sequence[Category]) -> None:
+    """A category in which nothing counts yet is left out, and the others share its weight."""
+    counting = {name: each for name, each in total.scores.items() if each.score is not None}
+    if not categories:
+        total.percent = _percent(list(counting.values()))
+        return
+    weighted = weights = 0.0
+    for category in categories:
+        scores = [counting[name] for name in category.assignments if name in counting]
+        drop_lowest(scores, category.drop_lowest)
+        total.categories.append(percent := _percent(scores))
+        if percent is not None:
+            weighted, weights = weighted + category.weight * percent, weights + category.weight
+    total.percent = weighted / weights if weights else None
+
+
+def drop_lowest(scores: list[TermScore], count: int) -> None:
+    """Drop those that leave the best percentage. One score always stays.
+
+    Where assignments differ in points, those need not be the lowest percentages. Keeping the
+    scores that lie most points above a percentage gives a better one unless it is the best, so
+    that is repeated until nothing improves (Dinkelbach's method).
+    """
+    count, best = min(count, len(scores) - 1), -1.0
+    while count > 0:
+        ranked = sorted(scores, key=lambda each: 100 * (each.score or 0) - best * each.max_score)
+        for position, each in enumerate(ranked):
+            each.is_dropped = position < count
+        if (percent := _percent(scores) or 0) <= best:
+            return
+        best = percent
+
+
+def _percent(scores: list[TermScore]) -> float | None:
+    kept = [each for each in scores if not each.is_dropped]
+    possible = sum(each.max_score for each in kept)
+    return 100 * sum(each.score or 0 for each in kept) / possible if possible else None
+
+
+def _with_members(category: Category, names: list[str]) -> Category:
+    """With the assignments' names in place of its patterns."""
+    for pattern in category.assignments:
+        if pattern not in names and "*" not in pattern:  # A pattern may be for ones yet to come.
+            raise InputError(
+                f"{COURSE_FILE}: no assignment is named {pattern!r}. "
+                f"This course has: {', '.join(names)}."
+            )
+    members = [
+        name
+        for name in names
+        if any(name == each or fnmatchcase(name, each) for each in category.assignments)
+    ]
+    return replace(category, assignments=members)
+
+
+def _scores(book: Gradebook, totals: list[StudentTotal], now: datetime) -> list[TermScore]:
+    """Everyone's, or none if nobody has work or a mark yet. It spends their late days."""
+    fingerprint, spec = Fingerprint(book.assignment), book.assignment.spec
+    are_files_waiting = bool(book.attempts.waiting())
+
+    def standing(grade: Grade) -> Standing:
+        if grade.status == "not_submitted":
+            until = book.extension(grade.id)
+            end = end_of_grace(spec.deadline, until) if spec.deadline else until
+            if grade.marks:
+                return "graded"
+            if end and now <= end:
+                return "not_due"
+            return "file_waiting" if are_files_waiting else "missing"
+        if grade.is_held:
+            return "held"
+        if grade.status == "pending" or book.ungraded(grade.id, fingerprint):
+            return "ungraded"
+        if grade.status == "grader_error":
+            return "grader_error"
+        return "unmarked" if grade.awaiting_marks else "graded"
+
+    scores, has_work = [], are_files_waiting
+    for total in totals:
+        grade = book.grade(total.id, outline=True, late_days=total.late_days_left)
+        used, state = grade.late_days.used if grade.late_days else 0, standing(grade)
+        total.late_days_left -= used
+        score = grade.score if state in ("graded", "missing") else None
+        scores.append(TermScore(state, score, spec.max_score, used))
+        has_work = has_work or grade.status != "not_submitted" or bool(grade.marks)
+    return scores if has_work else []
