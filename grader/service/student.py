@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from grader.errors import InputError
 from grader.gradebook.attempts import Attempt, HashedSubmission
-from grader.gradebook.deadlines import due
+from grader.gradebook.deadlines import due, end_of_grace
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.people import SERVICE
 from grader.intake.submission import Submission
@@ -73,7 +73,7 @@ class AssignmentStatus:
         self.assignment, self._attempts = assignment, book.attempts.of(student)
         self.due = due(spec.deadline, extension) if spec.deadline else extension
         self.is_extended = bool(self.due and extension)
-        self.is_overdue = bool(spec.deadline and self.due and now > self.due)
+        self.is_overdue = bool(spec.deadline and now > end_of_grace(spec.deadline, extension))
         self.is_released = book.is_released_to(student, now)
         self.uploads = [each for each in self._attempts if each.source == SERVICE]
         self.attempts_left = book.attempts_left(student)
