@@ -116,7 +116,10 @@ def _with_members(category: Category, names: list[str]) -> Category:
 def _scores(book: Gradebook, totals: list[StudentTotal], now: datetime) -> list[TermScore]:
     """Everyone's, or none if nobody has work or a mark yet. It spends their late days."""
     fingerprint, spec = Fingerprint(book.assignment), book.assignment.spec
-    are_files_waiting = bool(book.attempts.waiting())
+    # Work is not called missing while some may be waiting, or may be in a download yet to come.
+    absent: Standing = "held" if book.attempts.held_imports() else "missing"
+    if are_files_waiting := bool(book.attempts.waiting()):
+        absent = "file_waiting"
 
     def standing(grade: Grade) -> Standing:
         if grade.status == "not_submitted":
@@ -124,9 +127,7 @@ def _scores(book: Gradebook, totals: list[StudentTotal], now: datetime) -> list[
             end = end_of_grace(spec.deadline, until) if spec.deadline else until
             if grade.marks:
                 return "graded"
-            if end and now <= end:
-                return "not_due"
-            return "file_waiting" if are_files_waiting else "missing"
+            return "not_due" if end and now <= end else absent
         if grade.is_held:
             return "held"
         if grade.status == "pending" or book.ungraded(grade.id, fingerprint):

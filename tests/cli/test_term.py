@@ -9,6 +9,7 @@ import pytest
 from tests import classes
 from tests.browser import new_page
 from tests.classes import DEADLINE, FOUR, SIX, TEN, column, edit, scores, succeed, write
+from tests.service import serving
 from tests.support import run_grader
 
 pytest_plugins = ["tests.browser"]
@@ -138,3 +139,19 @@ def test_an_extension_needs_no_deadline_and_says_when_it_shortens_one(tmp_path):
     assert "shortens" not in succeed(course, "extend", "ann", "2027-03-20 18:00")
     assert "that ran to 2027-03-20 18:00" in succeed(course, "extend", "ann", "2027-03-18 18:00")
     assert succeed(course, "extend", "ann", "--clear") == "ann: no deadline\n"
+
+
+def test_the_service_follows_the_course_file_without_a_restart(tmp_path):
+    course = serving.make_course(tmp_path)
+    edit(course / "assignments/sums/assignment.toml", "2999", "2020")
+    with serving.serving(course) as served:
+        submission = served.hand_in("s01", TEN)
+        assert served.grades()["s01"]["score"] == 0
+        write(course, {"assignments/course.toml": "late_days = 100000"})
+        assert served.grades()["s01"]["score"] == 10
+        late_days = served.result("Ann", submission)["late_days"]
+        assert late_days["used"] + late_days["left"] == 100_000
+
+        write(course, {"assignments/course.toml": "late_days = "})
+        assert "assignments/course.toml" in served.get("Ann", "/staff/sums").text
+        assert served.result("s01", served.hand_in("s01", SIX))["late"]

@@ -104,10 +104,12 @@ def test_a_grade_that_is_not_known_is_never_zero(database, tmp_path):
         "error": ("grader_error", 80, False),
         "unmarked": ("unmarked", 80, False),
         "held": ("held", 80, False),
-        "absent": ("missing", 40, True),
+        "absent": ("held", 80, False),
         "extended": ("not_due", 80, True),
         "marked": ("graded", 50, True),
     }
+    database.run("UPDATE imports SET is_held = 0")
+    assert found()["absent"] == ("missing", 40, True)
     nobody = book.people.add_identity(Identity("file", "x", assignment="b"), [])
     book.attempts.record(nobody, HashedSubmission(Submission("", {"x.py": b""})))
     assert found()["absent"] == ("file_waiting", 80, False)
