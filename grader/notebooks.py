@@ -92,6 +92,16 @@ def script_cells(source: str) -> list[Cell]:
     return [Cell(number, "code", block.text, block.line) for number, block in blocks]
 
 
+def program_text(cells: list[Cell], is_script: bool) -> list[str]:
+    """A script's blocks as one text again, each at its own line, or a notebook's code cells."""
+    if not is_script:
+        return [cell.source for cell in cells if cell.kind == "code"]
+    lines: list[str] = []
+    for cell in cells:
+        lines += [""] * (cell.first_line - 1 - len(lines)) + cell.source.split("\n")
+    return ["\n".join(lines)]
+
+
 def block_at(cell: Cell, line: int) -> Block:
     """The block that holds a line, numbered from the cell's `first_line`."""
     above = [each for each in split_blocks(cell.source) if each.line <= line - cell.first_line + 1]

@@ -34,6 +34,14 @@ class Place:
 
 
 @dataclass
+class Excerpt:
+    """A part of what a run of the whole program was given, or of what it gave."""
+
+    label: Text
+    text: str
+
+
+@dataclass
 class Failure:
     """Why a test did not pass. It may quote the test's inputs and the student's code."""
 
@@ -41,6 +49,7 @@ class Failure:
     grid: Grid | None = None
     place: Place | None = None
     printed: str = ""
+    transcript: list[Excerpt] = field(default_factory=list)
 
 
 @dataclass

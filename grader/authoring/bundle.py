@@ -27,8 +27,8 @@ _SHIPPED = [
         ".": "__init__.py errors.py exhibits.py files.py notebooks.py results.py source.py",
         "checker": "commands.py display.py local.py submit.py",
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
-        "suite.py",
-        "guest": "agent.py cells.py libraries.py snapshots.py tracing.py",
+        "runs.py suite.py",
+        "guest": "agent.py cells.py libraries.py programs.py snapshots.py tracing.py",
         "messages": "__init__.py checker.toml checks.toml runner.toml toolkit.toml",
         "toolkit": "answers.py assertions.py table.py training.py",
         "wire": "arrays.py tree.py values.py",

@@ -28,6 +28,8 @@ class CheckerError(Exception):
 def failure_in_words(failure: Failure, is_script: bool, language: str) -> dict[str, Any]:
     reason = at_place(failure.reason, failure.place, is_script, language)
     words: dict[str, Any] = {"reason": reason, "printed": failure.printed}
+    if failure.transcript:
+        words["transcript"] = [[pick(e.label, language), e.text] for e in failure.transcript]
     if grid := failure.grid:
         rows: list[Any] = [grid.header, *grid.rows]
         words["grid"] = [
@@ -92,6 +94,8 @@ def _check_html(check: dict[str, Any], language: str) -> str:
             for tag in ["td" if row else "th"]
         )
         details.append(f'<table style="margin:.3em 0">{"".join(rows)}</table>')
+    for label, text in check.get("transcript", []):
+        details.append(f"<div>{_marked_up(label)}</div><pre>{html.escape(text)}</pre>")
     if printed := check.get("printed"):
         label = pick(say("checker.printed"), language)
         details.append(f"<div>{label}</div><pre>{html.escape(printed)}</pre>")
@@ -105,6 +109,9 @@ def _details(check: dict[str, Any], language: str) -> Iterator[str]:
     yield from (check.get("reason") or "").splitlines()
     for row, line in enumerate(aligned(check.get("grid", []))):
         yield f"{line}  <-" if row - 1 in check["wrong"] else line
+    for label, text in check.get("transcript", []):
+        yield f"{label}:"
+        yield from (f"  {line}" for line in text.splitlines())
     if printed := check.get("printed"):
         yield pick(say("checker.printed"), language)
         yield from printed.splitlines()[:10]

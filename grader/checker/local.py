@@ -12,8 +12,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -23,9 +23,10 @@ from unittest.mock import patch
 from grader.guest import libraries
 from grader.guest.agent import Agent
 from grader.guest.cells import CellRunner, summary_of
+from grader.guest.programs import MainFile, put_input, standard_streams_restored
 from grader.guest.snapshots import GlobalSnapshots
 from grader.messages import Text, say, verbatim
-from grader.notebooks import as_utf8, source_text
+from grader.notebooks import as_utf8, program_text, source_text
 from grader.results import Cell, Place
 from grader.source import imports
 from grader.wire.tree import MAX_PRINTED, Stopped, Tree
@@ -113,7 +114,7 @@ class LocalProgram:
         self.sources = [*(cell.source for cell in cells), *self._helpers.values()]
         self._alarm = Alarm()
         self._agent: Agent | None = None
-        self._ran_with_input = False
+        self._ran_whole = False
         self._output: str | None = None
         self._left_out: dict[Step, Text] = {}
         self.errors: list[tuple[Place | None, Text]] = []
@@ -130,9 +131,9 @@ class LocalProgram:
             undo.enter_context(patch.dict(os.environ, GRADER_SANDBOX="1"))
             undo.enter_context(patch.object(builtins, "input", _input))
             path, hooks = ["", str(self._home), *sys.path], [*sys.path_hooks]
-            undo.enter_context(
-                patch.multiple(sys, stdin=io.StringIO(), path=path, path_hooks=hooks)
-            )
+            undo.enter_context(patch.multiple(sys, path=path, path_hooks=hooks))
+            undo.enter_context(standard_streams_restored())
+            put_input(b"")
             undo.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
             undo.callback(self._forget_helpers)
             if self._session:
@@ -152,8 +153,10 @@ class LocalProgram:
         return self._output or ""
 
     def allow(self, seconds: float) -> None:
-        if self._ran_with_input or not self._agent:
-            self._ran_with_input = False
+        if self._ran_whole:
+            self._copy_files()
+        if self._ran_whole or not self._agent:
+            self._ran_whole = False
             if self._session:
                 self._agent = self._agent_for(self._session.namespace, self._home)
                 self._agent.definitions = self._session.snapshots
@@ -166,11 +169,17 @@ class LocalProgram:
         self._serve = serve
         return self._alarm.time(partial(self._agent.answer, request))
 
-    def rerun(self, typed: Sequence[str]) -> str:
-        self._ran_with_input = True
-        output = self._run(self._start({}), typed)
-        self._alarm.allow(self._spec["limits"]["test_seconds"])
-        return output
+    @contextmanager
+    def afresh(self) -> Iterator[MainFile]:
+        self._ran_whole, limits = True, self._spec["limits"]
+        self._copy_files()
+        runner = self._start({})
+        assert self._agent
+        self._agent.runner = runner
+        self._alarm.allow(max(limits["statement_seconds"], limits["test_seconds"]))
+        sources = program_text(self._cells, self.is_script)
+        yield MainFile(self._script or "notebook.ipynb", self.is_script, sources, "")
+        self._alarm.allow(limits["test_seconds"])
 
     def place(self, cell: int, line: int) -> Place | None:
         starts = {each.number: each.first_line for each in self._cells}
@@ -192,7 +201,7 @@ class LocalProgram:
         while True:
             runner = self._start(self._left_out)
             try:
-                self._output = self._run(runner, ())
+                self._output = self._run(runner)
             except Stopped as stop:
                 self._left_out[runner.step] = self.explain(stop)
             else:
@@ -217,8 +226,7 @@ class LocalProgram:
             namespace, snapshots, self._scratch, self.is_script, restart_clock, left_out
         )
 
-    def _run(self, runner: "LocalRunner", typed: Sequence[str]) -> str:
-        sys.stdin = io.StringIO("".join(f"{line}\n" for line in typed))
+    def _run(self, runner: "LocalRunner") -> str:
         printed = _BoundedOutput()
         with redirect_stdout(printed.as_stream()), redirect_stderr(_BoundedOutput().as_stream()):
             for cell in self._cells:
@@ -227,7 +235,11 @@ class LocalProgram:
         return printed.getvalue().decode(errors="replace")
 
     def _copy_files(self) -> None:
-        """The helper modules, the files that the code names, and the assignment's data."""
+        """Leave only the helper modules, the files that the code names, and the given data."""
+        os.chdir(self._scratch)
+        for path in self._scratch.iterdir():
+            with suppress(OSError):  # Windows keeps a file that is still open.
+                (shutil.rmtree if path.is_dir() else Path.unlink)(path)
         for name in set(_QUOTED_FILE.findall("\n".join(self.sources))) | self._helpers.keys():
             file, copy = self._home / name, self._scratch / name
             if name.startswith("/") or ".." in name or not file.is_file():

@@ -2,5 +2,6 @@
 
 from grader.checks.failures import StudentError, describe, fail
 from grader.checks.remote import Handle, call_each
+from grader.checks.runs import ProgramRun
 
-__all__ = ["Handle", "StudentError", "call_each", "describe", "fail"]
+__all__ = ["Handle", "ProgramRun", "StudentError", "call_each", "describe", "fail"]

@@ -3,7 +3,7 @@
 import builtins
 import re
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, NoReturn
 
@@ -12,7 +12,7 @@ import pytest
 from grader.errors import GraderFault
 from grader.exhibits import Grid
 from grader.messages import Text, joined, say, verbatim
-from grader.results import Failure, Outcome, Place
+from grader.results import Excerpt, Failure, Outcome, Place
 from grader.wire.tree import Stopped
 
 _MAX_DESCRIPTION = 200
@@ -29,10 +29,11 @@ class Missing(AttributeError):
 
 
 class Failed(AssertionError):
-    def __init__(self, reason: Text, grid: Grid | None) -> None:
+    def __init__(self, reason: Text, grid: Grid | None, transcript: Sequence[Excerpt] = ()) -> None:
         super().__init__(*reason.values())
         self.reason = reason
         self.grid = grid
+        self.transcript = list(transcript)
 
 
 class StudentError(BaseException):
@@ -164,7 +165,7 @@ def explain(
         case StudentError():
             return "failed", Failure(say("checks.raised", error=error.summary), place=error.place)
         case Failed():
-            return "failed", Failure(error.reason, error.grid)
+            return "failed", Failure(error.reason, error.grid, transcript=error.transcript)
         case AssertionError() | pytest.fail.Exception() | pytest.skip.Exception():
             return "failed", Failure(_explain_assertion(str(error)))
     return None

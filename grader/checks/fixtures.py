@@ -1,13 +1,16 @@
 """The `student` and `submission` fixtures."""
 
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PureWindowsPath
 from typing import Any
 
 from grader.checks.failures import Missing
 from grader.checks.remote import RemoteSession, is_special
+from grader.checks.runs import ProgramRun
 from grader.source import Block, imports, split_blocks, without_comments
 from grader.wire.tree import Stopped
 
@@ -58,6 +61,7 @@ class Inspection:
 
     def __init__(self, session: RemoteSession) -> None:
         self._session = session
+        self._files: dict[str, str | bytes] = {}
 
     def __repr__(self) -> str:
         return "submission"
@@ -92,17 +96,29 @@ class Inspection:
     def output(self) -> str:
         return self._session.program.output
 
-    def type(self, *lines: str) -> None:
-        self._session.ask("type", list(map(str, lines)))
+    def type(self, *lines: object) -> None:
+        self._session.ask("type", _typed(lines))
 
-    def run(self, *lines: str) -> str:
-        return self._session.rerun(tuple(map(str, lines)))
+    def run(
+        self,
+        *lines: object,
+        args: Iterable[object] = (),
+        stdin: str | bytes = b"",
+        files: Mapping[str, str | bytes] | None = None,
+        module: str = "",
+    ) -> ProgramRun:
+        """Run the program afresh, as `python prog.py` would. Its input is `lines`, then `stdin`."""
+        arguments = shlex.split(args) if isinstance(args, str) else list(map(str, args))
+        given = {**self._files, **(files or {})}
+        contents = {_in_folder(name): _as_bytes(content) for name, content in given.items()}
+        return self._session.run(module, arguments, _typed(lines) + _as_bytes(stdin), contents)
 
     def read(self, name: str) -> Any:
         return self._session.ask("read", name)
 
     def write(self, name: str, text: str) -> None:
         self._session.ask("write", name, text)
+        self._files[name] = text
 
     def method(self, handle: Any, name: str) -> Any:
         return self._session.ask("apply", "getattr", handle, name)
@@ -125,3 +141,19 @@ class Inspection:
         if type(traces) is not list or list(map(type, traces)) != [dict] * len(rows):
             raise Stopped("crash")
         return traces
+
+
+def _typed(lines: Iterable[object]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _as_bytes(content: str | bytes) -> bytes:
+    return content.encode() if isinstance(content, str) else bytes(memoryview(content))
+
+
+def _in_folder(name: str) -> str:
+    """The checker has no sandbox, and would write anywhere on the student's computer."""
+    path = PureWindowsPath(name)  # It knows both kinds of slash.
+    if path.anchor or not path.parts or ".." in path.parts:
+        raise NotImplementedError(f"{name!r} is not a path inside the student's folder")
+    return path.as_posix()

@@ -6,17 +6,19 @@ import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from inspect import Parameter, Signature
 from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol
 
 from grader.checks.failures import Missing, RemoteExceptions, StudentError, encodable
+from grader.checks.runs import ProgramRun, transcript_of
 from grader.errors import GraderFault
+from grader.guest.programs import MainFile
 from grader.guest.snapshots import SNAPSHOTS
 from grader.messages import Text
-from grader.results import Place
+from grader.results import Excerpt, Place
 from grader.wire.tree import ARITHMETIC, MAX_MESSAGE, MAX_PRINTED, Stopped, Tree, is_mutable
 from grader.wire.values import Codec
 
@@ -44,8 +46,8 @@ class Program(Protocol):
     def ask(self, request: list[Tree], serve: Callable[[list[Tree]], list[Tree]]) -> list[Tree]:
         """Put a request to the program's Agent, and `serve` its callbacks meanwhile."""
 
-    def rerun(self, typed: Sequence[str]) -> str:
-        """Run the program afresh with these lines for `input()`, and return what it printed."""
+    def afresh(self) -> AbstractContextManager[MainFile]:
+        """Start again with no cell run, and within the block allow time for the whole program."""
 
     def place(self, cell: int, line: int) -> Place | None:
         """Where a line that the Agent names is."""
@@ -212,6 +214,8 @@ class RemoteSession:
         """Those in which the globals of the functions that it used differ from the final ones."""
         self.found: dict[str, bool] = {}
         self.hears_logs = False
+        self.transcript: list[Excerpt] = []
+        """Of its last run of the whole program."""
 
     def find_functions(self, names: list[str]) -> None:
         """Fill `functions`, in one trip."""
@@ -245,20 +249,32 @@ class RemoteSession:
                 self.program.allow(self._seconds)
             return self._exchange(operation, *arguments)
         except (Stopped, GraderFault) as stop:
-            self.stopped = stop
-            self._functions.clear()
-            self.program.close()
+            self._give_up(stop)
             raise
 
-    def rerun(self, typed: tuple[str, ...]) -> str:
+    def run(
+        self, module: str, arguments: list[str], typed: bytes, files: dict[str, bytes]
+    ) -> ProgramRun:
+        if self.stopped:
+            raise self.stopped
         self._functions.clear()
-        try:
-            output = self.program.rerun(typed)
-        except (Stopped, GraderFault) as stop:
-            self.stopped = stop
-            raise
         self._opening = None
-        return output
+        try:
+            with self.program.afresh() as main:
+                module = module or main.module
+                self.transcript = transcript_of(main, module, arguments, typed, files)
+                answer = self._exchange("run", tuple(main), module, arguments, typed, files)
+            run = ProgramRun.from_answer(answer, self.transcript)
+        except (Stopped, GraderFault) as stop:
+            self._give_up(stop)
+            raise
+        self.transcript = run.transcript
+        return run
+
+    def _give_up(self, stop: Stopped | GraderFault) -> None:
+        self.stopped = stop
+        self._functions.clear()
+        self.program.close()
 
     def restore_arguments(self) -> None:
         """The next student must find the test's data as the author wrote it."""

@@ -115,6 +115,7 @@ def run_test(suite: Suite, test: Test, session: RemoteSession, following: Any) -
         run.test_error = f"{suite.place_of(error)}: {summary}"
         run.is_broken = not isinstance(error, _FROM_ODD_ANSWERS)
     run.failure.printed = printed.getvalue()[:_MAX_PRINTED]
+    run.failure.transcript = run.failure.transcript or session.transcript
     return run
 
 

@@ -14,14 +14,15 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from types import CellType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from grader.guest.cells import places_of, summary_of
+from grader.guest.cells import CellRunner, places_of, summary_of
+from grader.guest.programs import Interpreter, MainFile, StandardInput
 from grader.guest.snapshots import GlobalSnapshots
 from grader.guest.tracing import Tracer, as_numbers
 from grader.wire.tree import MAX_PRINTED, OPERATORS, TooLarge, Tree, is_mutable
@@ -33,6 +34,9 @@ _MAX_DEPTH, _MAX_ITEMS = 8, 1000
 
 
 class Agent:
+    runner: CellRunner
+    """Set by its owner, before a test runs the whole program."""
+
     def __init__(
         self,
         namespace: dict[str, Any],
@@ -44,6 +48,7 @@ class Agent:
         self._namespace = namespace
         self._folder = folder
         self._start = Path.cwd()
+        self._input = StandardInput()
         self._call_back = call_back
         self._is_fatal = is_fatal
         self._codec = Codec(self._refer, self._resolve)
@@ -59,7 +64,7 @@ class Agent:
             self._begin(*self._codec.decode(opening))
         arguments = self._codec.decode_each(trees, 0)
         capture = _Capture(levels)
-        with capture:
+        with nullcontext() if operation == "run" else capture:
             outcome = self._attempt(getattr(self, f"_do_{operation}"), arguments)
         changed = []
         if operation == "call":
@@ -115,7 +120,7 @@ class Agent:
                 stand_ins[name] = self.definitions.rewound(own, earlier, stand_ins)(own)
         if stand_ins:
             self._stand_in(stand_ins, kept)
-        sys.stdin = io.StringIO()
+        self._input.take()
 
     def _stand_in(self, stand_ins: dict[str, Any], kept: list[str]) -> None:
         """Wherever the student's code keeps the function, unless it is a `kept` answer too."""
@@ -278,8 +283,11 @@ class Agent:
     def _do_apply(self, name: str, *operands: Any) -> Any:
         return getattr(operator if name in OPERATORS else builtins, name)(*operands)
 
-    def _do_type(self, lines: list[str]) -> None:
-        sys.stdin = io.StringIO(sys.stdin.read() + "".join(f"{line}\n" for line in lines))
+    def _do_type(self, typed: bytes) -> None:
+        self._input.add(typed)
+
+    def _do_run(self, main: tuple[Any, ...], *given: Any) -> tuple[Any, ...]:
+        return Interpreter(MainFile(*main), self._namespace, self.runner).run(*given)
 
     def _do_read(self, name: str) -> str:
         return (self._start / name).read_text("utf-8")

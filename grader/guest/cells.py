@@ -117,6 +117,11 @@ class CellRunner(ABC):
     def run_helper(self, file: str, namespace: dict[str, Any]) -> None:
         self._run_nested(decode_source(Path(file).read_bytes()), Scope(namespace, file))
 
+    def statements_in(self, source: str) -> list[ast.stmt]:
+        """Those of a cell that parse."""
+        found = _statements_of(source, self.translate)
+        return [each for each in found if isinstance(each, ast.stmt)]
+
     def guard(self, action: Callable[[], None]) -> None:
         """Do something that runs the student's code, and report it if it fails."""
         depth = sys.getrecursionlimit()

@@ -38,9 +38,8 @@ class Console:
         self._room, self._outputs = self._limit, MAX_OUTPUTS
         self._images, self._image_room = MAX_IMAGES, MAX_IMAGE_BYTES
 
-    def attach(self, typed: list[str]) -> None:
+    def attach(self) -> None:
         self._reset()
-        sys.stdin = io.TextIOWrapper(io.BytesIO("".join(f"{line}\n" for line in typed).encode()))
         sys.stdout, sys.stderr = self._open("stdout"), self._open("stderr")
         sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
 
@@ -169,6 +168,7 @@ class Shell(InteractiveShell):
         shell.register_magic_function(lambda _: None, "line", "matplotlib")
         shell.register_magic_function(shell._time_once, "line", "timeit")
         shell.user_ns.update(exit=sys.exit, quit=sys.exit)
+        del shell.user_ns["open"]  # IPython's own refuses `open(0)`.
         shell.builtin_trap.activate()
         return shell
 

@@ -66,7 +66,7 @@ class Guest:
         self._prepare(begin)
         agent = Agent(self._shell.user_ns, self._scratch, call_back, _exhausted_by)
         agent.definitions.expect(begin.answers, begin.is_script)
-        runner = GuestRunner(
+        runner = agent.runner = GuestRunner(
             self._shell, channel, agent.definitions, self._scratch, begin.is_script
         )
         try:
@@ -92,7 +92,7 @@ class Guest:
         sys.setrecursionlimit(sys.getrecursionlimit() + _OUR_FRAMES)
         sys.setswitchinterval(0.0005)  # A stray busy thread must not slow each call by 5 ms.
         libraries.seed()
-        self._shell.console.attach(begin.typed)
+        self._shell.console.attach()
         if begin.is_script:
             self._shell.user_ns["__file__"] = str(folder / sys.argv[0])
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

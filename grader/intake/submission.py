@@ -41,6 +41,8 @@ class Work:
     """The main file's folder among `files`, which is its code's working directory."""
     notes: list[Text] = field(default_factory=list)
     attention: list[Text] = field(default_factory=list)
+    module: str = ""
+    """For a package with no main file, what `python -m` runs. The cells only import from it."""
 
 
 class Unreadable(Exception):

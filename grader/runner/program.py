@@ -20,8 +20,10 @@ from nbformat import NotebookNode
 
 from grader.assignment import Limits
 from grader.errors import GraderFault
+from grader.guest.programs import MainFile
 from grader.intake.submission import Work
 from grader.messages import Text, say
+from grader.notebooks import program_text
 from grader.results import Cell, Incident, Output, Place
 from grader.runner.advice import Adviser, explain_stop, in_helper, why_stopped
 from grader.runner.budget import Step, TimeBudget
@@ -64,7 +66,8 @@ class SandboxedProgram:
         self._budget = TimeBudget(limits)
         self._fatal: dict[Step, Incident] = {}
         self._sandbox: Sandbox | None = None
-        self._ran_with_input = False
+        self._ran_whole = False
+        self._allowed, self._seconds_to_finish = limits.test_seconds, 0.0
         self.cells = work.cells
 
     def run(self) -> None:
@@ -108,12 +111,11 @@ class SandboxedProgram:
         return _printed(self.cells)
 
     def allow(self, seconds: float) -> None:
-        if self._ran_with_input:
+        if self._ran_whole:
             self.close()
         if not self._sandbox:
             self._run_until_it_survives()
-        assert self._sandbox
-        self._sandbox.meter.allow(seconds)
+        self._allow(seconds)
 
     def ask(self, request: list[Tree], serve: Callable[[list[Tree]], list[Tree]]) -> list[Tree]:
         assert self._sandbox
@@ -122,37 +124,49 @@ class SandboxedProgram:
             self._sandbox.meter.settle()
         return answer.body
 
-    def rerun(self, typed: Sequence[str]) -> str:
-        # No statement is left out here, since one that hung may only have been waiting for input.
+    @contextmanager
+    def afresh(self) -> Iterator[MainFile]:
         self.close()
-        cells = self._execute(self._start(TimeBudget(self._limits), {}), typed)
-        assert self._sandbox
-        self._sandbox.meter.allow(self._limits.test_seconds)
-        self._ran_with_input = True
-        return _printed(cells)
+        work, limits = self._work, self._limits
+        sandbox = self._sandbox = self._warm.open_sandbox(self._files)
+        self._ran_whole = True
+        self._allow(max(limits.statement_seconds, limits.test_seconds) + self._seconds_to_finish)
+        with self._closing_if_stopped():
+            sandbox.channel.send(Begin(work.folder, work.main_file, work.is_script, []))
+        sources = program_text(work.cells, work.is_script)
+        yield MainFile(PurePosixPath(work.main_file).name, work.is_script, sources, work.module)
+        self._allow(limits.test_seconds)
 
     def place(self, cell: int, line: int) -> Place | None:
         return _place_in(self.cells, cell, line)
 
     def explain(self, stop: Stopped) -> Text:
-        return why_stopped(stop, self._limits.test_seconds, self._limits)
+        return why_stopped(stop, self._allowed, self._limits)
+
+    def _allow(self, seconds: float) -> None:
+        assert self._sandbox
+        self._sandbox.meter.allow(seconds)
+        self._allowed = seconds
 
     def _start(self, budget: TimeBudget, fatal: Mapping[Step, Incident]) -> "Run":
         self._sandbox = self._warm.open_sandbox(self._files)
-        self._ran_with_input = False
+        self._ran_whole = False
         return Run(self._sandbox, self._work, self._limits, budget, fatal)
 
-    def _execute(self, run: "Run", typed: Sequence[str]) -> list[Cell]:
+    def _execute(self, run: "Run") -> list[Cell]:
         with self._closing_if_stopped():
-            return self._loop.run_until_complete(run.execute(typed, self._answers))
+            return self._loop.run_until_complete(run.execute(self._answers))
 
     def _run_until_it_survives(self) -> list[Cell]:
         while not self._budget.is_beyond_replay:
             run = self._start(self._budget, self._fatal)
             try:
-                return self._execute(run, ())
+                cells = self._execute(run)
             except Stopped as stop:
                 self._fatal[run.step] = run.blame(stop)
+            else:
+                self._seconds_to_finish = run.seconds
+                return cells
         raise Stopped("time")
 
     @contextmanager
@@ -184,6 +198,7 @@ class Run:
         self._adviser = Adviser(work.is_script)
         self._incidents: dict[int, list[Incident]] = defaultdict(list)
         self._is_out_of_time = False
+        self.seconds = 0.0
         # Our code in the sandbox keeps within these, but student code can take its place.
         self._room = {
             "text": limits.output_kb * 1000,
@@ -195,7 +210,7 @@ class Run:
         self.step: Step = (0, 0)
         self._cell, self._statement, self._allowance = Cell(0, "code", ""), Starting(1), 0.0
 
-    async def execute(self, typed: Sequence[str], answers: list[list[str]]) -> list[Cell]:
+    async def execute(self, answers: list[list[str]]) -> list[Cell]:
         """Have nbclient run the cells. Returns them with their outputs and incidents."""
         work = self._work
         code = [cell for cell in work.cells if cell.kind == "code" and cell.source.strip()]
@@ -205,7 +220,7 @@ class Run:
         }
         notebook = NotebookNode(cells=[*nodes.values()], metadata={})
         client: Any = _NotebookClient(notebook, record_timing=False)
-        self._channel.send(Begin(work.folder, work.main_file, work.is_script, list(typed), answers))
+        self._channel.send(Begin(work.folder, work.main_file, work.is_script, answers))
         for index, cell in enumerate(code):
             client.kc = _KernelClient(partial(self._run_cell, cell, is_last=cell is code[-1]))
             await client.async_execute_cell(nodes[cell.number], index)
@@ -265,6 +280,7 @@ class Run:
 
     def _end_statement(self) -> None:
         self._meter.settle()
+        self.seconds += self._meter.used
         if not self._is_out_of_time:
             self._budget.charge(self.step, self._meter.used)
 

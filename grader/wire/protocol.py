@@ -56,7 +56,6 @@ class Begin(Message):
     folder: str
     main_file: str
     is_script: bool
-    typed: list[str]
     answers: list[list[str]]
     """The names that each exercise asks for, which the starter shows too."""
 
