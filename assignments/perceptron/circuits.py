@@ -13,6 +13,7 @@ WHOLE = ""
 MAX_CALLS = 60
 MAX_GATES_SET = 3
 MAX_RUNS = 300
+MAX_LAYER_OUTPUTS = 16
 
 
 class Circuit:
@@ -21,7 +22,7 @@ class Circuit:
         self.run, self.inputs = run, [tuple(row) for row in inputs]
         self.traces = run()
         self.gates = {}
-        """For each gate found so far: its outputs, each with a row on which it gives that."""
+        """For each gate found so far: its outputs, each with the change that makes it give that."""
 
     def is_made_of_gates(self):
         calls = [call for call in dict.fromkeys(chain(*self.traces)) if call != WHOLE]
@@ -30,23 +31,50 @@ class Circuit:
             outputs = {numbers(trace.get(call)): row for row, trace in enumerate(self.traces)}
             outputs.pop((), None)
             if call not in self.gates and are_bits(outputs) and self.is_gate(call):
-                self.gates[call] = outputs
+                self.gates[call] = self.ways_to_set(call, outputs)
         return self.is_gate(WHOLE)
 
+    def ways_to_set(self, call, rows):
+        """A gate gives the output that we want when it gets the arguments of the right row.
+
+        That is not enough for a layer. One that gives OR and AND never gives (0, 1), and only
+        there does `!=` differ from `-`.
+        """
+        mixed = list(product(*map(set, zip(*rows, strict=True))))
+        if not len(rows) < len(mixed) <= MAX_LAYER_OUTPUTS:
+            return rows
+        traces = self.run({call: list(mixed[0])})
+        if all(numbers(trace[call]) == mixed[0] for trace in traces if call in trace):
+            return {output: list(output) for output in mixed}
+        # A tuple cannot be overwritten. If it only gathers other gates' outputs, we set those.
+        known = set().union(*map(self.columns, self.gates))
+        return {} if self.columns(call) <= known else rows
+
+    def columns(self, call):
+        """For each place in its output, the values on all rows."""
+        return set(zip(*(numbers(trace.get(call)) for trace in self.traces), strict=False))
+
     def is_gate(self, call):
-        latest_first = list(reversed(self.gates))
+        latest_first = [gate for gate in reversed(self.gates) if self.gates[gate]]
         choices = (combinations(latest_first, size) for size in range(MAX_GATES_SET + 1))
         tries = islice(chain.from_iterable(choices), MAX_RUNS)
-        return any(is_one_way(self.table(call, chosen)) for chosen in tries)
+        tables = (self.table(call, chosen) for chosen in tries)
+        return any(is_one_way(table) or self.is_checked_copy(table) for table in tables)
+
+    def is_checked_copy(self, table):
+        """Whether it gives the gate's output or else raises, as with `assert y == a ^ b`."""
+        width = len(self.inputs[0])
+        given = {key: output for key, output in table.items() if output}
+        is_complete = {key[:width] for key in given} == set(self.inputs)
+        return is_complete and all(output == key[width:] for key, output in given.items())
 
     def table(self, call, chosen):
         """The call's output for each row, and each way to set the outputs of the chosen gates."""
         table = {}
         for setting in product(*(self.gates[gate].items() for gate in chosen)):
-            # A gate gives the output that we want when it gets the arguments of the right row.
-            borrowed = {gate: row for gate, (_, row) in zip(chosen, setting, strict=True)}
+            changes = {gate: change for gate, (_, change) in zip(chosen, setting, strict=True)}
             wires = tuple(chain.from_iterable(output for output, _ in setting))
-            traces = self.run(borrowed) if borrowed else self.traces
+            traces = self.run(changes) if changes else self.traces
             for row, trace in zip(self.inputs, traces, strict=True):
                 if call in trace:
                     table[row + wires] = numbers(trace[call])

@@ -6,9 +6,11 @@ from functools import cache, partial
 from random import Random
 
 import pytest
-from circuits import Circuit
+from circuits import Circuit, numbers
 from exercises import GATES, TABLE_OF, TABLES, each, with_right_gates, worth
 
+from grader.checks import fail
+from grader.toolkit.answers import as_number
 from grader.toolkit.assertions import assert_matches, assert_outputs, read_claim, read_weights
 from grader.toolkit.learning import learn, separable_data
 from grader.toolkit.perceptrons import assert_perceptron, fire
@@ -17,6 +19,14 @@ from grader.toolkit.training import Data, assert_agrees, assert_separates, train
 
 TABLE3, TABLE4 = TABLES["table3"], TABLES["table4"]
 LECTURES_NAND = [Fraction("-0.5"), Fraction("-0.5"), Fraction("-0.7")]
+NOT_NUMPY = {
+    "en": "The result does not come from a sum w·x + b that numpy computed.",
+    "ko": "결과가 넘파이로 계산한 w·x + b에서 나오지 않습니다.",
+}
+NOT_FROM_GATES = {
+    "en": "The result does not come from the outputs of gates that you defined.",
+    "ko": "결과가 직접 정의한 게이트의 출력에서 나오지 않습니다.",
+}
 # Far more passes than the data needs, and few enough that a wrong algorithm ends soon.
 ENOUGH = 30
 # The second row throws w so far that the first needs an update in each of thousands of passes.
@@ -74,8 +84,15 @@ def test_uses_numpy(student, submission, name):
 
     ko: `{name}` 함수가 직접 또는 보조 함수를 통해 넘파이로 계산합니다.
     """
-    gate = student[name]
-    assert any("numpy" in submission.trace(gate, *row).packages for row in TABLE_OF[name].inputs)
+    gate, table = student[name], TABLE_OF[name]
+    # The last row is new to a gate that remembers its answers.
+    rows = [*table.inputs, (0.375, 0.625)]
+    is_used = any("numpy" in submission.trace(gate, *row).packages for row in rows)
+    # numpy sees the inputs (0, 0), while Python's own sums compare as if they were (1, 1).
+    output = numbers(submission.call_with_decoys(gate, (0, 0), (1, 1)))
+    is_ignored = output == (table.lookup(1, 1),) and as_number(gate(0, 0)) != output[0]
+    if is_ignored or not is_used:
+        fail(NOT_NUMPY)
 
 
 def is_written(submission, name):
@@ -93,9 +110,11 @@ def test_xor_calls_gates(student, submission):
     """
     assert_matches(student.XOR, TABLE4)
     circuit = Circuit(partial(submission.trace_each, student.XOR, TABLE4.inputs), TABLE4.inputs)
-    assert circuit.is_made_of_gates(), "XOR's result does not come from the student's gates."
+    if not circuit.is_made_of_gates():
+        fail(NOT_FROM_GATES)
     names = {gate.partition("#")[0] for gate in circuit.gates}
-    assert any(name not in GATES or is_written(submission, name) for name in names)
+    if not any(name not in GATES or is_written(submission, name) for name in names):
+        fail(NOT_FROM_GATES)
 
 
 @worth("table3", 0.2 if TABLE3.separable else 1)

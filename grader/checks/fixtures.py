@@ -133,11 +133,15 @@ class Inspection:
                     return Trace(value, calls, returned, set(used))
         raise Stopped("crash")
 
+    def call_with_decoys(self, function: Any, row: Sequence[float], decoys: Sequence[float]) -> Any:
+        """Libraries see `row`, and Python's own sums compare as `decoys`. None if it raised."""
+        return self._session.ask("call_with_decoys", function, row, decoys)
+
     def trace_each(
-        self, function: Any, rows: Sequence[Any], borrowed: Mapping[str, int] | None = None
+        self, function: Any, rows: Sequence[Any], changes: Mapping[str, Any] | None = None
     ) -> list[dict[str, Any]]:
         """For each row of arguments, what each inner call returned. "" is the whole call."""
-        traces = self._session.ask("trace_each", function, rows, borrowed or {})
+        traces = self._session.ask("trace_each", function, rows, changes or {})
         if type(traces) is not list or list(map(type, traces)) != [dict] * len(rows):
             raise Stopped("crash")
         return traces

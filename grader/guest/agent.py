@@ -24,7 +24,7 @@ from typing import Any
 from grader.guest.cells import CellRunner, places_of, summary_of
 from grader.guest.programs import Interpreter, MainFile, StandardInput
 from grader.guest.snapshots import GlobalSnapshots
-from grader.guest.tracing import Tracer, as_numbers
+from grader.guest.tracing import Decoy, Tracer, as_numbers
 from grader.wire.tree import MAX_PRINTED, OPERATORS, TooLarge, Tree, is_mutable
 from grader.wire.values import Codec
 
@@ -56,6 +56,7 @@ class Agent:
         self._objects: dict[int, Any] = {}
         self._bound: set[str] = set()
         self._snapshot = 0
+        self._is_uncached = False
         self._tracer = Tracer(self._name_of)
 
     def answer(self, request: list[Tree]) -> list[Tree]:
@@ -110,7 +111,7 @@ class Agent:
         self.definitions.restore()
         self.definitions.reused_names()
         self._objects = {key: self._namespace.get(name) for name, key in handles.items()}
-        self._snapshot, self._bound = snapshot, set()
+        self._snapshot, self._bound, self._is_uncached = snapshot, set(), False
         self._tracer = Tracer(self._name_of)
         for name, stand_in in stand_ins.items():
             if type(stand_in) is _Callback:
@@ -131,13 +132,22 @@ class Agent:
             and all(old is not self._namespace.get(each) for each in kept)
         }
 
+        self._replace_everywhere(lambda value: replacements.get(id(value), value))
+        for name, stand_in in stand_ins.items():
+            self._do_bind(name, stand_in)
+
+    def _replace_everywhere(self, replacement_of: Callable[[Any], Any]) -> None:
+        """In all that the student's globals lead to, until the test ends."""
+        searched: dict[int, Any] = {}
+
         def replaced(value: Any, depth: int) -> Any:
-            if id(value) in replacements or depth > _MAX_DEPTH:
-                return replacements.get(id(value), value)
+            new = replacement_of(value)
+            if new is not value or depth > _MAX_DEPTH or id(value) in searched:
+                return new
             if type(value) is tuple and len(value) <= _MAX_ITEMS:
                 items = tuple(replaced(each, depth + 1) for each in value)
                 return value if all(map(operator.is_, items, value)) else items
-            replacements[id(value)] = value  # So that it is searched only once.
+            searched[id(value)] = value
             for put, key, old in self._contents(value):
                 if (new := replaced(old, depth + 1)) is not old:
                     with suppress(AttributeError, TypeError):  # Not everything can be changed.
@@ -148,8 +158,6 @@ class Agent:
         before = dict(self._namespace)
         replaced(self._namespace, 0)
         self._bound.update(name for name in before if before[name] is not self._namespace[name])
-        for name, stand_in in stand_ins.items():
-            self._do_bind(name, stand_in)
 
     def _contents(self, value: Any) -> list[tuple[Callable[..., None], Any, Any]]:
         """What a value holds, each with the function and key by which it can be replaced."""
@@ -263,22 +271,29 @@ class Agent:
         names = [call.partition("#")[0] for call in tracer.calls]
         return result, names, list(map(tracer.returned.get, tracer.calls)), sorted(tracer.packages)
 
-    def _do_trace_each(self, function: Any, rows: list[Any], borrowed: dict[str, int]) -> list[Any]:
-        function, traces = self._for_tracing(function), []
+    def _do_trace_each(self, function: Any, rows: list[Any], changes: dict[str, Any]) -> list[Any]:
+        function, tracer, traces = self._for_tracing(function), self._tracer, []
         for number, row in enumerate(rows):
             result = None
-            with self._tracer.watching(number, borrowed), suppress(Exception):
+            with tracer.watching(number, changes), suppress(Exception):
                 result = function(*row)
-            traces.append(self._tracer.returned | {"": as_numbers(result)})
+            outputs = {
+                call: tracer.stored.get(call, each) for call, each in tracer.returned.items()
+            }
+            traces.append(outputs | {"": as_numbers(result)})
         return traces
+
+    def _do_call_with_decoys(self, function: Any, row: list[float], decoys: list[float]) -> Any:
+        with suppress(Exception):
+            return as_numbers(self._for_tracing(function)(*map(Decoy, row, decoys)))
 
     def _for_tracing(self, function: Any) -> Any:
         """A call that `functools.cache` answered would not be seen."""
         self._rewind(function)
-        for name, value in list(self._namespace.items()):
-            if type(value).__name__ == "_lru_cache_wrapper":
-                self._do_bind(name, value.__wrapped__)
-        return function.__wrapped__ if type(function).__name__ == "_lru_cache_wrapper" else function
+        if not self._is_uncached:
+            self._is_uncached = True
+            self._replace_everywhere(_uncached)
+        return _uncached(function)
 
     def _do_apply(self, name: str, *operands: Any) -> Any:
         return getattr(operator if name in OPERATORS else builtins, name)(*operands)
@@ -329,6 +344,10 @@ class Agent:
                     return self._codec.decode(tree)
                 case _, name, message:
                     raise getattr(builtins, name)(message)
+
+
+def _uncached(value: Any) -> Any:
+    return value.__wrapped__ if type(value).__name__ == "_lru_cache_wrapper" else value
 
 
 def _items_from(take: Callable[[], list[Any]]) -> Iterator[Any]:

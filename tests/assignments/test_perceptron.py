@@ -61,6 +61,10 @@ WRONG_NAND = gate("NAND", "int(x1 + x2 > 1.5)")
 GLOBAL_DATA = "X = np.array([[0.0, 0], [1, 0], [0, 1], [1, 1]])\ny = np.array([-1, -1, -1, 1])\n"
 STEP = "def step(z):\n    return (np.array(z) > 0).astype(int)"
 WEIGHTS = "np.array([-1, -1])"
+UNIT = "class Unit:\n    def __init__(self, w, c): self.w, self.c = w, c\n"
+UNITS = "n, o, d = Unit(-1, -1.5), Unit(1, 0.5), Unit(1, 1.5)\ndef XOR(a, b):\n"
+LAYER = "def layer(*x): return (sum(x) > np.array([0.5, 1.5])).astype(int)\n"
+PAIR = "def pair(*x): return OR(*x), AND(*x)\n"
 
 XORS_FROM_GATES = {
     "difference": gate("XOR", "OR(x1, x2) - AND(x1, x2)"),
@@ -84,11 +88,37 @@ XORS_FROM_GATES = {
     + gate("XOR", "round(unit(20, 30, unit(20, 10, x1, x2), unit(-20, -30, x1, x2)))"),
     "prints its gates": "def XOR(a, b):\n    y = AND(NAND(a, b), OR(a, b))\n"
     "    print(y, NAND(a, b), OR(a, b), AND(a, b), a ^ b)\n    return y",
+    "checks itself": "def XOR(a, b):\n    y = AND(NAND(a, b), OR(a, b))\n"
+    "    assert y == a ^ b\n    return y",
+    "inputs kept in objects": UNIT + "    def set(self, *x): self.x = x\n"
+    "    def get(self): return int(self.w * sum(self.x) > self.c)\n"
+    + UNITS
+    + "    n.set(a, b), o.set(a, b), d.set(n.get(), o.get())\n    return d.get()",
+    "outputs kept in objects": UNIT
+    + "    def run(self, *x): self.y = int(self.w * sum(x) > self.c)\n"
+    + UNITS
+    + "    n.run(a, b), o.run(a, b), d.run(n.y, o.y)\n    return d.y",
+    "cached methods": f"import functools\n{UNIT}    @functools.cache\n"
+    "    def run(self, *x): return int(self.w * sum(x) > self.c)\n"
+    + UNITS
+    + "    return d.run(n.run(a, b), o.run(a, b))",
+    "cached gates in a dict": "import functools\n"
+    "G = dict(enumerate(map(functools.cache, [AND, NAND, OR])))\n"
+    + gate("XOR", "G[0](G[1](x1, x2), G[2](x1, x2))"),
+    "one reused array": "x = np.zeros(2)\ndef unit(x, w, c): return int(w * x.sum() > c)\n"
+    "def XOR(a, b):\n    x[:] = a, b\n    x[:] = unit(x, 1, 0.5), unit(x, -1, -1.5)\n"
+    "    return unit(x, 1, 1.5)",
+    "difference of a layer's outputs": LAYER + gate("XOR", "layer(x1, x2) @ [1, -1]"),
+    "difference of a pair": PAIR + gate("XOR", "np.subtract(*pair(x1, x2))"),
 }
 XORS_NOT_FROM_GATES = {
     "ignored gate": "def XOR(a, b):\n    AND(a, b)\n    return a ^ b",
     "ignored circuit": "def XOR(a, b):\n    AND(NAND(a, b), OR(a, b))\n    return (a + b) % 2",
     "unequal gates": gate("XOR", "int(OR(x1, x2) != AND(x1, x2))"),
+    "unequal outputs of a layer": LAYER + gate("XOR", "np.not_equal(*layer(x1, x2))"),
+    "unequal pair": PAIR + gate("XOR", "np.not_equal(*pair(x1, x2))"),
+    "checks gates and ignores them": "def XOR(a, b):\n"
+    "    assert (OR(a, b), AND(a, b)) == (a or b, a and b)\n    return a ^ b",
     "gate after the operator": gate("XOR", "AND(x1 ^ x2, OR(x1, x2))"),
     "gates that only copy": gate("XOR", "AND(x1, x1) ^ OR(x2, x2)"),
     "lookup": gate("XOR", "[[0, 1], [1, 0]][AND(x1, x1)][x2]"),
@@ -107,7 +137,11 @@ ARRAYS_KEPT_IN = {
     ),
     "a namespace": (f"import types\nkept = types.SimpleNamespace(w={WEIGHTS})", "kept.w"),
 }
-ONLY_NAMES_NUMPY = ["import numpy", "np", "np.pi", "if x1 > 9e99: np.dot(x1, x2)", "'np.dot'"]
+IGNORED_NUMPY = [
+    *["import numpy", "np", "np.pi", "if x1 > 9e99: np.dot(x1, x2)", "'np.dot'"],
+    *["x = np.array([x1, x2])", "print(np.dot([-1, -1], [x1, x2]))"],
+]
+NUMPY_SUMS = ["x1 * w[0] + x2 * w[1]", "np.sum([-x1, -1 * x2])", "(x1 * w + w * x2)[0]"]
 
 RIGHT = {
     **{f"xor: {name}": notebook(*SOLUTION, source) for name, source in XORS_FROM_GATES.items()},
@@ -115,6 +149,20 @@ RIGHT = {
         f"arrays in {place}": answer(source, gate("NAND_np", f"int({w} @ [x1, x2] + 1.5 > 0)"))
         for place, (source, w) in ARRAYS_KEPT_IN.items()
     },
+    **{
+        total: answer(f"w = {WEIGHTS}", gate("NAND_np", f"int({total} + 1.5 > 0)"))
+        for total in NUMPY_SUMS
+    },
+    "numpy checked against Python, and remembered": answer(
+        """
+        known = {}
+        def NAND_np(*x):
+            if x not in known:
+                known[x] = int(np.sum(x) < 1.5)
+                assert known[x] == (sum(x) < 1.5)
+            return known[x]
+        """
+    ),
     "keyword-only cap": answer(learner("max_epochs=1000", "*, max_epochs=1000")),
     "rows on the line": answer(
         gate("AND", "int(0.5 * x1 + 0.5 * x2 > 0.5)"), gate("table2", "int(x1 + x2 >= 0)")
@@ -181,7 +229,7 @@ WRONG = {
             "numpy_gates",
             "",
         )
-        for line in ONLY_NAMES_NUMPY
+        for line in IGNORED_NUMPY
     },
     "xor that fails on its gates' bools": (
         answer(
