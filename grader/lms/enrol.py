@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from unicodedata import normalize
 
+from grader.assignment import Spec, load_assignment
 from grader.errors import InputError
 from grader.gradebook.database import Database
 from grader.gradebook.history import acting
@@ -13,6 +15,7 @@ from grader.lms.files import ListedFile, PeopleSheet, PersonRow, Submitter, Uplo
 from grader.lms.identify import (
     FROM_ROSTER,
     SYSTEM_NAMED,
+    Claim,
     Directory,
     Evidence,
     StudentIndex,
@@ -99,54 +102,70 @@ def _students_of_rows(
     roster: PeopleSheet, people: People, assignment: str
 ) -> tuple[list[str], dict[str, str]]:
     """Who each row is, and the new id of each known student who turns out to have one."""
-    by_id, by_alias = StudentIndex(), StudentIndex()
-    by_account, numbered = StudentIndex(), set()
-    for student in people.roster:
-        own = people.identities_of(student)
-        if any(each.issuer == NUMBER for each in own):
-            numbered.add(student)
-        if not any(each.handle == student and each.issuer in SYSTEM_NAMED for each in own):
-            by_alias.add(student, student)
-        by_id.add(student, student)
-        for each in own:
-            if each.issuer in (ID, NUMBER):
-                by_alias.add(each.handle, student)
-            elif roster.lms in systems_of(each, assignment) and is_from_roster(each):
-                by_account.add(each.handle, student)
-
-    listed_ids = {safe_id(row.ids[0]) for row in roster.rows if row.has_number}
-    found: dict[int, str] = {}
-    earlier_ids: dict[int, set[str]] = {}
-    for row, aliases in zip(roster.rows, _aliases(roster), strict=True):
-        id = safe_id(row.ids[0])
-        others = by_account.get(row.account).union(*map(by_alias.get, aliases))
-        if row.has_number:
-            same = {each for each in by_id.get(id) if each == id or each not in listed_ids}
-            earlier_ids[row.index] = others - same - listed_ids
-            others = same
-        if len(others) > 1:
-            raise InputError(
-                f"{roster.file.path}, row {row.index + 1} could be {' or '.join(sorted(others))}. "
-                "Correct the row or, if they are one student, join them with `grader assign`."
-            )
-        found |= dict.fromkeys([row.index] if others else [], min(others, default=""))
-
-    # Someone with this row's login or account is this student, unless all else says otherwise.
-    merged = {}
+    numbered = {
+        student
+        for student in people.roster
+        if any(each.issuer == NUMBER for each in people.identities_of(student))
+    }
+    found, earlier_ids = _look_up(roster, people, assignment)
+    # Someone with this row's login or account is this student, unless they have a number of
+    # their own. Even then, with the same name and a number that is new, the row is a correction.
+    merged, seated = {}, set(found.values())
     for row in roster.rows:
-        for old in earlier_ids.get(row.index, set()) - set(found.values()):
+        for old in sorted(earlier_ids.get(row.index, set()) - seated):
             has_same_name = not row.name or spellings(row.name) & spellings(people.roster[old])
             if old not in numbered or (row.index not in found and has_same_name):
                 merged[old] = found.setdefault(row.index, safe_id(row.ids[0]))
+                seated.add(merged[old])
     for row, old in _same_names(roster, people, found, merged, numbered):
-        found[row.index] = safe_id(row.ids[0]) if row.has_number else old
-        merged |= {old: found[row.index]} if row.has_number else {}
+        if row.has_number:
+            found[row.index] = merged[old] = safe_id(row.ids[0])
+        else:
+            found[row.index] = old
 
     taken = {folded(each) for each in (*people.roster, *found.values())}
     students = [found.get(row.index) or unused_id(row.ids[0], taken) for row in roster.rows]
     if twice := [student for student, count in Counter(students).items() if count > 1]:
         raise InputError(f"{roster.file.path} has two rows for {twice[0]}. Remove one of them.")
     return students, merged
+
+
+def _look_up(
+    roster: PeopleSheet, people: People, assignment: str
+) -> tuple[dict[int, str], dict[int, set[str]]]:
+    """By row: the student whom its best id names, and those whom only its other ids name."""
+    by_id, by_alias, by_account = StudentIndex(), StudentIndex(), StudentIndex()
+    for student in people.roster:
+        own = people.identities_of(student)
+        by_id.add(student, student)
+        # An id that is an LMS's own number says nothing outside that LMS.
+        if not any(each.handle == student and each.issuer in SYSTEM_NAMED for each in own):
+            by_alias.add(student, student)
+        for each in own:
+            if each.issuer in (ID, NUMBER):
+                by_alias.add(each.handle, student)
+                if student.startswith(f"{each.handle}~"):  # It clashed with an id in another case.
+                    by_id.add(each.handle, student)
+            elif roster.lms in systems_of(each, assignment) and is_from_roster(each):
+                by_account.add(each.handle, student)
+
+    listed_ids = {safe_id(row.ids[0]) for row in roster.rows if row.has_number}
+    found, earlier_ids = {}, {}
+    for row, aliases in zip(roster.rows, _aliases(roster), strict=True):
+        id = safe_id(row.ids[0])
+        matches = by_account.get(row.account).union(*map(by_alias.get, aliases))
+        if row.has_number:
+            same = {each for each in by_id.get(id) if each == id or each not in listed_ids}
+            earlier_ids[row.index] = matches - same - listed_ids
+            matches = same
+        if len(matches) > 1:
+            raise InputError(
+                f"{roster.file.path}, row {row.index + 1} could be {' or '.join(sorted(matches))}. "
+                "Correct the row or, if they are one student, join them with `grader assign`."
+            )
+        if matches:
+            found[row.index] = min(matches)
+    return found, earlier_ids
 
 
 def _same_names(
@@ -179,45 +198,59 @@ def _same_names(
 def _match_again(database: Database, act: int, before: People) -> None:
     """Give the work that is already in the gradebook to whomever the roster now shows."""
     people = People.of(database)
-    with_work = {number for (number,) in database.run("SELECT DISTINCT identity FROM attempts")}
-    # One submitter for each name under which work came, with its resubmissions.
-    works: dict[str, dict[object, list[Identity]]] = defaultdict(lambda: defaultdict(list))
-    for number in sorted(with_work - people.assigned - people.discarded):
-        each = people.identities[number]
-        if each.issuer == FILE or each.issuer in SYSTEM_NAMED:
-            key = each.issuer, each.handle, tuple(people.owners[number]) or each.origin
-            works[each.assignment][key].append(each)
-
     moves: dict[str, set[tuple[str, ...]]] = defaultdict(set)
-    for assignment, by_name in works.items():
-        directory = Directory(people, assignment, only_rosters=True)
-        identities = {as_submitter(database, own[-1]): own for own in by_name.values()}
+    for assignment, works in _works(people).items():
+        directory = Directory(people, assignment, _spec(database, assignment), only_rosters=True)
+        identities = {as_submitter(database, own[-1]): own for own in works}
         claims = settle_rivals({each: directory.claim(each) for each in identities})
         for submitter, own in identities.items():
             claim, owners = claims[submitter], people.owners[own[0].number]
-            was_on_roster = bool(before.roster.keys() & before.owners[own[0].number])
-            if not was_on_roster:
-                # An id that a file or an LMS gave may now be a different student's.
-                is_changed = bool(claim.owners or people.roster.keys() & owners)
-            elif claim.owners:
-                is_certain = claim.evidence >= (
-                    Evidence.ACCOUNT if submitter.lms else Evidence.NUMBER
-                )
+            if before.roster.keys() & before.owners[own[0].number]:
+                is_mistaken = not claim.owners and directory.is_another_account(submitter, owners)
                 was_renamed = any(before.roster.get(id) != people.roster.get(id) for id in owners)
-                is_changed = is_certain or was_renamed
+                is_moved = (
+                    is_mistaken
+                    or _is_certain(claim, submitter)
+                    or bool(was_renamed and claim.owners)
+                )
             else:
-                is_changed = directory.is_another_account(submitter, owners)
-            if is_changed and claim.owners != owners:
+                # An id that a file or an LMS gave may now be a different student's.
+                is_moved = bool(claim.owners or people.roster.keys() & owners)
+                for student in owners:
+                    moves[student].add(tuple(claim.owners if is_moved else owners))
+            if is_moved and claim.owners != owners:
                 for identity in own:
                     people.tie(act, identity.number, claim.owners)
-            for student in owners if not was_on_roster else ():
-                moves[student].add(tuple(claim.owners if is_changed else owners))
     # What was decided about a student who was on no roster follows their work.
     for student, targets in moves.items():
         if len(targets) == 1 and len(target := targets.pop()) == 1:
             for identity in people.identities_of(student):
                 if identity.issuer in (SELF, ID) and identity.number in before.identities:
                     people.tie(act, identity.number, target)
+
+
+def _is_certain(claim: Claim, submitter: Submitter) -> bool:
+    """Enough to take work away from a student who is on the roster."""
+    return claim.evidence >= (Evidence.ACCOUNT if submitter.lms else Evidence.NUMBER)
+
+
+def _works(people: People) -> dict[str, list[list[Identity]]]:
+    """By assignment: each download's work that staff have not placed, with its resubmissions."""
+    rows = people.database.run("SELECT DISTINCT identity FROM attempts")
+    works: dict[str, dict[object, list[Identity]]] = defaultdict(lambda: defaultdict(list))
+    for number in sorted({number for (number,) in rows} - people.assigned - people.discarded):
+        each = people.identities[number]
+        if each.issuer == FILE or each.issuer in SYSTEM_NAMED:
+            key = each.issuer, each.handle, tuple(people.owners[number]) or each.origin
+            works[each.assignment][key].append(each)
+    return {assignment: list(by_name.values()) for assignment, by_name in works.items()}
+
+
+def _spec(database: Database, assignment: str) -> Spec | None:
+    """None if the assignment is gone or does not load, which must not stop a roster."""
+    with suppress(InputError):
+        return load_assignment(database.path.parent, assignment).spec if database.path else None
+    return None
 
 
 def as_submitter(database: Database, identity: Identity) -> Submitter:

@@ -15,14 +15,16 @@ from unicodedata import normalize
 from grader.intake.submission import Submission, Unreadable, check_size, clean_name, numbered
 from grader.sheets import Sheet
 
-_WORD = re.compile(r"[가-힣]+|[^\W_가-힣]+")
+# Korean is often typed without spaces. No name holds these few words, so they split 김민수과제.
+_WORD = re.compile(r"[가-힣](?:(?!과제|숙제|실습|제출)[가-힣])*|[^\W_가-힣]+")
 _ROUTINE_WORD = re.compile(
     r"""(?:
         hw|homework|assign(?:ment)?|lab|week|ex|exercises?|problems?|pset|project|task|part|q|v
         |solutions?|answers?|submi(?:ssion|t|tted)|final|draft|copy|fixed|new|old|late|revised
         |practice|scratch|tests?|notes?|main|work|code|notebook|untitled|report|helpers?|utils?
         |demo|examples?|lecture|handout|starter|backup|temp|tmp|my|of|the|and|with|by
-        |과제|숙제|실습|연습|문제|주차|제출용?|최종본?|수정본?|복사본|사본|풀이|답안|예제|테스트|\d
+        |과제|숙제|실습|연습|문제|주차|제출용?|최종본?|수정본?|복사본|사본|풀이|답안
+        |예제|테스트|\d
     )+""",
     re.VERBOSE,
 )
@@ -55,7 +57,7 @@ class ListedFile:
         return replace(self, steps=(name, *self.steps[1:]))
 
 
-@dataclass
+@dataclass(eq=False)
 class Upload:
     """One attempt in a download."""
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
+from grader.assignment import Spec
 from grader.gradebook.people import FILE, ID, NUMBER, TEAM, Identity, People
 from grader.intake.submission import listed, without_extensions
 from grader.lms.download import SYSTEMS
@@ -26,6 +27,7 @@ ANY_LMS = "lms"
 FROM_ROSTER = "roster"
 """The origin of an identity that a roster gave."""
 LONG_NUMBER = re.compile(r"\d{5,}")
+_TEAM_NAME = re.compile(r"(?i)\b(?:team|group)\b|\d ?조$|(?:팀|모둠|그룹)\b")
 _MAX_WORDS = 8
 
 
@@ -60,7 +62,6 @@ class Claim:
 class Directory:
     """The course's people, indexed by everything that a download may call them.
 
-    `title` is the assignment's names and titles, which files carry beside a student's name.
     With `only_rosters`, it leaves out what earlier downloads were matched to.
     """
 
@@ -68,19 +69,23 @@ class Directory:
         self,
         people: People,
         assignment: str,
-        title: str = "",
-        max_group: int = 1,
+        spec: Spec | None = None,
         *,
         only_rosters: bool = False,
     ) -> None:
-        self._people, self._max_group = people, max_group
-        self.title_words = set(words_in(f"{assignment} {title}"))
+        self._people, self._assignment = people, assignment
+        self._max_group = spec.max_group if spec else 1
+        self.title_words = set(
+            words_in(" ".join([assignment, *(spec.title.values() if spec else ())]))
+        )
         self._ids: dict[str, set[str]] = defaultdict(set)
         self._names: dict[str, set[str]] = defaultdict(set)
         self.teams: dict[str, list[str]] = {}
-        self.accounts: dict[tuple[str, str], str] = {}
-        """Whose each account of an LMS is, by the LMS's name and the account."""
+        self._accounts: dict[tuple[str, str], str] = {}
+        """Whose each account is, by the name of its LMS and its number or login."""
         self._file_names: dict[str, set[frozenset[str]]] = defaultdict(set)
+        self._maybe_stale: set[tuple[str, str]] = set()
+        """Accounts that hold for one assignment, from a sheet that did not say for which."""
         for student, name in people.roster.items():
             self._add(student, student, name)
         # A later one wins: what a match found, then what a roster said, then what staff said.
@@ -88,28 +93,35 @@ class Directory:
             people.identities.values(),
             key=lambda each: (each.number in people.assigned, is_from_roster(each)),
         ):
-            is_said = identity.number in people.assigned or is_from_roster(identity)
-            if is_said or identity.issuer == ID or not only_rosters:
-                self._learn(identity, people.owners[identity.number], assignment)
-        self._has_account = {(system, student) for (system, _), student in self.accounts.items()}
+            is_stated = identity.number in people.assigned or is_from_roster(identity)
+            if is_stated or identity.issuer == ID or not only_rosters:
+                self._learn(identity, people.owners[identity.number], is_stated)
+        self._has_account = {
+            (system, student)
+            for (system, account), student in self._accounts.items()
+            if (system, account) not in self._maybe_stale
+        }
 
-    def _learn(self, identity: Identity, owners: list[str], assignment: str) -> None:
-        issuer, handle, is_here = (
-            identity.issuer,
-            identity.handle,
-            identity.assignment == assignment,
-        )
-        if issuer == TEAM and is_here:
+    def _learn(self, identity: Identity, owners: list[str], is_stated: bool) -> None:
+        issuer, handle = identity.issuer, identity.handle
+        is_here = identity.assignment == self._assignment
+        is_listed = len(owners) == 1 and owners[0] in self._people.roster
+        if issuer == TEAM and is_here and owners:
             self.teams[name_key(handle)] = owners
-        elif issuer == FILE and owners and (is_here or identity.number in self._people.assigned):
+        elif issuer == FILE and owners and (is_here or is_stated):
             self._file_names[handle.casefold()].add(frozenset(owners))
-        elif issuer in (ID, NUMBER) and owners and owners[0] in self._people.roster:
+        elif issuer in (ID, NUMBER) and is_listed:
             self._add(owners[0], handle, identity.name)
-        elif len(owners) == 1:
-            for lms in systems_of(identity, assignment):
-                self.accounts[lms.name, handle] = owners[0]
-                if is_from_roster(identity):
-                    self._add(owners[0], owners[0], identity.name)
+        elif issuer in (*SYSTEM_NAMED, ANY_LMS) and len(owners) == 1:
+            # An LMS spells a name the same way next time, even if its number has changed.
+            if is_stated and is_listed and not _TEAM_NAME.search(identity.name):
+                self._add(owners[0], owners[0], identity.name)
+            for lms in systems_of(identity, self._assignment):
+                self._accounts[lms.name, handle] = owners[0]
+                if lms.sheet_is_for_one_assignment and not is_here:
+                    self._maybe_stale.add((lms.name, handle))
+                else:
+                    self._maybe_stale.discard((lms.name, handle))
 
     def _add(self, student: str, id: str, name: str) -> None:
         self._ids[" ".join(words_in(id))].add(student)
@@ -122,20 +134,15 @@ class Directory:
             return self._by_account(submitter, submitter.lms, section)
         text = f"{submitter.id} {submitter.name}"
         if exact := self._called(submitter.id):
-            numbered, named, unsure = [exact], *self._mentions(submitter.name)[1:]
+            _, named, unsure = self._mentions(submitter.name)
+            numbered = [exact]
         else:
             numbered, named, unsure = self._mentions(text)
         # With a number that is not on the roster, it may be another student of the same name.
         if LONG_NUMBER.search(text) and not numbered:
             return Claim(frozenset().union(*named, unsure))
         claim = _weigh(numbered, named, section, self._max_group)
-        if claim.students:
-            return claim
-        earlier = self._file_names.get(submitter.id.casefold(), set())
-        is_telling = not all(map(self._is_routine, words_in(submitter.id)))
-        if len(earlier) == 1 and is_telling and not (section and min(earlier).isdisjoint(section)):
-            return Claim(min(earlier), Evidence.NAME)
-        return Claim(frozenset(unsure))
+        return claim if claim.students else self._by_file_name(submitter.id, unsure, section)
 
     def is_another_account(self, submitter: Submitter, owners: list[str]) -> bool:
         """Nobody has two accounts in one LMS, so a match to such an owner was a mistake."""
@@ -149,28 +156,55 @@ class Directory:
         found = (students for text in texts for students in self._mentions(text)[0])
         return [students for students in found if len(min(students)) > 3]
 
+    def _by_file_name(self, name: str, unsure: set[str], section: Collection[str]) -> Claim:
+        """Whose the earlier files of this name were, unless anyone might use it, like `hw.py`."""
+        earlier = self._file_names.get(name.casefold(), set())
+        if all(map(self._is_routine, words_in(name))):
+            return Claim(frozenset(unsure))
+        if len(earlier) == 1 and not (section and min(earlier).isdisjoint(section)):
+            return Claim(min(earlier), Evidence.NAME)
+        return Claim(frozenset(unsure.union(*earlier)))
+
     def _by_account(self, submitter: Submitter, lms: LMS, section: Collection[str]) -> Claim:
-        account, name = submitter.lms_id, name_key(submitter.name)
-        owner = self.accounts.get((lms.name, account))
-        if lms.team_headings and self.teams:
-            if members := self.teams.get(name):
-                return Claim(frozenset(members), Evidence.ACCOUNT)
-            # The number may be a team's, so it counts only beside its owner's own name.
-            own_names = spellings(self._people.roster.get(owner or "", ""))
-            if not any(each in name for each in own_names):
-                return Claim()
+        account = submitter.lms_id
         if lms.uses_logins and len(called := self._called(account)) == 1:
             return Claim(frozenset(called), Evidence.ACCOUNT)
-        if owner and owner in self._people.roster:
-            return Claim(frozenset([owner]), Evidence.ACCOUNT)
-        numbered = self.named_in_uploads(submitter)
-        if len(account) > 3 and (called := self._called(account)):
+        if lms.team_headings and (members := self.teams.get(name_key(submitter.name))):
+            return Claim(frozenset(members), Evidence.ACCOUNT)
+        owner = self._accounts.get((lms.name, account))
+        # A number that may be a team's, or another assignment's, needs its owner's name beside it.
+        may_be_team = lms.team_headings and (self.teams or _TEAM_NAME.search(submitter.name))
+        needs_name = may_be_team or (lms.name, account) in self._maybe_stale
+        if needs_name and not (owner and self._is_name_of(owner, submitter.name)):
+            if self.teams:
+                return Claim()
+            owner = None
+        by_number = Claim(frozenset([owner]), Evidence.ACCOUNT) if owner else None
+        if by_number and owner in self._people.roster:
+            return by_number
+        # The account is unknown, or its owner is on no roster, which may know them by name.
+        by_name = self._by_lms_name(submitter, lms, section)
+        return by_name if by_name.owners else by_number or by_name
+
+    def _is_name_of(self, student: str, name: str) -> bool:
+        """A student who is in no team hands in under a name such as `Default group-Minsu Kim`."""
+        own = spellings(self._people.name(student))
+        return student in self._named(name) or any(each in name_key(name) for each in own)
+
+    def _by_lms_name(self, submitter: Submitter, lms: LMS, section: Collection[str]) -> Claim:
+        """For an account that no roster lists: by its holder's name, and by ids in its uploads."""
+        named, numbered = self._named(submitter.name), self.named_in_uploads(submitter)
+        if len(submitter.lms_id) > 3 and (called := self._called(submitter.lms_id)):
             numbered.append(called)
-        named = {each for key in spellings(submitter.name) for each in self._names.get(key, ())}
+        if self._max_group > 1:  # The other ids are those of partners.
+            numbered = [each for each in numbered if each & named] or numbered
         # Whoever has another account in this LMS is someone else.
         taken = {each for each in named.union(*numbered) if (lms.name, each) in self._has_account}
         claim = _weigh(numbered, [named - taken] if named - taken else [], section, 1)
         return Claim(claim.students) if claim.students & taken else claim
+
+    def _named(self, name: str) -> set[str]:
+        return {each for key in spellings(name) for each in self._names.get(key, ())}
 
     def _called(self, word: str) -> set[str]:
         return {word} if word in self._people.roster else self._with_id(words_in(word))
@@ -241,21 +275,19 @@ def _winners(rivals: dict[Submitter, Claim]) -> list[Submitter]:
     if len(rivals) == 1:
         return list(rivals)
     evidence = {submitter: claim.evidence for submitter, claim in rivals.items()}
-    if not any(submitter.lms for submitter in rivals):
-        # Nobody replaces a classmate's own work by putting their number on another file.
-        fewest = min(len(claim.students) for claim in rivals.values())
-        own = [each for each in rivals if len(rivals[each].students) == fewest]
-        numbered = [each for each in own if evidence[each] >= Evidence.NUMBER]
-        is_one_group = len({rivals[each].students for each in numbered}) == 1
-        return numbered if is_one_group else own * (len(own) == 1)
-    # An LMS vouches for its user's name, but anyone can type a classmate's number.
-    best = max(evidence.values())
-    leaders = [submitter for submitter in rivals if evidence[submitter] == best]
-    return (
-        leaders
-        if best == Evidence.ACCOUNT or (len(leaders) == 1 and best > Evidence.NUMBER)
-        else []
-    )
+    if any(submitter.lms for submitter in rivals):
+        # An LMS vouches for its user's name, but anyone can type a classmate's number.
+        best = max(evidence.values())
+        leaders = [submitter for submitter in rivals if evidence[submitter] == best]
+        is_sure = best == Evidence.ACCOUNT or (len(leaders) == 1 and best > Evidence.NUMBER)
+        return leaders if is_sure else []
+    # Nobody replaces a classmate's own work by putting their number on another file.
+    fewest = min(len(claim.students) for claim in rivals.values())
+    own = [each for each in rivals if len(rivals[each].students) == fewest]
+    numbered = [each for each in own if evidence[each] >= Evidence.NUMBER]
+    if len({rivals[each].students for each in numbered}) == 1:
+        return numbered
+    return own if len(own) == 1 else []
 
 
 def is_from_roster(identity: Identity) -> bool:

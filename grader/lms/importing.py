@@ -15,7 +15,7 @@ from grader.gradebook.people import FILE, Identity
 from grader.intake.submission import clean_name, safe_id, without_extensions
 from grader.lms.download import MAX_WORKS_UNDER_ONE_NUMBER, is_named_as_class, open_download
 from grader.lms.enrol import as_submitter, enrol, folded, unused_id
-from grader.lms.files import PeopleSheet, Submitter, name_key
+from grader.lms.files import PeopleSheet, Submitter, Upload, name_key
 from grader.lms.identify import FROM_ROSTER, LONG_NUMBER, Claim, Directory, Evidence, settle_rivals
 from grader.messages import Text, say
 
@@ -102,10 +102,7 @@ def discard(book: Gradebook, identities: Sequence[Identity], author: str) -> Non
 
 
 def _directory(book: Gradebook) -> Directory:
-    spec = book.assignment.spec
-    return Directory(
-        book.people, book.assignment.name, " ".join(spec.title.values()), spec.max_group
-    )
+    return Directory(book.people, book.assignment.name, book.assignment.spec)
 
 
 class _Import:
@@ -126,7 +123,9 @@ class _Import:
                 name = each.label if each.issuer == FILE else each.handle
                 self._earlier[each.issuer, name].append(each)
         self._doubts: dict[Submitter, str] = {}
-        self._works: dict[Submitter, str] = {}
+        self._works: dict[Upload, str] = {}
+        self._submissions: Counter[str] = Counter()
+        """How many in this download count for each student."""
 
     @cached_property
     def _act(self) -> int:
@@ -145,19 +144,27 @@ class _Import:
         return bool(has_id or (self._people.roster and self.find_student(submitter.id)))
 
     def record(self, submitters: list[Submitter], *, has_pattern: bool) -> Imported:
-        claims = settle_rivals({each: self._claim(each) for each in submitters})
-        claims = _join_files(claims)
+        labels = Counter(map(_label, submitters))
+        claims = {each: self._claim(each, labels[_label(each)] == 1) for each in submitters}
+        claims = _join_files(settle_rivals(claims))
         self._imported.count = len(claims)
         known = {each: identity for each in claims if (identity := self._same_as_before(each))}
         owners = {each: self._owners(claims[each], known.get(each)) for each in claims}
-        new = [each for each in claims if each not in known]
-        doubtful = self._maybe_another_section(new, claims, owners)
-        owners |= {each: [] for each in doubtful}
+        # Work that had no owner before is checked against what its new owners already have.
+        fresh = [each for each in claims if not (each in known and self._is_settled(known[each]))]
+        doubtful = self._maybe_another_section(fresh, claims, owners)
+        for submitter in fresh:
+            if submitter in doubtful or self._takes_over(submitter, owners[submitter]):
+                owners[submitter] = []
         if not self._people.roster:
-            nameless = [each for each in new if not owners[each]]
+            strangers = [each for each in claims if each not in known and not owners[each]]
             if has_pattern:
-                nameless = [each for each in nameless if each.lms or each.is_named_by_pattern]
-            owners |= self._name_strangers(nameless, owners, doubtful)
+                strangers = [each for each in strangers if each.lms or each.is_named_by_pattern]
+            doubtful |= {each for each in strangers if len(claims[each].students) > 1}
+            owners |= self._name_strangers(strangers, owners, doubtful)
+        self._submissions.update(
+            each for own in owners.values() for each in self._with_partners(own)
+        )
         for submitter, claim in claims.items():
             if submitter.lms and submitter.name and claim.evidence == Evidence.NUMBER:
                 self._doubts[submitter] = "gradebook.tied_by_number"
@@ -165,84 +172,111 @@ class _Import:
         self._form_groups(owners)
         return self._imported
 
-    def _claim(self, submitter: Submitter) -> Claim:
+    def _claim(self, submitter: Submitter, is_name_unique: bool) -> Claim:
         claim = self.directory.claim(submitter, self._section)
-        if claim.owners:
+        if self._people.roster or submitter.lms:
             return claim
-        if submitter.lms and not self.directory.teams:  # Someone who is on no roster.
-            if owner := self.directory.accounts.get((submitter.lms.name, submitter.lms_id)):
-                return Claim(frozenset([owner]), Evidence.ACCOUNT)
-        elif not self._people.roster and (
-            submitter.is_named_by_pattern or LONG_NUMBER.fullmatch(submitter.id)
-        ):
-            return Claim(frozenset([safe_id(submitter.id)]), Evidence.NUMBER)
+        if submitter.is_named_by_pattern or LONG_NUMBER.fullmatch(submitter.id):
+            by_id = Claim(frozenset([safe_id(submitter.id)]), Evidence.NUMBER)
+            return claim if claim.owners else by_id
+        # With no roster, the same name in the same folder is the same student as last time.
+        for identity in reversed(self._earlier[FILE, _label(submitter)] if is_name_unique else []):
+            if identity.origin == self._origin and (owners := self._people.owners[identity.number]):
+                return Claim(frozenset(owners), Evidence.ACCOUNT)
         return claim
 
     def _same_as_before(self, submitter: Submitter) -> Identity | None:
         """The identity of this account or, for a plain file, of these bytes under this name."""
         if submitter.lms:
-            return [None, *self._earlier[submitter.lms.name, submitter.lms_id]][-1]
-        # A gradebook in format 1 has no labels, and knew a file by its name without extensions.
-        names = {_label(submitter), *map(without_extensions, submitter.sources)}
-        if candidates := [each for name in sorted(names) for each in self._earlier[FILE, name]]:
-            work = self._works[submitter] = HashedSubmission(submitter.attempts[0].read()).work
-            for identity in reversed(candidates):
-                if any(each.work == work for each in self._attempts[identity.number]):
-                    return identity
+            candidates = self._earlier[submitter.lms.name, submitter.lms_id]
+            if candidates and candidates[-1].number not in self._people.discarded:
+                return candidates[-1]
+        else:
+            # A gradebook in format 1 has no labels, and knew a file by its name without extensions.
+            names = {_label(submitter), *map(without_extensions, submitter.sources)}
+            candidates = [each for name in sorted(names) for each in self._earlier[FILE, name]]
+        for identity in reversed(candidates):
+            if any(each.work == self._work(submitter) for each in self._attempts[identity.number]):
+                return identity
         return None
+
+    def _work(self, submitter: Submitter) -> str:
+        """The checksum of their latest upload."""
+        if (upload := submitter.attempts[-1]) not in self._works:
+            self._works[upload] = HashedSubmission(upload.read()).work
+        return self._works[upload]
+
+    def _is_settled(self, identity: Identity) -> bool:
+        return (
+            bool(self._people.owners[identity.number]) or identity.number in self._people.discarded
+        )
+
+    def _is_listed(self, students: list[str]) -> bool:
+        return any(student in self._people.roster for student in students)
+
+    def _attempts_of(self, student: str) -> list[Attempt]:
+        own = self._people.identities_of(student)
+        return [attempt for each in own for attempt in self._attempts.get(each.number, ())]
 
     def _owners(self, claim: Claim, known: Identity | None) -> list[str]:
         """Work that is known keeps its owner, unless this download shows better."""
-        people = self._people
-        if known is None:
+        if known is None or not self._is_settled(known):
             return claim.owners
-        before = people.owners[known.number]
-        if known.number in people.assigned or known.number in people.discarded:
+        before = self._people.owners[known.number]
+        if known.number in self._people.assigned or not before:
             return before
-        is_on_roster = bool(people.roster.keys() & before)
+        is_numbered = claim.evidence >= Evidence.NUMBER
         is_elsewhere = bool(self._section) and not any(each in self._section for each in before)
-        is_listed = bool(people.roster.keys() & claim.owners)
-        if claim.owners and not before:
+        if self._is_listed(before):
+            moves = self._is_listed(claim.owners) and (is_numbered or is_elsewhere)
+            return claim.owners if moves else before
+        if self._is_listed(claim.owners):
             return claim.owners
-        if claim.evidence >= Evidence.NUMBER and (is_listed or not (is_on_roster or is_elsewhere)):
-            return claim.owners
-        if is_listed and (is_elsewhere or not is_on_roster):
-            return claim.owners
-        # The roster that came with this download has no place for it. Marked work stays, flagged.
-        if is_elsewhere and not is_on_roster and not any(map(self._book.markings, before)):
-            return []
-        return before
+        if is_elsewhere:  # The download's roster has no place for it. Marked work stays, flagged.
+            return before if any(map(self._book.markings, before)) else []
+        return claim.owners if is_numbered else before
+
+    def _takes_over(self, submitter: Submitter, owners: list[str]) -> bool:
+        """It names several students, and would replace what one of them did without the rest."""
+        if submitter.lms or len(owners) < 2:
+            return False
+        for student in owners:
+            attempts = self._attempts_of(student)
+            partners = self._people.group_of(student, self._name)
+            sharers = (self._people.owners[each.identity] for each in attempts)
+            is_with_them = set(owners) <= set(partners).union(*sharers)
+            is_same_work = any(each.work == self._work(submitter) for each in attempts)
+            if attempts and not (is_with_them or is_same_work):
+                return True
+        return False
 
     def _maybe_another_section(
         self,
-        new: list[Submitter],
+        fresh: list[Submitter],
         claims: dict[Submitter, Claim],
         owners: dict[Submitter, list[str]],
     ) -> set[Submitter]:
         """A known name among strangers, from another folder, may be another student's `kim.py`."""
-        returning = {each for each in claims if self._earlier_origins(owners[each])}
-        are_most_new = 2 * (len(returning) - 1) < len(claims) - 1
-        doubtful = set()
-        for submitter in returning.intersection(new):
-            origins = self._earlier_origins(owners[submitter])
-            are_sections = all(
-                _SECTION.search(Path(each).name) for each in (self._origin, *origins)
-            )
-            is_by_name = not submitter.lms and claims[submitter].evidence == Evidence.NAME
-            is_vouched_for = any(each in self._section for each in owners[submitter])
-            is_from_elsewhere = not origins & {self._origin, ""}
-            if (
-                is_by_name
-                and is_from_elsewhere
-                and not is_vouched_for
-                and (are_most_new or are_sections)
-            ):
-                doubtful.add(submitter)
-        return doubtful
+        origins = {each: self._earlier_origins(owners[each]) for each in claims}
+        familiar = sum(bool(origins[each]) or self._is_listed(owners[each]) for each in claims)
+        are_others_strangers = 2 * (familiar - 1) < len(claims) - 1
+
+        def is_doubtful(submitter: Submitter) -> bool:
+            if submitter.lms or claims[submitter].evidence != Evidence.NAME:
+                return False
+            if any(each in self._section for each in owners[submitter]):
+                return False
+            earlier = origins[submitter]
+            if not earlier or earlier & {self._origin, ""}:
+                return False
+            names = (Path(each).name for each in (self._origin, *earlier))
+            return are_others_strangers or all(map(_SECTION.search, names))
+
+        return set(filter(is_doubtful, fresh))
 
     def _earlier_origins(self, students: list[str]) -> set[str]:
-        own = (each for student in students for each in self._people.identities_of(student))
-        return {each.origin for each in own if self._attempts.get(each.number)}
+        attempts = (each for student in students for each in self._attempts_of(student))
+        return {self._people.identities[each.identity].origin for each in attempts}
 
     def _name_strangers(
         self,
@@ -251,8 +285,7 @@ class _Import:
         doubtful: set[Submitter],
     ) -> dict[Submitter, list[str]]:
         """With no roster, a student is called what their file or their account is."""
-        people = self._people
-        existing = {folded(each): each for each in people.everyone()}
+        existing = {folded(each): each for each in self._people.everyone()}
         in_download = {folded(student) for own in owners.values() for student in own}
         uses = Counter(folded(safe_id(each.id)) for each in strangers)
         taken, named = in_download | existing.keys(), {}
@@ -262,45 +295,62 @@ class _Import:
                 self._doubts[submitter] = "gradebook.same_id"
                 wanted = submitter.id if submitter.lms else submitter.sources[0]
                 key = folded(safe_id(wanted))
-            student = existing.get(key)
-            names = {
-                name_key(each) for each in (submitter.name, people.name(student or "")) if each
-            }
-            if student and key not in in_download and submitter not in doubtful and len(names) < 2:
-                named[submitter] = [student]
-            else:
-                named[submitter] = [unused_id(wanted, taken)]
-            in_download.add(folded(named[submitter][0]))
+            student = None if key in in_download else existing.get(key)
             if submitter in doubtful:
                 self._doubts[submitter] = "gradebook.other_section"
+            if not student or submitter in doubtful or self._has_other_name(student, submitter):
+                student = unused_id(wanted, taken)
+            named[submitter] = [student]
+            in_download.add(folded(student))
         return named
+
+    def _has_other_name(self, student: str, submitter: Submitter) -> bool:
+        known = self._people.name(student)
+        return bool(known and submitter.name) and name_key(known) != name_key(submitter.name)
 
     def _record(self, submitter: Submitter, known: Identity | None, owners: list[str]) -> None:
         people, attempts = self._people, self._book.attempts
-        number = known and known.number
+        number = known.number if known else None
         if number and (before := people.owners[number]) != owners:
             if len(before) == len(owners) == 1 and before[0] not in people.roster:
                 people.merge(self._act, {before[0]: owners[0]})
             people.tie(self._act, number, owners)
-        members = people.group_of(owners[0], self._name) if owners else []
-        own = {each.number for member in members for each in people.identities_of(member)}
-        # A file that names a new partner is news to the partner, even if its bytes are not.
-        own = {each for each in own if len(owners) == 1 or set(owners) <= {*people.owners[each]}}
-        earlier = [each for one in own | {number or 0} for each in self._attempts.get(one, ())]
-        earlier.sort(key=lambda each: each.number)
+        earlier = self._earlier_attempts(number, owners)
         for upload in submitter.attempts:
             time, revision, hashed = upload.submitted_at, submitter.revision, None
-            if not (work := self._works.get(submitter)):
+            if not (work := self._works.get(upload)):
                 work = (hashed := HashedSubmission(upload.read())).work
             self._imported.works |= dict.fromkeys(owners, work)
-            if attempts.is_new(earlier, work, time, revision):
-                if not (time or revision) and any(each.work == work for each in earlier):
-                    self._imported.went_back += owners
-                number = number or people.add_identity(self._identity(submitter), owners)
-                hashed = hashed or HashedSubmission(upload.read())
-                earlier.append(attempts.record(number, hashed, act=self._act, revision=revision))
+            if not attempts.is_new(earlier, work, time, revision):
+                continue
+            if not (time or revision) and any(each.work == work for each in earlier):
+                # Two works of one student that lie side by side must not take turns at each run.
+                if any(self._submissions[each] > 1 for each in self._with_partners(owners)):
+                    continue
+                self._imported.went_back += owners
+            number = number or people.add_identity(self._identity(submitter), owners)
+            hashed = hashed or HashedSubmission(upload.read())
+            earlier.append(attempts.record(number, hashed, act=self._act, revision=revision))
         if submitter.lms and not number:  # Its work came another way, but the account is news.
             people.add_identity(self._identity(submitter), owners)
+
+    def _with_partners(self, students: list[str]) -> set[str]:
+        return {each for student in students for each in self._people.group_of(student, self._name)}
+
+    def _earlier_attempts(self, identity: int | None, owners: list[str]) -> list[Attempt]:
+        """Those of the identity, and those that all of its owners already share, oldest first."""
+        theirs = [
+            {
+                each
+                for member in self._with_partners([student])
+                for each in self._attempts_of(member)
+            }
+            for student in owners
+        ]
+        shared = set.intersection(*theirs) if theirs else set()
+        return sorted(
+            shared.union(self._attempts.get(identity or 0, ())), key=lambda each: each.number
+        )
 
     def _identity(self, submitter: Submitter) -> Identity:
         issuer, handle = (
@@ -318,13 +368,19 @@ class _Import:
             for submitter, own in owners.items()
             if submitter.lms and len(own) == 1
         }
-        grouped = self._people.decided(self._name, "group")
+        # Staff may have grouped or parted them already, and that stands.
+        query = "SELECT identity FROM decisions WHERE kind = 'group' AND assignment = ?"
+        rows = self._book.database.run(f"{query} AND act NOT IN undone", self._name)
+        decided = {student for (each,) in rows for student in self._people.owners[each]}
         groups = set(named.values())
         memberships = Counter(student for group in groups for student in group)
-        for group in groups:
-            is_undisputed = all(memberships[student] == 1 for student in group)
-            if 1 < len(group) <= most and is_undisputed and grouped.keys().isdisjoint(group):
-                members = sorted(group)
+
+        def is_free(student: str) -> bool:
+            works_alone = student not in named and self._attempts_of(student)
+            return memberships[student] == 1 and student not in decided and not works_alone
+
+        for members in sorted(map(sorted, groups)):
+            if 1 < len(members) <= most and all(map(is_free, members)):
                 self._people.put_together(self._act, members, self._name, " + ".join(members))
 
 

@@ -186,7 +186,9 @@ def check_any_names(path, seed):
     files = {name: name.encode() for name in sorted(names | {"a.ipynb", "b.ipynb"})}
     roster = chance.choice([None, "id,name\n20260001,김민수\nkim,\nKIM,\n"])
     pattern = chance.choice([None, None, "{name}_{id}*"])
-    book = received(written(path, files), roster, pattern).book()
+    course = received(written(path, files), roster, pattern)
+    acts, book = course.acts(), course.book()
+    assert course.receive(path, roster, pattern).acts() == acts
     ids = book.students()
     attempts = [book.attempts.of(student) for student in ids]
     attempts += [book.attempts.through([each.number]) for each in book.attempts.waiting()]
