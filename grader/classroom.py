@@ -28,6 +28,7 @@ from grader.reports.files import (
     PAGE_FOLDERS,
     ClassReport,
     require_class_files_ours,
+    student_files,
 )
 from grader.reports.html import page_name
 from grader.reports.outputs import is_ours, notes_in, require_ours
@@ -151,11 +152,11 @@ class ClassRun:
     def require_pages_ours(self) -> None:
         """Only pages that have been touched since the last run are read."""
         for student in self._students:
-            pages, before = self._pages(student), self._before.get(student)
+            pages, before = student_files(self._options.out, student), self._before.get(student)
             self._stamps[student] = _stamps(pages)
             is_untouched = before and before.stamps == self._stamps[student]
             if not is_untouched and self._book.counted(student):
-                for page in pages:
+                for page in pages[:2]:  # An edited notebook is left alone, and stops nothing.
                     require_ours(page)
 
     def run(self) -> RunSummary:
@@ -225,7 +226,7 @@ class ClassRun:
                     )
                 return  # It was damaged and is now deleted, so the next round grades it again.
             self._report.add(replace(grade, result=replace(whole, id=student)))
-            self._stamps[student] = _stamps(self._pages(student))
+            self._stamps[student] = _stamps(student_files(self._options.out, student))
         self._written[student] = Written(written.shown, self._stamps[student])
         if (work := self._summary.imported.works.get(student)) and attempt and attempt.work != work:
             self._summary.superseded.add(student)
@@ -274,9 +275,6 @@ class ClassRun:
             self._report.finish(unmatched, tables)
             written = self._written | {_WHOLE_CLASS: Written(shown, _stamps(files))}
             stored.put("written", {self._folder_key: written})
-
-    def _pages(self, student: str) -> list[Path]:
-        return [self._options.out.joinpath(folder, page_name(student)) for folder in PAGE_FOLDERS]
 
     def _refuse_if_edited(self) -> None:
         if self._fingerprint.edited():

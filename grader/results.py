@@ -92,9 +92,15 @@ class ExerciseResult:
 
 @dataclass
 class Output:
-    kind: Literal["stdout", "stderr", "value", "png", "jpeg"]
+    kind: Literal["stdout", "stderr", "value", "png", "jpeg", "error"]
     content: str
     """Text, or an image as checked base64."""
+    html: str = ""
+    """Another form of a value, such as a table. It has been through the sanitiser."""
+    is_result: bool = False
+    """The cell ended with this value, rather than displaying it."""
+    line: str = ""
+    """For an error, the line that raised it, as a traceback quotes it."""
 
 
 @dataclass

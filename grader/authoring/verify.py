@@ -164,7 +164,8 @@ class Verification:
         packed = marshal.dumps((command, solution.files | {checker: self._release.checker}))
         driver = Submission("checker", {"driver.py": _CHECKER_DRIVER.encode(), "files.dat": packed})
         run = pool.submit(assignment, driver, public_only=True).result()
-        printed = "".join(each.content for cell in run.cells for each in cell.outputs)
+        outputs = [each for cell in run.cells for each in cell.outputs if each.kind != "error"]
+        printed = "".join(each.content for each in outputs)
         try:
             local = json.loads(printed.splitlines()[-1])["exercises"]
         except (ValueError, LookupError):

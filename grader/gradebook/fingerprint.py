@@ -18,7 +18,7 @@ from grader.source import imports
 # The packages that run and check code, whatever the assignment.
 _ALWAYS_DECIDING = """
     grader charset-normalizer distributed highspy ipython matplotlib matplotlib-inline msgspec
-    nbclient nbformat numpy pytest
+    nbclient nbformat nh3 numpy pytest
 """
 
 

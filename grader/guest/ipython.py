@@ -16,12 +16,15 @@ from traitlets.config import Config
 
 from grader.guest import libraries
 from grader.guest.cells import CellRunner
-from grader.wire.protocol import MAX_IMAGE_BYTES, MAX_IMAGES, MAX_OUTPUTS, Shown
+from grader.wire.protocol import MAX_HTML_BYTES, MAX_IMAGE_BYTES, MAX_IMAGES, MAX_OUTPUTS, Shown
+from grader.wire.tree import MAX_MESSAGE
 
 _SHELL_LINE_MAGICS = ("pip", "conda", "mamba", "micromamba", "uv", "tensorflow_version")
 _SHELL_CELL_MAGICS = ("bash", "sh", "shell", "script", "cmd", "python", "python3")
 _REPEATS = re.compile(r"^(\s*-[nr]\s*\d+)+")
-_SHOWN_TYPES = ["text/plain", "image/png", "image/jpeg"]
+_MAX_TABLES = 100
+_JUPYTERS_COLUMNS = 20
+_SHOWN_TYPES = ["text/plain", "text/html", "image/png", "image/jpeg"]
 
 
 class Console:
@@ -29,7 +32,7 @@ class Console:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._pieces: list[tuple[Any, bytearray]] = []
+        self._pieces: list[tuple[Any, bytearray, dict[str, Any]]] = []
         self.flooded = False
         self._reset()
 
@@ -37,6 +40,8 @@ class Console:
         self._pieces.clear()
         self._room, self._outputs = self._limit, MAX_OUTPUTS
         self._images, self._image_room = MAX_IMAGES, MAX_IMAGE_BYTES
+        # HTML has room of its own, so that it never crowds out what a test reads.
+        self._tables, self._html_room = _MAX_TABLES, MAX_HTML_BYTES
 
     def attach(self) -> None:
         self._reset()
@@ -65,11 +70,30 @@ class Console:
     def _has_room_for_images(self) -> bool:
         return self._images > 0 and self._outputs > 0
 
-    def show_image(self, kind: Literal["png", "jpeg"], data: bytes) -> None:
+    @property
+    def has_room_for_html(self) -> bool:
+        return self._tables > 0 and self._outputs > 0
+
+    def show_value(self, text: str, html: str, **about: str) -> None:
+        self.write("stdout", b"")  # Whatever was written before comes first.
+        if about["role"] == "update":
+            self._forget(lambda _, earlier: about.items() <= earlier.items())
+        data = text.encode(errors="replace")
+        kept = data[: self._room] if self._outputs else b""
+        self.flooded |= len(kept) < len(data)
+        self._room -= len(kept)
+        self._tables -= bool(html)
+        if self._tables >= 0 and len(markup := html.encode(errors="replace")) <= self._html_room:
+            self._html_room -= len(markup)
+            about["html"] = markup.decode()
+        if self._outputs and (kept or about.get("html") or about["display_id"]):
+            self._add("value", kept, about)
+
+    def show_image(self, kind: Literal["png", "jpeg"], data: bytes, **about: str) -> None:
         if self._has_room_for_images and len(data) <= self._image_room:
             self._images -= 1
             self._image_room -= len(data)
-            self._add(kind, data)
+            self._add(kind, data, about)
         else:
             self.flooded = True
 
@@ -84,22 +108,36 @@ class Console:
         finally:
             pyplot.close("all")
 
-    def clear(self) -> None:
+    def clear(self, wait: bool) -> None:
+        clears = [at for at, piece in enumerate(self._pieces) if piece[0].startswith("clear")]
+        # What the clear before this one removed is gone for good, once anything has followed it.
+        if clears and clears[-1] + 1 < len(self._pieces):
+            self._forget(lambda at, about: at < clears[-1] and about.get("role") != "update")
         if self._outputs:
-            self._add("clear", b"")
+            self._add("clear_later" if wait else "clear", b"")
 
     def take(self) -> list[Shown]:
         pieces, self._pieces = self._pieces, []
         return [
-            Shown(kind, image=bytes(data))
+            Shown(kind, image=bytes(data), **about)
             if kind in ("png", "jpeg")
-            else Shown(kind, data.decode(errors="replace"))
-            for kind, data in pieces
+            else Shown(kind, data.decode(errors="replace"), **about)
+            for kind, data, about in pieces
         ]
 
-    def _add(self, kind: str, data: bytes) -> None:
+    def _add(self, kind: str, data: bytes, about: dict[str, str] | None = None) -> None:
         self._outputs -= 1
-        self._pieces.append((kind, bytearray(data)))
+        self._pieces.append((kind, bytearray(data), about or {}))
+
+    def _forget(self, is_unseen: Callable[[int, dict[str, str]], bool]) -> None:
+        """Give back the room of what nobody will see, or a progress display would use it all."""
+        pieces, self._pieces = self._pieces, []
+        for at, (kind, data, about) in enumerate(pieces):
+            if is_unseen(at, about):
+                self._outputs += 1
+                self._room += 0 if kind in ("png", "jpeg") else len(data)
+            else:
+                self._pieces.append((kind, data, about))
 
     def _open(self, name: str) -> io.TextIOWrapper:
         # A real wrapper, because scripts call `reconfigure`, `detach` and `buffer` on it.
@@ -128,23 +166,39 @@ class _Sink(io.RawIOBase):
 class Publisher(DisplayPublisher):
     shell: "Shell"
 
-    def publish(self, data: dict[str, Any], *_: Any, **__: Any) -> None:
+    def publish(self, data: dict[str, Any], *_: Any, **options: Any) -> None:
+        display_id = (options.get("transient") or {}).get("display_id") or ""
+        self.show(data, "update" if options.get("update") else "display", str(display_id))
+
+    def show(self, data: dict[str, Any], role: str, display_id: str = "") -> None:
+        console, formatter = self.shell.console, self.shell.display_formatter
+        about = {"role": role, "display_id": ascii(display_id)[1:-1][:MAX_MESSAGE]}
         for kind in ("png", "jpeg"):
             if image := data.get(f"image/{kind}"):
                 image = base64.b64decode(image) if isinstance(image, str) else image
-                self.shell.console.show_image(kind, image)
+                console.show_image(kind, image, **about)
                 return
-        if text := data.get("text/plain"):
-            self.shell.console.write("value", text.encode(errors="replace"))
+        console.show_value(str(data.get("text/plain", "")), str(data.get("text/html", "")), **about)
+        if formatter and not console.has_room_for_html:  # Making it costs the student's time.
+            formatter.formatters["text/html"].enabled = False
 
     def clear_output(self, wait: bool = False) -> None:
-        self.shell.console.clear()
+        self.shell.console.clear(wait)
+
+
+def _as_table(frame: Any) -> Any:
+    """pandas takes this shell for a terminal, and would make far more columns than in Jupyter."""
+    pandas, option = sys.modules["pandas"], "display.max_columns"
+    chosen = pandas.get_option(option)
+    with pandas.option_context(option, _JUPYTERS_COLUMNS if chosen == 0 else chosen):
+        return frame._repr_html_()
 
 
 class Shell(InteractiveShell):
     """What IPython would run or report by itself is handed to the runner."""
 
     console: Console
+    display_pub: Publisher
     runner: CellRunner
     skip_shell_line: Callable[[], None]
 
@@ -161,6 +215,10 @@ class Shell(InteractiveShell):
         formatter: Any = shell.display_formatter
         formatter.active_types = _SHOWN_TYPES
         formatter.formatters["image/png"].for_type("matplotlib.figure.Figure", libraries.render)
+        for name in ("pandas.DataFrame", "pandas.core.frame.DataFrame"):  # pandas 3, and 2.
+            formatter.formatters["text/html"].for_type(name, _as_table)
+        # A model's diagram is slow to make, and means nothing without its styles.
+        formatter.formatters["text/html"].for_type("sklearn.base.BaseEstimator", lambda _: None)
         for name in _SHELL_LINE_MAGICS:
             shell.register_magic_function(shell.system, "line", name)
         for name in _SHELL_CELL_MAGICS:
@@ -196,12 +254,14 @@ class Shell(InteractiveShell):
 
     def show(self, value: object) -> None:
         formatter: Any = self.display_formatter
-        self.display_pub.publish(formatter.format(value)[0])
+        self.display_pub.show(formatter.format(value)[0], "result")
 
     def rehearse(self) -> None:
         """Call in the warm process, so that no sandbox pays for lazy imports and empty caches."""
         self.input_transformer_manager.transform_cell("%matplotlib inline")
         self.show([1.5])
+        if pandas := sys.modules.get("pandas"):
+            self.show(pandas.DataFrame({"number": [1.5], "word": ["a"]}))
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.scatter([0, 1], [0, 1], c=[0, 1], label="점")
             pyplot.plot([0, 1], [1, 0], "r--", label="line")

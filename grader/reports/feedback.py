@@ -37,13 +37,18 @@ class Pages:
         self._spec, self._grade, self._language = spec, grade, language
         self._bytes = max(CONTENT_BYTES - HEADING_BYTES * len(spec.exercises), 40_000)
 
-    def page(self, reader: Reader, *, class_link: str = "") -> str:
+    def page(self, reader: Reader, **links: str) -> str:
         """A whole file."""
         title = f"{self._grade.id} · {pick(self._spec.title, self._language)}"
-        return document(self.body(reader, class_link), title, self._language)
+        return document(self.body(reader, **links), title, self._language)
 
-    def body(self, reader: Reader, class_link: str = "") -> Markup:
-        """A fragment with no script or inline style, to be shown with `stylesheet()`."""
+    def body(
+        self, reader: Reader, class_link: str = "", notebook_link: str = "", edited_file: str = ""
+    ) -> Markup:
+        """A fragment with no script or inline style, to be shown with `stylesheet()`.
+
+        The links are for staff. `edited_file` is in the place of the executed notebook.
+        """
         grade = self._seen_by(reader)
         entries = _exercise_views(self._spec, grade, is_scored=reader != "public")
         time, deadline = grade.submitted_at, self._spec.deadline
@@ -59,6 +64,8 @@ class Pages:
             focus=first_thing_to_fix(entries, grade.result.cells),
             handed_in=time and f"{time:%Y-%m-%d %H:%M %Z}".strip(),
             class_link=class_link,
+            notebook_link=notebook_link,
+            edited_file=edited_file,
             budget=ByteBudget(0.4 * self._bytes),
         )
         return assessment + self._listing

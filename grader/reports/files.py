@@ -4,14 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from os.path import lexists
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 
 from grader.assignment import Assignment, Spec
 from grader.messages import Text, pick
-from grader.reports.feedback import Pages, Reader
+from grader.reports.executed import executed_notebook
+from grader.reports.feedback import Pages
 from grader.reports.html import clip, number, page_name, printable, render
 from grader.reports.outputs import checksum, is_ours, notes_in, require_ours, write_page
 from grader.reports.overview import MOST_REASONS, class_page
@@ -21,7 +24,13 @@ from grader.sheets import write_csv
 
 CLASS_PAGE = "index.html"
 DATA_FILES = ("grades.csv", "junit.xml", "results.json")
-PAGE_FOLDERS: dict[str, Reader] = {"feedback": "student", "staff": "staff"}
+PAGE_FOLDERS = ("feedback", "staff")
+
+
+def student_files(out: Path, student: str) -> list[Path]:
+    """Their own page, the staff's page about them, and their executed notebook."""
+    feedback, staff = (out.joinpath(folder, page_name(student)) for folder in PAGE_FOLDERS)
+    return [feedback, staff, staff.with_suffix(".ipynb")]
 
 
 def data_files(
@@ -151,12 +160,23 @@ class ClassReport:
     def add(self, grade: Grade) -> None:
         """A student who handed in nothing has a row and no pages."""
         if grade.status != "not_submitted":
-            name = page_name(grade.id)
             pages = Pages(self._assignment.spec, grade, self._language)
-            for folder, reader in PAGE_FOLDERS.items():
-                page = pages.page(reader, class_link=f"../{CLASS_PAGE}")
-                write_page(self._out / folder / name, page, label=self._label)
+            feedback, staff, notebook = student_files(self._out, grade.id)
+            write_page(feedback, pages.page("student"), label=self._label)
+            self._write_for_staff(pages, grade, staff, notebook)
         self.keep(replace(grade, result=grade.result.outline()))
+
+    def _write_for_staff(self, pages: Pages, grade: Grade, page: Path, notebook: Path) -> None:
+        """Jupyter saves a notebook that was only opened, so an edited one does not stop the run."""
+        data = executed_notebook(grade.result)
+        links, companions = {"class_link": f"../{CLASS_PAGE}"}, {}
+        if lexists(notebook) and not is_ours(notebook, [*notes_in(page), checksum(data)]):
+            links["edited_file"] = notebook.name
+        elif grade.result.cells:
+            links["notebook_link"], companions = f"./{quote(notebook.name)}", {notebook.name: data}
+        else:
+            notebook.unlink(missing_ok=True)
+        write_page(page, pages.page("staff", **links), companions, self._label)
 
     def keep(self, grade: Grade) -> None:
         """Add a student whose pages from an earlier run are still right."""
@@ -176,4 +196,6 @@ class ClassReport:
         for folder in PAGE_FOLDERS:
             for path in (self._out / folder).iterdir():
                 if path.name not in current and is_ours(path):
+                    if is_ours(notebook := path.with_suffix(".ipynb"), notes_in(path)):
+                        notebook.unlink()
                     path.unlink(missing_ok=True)

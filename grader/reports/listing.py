@@ -98,9 +98,17 @@ def _add_lines(listed: ListedCell, budget: ByteBudget) -> None:
 
 def _add_outputs(listed: ListedCell, language: str, budget: ByteBudget) -> None:
     for output in listed.cell.outputs if listed.lines else ():
-        is_plot = output.kind in ("png", "jpeg")
-        shown = output if is_plot else replace(output, content=_printed(output.content, language))
-        if not budget.take("" if is_plot else escape(shown.content), TAG_BYTES):
+        if output.kind == "error":  # It is shown at its line.
+            continue
+        # A table that would take most of what is left gives way to its text, which can be cut.
+        if output.html and 2 * len((html := printable(output.html)).encode()) <= budget.free:
+            shown, charged = replace(output, html=html), html
+        elif output.kind in ("png", "jpeg"):
+            shown, charged = output, ""
+        else:
+            shown = Output(output.kind, _printed(output.content, language))
+            charged = escape(shown.content)
+        if not budget.take(charged, TAG_BYTES):
             break
         listed.outputs.append(shown)
 

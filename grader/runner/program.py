@@ -6,17 +6,12 @@ see does not depend on when a limit happened to strike.
 """
 
 import asyncio
-import base64
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
-
-from nbclient import NotebookClient
-from nbformat import NotebookNode
+from typing import TypeVar
 
 from grader.assignment import Limits
 from grader.errors import GraderFault
@@ -24,11 +19,13 @@ from grader.guest.programs import MainFile
 from grader.intake.submission import Work
 from grader.messages import Text, say
 from grader.notebooks import program_text
-from grader.results import Cell, Incident, Output, Place
+from grader.results import Cell, Incident, Place
 from grader.runner.advice import Adviser, explain_stop, in_helper, why_stopped
 from grader.runner.budget import Step, TimeBudget
+from grader.runner.outputs import CellOutcome, execute_cells
 from grader.sandbox.process import Sandbox, WarmProcess
 from grader.wire.protocol import (
+    MAX_HTML_BYTES,
     MAX_IMAGE_BYTES,
     MAX_OUTPUTS,
     MAX_PROBLEMS,
@@ -45,8 +42,6 @@ from grader.wire.protocol import (
 from grader.wire.tree import Stopped, Tree
 
 Expected = TypeVar("Expected")
-
-_IMAGE_SIGNATURES = {"png": b"\x89PNG\r\n\x1a\n", "jpeg": b"\xff\xd8\xff"}
 
 
 class SandboxedProgram:
@@ -203,6 +198,7 @@ class Run:
         self._room = {
             "text": limits.output_kb * 1000,
             "images": MAX_IMAGE_BYTES,
+            "html": MAX_HTML_BYTES,
             "outputs": MAX_OUTPUTS,
             "problems": MAX_PROBLEMS,
         }
@@ -214,20 +210,16 @@ class Run:
         """Have nbclient run the cells. Returns them with their outputs and incidents."""
         work = self._work
         code = [cell for cell in work.cells if cell.kind == "code" and cell.source.strip()]
-        nodes = {
-            cell.number: NotebookNode(cell_type="code", source=cell.source, metadata={}, outputs=[])
-            for cell in code
-        }
-        notebook = NotebookNode(cells=[*nodes.values()], metadata={})
-        client: Any = _NotebookClient(notebook, record_timing=False)
         self._channel.send(Begin(work.folder, work.main_file, work.is_script, answers))
-        for index, cell in enumerate(code):
-            client.kc = _KernelClient(partial(self._run_cell, cell, is_last=cell is code[-1]))
-            await client.async_execute_cell(nodes[cell.number], index)
+
+        def run_cell(cell: Cell) -> CellOutcome:
+            return self._run_cell(cell, is_last=cell is code[-1]), self._incidents[cell.number]
+
+        outputs = await execute_cells(code, run_cell)
         return [
             replace(
                 cell,
-                outputs=nodes[cell.number].outputs if cell.number in nodes else [],
+                outputs=outputs.get(cell.number, []),
                 incidents=sorted(self._incidents[cell.number], key=lambda incident: incident.line),
             )
             for cell in work.cells
@@ -287,51 +279,11 @@ class Run:
     def _take_room(self, finished: Finished) -> None:
         self._room["text"] -= sum(len(each.text) for each in finished.shown)
         self._room["images"] -= sum(len(each.image) for each in finished.shown)
+        self._room["html"] -= sum(len(each.html) for each in finished.shown)
         self._room["outputs"] -= len(finished.shown)
         self._room["problems"] -= len(finished.problems)
         if min(self._room.values()) < 0:
             raise Stopped("crash")
-
-
-class _KernelClient:
-    """As much of a Jupyter kernel client as nbclient needs for one cell.
-
-    The sandbox does not speak Jupyter's protocol. The messages are made here, on the trusted side.
-    """
-
-    def __init__(self, run_cell: Callable[[], list[Shown]]) -> None:
-        self._run_cell = run_cell
-        self.iopub_channel, self.shell_channel = _Messages(), _Messages()
-
-    def execute(self, source: str, **_: bool) -> str:
-        for shown in self._run_cell():
-            if shown.kind == "clear":
-                self.iopub_channel.put("clear_output", wait=False)
-            elif shown.kind not in _IMAGE_SIGNATURES:
-                self.iopub_channel.put("display_data", output=Output(shown.kind, shown.text))
-            elif shown.image.startswith(_IMAGE_SIGNATURES[shown.kind]):
-                image = base64.b64encode(shown.image).decode()
-                self.iopub_channel.put("display_data", output=Output(shown.kind, image))
-        self.iopub_channel.put("status", execution_state="idle")
-        self.shell_channel.put("execute_reply", status="ok")
-        return "cell"
-
-    def is_alive(self) -> bool:
-        return True  # If it were not, `execute` would have raised.
-
-
-class _Messages(deque[dict[str, Any]]):
-    def put(self, kind: str, **content: object) -> None:
-        self.append({"msg_type": kind, "parent_header": {"msg_id": "cell"}, "content": content})
-
-    def get_msg(self, timeout: float | None) -> dict[str, Any]:
-        return self.popleft()
-
-
-class _NotebookClient(NotebookClient):
-    def output(self, outs: list[Any], msg: Any, display_id: str | None, cell_index: int) -> None:
-        """Checking our own messages against the notebook schema would cost more than the cells."""
-        outs.append(msg["content"]["output"])
 
 
 def _expect(kind: type[Expected], message: AnyMessage) -> Expected:

@@ -95,6 +95,7 @@ ROUTES = [
     _upload("/assignments/{assignment}/submissions", student.hand_in),
     Route("GET", "/submissions/{submission}", "invited", student.submission),
     Route("GET", "/submissions/{submission}/files/{position}", "invited", student.submitted_file),
+    Route("GET", "/submissions/{submission}/executed.ipynb", "staff", staff.notebook),
     Route("GET", "/api/assignments", "invited", api.assignments),
     _upload("/api/assignments/{assignment}/submissions", api.hand_in),
     Route("GET", "/api/submissions/{submission}", "invited", api.submission, is_rushed=True),

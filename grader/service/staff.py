@@ -18,11 +18,13 @@ from grader.assignment import COURSE_FILE
 from grader.errors import InputError
 from grader.gradebook.deadlines import due, read_time
 from grader.gradebook.fingerprint import digest, stamp
+from grader.intake.submission import safe_id
 from grader.lms.export import export
 from grader.lms.files import PeopleSheet
 from grader.lms.importing import import_download, waiting_files
 from grader.lms.roster import read_roster
 from grader.messages import Text, say
+from grader.reports.executed import executed_notebook
 from grader.reports.files import DATA_FILES, data_files
 from grader.reports.overview import class_body
 from grader.service.context import Context, Refusal, download, file_name, not_found
@@ -80,6 +82,14 @@ def student(context: Context) -> Response:
         receipts=own.receipts(),
         history=book.markings(who)[::-1],
     )
+
+
+def notebook(context: Context) -> Response:
+    attempt = context.attempt
+    result = context.assignment.book.results.read(attempt)
+    if not result.cells:
+        raise not_found()
+    return download(f"{safe_id(attempt.student)}.ipynb", executed_notebook(result))
 
 
 def manage(context: Context) -> Response:

@@ -61,7 +61,10 @@ class AttemptView:
 
     def body(self) -> Markup | str:
         spec, language = self._context.assignment.spec, self._context.language
-        return Pages(spec, self.grade, language).body(self.reader) if self.grade else ""
+        if not self.grade:
+            return ""
+        notebook = self._context.url("submissions", self._attempt.public_id, "executed.ipynb")
+        return Pages(spec, self.grade, language).body(self.reader, notebook_link=notebook)
 
 
 class AssignmentStatus:

@@ -19,6 +19,7 @@ from grader.wire.tree import MAX_BLOB_BYTES, MAX_MESSAGE, MAX_TREE_BYTES, Blob, 
 MAX_OUTPUTS = 2000
 MAX_IMAGES = 30
 MAX_IMAGE_BYTES = 4 * 2**20
+MAX_HTML_BYTES = 500_000
 MAX_PROBLEMS = 500
 
 _HEADER = struct.Struct("<II")
@@ -79,9 +80,12 @@ class MayRun(Message):
 
 
 class Shown(Struct, array_like=True):
-    kind: Literal["stdout", "stderr", "value", "png", "jpeg", "clear"]
+    kind: Literal["stdout", "stderr", "value", "png", "jpeg", "clear", "clear_later"]
     text: str = ""
     image: bytes = b""
+    html: str = ""
+    role: Literal["display", "result", "update"] = "display"
+    display_id: ShortText = ""
 
 
 class Accident(Struct, array_like=True):

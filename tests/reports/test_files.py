@@ -112,9 +112,9 @@ def test_junit_tells_a_failure_from_the_graders_error(out):
 
 
 def test_only_those_who_handed_in_get_pages(out):
-    pages = [len(list((out / folder).iterdir())) for folder in ("feedback", "staff")]
+    pages = [len(list((out / folder).glob("*.html"))) for folder in ("feedback", "staff")]
     assert pages == [len(CLASS) - 1] * 2
-    assert not (out / "feedback" / "absent.html").exists()
+    assert not list(out.glob("*/absent.*"))
 
 
 def test_stored_rows_give_the_same_files_again(tmp_path):
@@ -135,6 +135,7 @@ def test_our_pages_for_students_who_left_go_and_nothing_else_does(tmp_path):
     assert {name for name in files(tmp_path) if "/" in name} == {
         "feedback/stays.html",
         "staff/stays.html",
+        "staff/stays.ipynb",
         "feedback/notes.html",
         "feedback/left copy.html",
     }
@@ -152,8 +153,9 @@ def test_any_id_gets_a_page_of_its_own_inside_the_folder(tmp_path):
     ids = ["../up", ".._up", "a/b", "a\\b", "..", "가" * 200, "가" * 201, '<x a="&">', "bell\a"]
     write(tmp_path / "out", map(grade, ids))
     pages = {f"out/{folder}/{page_name(id)}" for folder in ("feedback", "staff") for id in ids}
+    pages |= {f"out/staff/{page_name(id).removesuffix('.html')}.ipynb" for id in ids}
     assert {name for name in files(tmp_path) if name.count("/") > 1} == pages
-    assert (len(pages), len(files(tmp_path))) == (2 * len(ids), 2 * len(ids) + 4)
+    assert (len(pages), len(files(tmp_path))) == (3 * len(ids), 3 * len(ids) + 4)
     assert len(ElementTree.parse(tmp_path / "out/junit.xml").getroot()) == len(ids)
 
 

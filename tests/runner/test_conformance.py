@@ -1,9 +1,12 @@
 """Our runner against stock nbclient with ipykernel. docs/running.md lists where they differ."""
 
+import re
+
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from grader.reports.executed import executed_notebook
 from tests.sandbox.test_promises import PRINTS
 from tests.support import grade_all, make_course, notebook
 
@@ -30,6 +33,17 @@ NOTEBOOKS = {
         "from IPython.display import display, clear_output, Markdown\ndisplay(1, 'two', Markdown('*x*'))",
         "print('gone')\nclear_output()\nprint('kept')",
         "display([1])",
+    ],
+    "displays": [
+        "from IPython.display import HTML, clear_output, update_display\nhandle = display('first', display_id=True)",
+        "handle.display('again')\nprint('between')\nhandle.update('second')",
+        "update_display('third', display_id=handle.display_id)\nupdate_display('lost', display_id='none')",
+        "print('stays')\nclear_output(wait=True)",
+        "for step in range(1200):\n    clear_output(wait=True)\n    print(step)",
+        "print('replaced by the error')\nclear_output(wait=True)\n1 / 0",
+        "bar = display(0, display_id='bar')\nfor step in range(2100):\n    bar.update(step)\nprint('done')",
+        "HTML('<table><tr><td>1</td></tr></table>')",
+        "class Broken:\n    def _repr_html_(self): return None\n    def __repr__(self): return 'plain'\nBroken()",
     ],
     "language": [
         "from __future__ import annotations",
@@ -75,21 +89,20 @@ NOTEBOOKS = {
 }
 
 
-def merged(outputs):
+def comparable(outputs):
+    """Streams come in pieces of any size, figures differ in their pixels, and HTML is cleaned."""
     result = []
-    for kind, content in outputs:
-        if result and kind == result[-1][0] and kind.startswith("std"):
+    for output in outputs:
+        kind, data = output.get("name") or output.output_type, output.get("data", {})
+        content = output.get("text") or output.get("ename") or data.get("text/plain")
+        if "image/png" in data:
+            content = "png"
+        elif "text/html" in data:
+            content = content, re.findall(r"<t[hd]\b[^>]*>([^<]*)", data["text/html"])
+        elif result and kind == result[-1][0] and kind.startswith("std"):
             content = result.pop()[1] + content
-        result.append((kind, content))
+        result.append((kind, content, output.get("execution_count")))
     return result
-
-
-def stock_output(output):
-    if output.output_type == "stream":
-        return output.name, output.text
-    if output.output_type == "error":
-        return "error", output.ename
-    return ("png", "") if "image/png" in output.data else ("value", output.data["text/plain"])
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +115,8 @@ def ours(tmp_path_factory):
 def test_cells_give_the_same_outputs(ours, name, tmp_path):
     stock = nbformat.reads(notebook(*NOTEBOOKS[name]).decode(), 4)
     NotebookClient(stock, allow_errors=True, resources={"metadata": {"path": tmp_path}}).execute()
-    for theirs, cell in zip(stock.cells, ours[name].cells, strict=True):
-        shown = [(each.kind, "" if each.kind == "png" else each.content) for each in cell.outputs]
-        shown += [("error", each.error.split(":")[0]) for each in cell.incidents]
-        assert merged(shown) == merged(map(stock_output, theirs.outputs)), cell.source
+    executed = nbformat.reads(executed_notebook(ours[name]).decode(), 4)
+    nbformat.validate(executed)
+    for theirs, cell in zip(stock.cells, executed.cells, strict=True):
+        assert comparable(cell.outputs) == comparable(theirs.outputs), cell.source
+        assert cell.execution_count == theirs.execution_count

@@ -175,7 +175,8 @@ def test_renames_between_folders_work_alike_on_every_kernel(abi, course, monkeyp
 
 
 def printed(result):
-    return "".join(output.content for cell in result.cells for output in cell.outputs)
+    outputs = (output for cell in result.cells for output in cell.outputs)
+    return "".join(output.content for output in outputs if output.kind != "error")
 
 
 def install(folder, name, source):

@@ -99,7 +99,8 @@ PRINTS = {
 
 
 def printed(result):
-    return "".join(output.content for cell in result.cells for output in cell.outputs)
+    outputs = (output for cell in result.cells for output in cell.outputs)
+    return "".join(output.content for output in outputs if output.kind != "error")
 
 
 def test_nothing_of_the_course_or_of_an_earlier_student_is_within_reach(tmp_path):

@@ -69,6 +69,7 @@ ACCESS = {
     "POST /assignments/{assignment}/submissions": (401, 400, 400, 403),
     "GET /submissions/{submission}": (303, 404, 200, 200),
     "GET /submissions/{submission}/files/{position}": (303, 404, 200, 200),
+    "GET /submissions/{submission}/executed.ipynb": (303, 403, 403, 200),
     "GET /api/assignments": (401, 200, 200, 200),
     "POST /api/assignments/{assignment}/submissions": (401, 400, 400, 403),
     "GET /api/submissions/{submission}": (401, 404, 200, 200),
@@ -105,6 +106,15 @@ def test_every_route_admits_only_whom_it_should(service):
             assert "default-src 'none'" in answer.headers["content-security-policy"]
             assert answer.headers["referrer-policy"] == "no-referrer"
     assert found == ACCESS
+
+
+def test_staff_download_an_attempt_as_an_executed_notebook(service):
+    submission = service.hand_in("s01", "print('hello')\n" + RIGHT)
+    service.grades()
+    link = f"/submissions/{submission}/executed.ipynb"
+    assert link in service.get("Ann", f"/submissions/{submission}").text
+    assert link not in service.get("s01", f"/submissions/{submission}").text
+    assert service.get("Ann", link).json()["cells"][0]["outputs"][0]["text"] == "hello\n"
 
 
 def test_an_upload_gets_a_receipt_and_public_results(service):

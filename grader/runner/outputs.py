@@ -1,0 +1,147 @@
+"""Have nbclient build the executed notebook from what the sandbox shows.
+
+The sandbox does not speak Jupyter's protocol. Its outputs are checked, cleaned and made into
+Jupyter's messages here, on the trusted side, so a result holds nothing that a browser would run.
+"""
+
+import base64
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+import nh3
+from nbclient import NotebookClient
+from nbformat import NotebookNode
+
+from grader.messages import pick
+from grader.results import Cell, Incident, Output
+from grader.wire.protocol import Shown
+
+CellOutcome: TypeAlias = tuple[list[Shown], list[Incident]]
+_JupyterMessage: TypeAlias = tuple[str, dict[str, Any]]
+
+_IMAGE_SIGNATURES = {"png": b"\x89PNG\r\n\x1a\n", "jpeg": b"\xff\xd8\xff"}
+_MESSAGE_TYPES = {
+    "display": "display_data",
+    "result": "execute_result",
+    "update": "update_display_data",
+}
+# What Jupyter is to call a statement that was stopped, and so raised nothing.
+_STOPS = {"timeout": "Timeout", "crashed": "Crash"}
+
+# No link, picture, class, id or style, and nothing that could close an element of the page.
+_TABLE_TAGS = {"table", "caption", "thead", "tbody", "tfoot", "tr", "th", "td"}
+_TEXT_TAGS = {"p", "br", "pre", "code", "b", "strong", "i", "em", "sub", "sup"}
+_SPAN = re.compile(r"\d\d?")
+_CLEANER = nh3.Cleaner(
+    tags=_TABLE_TAGS | _TEXT_TAGS,
+    attributes={"*": set(), "th": {"colspan", "rowspan"}, "td": {"colspan", "rowspan"}},
+    attribute_filter=lambda _tag, _name, value: value if _SPAN.fullmatch(value) else None,
+)
+# A parser opens each of these again in every later block, which can multiply the size.
+_REOPENED = re.compile(r"<(?:[abisu]|big|code|em|font|nobr|small|strike|strong|tt)\b", re.I)
+_MAX_TAGS, _MAX_REOPENINGS = 6000, 50_000
+
+
+async def execute_cells(
+    cells: list[Cell], run_cell: Callable[[Cell], CellOutcome]
+) -> dict[int, list[Output]]:
+    """Each cell's outputs at the end, by its number. A later cell may update an earlier one's."""
+    nodes = [NotebookNode(cell_type="code", source=cell.source, metadata={}) for cell in cells]
+    notebook = NotebookNode(cells=nodes, metadata={})
+    client: Any = NotebookClient(notebook, record_timing=False, allow_errors=True)
+    for index, cell in enumerate(cells):
+        client.kc = _KernelClient(cell, index + 1, run_cell)
+        await client.async_execute_cell(nodes[index], index)
+    return {
+        cell.number: list(map(_as_stored, node.outputs))
+        for cell, node in zip(cells, nodes, strict=True)
+    }
+
+
+def clean_html(html: str) -> str:
+    """Empty where the plain text is better: the HTML needs script, is huge, or has no words."""
+    tags = html.count("<")
+    if tags > _MAX_TAGS or tags * len(_REOPENED.findall(html)) > _MAX_REOPENINGS:
+        return ""
+    if re.search("<script", html, re.I):
+        return ""
+    cleaned = _CLEANER.clean(html).strip()
+    if "<pre" not in cleaned:  # Half of the bytes of a DataFrame are indentation.
+        cleaned = " ".join(filter(None, (line.strip(" ") for line in cleaned.split("\n"))))
+        cleaned = re.sub(r" (?=</?t[rhdbf]|</table)", "", cleaned)
+    return cleaned if re.sub(r"<[^>]*>", "", cleaned).strip() else ""
+
+
+class _KernelClient:
+    """As much of a Jupyter kernel client as nbclient needs for one cell."""
+
+    def __init__(self, cell: Cell, count: int, run_cell: Callable[[Cell], CellOutcome]) -> None:
+        self._cell, self._count, self._run_cell = cell, count, run_cell
+        self.iopub_channel, self.shell_channel = _Messages(), _Messages()
+
+    def execute(self, source: str, **_: bool) -> str:
+        shown, incidents = self._run_cell(self._cell)
+        errors = list(_errors(self._cell, incidents))
+        for kind, content in (*_messages(shown, self._count), *errors):
+            self.iopub_channel.put(kind, content)
+        self.iopub_channel.put("status", {"execution_state": "idle"})
+        reply = {"status": "error", **errors[0][1]} if errors else {"status": "ok"}
+        self.shell_channel.put("execute_reply", reply)
+        return "cell"
+
+    def is_alive(self) -> bool:
+        return True  # If it were not, `execute` would have raised.
+
+
+class _Messages(deque[dict[str, Any]]):
+    def put(self, kind: str, content: dict[str, Any]) -> None:
+        about = {"header": {"msg_type": kind}, "parent_header": {"msg_id": "cell"}}
+        self.append({"msg_type": kind, "content": content, **about})
+
+    def get_msg(self, timeout: float | None) -> dict[str, Any]:
+        return self.popleft()
+
+
+def _messages(shown: Iterable[Shown], count: int) -> Iterator[_JupyterMessage]:
+    for each in shown:
+        if each.kind in ("stdout", "stderr"):
+            yield "stream", {"name": each.kind, "text": each.text}
+        elif each.kind in ("clear", "clear_later"):
+            yield "clear_output", {"wait": each.kind == "clear_later"}
+        elif data := _mime_bundle(each):
+            content = {"data": data, "metadata": {}, "transient": {"display_id": each.display_id}}
+            yield _MESSAGE_TYPES[each.role], content | {"execution_count": count}
+
+
+def _mime_bundle(shown: Shown) -> dict[str, str]:
+    if shown.kind == "value":
+        html = shown.html and clean_html(shown.html)
+        return {"text/plain": shown.text} | ({"text/html": html} if html else {})
+    if shown.image.startswith(_IMAGE_SIGNATURES[shown.kind]):
+        return {f"image/{shown.kind}": base64.b64encode(shown.image).decode()}
+    return {}
+
+
+def _errors(cell: Cell, incidents: list[Incident]) -> Iterator[_JupyterMessage]:
+    """They follow the cell's other outputs, since in Jupyter an error ends its cell."""
+    lines = cell.source.split("\n") if incidents else []
+    for each in incidents:
+        if each.error or each.kind in _STOPS:
+            error = each.error or f"{_STOPS[each.kind]}: {pick(each.advice, 'en')}"
+            name, _, value = error.partition(": ")
+            line = f"----> {each.line} {lines[each.line - cell.first_line][:200]}"
+            yield "error", {"ename": name, "evalue": value, "traceback": [line, "", error]}
+
+
+def _as_stored(output: NotebookNode) -> Output:
+    if output.output_type == "stream":
+        return Output(output.name, output.text)
+    if output.output_type == "error":
+        return Output("error", output.traceback[-1], line=output.traceback[0])
+    is_result = output.output_type == "execute_result"
+    for kind in ("png", "jpeg"):
+        if image := output.data.get(f"image/{kind}"):
+            return Output(kind, image, is_result=is_result)
+    return Output("value", output.data["text/plain"], output.data.get("text/html", ""), is_result)
