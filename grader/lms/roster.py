@@ -30,6 +30,8 @@ FULL_NAME_HEADINGS = [
 GIVEN_NAME_HEADINGS = ["이름", "firstname", "givenname"]
 FAMILY_NAME_HEADINGS = ["성", "lastname", "surname", "familyname"]
 GROUP_HEADINGS = ["group", "team", "groupname", "teamname", "조", "팀", "모둠", "그룹"]
+# What people and spreadsheets write for a student who is in no group.
+NO_GROUP = re.compile(r"(?i)\W*|#?n/?a|nan|none|null|tbd|solo|individual|없음|미정|개인|#.*[!?]")
 NAME_HEADINGS = (FULL_NAME_HEADINGS, GIVEN_NAME_HEADINGS, FAMILY_NAME_HEADINGS)
 KNOWN_HEADINGS = set(ID_HEADINGS).union(*NAME_HEADINGS)
 NOT_A_STUDENT = re.compile(r"(합계|총계|소계|총원|total|총 ?\d+ ?명)\b.*|points possible", re.I)
@@ -62,13 +64,22 @@ def read_roster(path: Path) -> PeopleSheet:
 
 
 def read_groups(path: Path) -> list[list[str]]:
-    """The ids in each group of a roster that has a column of groups."""
-    sheet, groups = read_roster(path), defaultdict(list)
+    """The ids in each group of a roster with a column of groups. Someone in none is alone."""
+    students = {row.ids[0] for row in read_roster(path).rows}
+    sheet = read_people(path)  # It keeps a student's second row, which may name another group.
     if not (columns := columns_headed(sheet.header, *GROUP_HEADINGS)):
         raise InputError(f"{path} has no column of groups. Head one Group, Team or 조.")
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for row in sheet.rows:
-        groups[name_key(row.cell(columns[0])) or row.index].append(row.ids[0])
+        if row.ids and (id := row.ids[0]) in students:
+            name = row.cell(columns[0])
+            groups[("", id) if NO_GROUP.fullmatch(name) else (_group_key(name), "")].append(id)
     return list(groups.values())
+
+
+def _group_key(name: str) -> str:
+    """`Team A` is `team-a`, but `1-11` is not `11-1`."""
+    return name_key(re.sub(r"(?<=\d)[\W_]+(?=\d)", "x", name))
 
 
 def read_people(path: Path) -> PeopleSheet:

@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from grader.errors import InputError
-from grader.lms.roster import read_roster
+from grader.lms.roster import read_groups, read_roster
 from tests.intake.support import mutated, written
 from tests.lms.support import handed_in, received
 
@@ -141,6 +141,14 @@ def test_the_roster_tells_one_students_zip_from_a_class(tmp_path):
     class_of_one = written(tmp_path / "all.zip", {"20260002.ipynb": b""})
     assert list(handed_in(own, REGISTRAR)) == ["20260002"]
     assert list(handed_in(class_of_one, REGISTRAR)) == ["20260002"]
+
+
+@pytest.mark.parametrize("none", ["", "-", "N/A", "#N/A", "#REF!", "없음"])
+def test_a_list_of_groups_joins_only_those_who_are_in_one(tmp_path, none):
+    rows = f"id,조\na,Team A\nb,team-a\nc,{none}\nd,{none}\ne,1-11\nf,11-1\na,1-11\n"
+    (tmp_path / "groups.csv").write_text(rows, "utf-8")
+    # The command refuses a student who is in two groups, so both must reach it.
+    assert read_groups(tmp_path / "groups.csv") == [["a", "b"], ["c"], ["d"], ["e", "a"], ["f"]]
 
 
 def check_any_roster(path, seed):
