@@ -21,9 +21,10 @@ from grader.gradebook.deadlines import zoned
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.history import acting, find_act, history, undo
 from grader.gradebook.invitations import Invitations
-from grader.gradebook.people import FILE, SELF, SERVICE, TEAM, Identity, People
+from grader.gradebook.people import FILE, NUMBER, SELF, SERVICE, TEAM, Identity, People
 from grader.intake.submission import UNPRINTABLE, clean_name, safe_id
-from grader.lms.enrol import enrol
+from grader.lms.enrol import enrol, folded
+from grader.lms.identify import SYSTEM_NAMED, spellings
 from grader.lms.importing import assign, discard, waiting_files
 from grader.lms.roster import read_groups, read_roster
 from grader.messages import pick
@@ -50,11 +51,14 @@ def people_command(roster: Path | None, add: str | None, name: str) -> None:
         if sheet:
             students = set(enrol(database, sheet, author()))
             after = People.of(database)
-            click.echo(f"{len(students)} students. The course now has {len(after.roster)}.")
-            if others := sorted(set(after.everyone()) - students - after.dropped):
+            click.echo(f"Students on this roster: {len(students)}. On any: {len(after.roster)}.")
+            if others := sorted(set(_members(after)) - students - after.dropped):
                 click.echo(count_or_list("In the course and not on this roster", others))
         elif add:
             student, name = safe_id(add.strip()), clean_name(name.strip())
+            alike = [each for each in people.everyone() if folded(each) == folded(student)]
+            if alike and student not in alike:
+                raise InputError(f"The course has a student {alike[0]}. Spell the id that way.")
             with acting(database, author(), "roster", "", f"{student}: added") as act:
                 people.enrol(act, student, name or people.name(student))
             click.echo(f"{student} is on the roster.")
@@ -62,9 +66,24 @@ def people_command(roster: Path | None, add: str | None, name: str) -> None:
             _print_people(database, people)
 
 
+def _members(people: People) -> list[str]:
+    """Everyone, less those who are known only from an import that was undone."""
+    query = "SELECT DISTINCT identity FROM attempts WHERE act NOT IN undone"
+    with_work = {number for (number,) in people.database.run(query)}
+
+    def counts(identity: Identity) -> bool:
+        return identity.number in with_work or identity.issuer not in (FILE, *SYSTEM_NAMED)
+
+    return [
+        student
+        for student in people.everyone()
+        if student in people.roster or any(map(counts, people.identities_of(student)))
+    ]
+
+
 def _print_people(database: Database, people: People) -> None:
     rows = [("id", "name", "role", "identities")]
-    for student in people.everyone():
+    for student in _members(people):
         role = "student" if student in people.roster else "not on a roster"
         own = (
             each for each in people.identities_of(student) if each.issuer not in (FILE, SELF, TEAM)
@@ -127,14 +146,41 @@ def assign_command(assignment: str, file: str, students: tuple[str, ...]) -> Non
     with open_gradebook(assignment) as book:
         people = book.people
         owners = list(dict.fromkeys(known_student(people, each, assignment) for each in students))
+        if dropped := sorted(people.dropped & owners):
+            raise InputError(f"{dropped[0]} is dropped. First `grader drop {dropped[0]} --clear`.")
         if identities := _files_called(book, file):
             assign(book, identities, owners, author())
-        elif (old := people.find(file, assignment)) and len(owners) == 1 and old != owners[0]:
-            with acting(book.database, author(), "assign", "", f"{old} is {owners[0]}") as act:
-                people.merge(act, {old: owners[0]})
+            lines = [f"{file} now belongs to {' and '.join(owners)}."]
+            lines += [
+                f"{owner} has other work too. `grader attempts` shows which counts."
+                for owner in owners
+                if {each.identity for each in book.attempts.of(owner)}
+                - {each.number for each in identities}
+            ]
+        elif (old := people.find(file, assignment)) and len(owners) == 1:
+            _join(people, old, owners[0])
+            lines = [f"{old} and {owners[0]} are one student now, in every assignment."]
         else:
             raise InputError(f"{file!r} is no file of {assignment}. `grader waiting` lists them.")
-    click.echo(f"{file} now belongs to {' and '.join(owners)}. {REGRADE}")
+    _echo([*lines, REGRADE])
+
+
+def _join(people: People, old: str, new: str) -> None:
+    """Typing `20260001` for the file `20260001.py` must not join two different people."""
+    if old == new:
+        raise InputError(f"That is {new} already. To move a file, give its whole name.")
+    names = [spellings(people.name(each)) for each in (old, new)]
+    have_numbers = all(
+        any(each.issuer == NUMBER for each in people.identities_of(student))
+        for student in (old, new)
+    )
+    if have_numbers and all(names) and names[0].isdisjoint(names[1]):
+        raise InputError(
+            f"The roster gives {old} and {new} different names. To move a file, give its whole "
+            "name. To join the students, first give them one name with `grader people --add`."
+        )
+    with acting(people.database, author(), "assign", "", f"{old} is {new}") as act:
+        people.merge(act, {old: new})
 
 
 @click.command()
@@ -143,21 +189,24 @@ def assign_command(assignment: str, file: str, students: tuple[str, ...]) -> Non
 def discard_command(assignment: str, files: tuple[str, ...]) -> None:
     """Take FILES off the waiting list. They are kept, and `grader undo` brings them back."""
     with open_gradebook(assignment) as book:
-        waiting, identities = book.attempts.waiting(), []
+        waiting = book.attempts.waiting()
+        identities: list[Identity] = []
         for file in files:
             if not (found := [each for each in _files_called(book, file) if each in waiting]):
                 raise InputError(f"{file!r} is not waiting. `grader waiting` lists what is.")
-            identities += found
+            identities += [each for each in found if each not in identities]
         discard(book, identities, author())
     click.echo(f"Discarded {len(identities)}. {REGRADE}")
 
 
 def _files_called(book: Gradebook, typed: str) -> list[Identity]:
     """By number, or by name: a waiting file's if there is one, or else one that has an owner."""
-    people, typed = book.people, clean_name(typed)
+    people, typed = book.people, clean_name(typed).rstrip("/")
     files = [people.identities[number] for number in book.attempts.identities()]
     files = [each for each in files if each.issuer != SERVICE]  # An upload's owner is certain.
-    named = [each for each in files if typed in (f"#{each.number}", *each.label.split(", "))]
+    named = [
+        each for each in files if typed in (f"#{each.number}", each.label, *each.label.split(", "))
+    ]
     waiting = [each for each in book.attempts.waiting() if each in named or each.handle == typed]
     found = waiting or named
     if len({tuple(people.owners[each.number]) or each.number for each in found}) > 1:
@@ -218,13 +267,12 @@ def group_command(assignment: str, students: tuple[str, ...], sheet: Path | None
     """
     if students and sheet:
         raise InputError("Give students or --list, not both.")
-    typed = read_groups(sheet) if sheet else [students] * bool(students)
+    typed = read_groups(sheet) if sheet else [list(students)] if students else []
     with open_gradebook(assignment) as book:
         people = book.people
         groups = [sorted({known_student(people, id, assignment) for id in each}) for each in typed]
-        if twice := [
-            id for id, n in Counter(id for each in groups for id in each).items() if n > 1
-        ]:
+        memberships = Counter(id for each in groups for id in each)
+        if twice := [id for id, count in memberships.items() if count > 1]:
             raise InputError(f"{twice[0]} is in two groups. Keep one of them.")
         if groups:
             book.set_groups(groups, author())
@@ -241,8 +289,7 @@ def history_command(assignment: str | None) -> None:
         lines = [
             f"{act.number}  {act.time.astimezone():%Y-%m-%d %H:%M}  {act.author}  "
             f"{act.assignment or '(course)'}  {act.kind}  {act.summary}"
-            + " (undone)"
-            * act.is_undone
+            + (" (undone)" if act.is_undone else "")
             for act in history(database)
             if not name or act.assignment in ("", name)
         ]
