@@ -9,6 +9,7 @@ import re
 import sqlite3
 from collections import defaultdict
 from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -125,8 +126,40 @@ def _copy_people(connection: sqlite3.Connection) -> None:
         roster[each.student] = each.name or roster.get(each.student, "")
     for student, name in roster.items():
         _insert(connection, "people", None, 0, student, name, "student")
-    for each in _roster_ids([each for each in accounts + invited if each.student in roster]):
+    ids = _roster_ids([each for each in accounts + invited if each.student in roster])
+    # Where assignments' rosters disagree about an id, the later one is believed.
+    for each in {(each.assignment, each.source, each.handle): each for each in ids}.values():
         _add_identity(connection, each, origin="roster")
+    _join_doubles(connection, roster, ids)
+
+
+def _join_doubles(
+    connection: sqlite3.Connection, roster: dict[str, str], ids: list[_Account]
+) -> None:
+    """Moodle numbers a student anew in each assignment, and each number served as their id.
+
+    Ids with the same name and the same login or address become one, by an act that can be undone.
+    """
+    staying = {each.student for each in ids if each.source == "number"}
+    first: dict[tuple[str, str], str] = {}
+    joined: dict[str, str] = {}
+    for each in sorted(ids, key=lambda each: each.student not in staying):
+        if each.source == "id":
+            kept = first.setdefault((each.handle, roster[each.student]), each.student)
+            kept = joined.get(kept, kept)
+            if kept != each.student and each.student not in staying:
+                joined[each.student] = kept
+                staying.add(kept)
+    if not joined:
+        return
+    summary = f"Joined {len(joined)} ids to students with the same name and login or address"
+    time = datetime.now(UTC).isoformat()
+    act = _insert(connection, "acts", None, "roster", "", summary, "upgrade", time, None, False)
+    for identity, student in connection.execute("SELECT identity, student FROM ties").fetchall():
+        if student in joined:
+            _insert(connection, "ties", None, act, identity, joined[student])
+    for student in joined:
+        _insert(connection, "people", None, act, student, roster[student], "")
 
 
 def _part_namesakes(accounts: list[_Account], listed: list[_Account]) -> list[_Account]:
@@ -152,9 +185,9 @@ def _part_namesakes(accounts: list[_Account], listed: list[_Account]) -> list[_A
 
 
 def _roster_ids(accounts: list[_Account]) -> list[_Account]:
-    """What rosters called their students, once each, with the issuers that format 2 gives them."""
+    """What rosters called their students, with the issuers that format 2 gives them."""
     systems: dict[tuple[str, str], str] = {}
-    handed_in_as = defaultdict(set)
+    handed_in_as, owners = defaultdict(set), {}
     for each in accounts:
         if each.source == "lms":
             systems.setdefault((each.student, each.handle), "lms")
@@ -162,18 +195,20 @@ def _roster_ids(accounts: list[_Account]) -> list[_Account]:
             systems[each.student, each.handle] = each.source
             handed_in_as[each.student, each.assignment].add(each.handle)
             handed_in_as[each.student, ""].add(each.handle)
+            owners[each.assignment, each.handle] = each.student
     found = []
     for _, assignment, source, handle, student, _ in accounts:
         if source not in ("id", "lms"):
             continue
         if system := systems.get((student, handle)):
             # An invitation's Moodle number was copied to every assignment, and is true of one.
-            if handed_in_as[student, assignment] <= {handle}:
+            is_only = handed_in_as[student, assignment] <= {handle}
+            if is_only and owners.get((assignment, handle), student) == student:
                 found.append(("" if system == "canvas" else assignment, system, handle, student))
         else:
             is_number = handle == student and re.fullmatch(r"[^@]*\d{5}[^@]*", handle)
             found.append(("", "number" if is_number else "id", handle, student))
-    return [_Account(0, *each, "") for each in dict.fromkeys(found)]
+    return [_Account(0, *each, "") for each in found]
 
 
 def _copy_invitations(connection: sqlite3.Connection) -> list[_Account]:

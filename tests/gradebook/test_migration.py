@@ -142,6 +142,19 @@ def test_an_lms_number_that_is_another_students_id_stays_apart(course):
         assert (more.grade("20269992~2").score, more.counted("20269992")) == (14, None)
 
 
+def test_a_student_with_another_id_in_each_assignment_becomes_one(course):
+    change(
+        course,
+        "DELETE FROM accounts WHERE assignment = 'more' AND handle = '20260002';"
+        "UPDATE accounts SET student = '702', name = 'Bob Sample' "
+        "WHERE assignment = 'more' AND student = '20260002'",
+    )
+    with Database(course) as database:
+        assert_grades_are_as_before(database)
+        undo(database, 1, "ta")
+        assert book_of(database, "more").grade("702").score == 14
+
+
 def test_links_cookies_and_receipts_still_work(course):
     with Database(course) as database:
         holders = {
