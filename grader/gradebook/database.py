@@ -63,12 +63,17 @@ class Database:
 
     def run(self, statement: str, *values: object) -> list[Any]:
         """The rows that one statement gives."""
-        with self.lock, self._explained():
-            return self._connection.execute(statement, values).fetchall()
+        try:  # Not `with self._explained()`, which would cost a third of a small query's time.
+            with self.lock:
+                return self._connection.execute(statement, values).fetchall()
+        except sqlite3.DatabaseError:
+            with self._explained():
+                raise
 
     def value(self, query: str, *values: object) -> Any:
         """The first column of the first row, or None."""
-        return next((row[0] for row in self.run(query, *values)), None)
+        rows = self.run(query, *values)
+        return rows[0][0] if rows else None
 
     def insert(self, table: str, row: Sequence[object], on_conflict: str = "") -> int:
         """Returns the new row's number."""
@@ -133,7 +138,11 @@ class Database:
         no write lock, so they are switched off, and here one connection holds it for another.
         The checkpoint on closing is safe, since it runs only when no other connection is open.
         """
-        if self._log and self._log.exists() and self._log.stat().st_size > _LOG_BYTES:
+        try:
+            is_due = self._log and self._log.stat().st_size > _LOG_BYTES
+        except FileNotFoundError:
+            is_due = False
+        if is_due:
             self.run("BEGIN IMMEDIATE")
             with self._second_connection() as other:
                 other.execute("PRAGMA wal_checkpoint(PASSIVE)")

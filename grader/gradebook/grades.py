@@ -131,7 +131,7 @@ class Gradebook:
         """The whole class, in just enough detail for a list of grades."""
         students = self.students()
         for start in range(0, len(students), STUDENTS_PER_READ):
-            with self.database.lock:  # Small reads are far slower when other threads cut in.
+            with People.pinned(self.database):
                 batch = students[start : start + STUDENTS_PER_READ]
                 grades = [self.grade(student, outline=True) for student in batch]
             yield from grades

@@ -7,7 +7,8 @@ with it when staff correct whose it is. An identity may be a group's, or as yet 
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal, NamedTuple, Self, TypeAlias
 
 from grader.errors import InputError
@@ -57,11 +58,25 @@ class People:
     @classmethod
     def of(cls, database: Database) -> Self:
         with database.lock:
+            people: Self | None = database.derived.get("pinned people")
+            if people:
+                return people
             version = database.run(_VERSION)
-            if database.derived.get("people", (None,))[0] != version:
-                database.derived["people"] = version, cls(database)
-            people: Self = database.derived["people"][1]
-        return people
+            known_version, people = database.derived.get("people", (None, None))
+            if not people or known_version != version:
+                database.derived["people"] = version, (people := cls(database))
+            return people
+
+    @classmethod
+    @contextmanager
+    def pinned(cls, database: Database) -> Iterator[None]:
+        """For many small reads: `of` does not look for changes, and no other thread cuts in."""
+        with database.lock:
+            database.derived["pinned people"] = cls.of(database)
+            try:
+                yield
+            finally:
+                database.derived.pop("pinned people", None)
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -105,15 +120,19 @@ class People:
                 self._groups[assignment, group].append(student)
 
     def everyone(self) -> list[str]:
-        return sorted({*self.roster, *self._owned})
+        others = self._owned.keys() - self.roster.keys()
+        known = (each for each in others if not all(map(self._is_undone, self._owned[each])))
+        return sorted([*self.roster, *known])
 
     def identities_of(self, student: str) -> list[Identity]:
         return self._owned.get(student, [])
 
     def name(self, student: str) -> str:
         """The roster's spelling if there is one, or else the latest."""
-        own = (each for each in self.identities_of(student) if len(self.owners[each.number]) == 1)
-        return self.roster.get(student) or ["", *(each.name for each in own if each.name)][-1]
+        latest_first = reversed(self.identities_of(student))
+        own = (each for each in latest_first if len(self.owners[each.number]) == 1)
+        names = (each.name for each in own if each.name and not self._is_undone(each))
+        return self.roster.get(student) or next(names, "")
 
     def find(self, typed: str, assignment: str = "") -> str | None:
         """The student whom staff mean by an id, or by what an LMS or a file calls them."""
@@ -182,3 +201,13 @@ class People:
         summary = f"{student}: {'dropped' if is_dropped else 'back in the course'}"
         with acting(self.database, author, "drop", "", summary) as act:
             self.decide(act, student, "", "drop", "yes" if is_dropped else None)
+
+    def _is_undone(self, identity: Identity) -> bool:
+        """All its work came in imports that were undone, and it holds no mark."""
+        query = """
+            SELECT min(act IN undone) FROM (
+                SELECT act FROM attempts WHERE assignment = ?1 AND identity = ?2
+                UNION ALL SELECT act FROM marks WHERE assignment = ?1 AND identity = ?2
+            )
+        """
+        return bool(self.database.value(query, identity.assignment, identity.number))

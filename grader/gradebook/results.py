@@ -49,12 +49,11 @@ class Results:
         with self.database.transaction(durable=False):
             if (stored := self.label(attempt)) and stored.is_reusable(fingerprint):
                 return False
-            self._delete(attempt)
-            number = self.database.insert("results", row)
-            for name, each in result.exercises.items() if not self.is_public else ():
-                self.database.insert(
-                    "scores", (number, name, each.score, each.max_score, each.outcome)
-                )
+            number = self.database.insert("results", row, "OR REPLACE")
+            if not self.is_public:
+                for name, each in result.exercises.items():
+                    tested = number, name, each.score, each.max_score, each.outcome
+                    self.database.insert("scores", tested)
         return True
 
     def expire(self, attempt: Attempt) -> None:
@@ -81,11 +80,8 @@ class Results:
                     if _sha256(row[0]) == row[1]:
                         result = msgspec.msgpack.decode(row[0], type=Result)
                         return replace(result, id=attempt.student)
-                self._delete(attempt)
+                self.database.run(f"DELETE FROM results {_OF_ATTEMPT}", *self._key(attempt))
         return Result(attempt.student, "pending")
-
-    def _delete(self, attempt: Attempt) -> None:
-        self.database.run(f"DELETE FROM results {_OF_ATTEMPT}", *self._key(attempt))
 
     def _select(self, columns: str, attempt: Attempt) -> Any:
         query = f"SELECT {columns} FROM results {_OF_ATTEMPT}"
