@@ -157,15 +157,26 @@ CREATE TABLE cache (
     PRIMARY KEY (assignment, topic, key)
 );
 
--- For people's own queries: what the tests gave each student for each attempt.
+-- The views are for people's own queries. This one tells whose each identity is now.
+CREATE VIEW owners AS
+SELECT identity, student FROM ties
+WHERE student IS NOT NULL AND act = (
+    SELECT act FROM ties AS later
+    WHERE later.identity = ties.identity AND act NOT IN undone ORDER BY number DESC LIMIT 1
+);
+
+-- What the tests gave each student for each attempt, their group's included.
 CREATE VIEW tested AS
-SELECT attempts.assignment, student, attempts.number AS attempt, submitted_at, recorded_at,
-    exercise, scores.score, max_score, outcome
+WITH grouped AS (
+    SELECT assignment, student, value, max(number) FROM decisions JOIN owners USING (identity)
+    WHERE kind = 'group' AND act NOT IN undone GROUP BY assignment, student
+)
+SELECT DISTINCT attempts.assignment, coalesce(member.student, owners.student) AS student,
+    attempts.number AS attempt, submitted_at, recorded_at, exercise, scores.score, max_score, outcome
 FROM attempts
 JOIN results USING (assignment, identity, checksum)
 JOIN scores ON scores.result = results.number
-JOIN ties USING (identity)
-WHERE student IS NOT NULL AND attempts.act NOT IN undone AND ties.act = (
-    SELECT act FROM ties AS later
-    WHERE later.identity = attempts.identity AND act NOT IN undone ORDER BY number DESC LIMIT 1
-);
+JOIN owners USING (identity)
+LEFT JOIN grouped AS own ON own.assignment = attempts.assignment AND own.student = owners.student
+LEFT JOIN grouped AS member ON member.assignment = own.assignment AND member.value = own.value
+WHERE attempts.act NOT IN undone;
