@@ -199,13 +199,20 @@ def _match_again(database: Database, act: int, before: People) -> None:
     """Give the work that is already in the gradebook to whomever the roster now shows."""
     people = People.of(database)
     moves: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    # An id from a roster that was undone is no guess either, once this roster repeats it.
+    earlier = {id for (id,) in database.run("SELECT id FROM people WHERE act != ?", act)}
+    listed = before.roster.keys() | (people.roster.keys() & earlier)
     for assignment, works in _works(people).items():
         directory = Directory(people, assignment, _spec(database, assignment), only_rosters=True)
         identities = {as_submitter(database, own[-1]): own for own in works}
-        claims = settle_rivals({each: directory.claim(each) for each in identities})
+        claims: dict[Submitter, Claim] = {}
+        # Only work that came the same way can be rivals: a student may use a file and an LMS.
+        for lms in {each.lms for each in identities}:
+            alike = (each for each in identities if each.lms is lms)
+            claims |= settle_rivals({each: directory.claim(each) for each in alike})
         for submitter, own in identities.items():
             claim, owners = claims[submitter], people.owners[own[0].number]
-            if before.roster.keys() & before.owners[own[0].number]:
+            if listed.intersection(before.owners[own[0].number]):
                 is_mistaken = not claim.owners and directory.is_another_account(submitter, owners)
                 was_renamed = any(before.roster.get(id) != people.roster.get(id) for id in owners)
                 is_moved = (
