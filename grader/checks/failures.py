@@ -57,6 +57,17 @@ class StudentError(BaseException):
         return ": ".join(filter(None, (type(self).__name__, str(self))))
 
 
+class _Mirror(type):
+    """So that `type(error) == ValueError` holds where the student raised exactly that."""
+
+    def __eq__(cls, other: object) -> bool:
+        is_built_in = cls.__module__ == "builtins"
+        return cls is other or (is_built_in and other is getattr(builtins, cls.__name__))
+
+    def __hash__(cls) -> int:
+        return hash(getattr(builtins, cls.__name__, cls.__name__))
+
+
 class RemoteExceptions:
     """Our own mirrors of the student's exception classes, with the same ancestry."""
 
@@ -71,7 +82,10 @@ class RemoteExceptions:
                 raise ValueError("too many exception classes")
             module, _, short = name.rpartition(".")
             bases: list[type] = [self.of(ancestors[at:]) for at in range(len(ancestors))]
-            mirror = _subclass(short[:_MAX_NAME], [*bases, StudentError, *_built_in(module, short)])
+            real = _built_in(module, short)
+            mirror = _subclass(short[:_MAX_NAME], [*bases, StudentError, *real])
+            if real:
+                mirror.__module__ = module  # A doctest compares the printed name.
             self._classes[name] = mirror
         return self._classes[name]
 
@@ -83,7 +97,7 @@ def _built_in(module: str, name: str) -> list[type]:
     return [real] if real and is_exception and not name.endswith("ExceptionGroup") else []
 
 
-def _subclass(name: str, bases: list[type]) -> type[StudentError]:
+def _subclass(name: str, bases: list[type]) -> Any:
     needed = [
         base
         for base in bases
@@ -98,9 +112,9 @@ def _subclass(name: str, bases: list[type]) -> type[StudentError]:
         name: property(attrgetter(f"original.{name}")) for name in ("args", "code", "errno")
     }
     try:
-        return type(name, tuple(needed), members)
+        return _Mirror(name, tuple(needed), members)
     except TypeError:  # Python cannot put these in one order.
-        return type(name, tuple(needed[:1]), members)
+        return _Mirror(name, tuple(needed[:1]), members)
 
 
 def fail(reason: str | Text, grid: Grid | None = None) -> NoReturn:
@@ -167,6 +181,8 @@ def explain(
         case Failed():
             return "failed", Failure(error.reason, error.grid, transcript=error.transcript)
         case AssertionError() | pytest.fail.Exception() | pytest.skip.Exception():
+            return "failed", Failure(_explain_assertion(str(error)))
+        case Exception() if type(error).__name__ == "SkipTest":  # unittest is slow to import.
             return "failed", Failure(_explain_assertion(str(error)))
     return None
 

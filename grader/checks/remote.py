@@ -217,6 +217,10 @@ class RemoteSession:
         self.transcript: list[Excerpt] = []
         """Of its last run of the whole program."""
 
+    @property
+    def is_unused(self) -> bool:
+        return bool(self._opening) and not self.found
+
     def find_functions(self, names: list[str]) -> None:
         """Fill `functions`, in one trip."""
         with suppress(Stopped, StudentError):
@@ -363,8 +367,14 @@ class RemoteSession:
         self._callbacks.append(value)
         return ["callback", len(self._callbacks) - 1]
 
+    async def _await(self, coroutine: Handle) -> Any:
+        """asyncio accepts only a real coroutine. The student's runs when this one is awaited."""
+        return self.ask("await", coroutine)
+
     def _resolve(self, tag: str, *parts: Any) -> Any:
         match tag, *parts:
+            case "handle", int(key), "coroutine", *_:
+                return self._await(Handle(self, key, None))
             case "handle", int(key), str(kind), bool(is_callable), bool(has_repr):
                 name = None if has_repr else f"<{kind[:_MAX_TYPE_NAME]}>"
                 handle = (CallableHandle if is_callable else Handle)(self, key, name)

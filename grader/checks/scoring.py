@@ -19,7 +19,7 @@ from grader.checks.suite import Role, Suite, Test, shown_path
 from grader.errors import InputError
 from grader.exhibits import Exhibit
 from grader.guest.snapshots import AFTER_ITS_CELL
-from grader.messages import Text, say
+from grader.messages import Text, pick, say
 from grader.results import Check, ExerciseResult, Failure, Hint, Outcome, worst_outcome
 from grader.wire.tree import Stopped
 
@@ -53,6 +53,8 @@ class TestRun:
     """The test's own code raised this."""
     is_broken: bool = False
     """No answer, however odd, explains that error."""
+    is_blind: bool = False
+    """It failed without a look at the student's work, perhaps in its own set-up."""
     snapshot: int = 0
     """The one to which globals were rewound for this run, if any."""
     other_snapshots: list[int] = field(default_factory=list)
@@ -109,6 +111,7 @@ def run_test(suite: Suite, test: Test, session: RemoteSession, following: Any) -
     error = main_error(errors)
     if explained := explain(error, session.program.explain):
         run.outcome, run.failure = explained
+        run.is_blind = session.is_unused and "submission" not in test.item.fixturenames
     else:
         summary = encodable(f"{type(error).__name__}: {error}")[:600]
         run.outcome, run.failure = "failed", Failure(say("checks.odd_answer", error=summary))
@@ -227,6 +230,8 @@ class Scoring:
         self.attention: list[Text] = []
         self.doubtful: dict[str, str] = {}
         """Tests that raised, perhaps only because the answer was odd, with their errors."""
+        self.blind: dict[str, str] = {}
+        """Tests that failed without a look at the student's work, with their reasons."""
 
     def score(self, prose: list[str], *, public_only: bool) -> None:
         self._suite.tear_down()  # No student meets what the one before left in a fixture.
@@ -267,6 +272,9 @@ class Scoring:
             raise BrokenTest(run.test_error)
         if run.test_error:
             self.doubtful[test.item.nodeid] = run.test_error
+        if run.is_blind and run.failure:
+            name = test.item.nodeid
+            self.blind[name] = f"{name}: {pick(run.failure.reason, 'en')}"
         if run.snapshot:
             self._passed_with[test.exercise] = run.snapshot
         hidden = test.role == "hidden"

@@ -10,7 +10,7 @@ import re
 import sys
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,11 +20,13 @@ from traceback import walk_tb
 from typing import Any, Literal, TypeAlias
 
 import pytest
+from _pytest.compat import is_async_function
 from _pytest.config import ConftestImportFailure, _prepareconfig
 from _pytest.python import get_direct_param_fixture_func
 from _pytest.skipping import evaluate_skip_marks
 
 from grader.errors import InputError
+from grader.guest.tracing import Contents, put_back
 from grader.messages import LANGUAGES, Text
 
 Role: TypeAlias = Literal["public", "hidden", "diagnosis", "picture"]
@@ -49,6 +51,8 @@ class Test:
     seed: int
     is_plain: bool
     """Whether it is a function that takes only its parameters and our fixtures, with no hooks."""
+    containers: Contents
+    """The lists, dicts and sets in its parameters, as the author wrote them."""
     points: float = 0
 
 
@@ -112,7 +116,7 @@ class Suite:
         }
         self._plugin = _Plugin()
         self._session = _collect(folder, self._plugin)
-        _refuse_lost_tests(folder)
+        _refuse_lost_tests(folder, {item.originalname for item in self._session.items})
         self.tests: list[Test] = []
         self._by_role: dict[tuple[str, Role], list[Test]] = defaultdict(list)
         for item in self._session.items:
@@ -142,6 +146,7 @@ class Suite:
         """
         item = test.item
         self.tear_down(item)
+        put_back(test.containers)  # Its last run may have changed them, with `pop`, say.
         self._plugin.values, self._plugin.reports = fixtures | {"seed": test.seed}, []
         stays_in_module = following and following.path == item.path
         try:
@@ -248,18 +253,44 @@ def shown_path(path: Path) -> str:
     return f"assignments/{rest}" if found else path.name
 
 
-def _refuse_lost_tests(folder: Path) -> None:
-    """Tests that would silently never run."""
+def _refuse_lost_tests(folder: Path, collected: set[str]) -> None:
+    """Tests that would silently never run, or never fail. `collected` are the tests' names."""
     for path in sorted(folder.glob("*.py")):
         file = shown_path(path)
         if path.name in _FILES:
-            body = ast.parse(path.read_bytes()).body
-            names = Counter(node.name for node in body if isinstance(node, ast.FunctionDef))
-            for name, count in names.items():
-                if count > 1 and name != "_":
-                    raise InputError(f"{file}: {name} is defined {count} times. Rename one.")
+            for node in ast.walk(ast.parse(path.read_bytes())):
+                if mistake := _mistake_in(node, collected):
+                    raise InputError(f"{file}: {mistake}.")
         elif path.name.startswith("test"):
             raise InputError(f"{file} is never run. Move its tests to {PUBLIC} or {HIDDEN}.")
+
+
+def _mistake_in(node: ast.AST, collected: set[str]) -> str | None:
+    match node:
+        case ast.Module(body) | ast.ClassDef(body=body):
+            names = Counter(
+                each.name
+                for each in body
+                if isinstance(each, ast.FunctionDef | ast.ClassDef)
+                # Elsewhere a name can be repeated on purpose, as a property's setter is.
+                and (isinstance(node, ast.Module) or each.name.startswith("test"))
+            )
+            for name, count in names.items():
+                if count > 1 and name != "_":
+                    return f"{name} is defined {count} times. Rename one"
+        case ast.Assert(ast.Tuple([_, *_])):
+            return f"the assert in line {node.lineno} is always true. Remove its outer brackets"
+        case ast.FunctionDef(name, body=[*_, last]) if name.startswith("test"):
+            takes_student = {"student", "submission"} & {each.arg for each in node.args.args}
+            if name not in collected and takes_student and node.args.args[0].arg == "self":
+                return f"{name} is never run. Name its class Test..., and give it no __init__"
+            if name in collected and isinstance(last, ast.Return) and _is_verdict(last.value):
+                return f"{name} returns its verdict, which pytest ignores. Use assert"
+    return None
+
+
+def _is_verdict(value: ast.expr | None) -> bool:
+    return isinstance(value, ast.Compare | ast.BoolOp | ast.UnaryOp)
 
 
 def _is_skipped(item: Any) -> bool:
@@ -283,8 +314,11 @@ def _read(item: Any, exercises: list[str], course_seed: str) -> Test:
         raise ValueError("has odd points. Give a number, zero or more")
     if item.get_closest_marker("xfail") or _is_decorated(item, "__unittest_expecting_failure__"):
         raise ValueError("is expected to fail, which has no meaning for a grade. Remove the mark")
-    if inspect.iscoroutinefunction(item.function) or inspect.isasyncgenfunction(item.function):
-        raise ValueError("is async. Make it a plain function")
+    is_awaited = inspect.iscoroutinefunction(item.function) and hasattr(item.cls, "asyncSetUp")
+    if is_async_function(item.function) and not is_awaited:
+        raise ValueError(
+            "is async. Use asyncio.run in a plain function, or IsolatedAsyncioTestCase"
+        )
     if unknown := set(item.fixturenames) - {*item._fixtureinfo.name2fixturedefs, "request"}:
         raise ValueError(f"takes {min(unknown)!r}, which is no fixture. Check its spelling")
     if role != "picture" and not {"student", "submission"} & set(item.fixturenames):
@@ -296,11 +330,13 @@ def _read(item: Any, exercises: list[str], course_seed: str) -> Test:
     stand_ins = getattr(item.get_closest_marker("stand_ins"), "kwargs", {})
     secret = course_seed if role == "hidden" else ""
     seed = int.from_bytes(sha256(f"{secret} {item.name}".encode()).digest()[:4], "big")
-    return Test(item, role, exercise, _title(item), points, stand_ins, seed, _is_plain(item))
+    containers = _containers(_parameters(item).values())
+    title, is_plain = _title(item), _is_plain(item)
+    return Test(item, role, exercise, title, points, stand_ins, seed, is_plain, containers)
 
 
 def _role(item: Any) -> Role:
-    is_test = item.name.startswith("test")
+    is_test = item.name.startswith(("test", "runTest"))
     if is_test == (item.path.name == DIAGNOSES):
         raise ValueError(
             f"is in the wrong file. {DIAGNOSES} holds diagnose_* and show_*, the others test_*"
@@ -323,6 +359,15 @@ def _is_plain(item: Any) -> bool:
 
 def _parameters(item: Any) -> dict[str, Any]:
     return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _containers(parameters: Iterable[Any]) -> Contents:
+    values, found = list(parameters), {}
+    for value in values:
+        if type(value) in (tuple, list, dict, set) and id(value) not in found:
+            found[id(value)] = value
+            values += value.values() if type(value) is dict else value
+    return [(each, each.copy()) for each in found.values() if type(each) is not tuple]
 
 
 def _title(item: Any) -> Text:

@@ -31,8 +31,12 @@ class Grader:
     def grade(self, submission: Submission, *, public_only: bool = False) -> Result:
         """With `public_only`, neither the result nor the time taken depends on a hidden test."""
         try:
-            result, doubtful = self._score(submission, public_only)
-            for name, error in doubtful.items():
+            result, scoring = self._score(submission, public_only)
+            # A blind test may still judge what earlier tests collected. The solution tells.
+            for name, reason in scoring.blind.items():
+                if self._assignment.solutions() and name not in self._sound_tests(public_only):
+                    raise BrokenTest(reason)
+            for name, error in scoring.doubtful.items():
                 if name not in self._sound_tests(public_only):
                     raise BrokenTest(error)
                 result.attention.append(say("checks.test_error", error=error))
@@ -42,7 +46,7 @@ class Grader:
             return Result.grader_error(submission.id, str(broken))
         return result.public_only() if public_only else result
 
-    def _score(self, submission: Submission, public_only: bool) -> tuple[Result, dict[str, str]]:
+    def _score(self, submission: Submission, public_only: bool) -> tuple[Result, Scoring]:
         spec = self._assignment.spec
         work = open_submission(submission, spec.names)
         prose = [cell.source for cell in work.cells if cell.kind == "markdown"]
@@ -58,7 +62,7 @@ class Grader:
         result = Result(submission.id, "graded", scoring.exercises, work.main_file, work.is_script)
         result.cells, result.notes = program.cells, work.notes
         result.attention = [*work.attention, *program.attention, *scoring.attention]
-        return result, scoring.doubtful
+        return result, scoring
 
     def _passed_by_the_solution(self, public_only: bool) -> set[str]:
         """A test that the solution passes is sound, so an error in it comes from the answer."""

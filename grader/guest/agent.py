@@ -5,6 +5,7 @@ name, and the arguments. The answer is the outcome, the arguments that changed i
 printed meanwhile, and then each warning and log record.
 """
 
+import asyncio
 import builtins
 import inspect
 import io
@@ -262,6 +263,9 @@ class Agent:
                     raise
                 results.append(_Encoded(self._raised(error)))
         return results
+
+    def _do_await(self, coroutine: Any) -> Any:
+        return asyncio.run(coroutine)
 
     def _do_trace(self, function: Any, *values: Any) -> tuple[Any, ...]:
         function, tracer = self._for_tracing(function), Tracer(self._name_of)

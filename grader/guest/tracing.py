@@ -18,7 +18,7 @@ _MAX_NUMBERS = 16
 _MAX_ITEMS_SEARCHED = 100
 _MAX_VALUES_SEARCHED = 2000
 
-# Lists, dicts and arrays, each with a copy of what it held at some moment.
+# Lists, dicts, sets and arrays, each with a copy of what it held at some moment.
 Contents: TypeAlias = list[tuple[Any, Any]]
 
 
@@ -58,7 +58,7 @@ class Tracer:
             yield
         finally:
             sys.setprofile(previous)
-            _put_back(self._overwritten[::-1])
+            put_back(self._overwritten[::-1])
             if self.calls:  # The first is of the traced function itself.
                 self.returned.pop(self.calls.pop(0), None)
 
@@ -83,7 +83,7 @@ class Tracer:
             other = self._seen[name, row]
             contents = [(container, container.copy()) for container, _ in other.contents]
             frame.f_locals.update(other.arguments)
-            _put_back(other.contents)
+            put_back(other.contents)
         elif not self._changes and self.packages is None:
             self._seen[name, self._row] = _Call(name, frame, arguments, _contents(arguments))
         self.calls.append(name)
@@ -101,7 +101,7 @@ class Tracer:
         if type(change) is int:
             call.frame.f_locals.update(call.arguments)
             if result is not None:  # Otherwise what it changed is its result.
-                _put_back(call.contents)
+                put_back(call.contents)
 
     def _modules_used(self, frame: FrameType, event: str, argument: Any) -> list[object]:
         if not self._name_of(frame):
@@ -180,9 +180,9 @@ def _contents(arguments: dict[str, Any]) -> Contents:
     return contents
 
 
-def _put_back(contents: Contents) -> None:
+def put_back(contents: Contents) -> None:
     for container, held in contents:
-        if type(container) is dict:
+        if type(container) in (dict, set):
             container.clear()
             container.update(held)
         else:

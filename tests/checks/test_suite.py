@@ -63,6 +63,13 @@ def grade(tmp_path, files, answer="def f(x): return 2 * x"):
             {"test_public.py": a_method("@unittest.expectedFailure\n    def test_f(self): pass")},
             "is expected to fail",
         ),
+        ({"test_public.py": a_method("def test_f(self): pass\n    " * 2)}, "defined 2 times"),
+        ({"test_public.py": a_test(body="assert (student.f, 'why')")}, "is always true"),
+        ({"test_public.py": a_test(body="return student.f(1) == 2")}, "returns its verdict"),
+        (
+            {"test_public.py": a_test() + "class More:\n    def test_g(self, student): pass"},
+            "test_g is never run",
+        ),
         ({"test_public.py": ""}, "exercise 'f' has no test"),
     ],
 )
@@ -113,7 +120,7 @@ def test_points_go_only_to_tests_that_ran_and_passed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "body", ["student.f(undefined)", "len(student.f(1))", "return student.f(1) == 5"]
+    "body", ["student.f(undefined)", "len(student.f(1))", "return bool(student.f(1) == 5)"]
 )
 def test_a_broken_test_is_no_students_zero(tmp_path, body):
     result = grade(
@@ -134,6 +141,13 @@ def test_a_broken_test_is_no_students_zero(tmp_path, body):
 )
 def test_a_broken_unittest_method_gives_no_grade(tmp_path, body):
     result = grade(tmp_path, {"test_public.py": a_method(f"def test_f(self):\n        {body}")})
+    assert (result.status, result.score) == ("grader_error", None)
+
+
+@pytest.mark.parametrize("set_up", ["assert 1 == 2", "pytest.importorskip('not_installed')"])
+def test_a_set_up_that_fails_for_the_solution_too_is_nobodys_zero(tmp_path, set_up):
+    test = f"@classmethod\n    def setUpClass(cls): {set_up}\n    def test_f(self): pass"
+    result = grade(tmp_path, {"test_public.py": a_method(test), "solution.py": "f = abs"})
     assert (result.status, result.score) == ("grader_error", None)
 
 

@@ -25,7 +25,7 @@ def pytest_runtest_call(item):
 """
 
 TESTS = """
-import logging, unittest, warnings
+import asyncio, doctest, logging, unittest, warnings
 import pytest
 
 pytestmark = pytest.mark.exercise("all")
@@ -53,6 +53,9 @@ class TestMethods(Case):
         with self.assertWarns(DeprecationWarning): self.student.square(-1)
     @unittest.skip("never")
     def test_removed(self): self.fail()
+
+class TestAsync(Case, unittest.IsolatedAsyncioTestCase):
+    async def test_awaits(self): self.assertEqual(await self.student.later(3), 9)
 
 class TestSetUp(Case):
     def setUp(self): self.check()
@@ -113,6 +116,21 @@ def test_no_warning(student): student.square(3)
 def test_capsys(student, capsys):
     student.square(3)
     assert capsys.readouterr().out == ""
+def test_unittest_skip(student):
+    if student.square(3) != 9: raise unittest.SkipTest("wrong")
+def test_coroutine(student): assert asyncio.run(student.later(3)) == 9
+def test_nested_subtests(student, subtests):
+    with subtests.test(), subtests.test(): assert student.square(3) == 9
+@pytest.mark.parametrize("stack", [{"n": [3]}])
+def test_uses_up_its_parameter(student, stack): assert student.square(stack["n"].pop()) == 9
+def test_exact_type(student):
+    square = student.square
+    with pytest.raises(TypeError) as caught: square("a")
+    assert caught.type == TypeError and caught.type != Exception
+def test_doctest(student):
+    text = ">>> square(None)\\nTraceback (most recent call last):\\nTypeError: no number"
+    test = doctest.DocTestParser().get_doctest(text, {"square": student.square}, "", None, 0)
+    assert not doctest.DocTestRunner().run(test).failed
 def test_collects(student, collected): collected.append(student.square(3))
 def test_last_in_the_module(student): student.square
 """
@@ -139,7 +157,9 @@ def test_after_those(student): assert student.quick() == 1
 
 RIGHT = """
 import logging, warnings
+async def later(n): return square(n)
 def square(n):
+    if type(n) is not int: raise TypeError("no number")
     logging.getLogger("squares").info("squared %d", n)
     if n < 0: warnings.warn("negative", DeprecationWarning)
     return n * n
@@ -148,6 +168,7 @@ def quick(): return 1
 """
 WRONG = """
 import logging, warnings
+async def later(n): return square(n)
 def square(n):
     logging.getLogger().warning("doubled")
     warnings.warn("odd")
