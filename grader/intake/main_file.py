@@ -29,6 +29,7 @@ from grader.intake.submission import (
     Work,
     check_size,
     listed,
+    numbered,
     without_extensions,
 )
 from grader.messages import Text, joined, say
@@ -135,13 +136,16 @@ def open_submission(submission: Submission, names: Sequence[str]) -> Work:
         raise Unreadable(joined(reasons[:3]))
 
     main, helpers, rivals = _choose_main(candidates, names, submission.id)
+    graded = main.path
+    if launcher := _launcher(main, files):
+        main, helpers = launcher, [main, *helpers]
     cells = notebooks.script_cells(main.code) if main.cells is None else main.cells
     if len(cells) > MAX_CELLS:
         raise Unreadable(say("intake.too_many_cells", limit=MAX_CELLS))
     work = Work(main.path, main.is_script, cells, files, dirname(main.path))
     if len(files) > 1:
-        work.notes.append(say("intake.graded", name=listed([main.path])))
-    del files[main.path]
+        work.notes.append(say("intake.graded", name=listed([graded])))
+    files.pop(main.path, None)
     _prepare_modules(work, candidates, helpers, submission.id)
     if helpers:
         work.notes.append(say("intake.helpers", names=listed(each.path for each in helpers)))
@@ -151,7 +155,7 @@ def open_submission(submission: Submission, names: Sequence[str]) -> Work:
     work.attention += faults[:SHOWN]
     if rivals:
         others = listed(each.path for each in rivals)
-        work.attention.append(say("intake.rivals", name=listed([main.path]), names=others))
+        work.attention.append(say("intake.rivals", name=listed([graded]), names=others))
     return work
 
 
@@ -295,6 +299,20 @@ def _reached(main: Candidate, uses: dict[Candidate, list[Candidate]]) -> list[Ca
         queue += [module for module in uses[each] if module not in reached]
         reached.update(uses[each])
     return queue[1:]
+
+
+def _launcher(main: Candidate, files: dict[str, bytes]) -> Candidate | None:
+    """A script that imports the main file, if that can run only as a part of its package."""
+    if not (main.is_script and main.folders and re.search(r"(?m)^from +\.", main.code)):
+        return None
+    top = len(main.folders) - 1
+    while top and join(*main.folders[:top], "__init__.py") in files:
+        top -= 1
+    steps = main.path.removesuffix(".py").removesuffix("/__init__").split("/")[top:]
+    if not all(map(str.isidentifier, steps)):
+        return None
+    path = numbered("/".join([*main.folders[:top], "__main__.py"]), files)
+    return Candidate(path, f"from {'.'.join(steps)} import *")
 
 
 def _prepare_modules(

@@ -241,6 +241,16 @@ def test_a_file_whose_answers_are_all_imported_is_the_main_one(main, code, files
     assert work.files.keys() == files.keys()
 
 
+@pytest.mark.parametrize(
+    ("first", "line"), [(b"from .core import *", "kit"), (b"", "kit.core")], ids=["init", "module"]
+)
+def test_a_package_that_comes_alone_is_imported_from_outside(first, line):
+    files = {f"hw-1/{path}": data for path, data in (KIT | {"kit/__init__.py": first}).items()}
+    work = opened(files)
+    assert (work.folder, sources(work)) == ("hw-1", [f"from {line} import *"])
+    assert work.files.keys() == files.keys()
+
+
 def test_tests_in_a_folder_of_their_own_are_not_the_main_file():
     files = {"src/gates.py": SCRIPT.encode(), "tests/test_gates.py": b"from src.gates import *"}
     assert opened(files).main_file == "src/gates.py"
