@@ -29,6 +29,7 @@ _SHIPPED = [
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
         "runs.py suite.py",
         "guest": "agent.py cells.py libraries.py programs.py snapshots.py tracing.py",
+        "intake": "packages.py",
         "messages": "__init__.py checker.toml checks.toml runner.toml toolkit.toml",
         "toolkit": "answers.py assertions.py table.py training.py",
         "wire": "arrays.py tree.py values.py",

@@ -19,8 +19,9 @@ from grader.checker.local import LocalProgram, Session, working_in
 from grader.checker.submit import hand_in
 from grader.errors import InputError
 from grader.guest import libraries
+from grader.intake.packages import is_importable, open_package
 from grader.messages import LANGUAGES, pick, say
-from grader.notebooks import is_notebook, read_cells
+from grader.notebooks import is_notebook, read_cells, source_text
 
 _CHOSEN_LANGUAGE = re.compile(rf"""set_up\(["']({"|".join(LANGUAGES)})["']\)""".encode())
 _OLDEST_PYTEST = 8
@@ -62,7 +63,7 @@ def main(checker: str, language: str, words: list[str]) -> int:
         Path(checker).name,
         usage="python %(prog)s FILE [EXERCISE ...]\n       python %(prog)s submit FILE",
     )
-    parser.add_argument("file", type=Path, help="your .ipynb or .py file")
+    parser.add_argument("file", type=Path, help="your .ipynb or .py file, or package folder")
     parser.add_argument("exercises", nargs="*", default=[], help="by default, all of them")
     parser.add_argument("--lang", choices=LANGUAGES, help="by default, that of your starter")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
@@ -72,7 +73,7 @@ def main(checker: str, language: str, words: list[str]) -> int:
         parser.error("hand in one file. Put several into a zip")
     language, status = options.lang or language, 0
     try:
-        data = _read(options.file)
+        data = b"" if options.file.is_dir() and not is_submitting else _read(options.file)
         # Without backslashes and null bytes, ASCII code shows through JSON and any encoding.
         if not options.lang and (chosen := _CHOSEN_LANGUAGE.search(data.translate(None, b"\\\0"))):
             language = chosen[1].decode()
@@ -97,9 +98,11 @@ def _show(make_report: Callable[[], Report], language: str) -> None:
 
 def _program_in(file: Path, data: bytes) -> LocalProgram:
     """This process is the checker's own, so it is made as like a sandbox as it can be."""
-    script = "" if is_notebook(data) else file.name
+    script, module = "" if is_notebook(data) else file.name, ""
     try:
-        if script and not script.lower().endswith((".py", ".py.txt")):
+        if file.is_dir():
+            data, module = _script_for(file)
+        elif script and not script.lower().endswith((".py", ".py.txt")):
             raise ValueError("not a script")
         cells = [cell for cell in read_cells(data) if cell.kind == "code"]
     except ValueError:
@@ -110,7 +113,20 @@ def _program_in(file: Path, data: bytes) -> LocalProgram:
     for package in _spec()["packages"]:
         with suppress(ImportError):  # The student may not use it.
             __import__(package)
-    return LocalProgram(cells, _spec(), file.parent, script=script)
+    return LocalProgram(cells, _spec(), file.parent, script=script, module=module)
+
+
+def _script_for(package: Path) -> tuple[bytes, str]:
+    """What stands for a package's main file, and the module that `python -m` runs."""
+    if not is_importable(package.name) or not any(package.glob("*.py")):
+        raise ValueError("not a package")
+    files = {
+        each.relative_to(package).as_posix(): source_text(_read(each))
+        for each in package.rglob("*.py")
+    }
+    names = [name for each in _spec()["exercise"] for name in each["names"]]
+    script, module = open_package(package.name, files, names)
+    return script.encode(), module
 
 
 def _check_in_a_new_process(

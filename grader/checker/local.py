@@ -5,6 +5,7 @@ import builtins
 import importlib
 import io
 import os
+import posixpath
 import re
 import shutil
 import signal
@@ -106,9 +107,10 @@ class LocalProgram:
         home: Path,
         *,
         script: str = "",
+        module: str = "",
         session: Session | None = None,
     ) -> None:
-        self._cells, self._spec, self._home = cells, spec, home
+        self._cells, self._spec, self._home, self._module = cells, spec, home, module
         self._script, self._session, self.is_script = script, session, bool(script)
         self._helpers = _helpers_of("\n".join(cell.source for cell in cells), home)
         self.sources = [*(cell.source for cell in cells), *self._helpers.values()]
@@ -178,7 +180,7 @@ class LocalProgram:
         self._agent.runner = runner
         self._alarm.allow(max(limits["statement_seconds"], limits["test_seconds"]))
         sources = program_text(self._cells, self.is_script)
-        yield MainFile(self._script or "notebook.ipynb", self.is_script, sources, "")
+        yield MainFile(self._script or "notebook.ipynb", self.is_script, sources, self._module)
         self._alarm.allow(limits["test_seconds"])
 
     def place(self, cell: int, line: int) -> Place | None:
@@ -240,7 +242,10 @@ class LocalProgram:
         for path in self._scratch.iterdir():
             with suppress(OSError):  # Windows keeps a file that is still open.
                 (shutil.rmtree if path.is_dir() else Path.unlink)(path)
-        for name in set(_QUOTED_FILE.findall("\n".join(self.sources))) | self._helpers.keys():
+        quoted = set(_QUOTED_FILE.findall("\n".join(self.sources)))
+        folders = {posixpath.dirname(name) for name in ("", *self._helpers)}
+        named = {posixpath.join(folder, name) for folder in folders for name in quoted}
+        for name in named | self._helpers.keys():
             file, copy = self._home / name, self._scratch / name
             if name.startswith("/") or ".." in name or not file.is_file():
                 continue

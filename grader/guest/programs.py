@@ -128,7 +128,7 @@ class Interpreter:
         changed = (name for name, stamp in _stamps(self._folder) if before.get(name) != stamp)
         written = {name: (self._folder / name).read_bytes() for name in changed}
         if main.module:  # The test may still ask for the package's names.
-            with suppress(Exception):
+            with suppress(Exception, SystemExit):
                 exec(main.sources[0], self._namespace)
         return printed, warned, status, written
 

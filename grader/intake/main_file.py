@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from posixpath import basename, dirname, join
-from sys import intern
+from sys import intern, stdlib_module_names
 
 from grader import notebooks, source
 from grader.intake.archives import Unpacked
 from grader.intake.formats import kind_of, read_notebook, refusal
+from grader.intake.packages import is_importable, open_package
 from grader.intake.submission import (
     CODE_NAME,
     COPY_MARK,
@@ -29,7 +30,6 @@ from grader.intake.submission import (
     Work,
     check_size,
     listed,
-    numbered,
     without_extensions,
 )
 from grader.messages import Text, joined, say
@@ -39,6 +39,8 @@ LONG_STRING = re.compile(r'(?ms)(?P<alone>^[ \t]*+r?)?("{3}|\'{3}).*?(?:\2|\Z)')
 # Everything up to a definition's colon, or to an assignment's equals sign.
 HEADING = re.compile(r"(?ms)(?>(?:@.*?^)?(?:async|def|class)\b)[^(:]*+(?:.*?\)[^:)]*+)??:|[^=]*+=")
 PLACEHOLDER = re.compile(r"""(?:pass|None|return|raise\w+(?:\([^)]*+\))?|[.,()\[\]0"'])*+""")
+# One that is not indented has no fallback for being run as a script.
+RELATIVE_IMPORT = re.compile(r"(?m)^from +\.")
 CHECKER_BUNDLE = re.compile(r'\n_BUNDLE = """\n[A-Za-z0-9+/=\n]*+"""')
 
 
@@ -135,28 +137,99 @@ def open_submission(submission: Submission, names: Sequence[str]) -> Work:
         reasons = faults or [*refused.values()] or [say("intake.nothing"), *litter]
         raise Unreadable(joined(reasons[:3]))
 
-    main, helpers, rivals = _choose_main(candidates, names, submission.id)
-    graded = main.path
-    if launcher := _launcher(main, files):
-        main, helpers = launcher, [main, *helpers]
-    cells = notebooks.script_cells(main.code) if main.cells is None else main.cells
-    if len(cells) > MAX_CELLS:
-        raise Unreadable(say("intake.too_many_cells", limit=MAX_CELLS))
-    work = Work(main.path, main.is_script, cells, files, dirname(main.path))
-    if len(files) > 1:
-        work.notes.append(say("intake.graded", name=listed([graded])))
-    files.pop(main.path, None)
-    _prepare_modules(work, candidates, helpers, submission.id)
-    if helpers:
-        work.notes.append(say("intake.helpers", names=listed(each.path for each in helpers)))
-    if rest := {*refused, *(each.path for each in {*candidates} - {main, *helpers})}:
+    try:
+        main, helpers, rivals = _choose_main(candidates, names, submission.id)
+        root = _package_of(main, candidates)
+    except Unreadable:
+        if (root := _package_with_every_answer(candidates, names)) is None:
+            raise
+        rivals = []
+    if root is None:
+        work, used = _open_main(main, helpers, candidates, files, submission.id), {main, *helpers}
+    else:
+        used = set(_modules_in(root, candidates))
+        work, rivals = _open_package(root, used, files, names), [*set(rivals) - used]
+    if rest := {*refused, *(each.path for each in {*candidates} - used)}:
         work.notes.append(say("intake.not_graded", names=listed(rest)))
     work.notes += faults[:SHOWN] + litter
     work.attention += faults[:SHOWN]
     if rivals:
         others = listed(each.path for each in rivals)
-        work.attention.append(say("intake.rivals", name=listed([graded]), names=others))
+        work.attention.append(say("intake.rivals", name=listed([main.path]), names=others))
     return work
+
+
+def _open_main(
+    main: Candidate,
+    helpers: list[Candidate],
+    candidates: list[Candidate],
+    files: dict[str, bytes],
+    student: str,
+) -> Work:
+    cells = notebooks.script_cells(main.code) if main.cells is None else main.cells
+    if len(cells) > MAX_CELLS:
+        raise Unreadable(say("intake.too_many_cells", limit=MAX_CELLS))
+    work = Work(main.path, main.is_script, cells, files, dirname(main.path))
+    if len(files) > 1:
+        work.notes.append(say("intake.graded", name=listed([main.path])))
+    del files[main.path]
+    _prepare_modules(work, candidates, helpers, student)
+    if helpers:
+        work.notes.append(say("intake.helpers", names=listed(each.path for each in helpers)))
+    return work
+
+
+def _open_package(
+    root: str, modules: set[Candidate], files: dict[str, bytes], names: Sequence[str]
+) -> Work:
+    """It is run from the folder above it. One whose name cannot be imported is given another."""
+    prefix, folder, name = join(root, ""), dirname(root), basename(root)
+    files |= {each.path: notebooks.as_utf8(each.code) for each in modules}
+    if not is_importable(name) or name in stdlib_module_names:
+        folder, name = "", "submission"
+        inside = (path for path in files if path.startswith(prefix))
+        files = {join(name, path.removeprefix(prefix)): files[path] for path in inside}
+    code = {each.path.removeprefix(prefix): each.code for each in modules}
+    script, module = open_package(name, code, names)
+    note = say("intake.package", name=name, names=listed(code))
+    cells = notebooks.script_cells(script)
+    return Work(join(folder, name), True, cells, files, folder, [note], module=module)
+
+
+def _package_of(main: Candidate, candidates: list[Candidate]) -> str | None:
+    """The folder of the package that this file is a part of, unless it is run as a script."""
+    folder, scripts = dirname(main.path), {each.path: each for each in _modules_in("", candidates)}
+    beside = [each for path, each in scripts.items() if dirname(path) == folder]
+    siblings = {basename(each.path).removesuffix(".py") for each in beside if each is not main}
+    uses_sibling = not siblings.isdisjoint(source.imports(main.code))
+    if main not in beside or (uses_sibling and not RELATIVE_IMPORT.search(main.code)):
+        return None
+    root = folder
+    while dirname(root) and join(dirname(root), "__init__.py") in scripts:
+        root = dirname(root)
+    needs = [RELATIVE_IMPORT]
+    if root and join(root, "__init__.py") in scripts:
+        needs.append(re.compile(rf"(?m)^(?:from|import) +{re.escape(basename(root))}\b"))
+    return root if any(need.search(each.code) for need in needs for each in beside) else None
+
+
+def _package_with_every_answer(candidates: list[Candidate], names: Sequence[str]) -> str | None:
+    """Where the answers are spread over the modules of one package, and none is given twice."""
+    holders = [each for each in candidates if _defined(each, names)] or candidates
+    answers = {pair for each in holders for pair in _defined(each, names).items()}
+    paths = {each.path for each in candidates}
+    outermost = min(holders, key=lambda each: len(each.folders))
+    root = _package_of(outermost, candidates)
+    if root is None and join(dirname(outermost.path), "__init__.py") in paths:
+        root = dirname(outermost.path)
+    if root is None or len(dict(answers)) < len(answers):
+        return None
+    return root if set(holders) <= set(_modules_in(root, candidates)) else None
+
+
+def _modules_in(folder: str, candidates: list[Candidate]) -> list[Candidate]:
+    scripts = (each for each in candidates if each.is_script and each.path.endswith(".py"))
+    return [each for each in scripts if each.path.startswith(join(folder, ""))]
 
 
 def _recognise(files: dict[str, bytes]) -> tuple[list[Candidate], dict[str, Text]]:
@@ -299,20 +372,6 @@ def _reached(main: Candidate, uses: dict[Candidate, list[Candidate]]) -> list[Ca
         queue += [module for module in uses[each] if module not in reached]
         reached.update(uses[each])
     return queue[1:]
-
-
-def _launcher(main: Candidate, files: dict[str, bytes]) -> Candidate | None:
-    """A script that imports the main file, if that can run only as a part of its package."""
-    if not (main.is_script and main.folders and re.search(r"(?m)^from +\.", main.code)):
-        return None
-    top = len(main.folders) - 1
-    while top and join(*main.folders[:top], "__init__.py") in files:
-        top -= 1
-    steps = main.path.removesuffix(".py").removesuffix("/__init__").split("/")[top:]
-    if not all(map(str.isidentifier, steps)):
-        return None
-    path = numbered("/".join([*main.folders[:top], "__main__.py"]), files)
-    return Candidate(path, f"from {'.'.join(steps)} import *")
 
 
 def _prepare_modules(

@@ -35,6 +35,7 @@ _SYNTAX_ERRORS = [
     (r".*unicodeescape", "runner.backslash"),
     (r"", "runner.syntax"),
 ]
+_FROM_LACK_OF_INPUT = re.compile(r"SystemExit|(EOF|Index|Value|FileNotFound)Error")
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
 _MAX_READ = 3000
 
@@ -75,6 +76,23 @@ class Adviser:
         words = re.findall(r"\w+", without_comments(block.text))
         for name in words if words[:1] in (["import"], ["from"]) else block.names:
             self._lost.setdefault(name, Place(cell.number, line))
+
+
+def excuse_lack_of_input(cells: list[Cell]) -> list[Cell]:
+    """For a program that tests run with input, arguments or files, of which its first run had none.
+
+    From the first error that may come of that, errors are shown as notes rather than as mistakes.
+    """
+    is_excused = False
+
+    def excused(incident: Incident) -> Incident:
+        nonlocal is_excused
+        is_excused |= bool(_FROM_LACK_OF_INPUT.match(incident.error))
+        if is_excused and incident.kind == "error":
+            return replace(incident, kind="skipped", advice=say("runner.no_input_yet"))
+        return incident
+
+    return [replace(cell, incidents=list(map(excused, cell.incidents))) for cell in cells]
 
 
 def in_helper(place: str, incident: Incident) -> Incident:

@@ -20,7 +20,7 @@ from grader.intake.submission import Work
 from grader.messages import Text, say
 from grader.notebooks import program_text
 from grader.results import Cell, Incident, Place
-from grader.runner.advice import Adviser, explain_stop, in_helper, why_stopped
+from grader.runner.advice import Adviser, excuse_lack_of_input, explain_stop, in_helper, why_stopped
 from grader.runner.budget import Step, TimeBudget
 from grader.runner.outputs import CellOutcome, execute_cells
 from grader.sandbox.process import Sandbox, WarmProcess
@@ -124,7 +124,7 @@ class SandboxedProgram:
         self.close()
         work, limits = self._work, self._limits
         sandbox = self._sandbox = self._warm.open_sandbox(self._files)
-        self._ran_whole = True
+        self._ran_whole, self.cells = True, excuse_lack_of_input(self.cells)
         self._allow(max(limits.statement_seconds, limits.test_seconds) + self._seconds_to_finish)
         with self._closing_if_stopped():
             sandbox.channel.send(Begin(work.folder, work.main_file, work.is_script, []))

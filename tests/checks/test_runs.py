@@ -203,6 +203,11 @@ def test_a_right_program_earns_everything(results, name):
     assert [check.failure for check in results[name].checks] == [None] * 4
 
 
+def test_the_first_runs_lack_of_input_is_not_called_a_mistake(results):
+    incidents = [each for cell in results["script"].cells for each in cell.incidents]
+    assert incidents and {each.kind for each in incidents} == {"skipped"}
+
+
 def test_a_failure_shows_the_command_the_input_and_the_difference(results):
     square, negative = results["wrong"].checks[:2]
     assert square.failure.reason["en"] == "Output: line 2 is not the one expected."
@@ -241,3 +246,52 @@ def test_the_checker_shows_the_same_failure(course, results, tmp_path):
     square = checked(course, tmp_path, {"hw.py": CLASS["wrong"].encode()})[0]
     assert dict(square["transcript"]) == transcript(results["wrong"].checks[0])
     assert square["grid"][2] == ["2", "'9'", "'6 <b>'"]
+
+
+PACKAGE_TESTS = """
+import pytest
+pytestmark = pytest.mark.exercise("all")
+
+def test_functions(student):
+    assert (student.mean([1, 3]), student.shout("a")) == (2, "A!")
+
+def test_program(submission, student):
+    submission.run(args=["a"]).expect("A!", returncode=3)
+    assert student.mean([2]) == 2
+"""
+START = "import sys\nprint(shout(sys.argv[1]))\nsys.exit(3)\n"
+MODULES = {
+    "mean.py": "from .inner.sums import total\ndef mean(xs): return total(xs) / len(xs)",
+    "text.py": "from pathlib import Path\ndef shout(s): return s.upper() + Path(__file__).with_name('mark.txt').read_text()",
+    "mark.txt": "!",
+    "inner/sums.py": "from .. import text\ndef total(xs): return sum(xs)",
+}
+WITH_MAIN = {**MODULES, "__init__.py": "", "__main__.py": "from .text import shout\n" + START}
+PACKAGES = {
+    "spread": ("kit/", WITH_MAIN),
+    "exported": (
+        "hw/kit/",
+        WITH_MAIN | {"__init__.py": "from .mean import mean\nfrom .text import *"},
+    ),
+    "no_init": ("kit/", MODULES | {"cli.py": "from .text import shout\n" + START}),
+    "absolute": ("kit/", WITH_MAIN | {"__main__.py": "from kit.text import shout\n" + START}),
+    "contents": ("", WITH_MAIN),
+    "odd_name": ("my work/", WITH_MAIN),
+    "taken_name": ("statistics/", WITH_MAIN),
+}
+
+
+def test_a_package_needs_no_main_file(tmp_path):
+    spec = 'title = "t"\nexercise = [{id = "all", points = 1, defines = ["mean", "shout"]}]'
+    course = make_course(tmp_path, {"assignment.toml": spec, "test_public.py": PACKAGE_TESTS})
+    work = {
+        name: {folder + path: text.encode() for path, text in files.items()}
+        for name, (folder, files) in PACKAGES.items()
+    }
+    work["twice"] = work["spread"] | {"kit/old.py": b"def mean(xs): return 1"}
+    results = grade_all(course, "demo", work)
+    assert results.pop("twice").status == "unreadable"
+    found = {name: (each.score, each.attention) for name, each in results.items()}
+    assert found == dict.fromkeys(PACKAGES, (1, []))
+    local = checked(course, tmp_path / "home", work["spread"], "kit")
+    assert [check["outcome"] for check in local] == ["passed"] * 2

@@ -247,7 +247,7 @@ def test_a_file_whose_answers_are_all_imported_is_the_main_one(main, code, files
 def test_a_package_that_comes_alone_is_imported_from_outside(first, line):
     files = {f"hw-1/{path}": data for path, data in (KIT | {"kit/__init__.py": first}).items()}
     work = opened(files)
-    assert (work.folder, sources(work)) == ("hw-1", [f"from {line} import *"])
+    assert work.folder == "hw-1" and f"from {line} import *" in sources(work)
     assert work.files.keys() == files.keys()
 
 
