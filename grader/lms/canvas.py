@@ -21,6 +21,8 @@ from grader.lms.files import (
     name_key,
 )
 
+IDENTITY_HEADINGS = ("student", "lastname", "firstname", "id", "sisuserid", "sisloginid", "section")
+
 
 class Canvas(LMS):
     name = "canvas"
@@ -72,7 +74,7 @@ class Canvas(LMS):
 
     def upload_columns(self, sheet: PeopleSheet, column: int) -> set[int]:
         """Canvas takes every cell, even a blank, so other columns would undo newer marks."""
-        last = max(columns_headed(sheet.header, "section")[:1] or sheet.id_columns)
+        last = max(columns_headed(sheet.header, *IDENTITY_HEADINGS))
         headings = enumerate(sheet.header[: last + 1])
         return {column, *(each for each, text in headings if not self.heading_end.search(text))}
 

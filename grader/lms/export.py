@@ -221,12 +221,14 @@ class GradeColumn:
         stated = [lms.maximums(sheet, self.index) for lms in SYSTEMS]
         maximums = next(filter(any, stated), [""] * len(sheet.rows))
         self._maximums = {row.index: text for row, text in zip(sheet.rows, maximums, strict=True)}
+        self._has_maximums = any(maximums)
         self._decimal_mark = self._find_decimal_mark()
 
     def maximum(self, row: PersonRow) -> float | None:
         """What the LMS takes as full marks, if the sheet says."""
-        if not (written := self._maximums[row.index]):
+        if not self._has_maximums:
             return None
+        written = self._maximums[row.index]
         number = re.fullmatch(r"(\d+|\d{1,3}(?:[.,]\d{3})+(?=[.,]))(?:[.,](\d+))?", written)
         if number is None or len(number[2] or "") == 3:  # 1,000 could be one or a thousand.
             raise InputError(
