@@ -15,7 +15,7 @@ from grader.errors import GraderFault, InputError
 from grader.files import remove_drafts
 from grader.gradebook.attempts import Attempt
 from grader.gradebook.database import FILE_NAME, Database
-from grader.gradebook.fingerprint import Fingerprint, digest, stamps
+from grader.gradebook.fingerprint import Fingerprint, digest, stamp
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.people import People
 from grader.intake.submission import Submission, litter_in
@@ -164,8 +164,9 @@ class ClassRun:
         with ExitStack() as stack:
             executor = cache(lambda: stack.enter_context(self._options.executor()))
             # A result can change which attempt counts, which may then need grading in its turn.
-            while unwritten := [each for each in self._students if each not in self._written]:
-                work = self._ungraded(unwritten)
+            # Each round grades an attempt that no round has, or finishes the pages, so this ends.
+            while len(self._written) < len(self._students):
+                work = self._ungraded(self._write_graded())
                 if first := list(islice(work, 1)):
                     for attempt, result in executor().grade_all(
                         book.assignment, chain(first, work)
@@ -173,9 +174,6 @@ class ClassRun:
                         self._store(attempt, result)
                 if book.attempts.review_imports():
                     self._written.clear()
-                for student in unwritten:
-                    if student not in self._written and not self._to_grade(student):
-                        self._write_pages(student)
         self._refuse_if_edited()
         summary.waiting, summary.held_imports = waiting_files(book), book.attempts.held_imports()
         self._write_class_files()
@@ -184,6 +182,18 @@ class ClassRun:
         with book.database.transaction():  # It waits for the disk, on behalf of the whole run.
             book.cache.put("reported", scores)
         return summary
+
+    def _write_graded(self) -> list[str]:
+        """Write the missing pages of those who have nothing left to grade. Returns the others."""
+        others = []
+        for student in self._students:
+            if student not in self._written:
+                with People.pinned(self._book.database):
+                    if self._to_grade(student):
+                        others.append(student)
+                    else:
+                        self._write_pages(student)
+        return others
 
     def _to_grade(self, student: str) -> list[Attempt]:
         """Each is tried once in a run. A `grader_error` from an earlier run is tried again."""
@@ -247,17 +257,17 @@ class ClassRun:
         news = {}
         for grade in self._summary.grades:
             before = self._book.cache.get("reported", grade.id, ReportedScore)
-            causes = self._causes[grade.id]
-            if grade.score is None or before == ReportedScore(grade.score, causes):
+            score, causes = grade.score, self._causes[grade.id]
+            if score is None or before == ReportedScore(score, causes):
                 continue
-            news[grade.id] = ReportedScore(grade.score, causes)
-            if before and before.score != grade.score:
+            news[grade.id] = ReportedScore(score, causes)
+            if before and before.score != score:
                 changed = [why for why, value in causes.items() if before.causes.get(why) != value]
                 # Where there was no work, there was no result whose tests could have changed.
                 if None in (*before.causes.values(), *causes.values()):
                     changed = changed[:1]
                 why = " and ".join(changed) or "graded again"
-                change = f"{grade.id} {before.score:g} -> {grade.score:g}"
+                change = f"{grade.id} {before.score:g} -> {score:g}"
                 self._summary.changes.setdefault(why, []).append(change)
         return news
 
@@ -285,7 +295,7 @@ class ClassRun:
 
 
 def _stamps(files: list[Path]) -> str:
-    return digest(list(stamps(files).values()))
+    return digest(*map(stamp, files))
 
 
 def _refuse_real_class(out: Path, course: Path) -> None:

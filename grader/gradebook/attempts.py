@@ -167,13 +167,19 @@ class Attempts:
         return dict(self.database.run(query, attempt.number))
 
     def read(self, attempt: Attempt) -> Submission:
-        query = "SELECT path, data FROM files JOIN contents USING (hash) WHERE attempt = ?"
+        query = "SELECT path, data, hash FROM files JOIN contents USING (hash) WHERE attempt = ?"
         files = self.database.run(f"{query} ORDER BY position", attempt.number)
+        # SQLite does not notice damage inside a value, and the student must not pay for it.
+        if any(hashlib.sha256(data).hexdigest() != hash for _, data, hash in files):
+            raise InputError(
+                f"{self.database.path} is damaged (a file of attempt {attempt.number}). "
+                "Restore it from a backup, or move it away."
+            )
         query = "SELECT details FROM attempts WHERE number = ?"
         return replace(
             msgspec.msgpack.decode(self.database.value(query, attempt.number), type=Submission),
             id=attempt.student,
-            files=dict(files),
+            files={path: data for path, data, _ in files},
             submitted_at=attempt.submitted_at,
             late=attempt.late,
         )

@@ -217,7 +217,10 @@ class Database:
             yield
         except sqlite3.DatabaseError as error:
             where = self.path or "The temporary gradebook"
-            match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if str(error).startswith("Could not decode"):  # Python met text that SQLite passed.
+                code, error.args = sqlite3.SQLITE_CORRUPT, ("garbled text",)
+            match code:
                 case sqlite3.SQLITE_NOTADB | sqlite3.SQLITE_CORRUPT:
                     raise InputError(
                         f"{where} is damaged ({error}). Restore it from a backup, or move it away."

@@ -2,17 +2,11 @@
 
 import keyword
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from html import escape as escape_html
-from typing import Any
 
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
 from markupsafe import Markup, escape
-from math_core import LatexError, LatexToMathML
-from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from grader.messages import pick, say
 from grader.reports.html import ByteBudget, clip, printable, render
@@ -21,7 +15,6 @@ from grader.results import Cell, Failure, Incident, Output, Result
 LONGEST_LINE = 400
 LONGEST_PROSE = 4000
 LONGEST_PROSE_HTML = 60_000
-LONGEST_FORMULA = 500
 MOST_TABLE_CELLS = 4000
 OUTPUT_LINES = 40
 TAG_BYTES = 300
@@ -165,41 +158,16 @@ def _colour(token: re.Match[str]) -> str:
 # Attributes that could restyle the page, or lead to or pose as a part of it.
 _TAG = re.compile(r"<\w[^>]*>")
 _ACTIVE = re.compile(r' (?:style|href|id|class)="[^"]*"')
-_LATEX = LatexToMathML(max_expansions=16)
 
 
 @lru_cache(maxsize=256)  # Most cells come from the handout, and parsing one takes 0.3 ms.
 def _markdown(source: str) -> Markup:
     """A cell whose tables or formulas would swell to a huge size is shown as typed."""
+    from grader.reports.markdown import MARKDOWN  # Slow to import, and a rerun needs none.
+
     lines = source.splitlines()
     if len(lines) * max((line.count("|") for line in lines), default=0) <= MOST_TABLE_CELLS:
-        rendered = _MARKDOWN.render(source)
+        rendered = MARKDOWN.render(source)
         if len(rendered) <= LONGEST_PROSE_HTML:
             return Markup(_TAG.sub(lambda tag: _ACTIVE.sub("", tag[0]), rendered))
     return Markup("<pre>{}</pre>").format(source)
-
-
-def _formula(latex: str, options: dict[str, Any]) -> str:
-    # A macro with a parameter (#1) can double its text at each step, until memory runs out.
-    if len(latex) <= LONGEST_FORMULA and "#" not in latex:
-        try:
-            return _LATEX.convert_with_local_state(latex, displaystyle=options["display_mode"])
-        except LatexError:
-            pass
-    return f"<code>{escape_html(latex)}</code>"
-
-
-def _words_only(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
-    return escape_html(tokens[index].content)
-
-
-def _minor_heading(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
-    return "<h4>" if tokens[index].nesting > 0 else "</h4>"
-
-
-_MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
-_MARKDOWN.use(dollarmath_plugin, renderer=_formula, allow_labels=False, double_inline=True)
-for _rule in ("link_open", "link_close", "image"):
-    _MARKDOWN.add_render_rule(_rule, _words_only)
-for _rule in ("heading_open", "heading_close"):
-    _MARKDOWN.add_render_rule(_rule, _minor_heading)

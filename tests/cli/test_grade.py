@@ -269,9 +269,17 @@ def test_a_damaged_result_stops_an_export_and_is_graded_again(course, column):
 def test_damaged_database_pages_are_called_that(course):
     write(course, {"sheet.csv": "id,score\nann,\n"})
     whole = (course / "gradebook.db").read_bytes()
-    (course / "gradebook.db").write_bytes(whole[:4096].ljust(len(whole), b"\xa5"))
-    for command, path in (("grade", "work"), ("export", "sheet.csv")):
-        assert "Restore it from a backup" in refusal(course, command, path, "--out", "new")
+    for damaged in (whole[:4096].ljust(len(whole), b"\xa5"), whole.replace(b"ann.py", b"\xa5" * 6)):
+        (course / "gradebook.db").write_bytes(damaged)
+        for command, path in (("grade", "work"), ("export", "sheet.csv")):
+            assert "Restore it from a backup" in refusal(course, command, path, "--out", "new")
+
+    # SQLite cannot tell that a student's stored code has changed.
+    (course / "gradebook.db").write_bytes(whole.replace(b"2 * x", b"3 * x"))
+    edit(course / "assignments/sums/test_public.py", "doubles", "must double")
+    run = run_grader("grade", "sums", "--out", "out", "--jobs", 1, cwd=course)
+    assert (run.returncode, "Restore it from a backup" in run.stderr) == (2, True)
+    assert scores(course / "out")["ann"] == 10
 
 
 def test_export_replaces_only_what_it_wrote(course):
