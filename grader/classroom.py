@@ -66,7 +66,7 @@ class RunSummary:
     graded: set[str] = field(default_factory=set)
     """The students whose work was run, as against reused."""
     imported: Imported = field(default_factory=Imported)
-    superseded: set[str] = field(default_factory=set)
+    superseded: list[str] = field(default_factory=list)
     """The attempt that counts is not the one in the download."""
     held_imports: list[int] = field(default_factory=list)
     waiting: list[WaitingFile] = field(default_factory=list)
@@ -89,6 +89,15 @@ class Written(NamedTuple):
     """A digest of what they show."""
     stamps: str
     """A digest that changes when anything writes to them."""
+
+
+@dataclass
+class LastRun:
+    """What a rerun reports, if nothing has changed. Working every grade out again takes longer."""
+
+    state: str
+    grades: dict[str, Grade]
+    works: dict[str, str]
 
 
 def grade_class(assignment: Assignment, options: GradeOptions) -> RunSummary:
@@ -134,9 +143,14 @@ class ClassRun:
     ) -> None:
         self._book, self._options, self._fingerprint = book, options, fingerprint
         self._summary = RunSummary(imported=imported)
+        self._others_changes = book.database.changes()[1]
         self._students = book.students()
         self._tried: set[tuple[int, str]] = set()
+        self._has_errors = False
         self._causes: dict[str, dict[str, object]] = {}
+        """For each grade that this run worked out, as `ReportedScore` has them."""
+        self._works: dict[str, str] = {}
+        """The work that counts for each student, as `Attempt.work` names it."""
         self._stamps: dict[str, str] = {}
         self._folder_key = digest(os.fsencode(options.out))
         self._before = book.cache.get("written", self._folder_key, dict[str, Written]) or {}
@@ -161,6 +175,32 @@ class ClassRun:
 
     def run(self) -> RunSummary:
         book, summary = self._book, self._summary
+        last = book.cache.get("last run", self._folder_key, LastRun)
+        if last and self._before and last.state == self._state():
+            self._report.grades, self._works = last.grades, last.works
+            self._written = {id: each for id, each in self._before.items() if id != _WHOLE_CLASS}
+        else:
+            self._update_students()
+        summary.grades = [self._report.grades[student] for student in self._students]
+        summary.waiting, summary.held_imports = waiting_files(book), book.attempts.held_imports()
+        summary.superseded = [
+            student
+            for student, work in summary.imported.works.items()
+            if self._works.get(student, work) != work
+        ]
+        self._write_class_files()
+        if self._causes:
+            self._remember()
+        return summary
+
+    def _state(self) -> str | None:
+        """Changes with the gradebook, the assignment, the software and the students' pages."""
+        state = self._book.state()
+        return state and digest(state, self._style, self._fingerprint.tests, self._stamps)
+
+    def _update_students(self) -> None:
+        """Grade whatever has no current result, and bring everyone's pages up to date."""
+        book = self._book
         with ExitStack() as stack:
             executor = cache(lambda: stack.enter_context(self._options.executor()))
             # A result can change which attempt counts, which may then need grading in its turn.
@@ -175,13 +215,16 @@ class ClassRun:
                 if book.attempts.review_imports():
                     self._written.clear()
         self._refuse_if_edited()
-        summary.waiting, summary.held_imports = waiting_files(book), book.attempts.held_imports()
-        self._write_class_files()
-        summary.grades = [self._report.grades[student] for student in self._students]
-        scores = self._note_changes()
+
+    def _remember(self) -> None:
+        """Leave what the next run needs. If another process wrote meanwhile, it starts afresh."""
+        book = self._book
         with book.database.transaction():  # It waits for the disk, on behalf of the whole run.
-            book.cache.put("reported", scores)
-        return summary
+            book.cache.put("reported", self._note_changes())
+            was_alone = book.database.changes()[1] == self._others_changes
+            if was_alone and not self._has_errors and (state := self._state()):
+                last = LastRun(state, self._report.grades, self._works)
+                book.cache.put("last run", {self._folder_key: last})
 
     def _write_graded(self) -> list[str]:
         """Write the missing pages of those who have nothing left to grade. Returns the others."""
@@ -210,6 +253,7 @@ class ClassRun:
     def _store(self, attempt: Attempt, result: Result) -> None:
         self._refuse_if_edited()
         book = self._book
+        self._has_errors |= result.status == "grader_error"  # The next run must try it again.
         is_first = book.results.store(attempt, result, self._fingerprint)
         for student in book.teammates(attempt.student):
             self._summary.graded.add(student)
@@ -238,10 +282,8 @@ class ClassRun:
             self._report.add(replace(grade, result=replace(whole, id=student)))
             self._stamps[student] = _stamps(student_files(self._options.out, student))
         self._written[student] = Written(written.shown, self._stamps[student])
-        if (work := self._summary.imported.works.get(student)) and attempt and attempt.work != work:
-            self._summary.superseded.add(student)
-        else:
-            self._summary.superseded.discard(student)
+        if attempt:
+            self._works[student] = attempt.work
         self._causes[student] = {
             "a new submission": attempt and attempt.checksum,
             "the assignment was edited": label and label.tests,

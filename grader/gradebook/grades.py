@@ -13,7 +13,7 @@ from grader.errors import InputError
 from grader.gradebook.attempts import Attempt, Attempts
 from grader.gradebook.database import Cache, Database, slots
 from grader.gradebook.deadlines import due, end_of_grace, instant, zoned
-from grader.gradebook.fingerprint import Fingerprint
+from grader.gradebook.fingerprint import Fingerprint, digest
 from grader.gradebook.history import acting
 from grader.gradebook.lateness import (
     add_lateness,
@@ -79,6 +79,21 @@ class Gradebook:
         found = {student for each in identities for student in people.owners[each]}
         decided = people.decided(self._name, "extension") | people.decided(self._name, "group")
         return sorted(found.union(people.roster, decided) - people.dropped)
+
+    def state(self) -> str | None:
+        """A digest that changes with anything in the gradebook that a grade depends on.
+
+        None if the course has late days, since other assignments then play a part.
+        """
+        if late_day_rules(self.assignment.course):
+            return None
+        growing = "acts", "people", "ties", "decisions", "attempts", "marks"
+        ends = [self.database.value(f"SELECT max(number) FROM {table}") for table in growing]
+        query = (
+            "SELECT number, tests, software, result_hash, CAST(outline AS BLOB) FROM results "
+            "WHERE assignment = ?"
+        )
+        return digest(ends, self.database.run(query, self._name), self.attempts.held_imports())
 
     def counted(self, student: str) -> Attempt | None:
         """The attempt that the student's grade comes from."""

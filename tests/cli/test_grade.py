@@ -65,6 +65,21 @@ def test_a_rerun_writes_only_what_has_changed(course):
     assert rewritten_by(course, "--lang", "ko") == {"ann.html", "bob.html", "cy.html"} | pages
 
 
+def test_a_rerun_notices_every_kind_of_act_and_says_the_same_when_there_is_none(course):
+    assert grade(course) == grade(course)
+    for act, expected in {
+        "override sums ann half 1 --reason Nearly.": {"ann": 7, "bob": 6, "cy": 4},
+        "drop cy": {"ann": 7, "bob": 6},
+        "undo 2": {"ann": 10, "bob": 6},
+    }.items():
+        assert run_grader(*act.split(), cwd=course).returncode == 0
+        grade(course)
+        assert scores(course / "out") == expected
+    (course / "out/grades.csv").unlink()
+    grade(course)
+    assert column(course / "out/grades.csv", "score") == ["10", "6"]
+
+
 def test_a_resubmission_counts_and_an_older_mark_is_flagged(course):
     succeed(course, "override", "bob", "double", "5", "--reason", "Copied from the board.")
     write(course, {"work/bob.py": TEN})

@@ -109,7 +109,6 @@ def test_moodle(tmp_path):
 
 def test_moodle_teams(tmp_path):
     course = make_course(tmp_path)
-    edit(course / "assignments/sums/assignment.toml", "title =", "max_group = 2\ntitle =")
     # Each team's number is that of a participant in the other team.
     red, blue = "Red_3_assignsubmission_file", "Blue_1_assignsubmission_file"
     sheet = (
