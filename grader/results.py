@@ -88,6 +88,8 @@ class ExerciseResult:
     """May give answers away, so they are for final feedback only."""
     written: str | None = None
     """The student's answer, in an exercise that staff mark by hand."""
+    needs_newer_python: bool = False
+    """It lost points, perhaps only because the grader's Python could not read some of the code."""
 
 
 @dataclass
@@ -107,7 +109,7 @@ class Output:
 class Incident:
     """A statement that raised, hung, crashed or was left out."""
 
-    kind: Literal["error", "syntax", "timeout", "crashed", "limit", "skipped"]
+    kind: Literal["error", "syntax", "newer_python", "timeout", "crashed", "limit", "skipped"]
     line: int
     advice: Text
     error: str = ""
@@ -264,12 +266,19 @@ class Grade:
 
     @property
     def awaiting_marks(self) -> list[str]:
-        """The exercises with a written answer that nobody has marked."""
+        """The exercises that the tests could not score, and that nobody has marked."""
         return [
             name
             for name, tested in self.result.exercises.items()
-            if tested.written and tested.written.strip() and name not in self.marks
+            if (tested.needs_newer_python or (tested.written and tested.written.strip()))
+            and name not in self.marks
         ]
+
+    @property
+    def needs_newer_python(self) -> bool:
+        """There is no total until a newer Python has graded it, or staff have marked by hand."""
+        exercises = self.result.exercises
+        return any(exercises[name].needs_newer_python for name in self.awaiting_marks)
 
     @property
     def reasons_to_look(self) -> list[Text]:
@@ -288,7 +297,7 @@ class Grade:
 
     @property
     def score(self) -> float | None:
-        if self.result.score is None:
+        if self.result.score is None or self.needs_newer_python:
             return None
         return round(self.earned * (1 - self.penalty_percent / 100), 2)
 

@@ -25,12 +25,14 @@ _SHIPPED = [
     PACKAGE / folder / name
     for folder, names in {
         ".": "__init__.py errors.py exhibits.py files.py notebooks.py results.py source.py",
-        "checker": "commands.py display.py local.py submit.py",
+        "checker": "commands.py display.py local.py magics.py submit.py",
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
         "runs.py suite.py",
-        "guest": "agent.py cells.py libraries.py programs.py snapshots.py tracing.py",
+        "guest": "agent.py cells.py dead_code.py libraries.py needs.py newer_syntax.py programs.py "
+        "snapshots.py statements.py tracing.py",
         "intake": "packages.py",
         "messages": "__init__.py checker.toml checks.toml runner.toml toolkit.toml",
+        "runner": "budget.py",
         "toolkit": "answers.py assertions.py table.py training.py",
         "wire": "arrays.py tree.py values.py",
     }.items()

@@ -16,41 +16,31 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import partial
+from itertools import islice, product
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 from unittest.mock import patch
 
+from grader.checker.magics import FileCommands, NotRun, as_python, with_variables
 from grader.guest import libraries
 from grader.guest.agent import Agent
 from grader.guest.cells import CellRunner, summary_of
+from grader.guest.needs import needed_places
+from grader.guest.newer_syntax import NewerSyntax
 from grader.guest.programs import MainFile, put_input, standard_streams_restored
 from grader.guest.snapshots import GlobalSnapshots
 from grader.messages import Text, say, verbatim
 from grader.notebooks import as_utf8, program_text, source_text
 from grader.results import Cell, Place
+from grader.runner.budget import Step, TimeBudget
 from grader.source import imports
 from grader.wire.tree import MAX_PRINTED, Stopped, Tree
 
 Value = TypeVar("Value")
-Step = tuple[int, int]
-"""A cell's number, and a statement's count in it."""
 
-# IPython's own syntax as plain Python, as far as a student's answers can depend on it.
-_IPYTHON: list[tuple[str, Any]] = [
-    (
-        r"\A\s*%%(?:write)?file +(-a +|--append +)?(.+)\n((?s:.*))",
-        lambda magic: f"_magic.write_file(*{magic.groups()!r})",
-    ),
-    (r"\A\s*%%capture\b.*", ""),
-    (r"\A\s*%%(?s:.*)", ""),
-    (r"^([ \t]*(?:[\w, ]+= *)?)%time +", r"\1"),
-    (r"""^([ \t]*)%run +(-i +)?["']?([\w./-]+).*""", r"\1_magic.run_file('\3', bool('\2'))"),
-    (r"^([ \t]*\w+ *= *)[!%].*", r"\1[]"),
-    (r"^([ \t]*)(?:![^=].*|%[a-z].*|\?.*|[\w.]+\?\??|(?:pip|conda) +\w.*)$", r"\1pass"),
-]
-_QUOTED_FILE = re.compile(r"""["']([\w./ -]{1,200}\.\w+)["']""")
-_LARGEST_FILE_COPIED = 100_000_000
+_PATH = re.compile(r"""(?<=["'])[\w./ -]{1,200}(?=["'])|(?<![\w./-])[\w./-]{1,200}\.\w+""")
+_MOST_BYTES_COPIED, _MOST_FILES_COPIED = 100_000_000, 2000
 _TICK_SECONDS = 0.01
 # Code may wait three times its allowance and three seconds more, since a laptop may be busy.
 _WAITING_FACTOR, _WAITING_GRACE = 3, 3
@@ -114,11 +104,17 @@ class LocalProgram:
         self._script, self._session, self.is_script = script, session, bool(script)
         self._helpers = _helpers_of("\n".join(cell.source for cell in cells), home)
         self.sources = [*(cell.source for cell in cells), *self._helpers.values()]
+        folders = {posixpath.dirname(name) for name in ("", *self._helpers)}
+        self._named_files = _files_named("\n".join(self.sources), home, folders)
         self._alarm = Alarm()
         self._agent: Agent | None = None
         self._ran_whole = False
         self._output: str | None = None
         self._left_out: dict[Step, Text] = {}
+        limits = spec["limits"]
+        self._budget = TimeBudget(limits["statement_seconds"], limits["submission_seconds"])
+        self._answers = [each["names"] for each in spec["exercise"]]
+        self._seconds_to_finish = 0.0
         self.errors: list[tuple[Place | None, Text]] = []
         """Top-level statements that failed."""
 
@@ -132,6 +128,7 @@ class LocalProgram:
             # With this variable, `check` and `submit` in the student's code do nothing.
             undo.enter_context(patch.dict(os.environ, GRADER_SANDBOX="1"))
             undo.enter_context(patch.object(builtins, "input", _input))
+            undo.enter_context(patch.object(os, "_exit", partial(_exit, os.getpid(), os._exit)))
             path, hooks = ["", str(self._home), *sys.path], [*sys.path_hooks]
             undo.enter_context(patch.multiple(sys, path=path, path_hooks=hooks))
             undo.enter_context(standard_streams_restored())
@@ -141,7 +138,6 @@ class LocalProgram:
             if self._session:
                 undo.enter_context(self._session.left_as_it_was())
             undo.enter_context(self._alarm.ticking())
-            self._copy_files()
             self.allow(0)
             yield
 
@@ -155,11 +151,10 @@ class LocalProgram:
         return self._output or ""
 
     def allow(self, seconds: float) -> None:
-        if self._ran_whole:
-            self._copy_files()
         if self._ran_whole or not self._agent:
             self._ran_whole = False
             if self._session:
+                self._reset_files()
                 self._agent = self._agent_for(self._session.namespace, self._home)
                 self._agent.definitions = self._session.snapshots
             else:
@@ -174,11 +169,12 @@ class LocalProgram:
     @contextmanager
     def afresh(self) -> Iterator[MainFile]:
         self._ran_whole, limits = True, self._spec["limits"]
-        self._copy_files()
         runner = self._start({})
         assert self._agent
         self._agent.runner = runner
-        self._alarm.allow(max(limits["statement_seconds"], limits["test_seconds"]))
+        self._alarm.allow(
+            max(limits["statement_seconds"], limits["test_seconds"]) + self._seconds_to_finish
+        )
         sources = program_text(self._cells, self.is_script)
         yield MainFile(self._script or "notebook.ipynb", self.is_script, sources, self._module)
         self._alarm.allow(limits["test_seconds"])
@@ -205,14 +201,22 @@ class LocalProgram:
             try:
                 self._output = self._run(runner)
             except Stopped as stop:
-                self._left_out[runner.step] = self.explain(stop)
+                self._budget.charge(runner.step, self._alarm.used, fatal=True)
+                reconsider = partial(self._budget.reconsider, runner.step, runner.place)
+                if not (stop.timed_out and reconsider(self._find_needed)):
+                    self._left_out[runner.step] = self.explain(stop)
             else:
+                self._seconds_to_finish = runner.seconds
                 self.errors = [(self.place(cell, line), why) for cell, line, why in runner.errors]
                 return
 
+    def _find_needed(self) -> list[str]:
+        cells = {cell.number: cell.source for cell in self._cells}
+        return needed_places(cells, self._helpers, self._answers, as_python)
+
     def _start(self, left_out: dict[Step, Text]) -> "LocalRunner":
-        os.chdir(self._scratch)
         self._forget_helpers()
+        self._reset_files()
         if not self._session:  # A notebook's own random numbers are left alone.
             libraries.seed()
         sys.modules["__main__"] = ModuleType("__main__")
@@ -222,10 +226,9 @@ class LocalProgram:
             namespace["__file__"] = str(self._scratch / self._script)
         self._agent = self._agent_for(namespace, self._scratch)
         snapshots = self._agent.definitions
-        snapshots.expect([each["names"] for each in self._spec["exercise"]], self.is_script)
-        restart_clock = partial(self._alarm.allow, self._spec["limits"]["statement_seconds"])
+        snapshots.expect(self._answers, self.is_script)
         return LocalRunner(
-            namespace, snapshots, self._scratch, self.is_script, restart_clock, left_out
+            namespace, snapshots, self._scratch, self.is_script, self._alarm, self._budget, left_out
         )
 
     def _run(self, runner: "LocalRunner") -> str:
@@ -234,26 +237,23 @@ class LocalProgram:
             for cell in self._cells:
                 if runner.start_cell(cell.number):
                     self._alarm.time(partial(runner.run_cell, cell.number, cell.source))
+        runner.end_statement()
+        runner.finish()
         return printed.getvalue().decode(errors="replace")
 
-    def _copy_files(self) -> None:
-        """Leave only the helper modules, the files that the code names, and the given data."""
+    def _reset_files(self) -> None:
+        """Only the helper modules, the files and folders that the code names, and the data."""
         os.chdir(self._scratch)
         for path in self._scratch.iterdir():
             with suppress(OSError):  # Windows keeps a file that is still open.
-                (shutil.rmtree if path.is_dir() else Path.unlink)(path)
-        quoted = set(_QUOTED_FILE.findall("\n".join(self.sources)))
-        folders = {posixpath.dirname(name) for name in ("", *self._helpers)}
-        named = {posixpath.join(folder, name) for folder in folders for name in quoted}
-        for name in named | self._helpers.keys():
-            file, copy = self._home / name, self._scratch / name
-            if name.startswith("/") or ".." in name or not file.is_file():
-                continue
+                (shutil.rmtree if path.is_dir() and not path.is_symlink() else Path.unlink)(path)
+        for name in self._named_files | self._helpers.keys():
+            copy = self._scratch / name
             copy.parent.mkdir(parents=True, exist_ok=True)
             if name in self._helpers:
                 copy.write_bytes(as_utf8(self._helpers[name]))
-            elif file.stat().st_size <= _LARGEST_FILE_COPIED:
-                shutil.copyfile(file, copy)
+            else:
+                shutil.copyfile(self._home / name, copy)
         if self._data.is_dir():
             shutil.copytree(self._data, self._scratch / "data", dirs_exist_ok=True)
 
@@ -280,41 +280,77 @@ class LocalRunner(CellRunner):
         snapshots: GlobalSnapshots,
         folder: Path,
         is_script: bool,
-        restart_clock: Callable[[], None],
+        alarm: "Alarm",
+        budget: TimeBudget,
         left_out: dict[Step, Text],
     ) -> None:
         super().__init__(namespace, snapshots, folder, is_script)
-        self._restart_clock, self._left_out = restart_clock, left_out
+        self._alarm, self._budget, self._left_out = alarm, budget, left_out
+        self._is_charged, self.seconds, self.place = True, 0.0, ""
         self.step: Step = (0, 0)
         self.errors: list[tuple[int, int, Text]] = []
         namespace["_magic"] = self
 
     def start_cell(self, number: int) -> bool:
         """Parsing the cell is its step 0, which can take too long like any other."""
+        self.end_statement()
         self._number, self._line, self.step = number, 1, (number, -1)
         return self.may_run()
 
+    def end_statement(self) -> None:
+        if not self._is_charged:
+            self._budget.charge(self.step, used := self._alarm.used)
+            self._is_charged, self.seconds = True, self.seconds + used
+
     def translate(self, source: str) -> str:
-        source = source.lstrip("\n")
-        for pattern, plain in _IPYTHON:
-            source = re.sub(pattern, plain, source, flags=re.MULTILINE)
-        return source
+        return as_python(source)
 
     def may_run(self) -> bool:
-        self._restart_clock()
+        self.end_statement()
         self.step = (self._number, self.step[1] + 1)
-        if why := self._left_out.get(self.step):
+        self.place = (self._helper or f"{self._number}:{self._line}") if self.step[1] else ""
+        self._alarm.allow(self._budget.allowance(self.step, self.place))
+        why = self._left_out.get(self.step)
+        if not (why or self._budget.allows(self.step)):
+            why = say("checker.out_of_time")
+        if why:
             self._note(self._line, why)
+        self._is_charged = bool(why)
         return not why
 
     def is_fatal(self, error: BaseException) -> bool:
         return _is_fatal(error)
 
     def report(self, kind: str, error: BaseException, line: int) -> None:
-        self._note(line, verbatim(f"`{': '.join(filter(None, summary_of(error)))}`"))
+        if kind == "unused":
+            why = say("runner.unused", name=error)
+        elif isinstance(error, NewerSyntax):
+            why = say("checker.newer_python", needed=error.msg)
+        elif isinstance(error, NotRun):
+            why = say("checker.shell")
+        else:
+            why = verbatim(f"`{': '.join(filter(None, summary_of(error)))}`")
+        self._note(line, why)
+
+    def system(self, script: str, has_variables: bool = True) -> list[str]:
+        """Returns the lines that it printed, for `files = !ls`."""
+        script = with_variables(script, self._main.namespace) if has_variables else script
+        try:
+            return FileCommands(self._folder).run(script).splitlines()
+        except NotRun as error:
+            self.report("error", error, self._line)
+            return []
+        finally:
+            importlib.invalidate_caches()
+
+    def go_to(self, folder: str) -> None:
+        folder = with_variables(folder, self._main.namespace).strip(" \"'")
+        os.chdir(FileCommands(self._folder).path(folder))
+        sys.path_importer_cache.clear()
 
     def write_file(self, appends: str | None, name: str, text: str) -> None:
-        with Path(name.strip(" \"'")).open("a" if appends else "w", encoding="utf-8") as file:
+        path = FileCommands(self._folder).path(name.strip(" \"'"))
+        with path.open("a" if appends else "w", encoding="utf-8") as file:
             file.write(text.removesuffix("\n") + "\n")
         importlib.invalidate_caches()
 
@@ -344,6 +380,12 @@ class Alarm:
         self._cpu_start, self._wall_start = time.thread_time(), time.monotonic()
         self.seconds = self._cpu_left = seconds
         self._wall_left = seconds * _WAITING_FACTOR + _WAITING_GRACE
+
+    @property
+    def used(self) -> float:
+        """CPU seconds since the last `allow`."""
+        running = time.thread_time() - self._cpu_start if self._is_timing else 0
+        return self.seconds - self._cpu_left + running
 
     def time(self, action: Callable[[], Value]) -> Value:
         """Only what runs in here uses up the allowance."""
@@ -439,6 +481,30 @@ def _helpers_of(code: str, home: Path) -> dict[str, str]:
                     helpers[name] = source_text(file.read_bytes())
                     pending.append(helpers[name])
     return helpers
+
+
+def _files_named(code: str, home: Path, folders: set[str]) -> set[str]:
+    """The student's files that the code names, or names the folder of, from any of `folders`."""
+    found: set[str] = set()
+    room = _MOST_BYTES_COPIED
+    for folder, name in sorted(product(folders, set(_PATH.findall(code)))):
+        path = home / folder / name
+        if name.startswith("/") or ".." in name or not name.strip("./ "):
+            continue
+        with suppress(OSError):
+            for file in islice(path.rglob("*"), _MOST_FILES_COPIED) if path.is_dir() else [path]:
+                if file.is_file() and (size := file.stat().st_size) <= room:
+                    found.add(file.relative_to(home).as_posix())
+                    room -= size
+    return found
+
+
+def _exit(checker: int, really_exit: Callable[[int], None], status: int) -> None:
+    """In the place of `os._exit`, which would end the checker too."""
+    if os.getpid() != checker:
+        really_exit(status)
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    raise Stopped("crash") if is_main_thread else SystemExit(status)
 
 
 def _input(prompt: object = "") -> str:

@@ -127,8 +127,8 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
         f"{handed_in} submission{'s' * (handed_in != 1)}: "
         f"{graded_now} graded now, {handed_in - graded_now} unchanged."
     )
-    if graded and not in_ci():  # In a small class, an average is as good as someone's grade.
-        scores = [each.score or 0 for each in graded]
+    scores = [each.score for each in graded if each.score is not None]
+    if scores and not in_ci():  # In a small class, an average is as good as someone's grade.
         yield f"Mean {fmean(scores):.1f}, median {median(scores):g}, out of {spec.max_score:g}."
     # A verdict can be the answer to an exercise, but whoever reads the log has the tests too.
     for table in summary.tables:
@@ -145,7 +145,12 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
         ),
         "Unreadable": [each.id for each in grades if each.status == "unreadable"],
         "Late": [each.id for each in grades if each.late],
-        "Written answers to mark": [each.id for each in grades if each.awaiting_marks],
+        "Written answers to mark": [
+            each.id for each in grades if each.awaiting_marks and not each.needs_newer_python
+        ],
+        "No total yet; grade again with a newer Python, or mark by hand": [
+            each.id for each in grades if each.needs_newer_python
+        ],
         "The attempt that counts is in the gradebook, not in these files": summary.superseded,
         "Back to earlier work; if this is an old download, grade the newest": went_back,
         **{f"Score changed, {why}": changes for why, changes in summary.changes.items()},
@@ -154,7 +159,7 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
         ],
         "The class page asks for a look at": [each.id for each in graded if each.reasons_to_look],
         "The grader failed, and the class page says why": [
-            each.id for each in grades if each.score is None
+            each.id for each in grades if each.result.score is None
         ],
     }
     yield from (count_or_list(remark, sorted(who)) for remark, who in remarks.items() if who)

@@ -1,17 +1,20 @@
 """The one path from a submission to a result. A worker holds one Grader."""
 
 import asyncio
+import re
 import signal
 from functools import cache
 
-from grader.assignment import Assignment
+from grader.assignment import Assignment, Spec
 from grader.checks.scoring import BrokenTest, Scoring, load_suite
 from grader.intake.main_file import open_submission
 from grader.intake.submission import Submission, Unreadable
 from grader.messages import say
 from grader.results import Result
+from grader.runner.advice import OUR_PYTHON
 from grader.runner.program import SandboxedProgram
 from grader.sandbox.process import WarmProcess
+from grader.source import without_comments
 
 # A test's own code gets this many times the student's time, before it counts as stuck.
 _TESTS_OWN_TIME = 10
@@ -62,6 +65,8 @@ class Grader:
         result = Result(submission.id, "graded", scoring.exercises, work.main_file, work.is_script)
         result.cells, result.notes = program.cells, work.notes
         result.attention = [*work.attention, *program.attention, *scoring.attention]
+        if not public_only:
+            _doubt_losses(result, program, spec)
         return result, scoring
 
     def _passed_by_the_solution(self, public_only: bool) -> set[str]:
@@ -73,6 +78,26 @@ class Grader:
         except Unreadable:  # That is no fault of the student's.
             return set()
         return {check.name for check in result.checks if check.outcome == "passed"}
+
+
+def _doubt_losses(result: Result, program: SandboxedProgram, spec: Spec) -> None:
+    """Tell staff of points that a limit or the grader's version of Python may have cost."""
+    tested = [(each, result.exercises[each.id]) for each in spec.exercises]
+    if not (lost := [(each, its) for each, its in tested if its.score < its.max_score]):
+        return
+    checks = [check for _, its in lost for check in its.checks if check.points]
+    if any(check.outcome in ("timeout", "crashed") for check in checks):
+        result.attention.append(say("runner.test_stopped"))
+    if program.met_a_limit and any(its.written is None for _, its in lost):
+        result.attention.append(say("runner.statement_stopped"))
+    if any(each.kind == "newer_python" for cell in result.cells for each in cell.incidents):
+        words = set(re.findall(r"\w+", without_comments("\n".join(program.sources))))
+        for exercise, its in lost:
+            # No version of Python would find an answer that the code never names.
+            is_tried = not exercise.names or not words.isdisjoint(exercise.names)
+            its.needs_newer_python = is_tried and its.written is None
+        if any(its.needs_newer_python for _, its in lost):
+            result.attention.insert(0, say("runner.held_for_python", ours=OUR_PYTHON))
 
 
 def _time_the_test(students_seconds: float) -> None:

@@ -6,52 +6,41 @@ The sandbox and the student's checker both run this loop, so it needs only the s
 import ast
 import asyncio
 import codeop
-import copy
 import inspect
 import linecache
 import re
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from importlib.machinery import FileFinder, SourceFileLoader
 from importlib.util import decode_source
-from itertools import pairwise
 from pathlib import Path
-from textwrap import dedent
 from traceback import walk_stack, walk_tb
 from types import CodeType, ModuleType
 from typing import Any, Literal
 
+from grader.guest.dead_code import Shield
+from grader.guest.newer_syntax import NewerSyntax
 from grader.guest.snapshots import GlobalSnapshots, names_used_by
-from grader.source import split_blocks, without_strings_and_comments
+from grader.guest.statements import IMPORTS, Unparsed, never_finishes, statements_of
+from grader.source import without_strings_and_comments
 from grader.wire.tree import MAX_MESSAGE
 
 _CELL_FILE = re.compile(r"<cell (\d+)>")
-# These magics only time a cell or hide its output, so the cell is run as an ordinary one.
-_TRANSPARENT_MAGIC = re.compile(
-    r"\A((?:[ \t]*(?:#.*)?\n)*)[ \t]*%%(?:(?:time|timeit|prun)\b.*|capture[ \t]*$)", re.MULTILINE
-)
-_PROMPT = re.compile(r"^(?:In ?\[[\d ]*\]:| +\.{3,}:|>>>|\.\.\.(?= |$)) ?", re.MULTILINE)
-_FIRST_PROMPT = re.compile(r"^(?:In ?\[[\d ]*\]:|>>>) ", re.MULTILINE)
-_SURE_START = re.compile(r"(?:def|class|import|from) |\w+(?:, *\w+)* = ")
-_PARSE_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError, RuntimeError)
-_IMPORTS = (ast.Import, ast.ImportFrom)
-_OFFERS = (*_IMPORTS, ast.Assign, ast.FunctionDef, ast.ClassDef, ast.Return)
+_OFFERS = (*IMPORTS, ast.Assign, ast.FunctionDef, ast.ClassDef, ast.Return)
 
-Translate = Callable[[str], str]
+Mishap = Literal["error", "syntax", "unused"]
+
+
+class Unused(Exception):
+    """Code that Python would not have run tried to replace the answer that this names."""
 
 
 class LeftOut(BaseException):
     """Ends a statement whose import or magic has run, when the rest of it may not."""
-
-
-@dataclass
-class Unparsed:
-    lineno: int
-    error: Exception
 
 
 @dataclass
@@ -61,6 +50,10 @@ class Scope:
     namespace: dict[str, Any]
     file: str = ""
     compile: Any = field(default_factory=codeop.Compile)  # It remembers `from __future__`.
+    shield: Shield | None = None
+    """It is up while code runs that Python would not have run."""
+    has_ended: bool = False
+    """Python would have ended the cell, or the whole file, at an earlier statement."""
 
 
 class CellRunner(ABC):
@@ -72,6 +65,7 @@ class CellRunner(ABC):
         self._snapshots, self._folder, self._is_script = snapshots, folder, is_script
         self._main = Scope(namespace)
         self._main.compile.flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self._scope = self._main
         self._files: set[str] = set()
         self._is_in_cell = False
         # The running statement's cell and line, and its `file:line` if it is in a helper module.
@@ -92,7 +86,7 @@ class CellRunner(ABC):
         """Whether the whole run must end at this error."""
 
     @abstractmethod
-    def report(self, kind: Literal["error", "syntax"], error: BaseException, line: int) -> None:
+    def report(self, kind: Mishap, error: BaseException, line: int) -> None:
         """Hear of a statement that failed, at this line of the cell."""
 
     def show(self, value: object) -> None:
@@ -107,19 +101,34 @@ class CellRunner(ABC):
         linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
         self._main.file, self._number, self._line, self._is_in_cell = file, number, 1, True
         self._run(source, self._main, shows_value=not (self._is_script or _ends_quietly(source)))
+        if not (self._is_script and self._main.has_ended):
+            self.finish()
         self.end_cell()
         self._is_in_cell = False
+
+    def finish(self) -> None:
+        """Call before the tests, since the code below a script's `exit()` has no other end."""
+        self._remove_shield(self._main)
+        self._main.has_ended = False
 
     def run_rest_of_cell(self, source: str) -> None:
         """The lines below a magic such as `%%capture`."""
         self._run_nested("\n" * self._line + source, self._main)
 
     def run_helper(self, file: str, namespace: dict[str, Any]) -> None:
-        self._run_nested(decode_source(Path(file).read_bytes()), Scope(namespace, file))
+        importer, helper = self._scope, Scope(namespace, file)
+        try:
+            self._run_nested(decode_source(Path(file).read_bytes()), helper)
+            # Its importer would have failed too. For a file that is run, `exit()` is a normal end.
+            is_run = namespace.get("__name__") == "__main__"
+            if helper.shield and not (is_run and helper.has_ended) and self._is_in_cell:
+                importer.shield = importer.shield or self._new_shield(importer)
+        finally:
+            self._remove_shield(helper)
 
     def statements_in(self, source: str) -> list[ast.stmt]:
         """Those of a cell that parse."""
-        found = _statements_of(source, self.translate)
+        found = statements_of(source, self.translate)
         return [each for each in found if isinstance(each, ast.stmt)]
 
     def guard(self, action: Callable[[], None]) -> None:
@@ -136,6 +145,7 @@ class CellRunner(ABC):
     def handle(self, error: BaseException) -> None:
         if self.is_fatal(error) or (isinstance(error, ImportError) and self._has_fallback()):
             raise error
+        self._scope.has_ended |= isinstance(error, SystemExit)
         # The statement's own frame comes first. Those below it may be in any cell.
         cell, line = next(iter(places_of(error)), (None, 0))
         self.report("error", error, self._line_to_blame(line if cell == self._number else None))
@@ -154,7 +164,9 @@ class CellRunner(ABC):
 
     def _run(self, source: str, scope: Scope, *, shows_value: bool = False) -> None:
         self._files.add(scope.file)
-        statements = _statements_of(source, self.translate)
+        statements = statements_of(source, self.translate)
+        if any(map(_is_mistake, statements)) and not scope.shield:
+            scope.shield = self._new_shield(scope)
         for statement in statements:
             if scope is self._main:
                 self._line = statement.lineno
@@ -162,15 +174,41 @@ class CellRunner(ABC):
                 self._helper = f"{Path(scope.file).name}:{statement.lineno}"
             if isinstance(statement, Unparsed):
                 self.report("syntax", statement.error, self._line)
-            elif self._is_allowed():
+                continue
+            had_ended = scope.has_ended
+            if self._is_allowed() and not (had_ended and self._has_nothing_to_supply(scope)):
                 self._execute(statement, scope, shows_value and statement is statements[-1])
+            scope.has_ended |= never_finishes(statement)
+            if scope.has_ended and not had_ended:
+                self._remove_shield(scope)
+                scope.shield = self._new_shield(scope)
+
+    def _has_nothing_to_supply(self, scope: Scope) -> bool:
+        """In a notebook, a later cell may still need something from this one."""
+        answers = self._snapshots.answers
+        if not (answers and self._is_script and scope is self._main and scope.shield):
+            return False
+        return scope.shield.protects(answers)
+
+    def _new_shield(self, scope: Scope) -> Shield:
+        if scope is self._main:
+            self._snapshots.cut()
+        return Shield(scope.namespace, self._snapshots.answers, self._files)
+
+    def _remove_shield(self, scope: Scope) -> None:
+        shield, scope.shield = scope.shield, None
+        if shield:
+            if scope is self._main:
+                self._snapshots.cut()
+            shield.remove()
 
     def _run_nested(self, source: str, scope: Scope) -> None:
-        outer = self._line, self._helper
+        outer = self._line, self._helper, self._scope
         try:
+            self._scope = scope
             self._run(source, scope)
         finally:
-            self._line, self._helper = outer
+            self._line, self._helper, self._scope = outer
         if not self._is_allowed():
             raise LeftOut
 
@@ -189,7 +227,13 @@ class CellRunner(ABC):
         except (SyntaxError, ValueError, RecursionError) as error:
             self.report("syntax", error, self._line_to_blame(getattr(error, "lineno", None)))
             return
+        # A `def` runs none of its body, so there is nothing to protect from it yet.
+        shield = scope.shield
+        if shield and not isinstance(statement, ast.FunctionDef) and not shield.cover(code):
+            return
         self.guard(partial(self._evaluate, code, scope.namespace))
+        for name in shield.newly_replaced_answers() if shield else ():
+            self.report("unused", Unused(name), self._line)
         if scope is self._main:
             self._snapshots.record(names_used_by(code))
 
@@ -215,7 +259,7 @@ class CellRunner(ABC):
             _is_import_with_fallback(statement, line)
             for frame, line in walk_stack(inspect.currentframe())
             if (file := frame.f_code.co_filename) in self._files
-            for statement in _statements_of("".join(linecache.getlines(file)), self.translate)
+            for statement in statements_of("".join(linecache.getlines(file)), self.translate)
         )
 
 
@@ -238,92 +282,20 @@ def summary_of(error: BaseException) -> tuple[str, str]:
     return name, message[:MAX_MESSAGE].encode(errors="replace").decode()
 
 
+def _is_mistake(statement: ast.stmt | Unparsed) -> bool:
+    """A cell in newer syntax did run for the student, so the rest of it counts as usual."""
+    return isinstance(statement, Unparsed) and not isinstance(statement.error, NewerSyntax)
+
+
 def _ends_quietly(source: str) -> bool:
     return ";" in source and without_strings_and_comments(source).rstrip().endswith(";")
-
-
-def _statements_of(source: str, translate: Translate) -> list[ast.stmt | Unparsed]:
-    """The top-level statements in order, even if the cell as a whole does not parse."""
-    source = _TRANSPARENT_MAGIC.sub(r"\1", source)
-    try:
-        found: list[ast.stmt | Unparsed] = [*_parse(source, 1, translate)]
-    except _PARSE_ERRORS:
-        if _FIRST_PROMPT.search(source):
-            source = _PROMPT.sub("", source)
-        found = list(_rescue(split_blocks(dedent(source)), translate))
-    return [part for statement in found for part in _one_import_each(statement)]
 
 
 def _is_import_with_fallback(statement: ast.stmt | Unparsed, line: int) -> bool:
     """Whether this line is an import in a `try` whose `except` offers something in its place."""
     return isinstance(statement, ast.stmt) and any(
         isinstance(node, ast.Try)
-        and any(isinstance(each, _IMPORTS) and each.lineno == line for each in node.body)
+        and any(isinstance(each, IMPORTS) and each.lineno == line for each in node.body)
         and any(isinstance(each, _OFFERS) for handler in node.handlers for each in handler.body)
         for node in ast.walk(statement)
     )
-
-
-def _parse(source: str, first_line: int, translate: Translate) -> list[ast.stmt]:
-    try:
-        # Most cells are plain Python, and translating costs more than running them.
-        module = ast.parse(source)
-    except SyntaxError:
-        blank_lines = source[: len(source) - len(source.lstrip())].count("\n")
-        module = ast.parse("\n" * blank_lines + translate(source))
-    return (ast.increment_lineno(module, first_line - 1) if first_line > 1 else module).body
-
-
-def _rescue(
-    blocks: Iterable[tuple[int, str]], translate: Translate
-) -> Iterator[ast.stmt | Unparsed]:
-    """Parse each block by itself, and save what can be saved of those that fail."""
-    for line, block in blocks:
-        try:
-            yield from _parse(block, line, translate)
-        except _PARSE_ERRORS as error:
-            within = min((getattr(error, "lineno", None) or 1) - 1, block.rstrip().count("\n"))
-            if len(pieces := _cut_at_sure_starts(block, line)) > 1:
-                yield from _rescue(pieces, translate)
-                continue
-            if isinstance(error, IndentationError):
-                yield from _above_a_stray_indent(block, line, within, translate)
-            yield Unparsed(line + within, error)
-
-
-def _cut_at_sure_starts(block: str, first_line: int) -> list[tuple[int, str]]:
-    """An unclosed quote or bracket may have swallowed later definitions. Cut them free."""
-    lines = block.split("\n")
-    code = [index for index, line in enumerate(lines) if line.strip() and line[0] != "#"]
-    later = [
-        index
-        for above, index in pairwise(code)
-        if _SURE_START.match(lines[index]) and lines[above][0] != "@"
-    ]
-    return [
-        (first_line + start + offset - 1, text)
-        for start, end in pairwise([0, *later, len(lines)])
-        for offset, text in (split_blocks("\n".join(lines[start:end])) if later else [])
-    ]
-
-
-def _above_a_stray_indent(
-    block: str, line: int, within: int, translate: Translate
-) -> list[ast.stmt]:
-    """A simple statement is whole without the indented line below it. Half a function is not."""
-    try:
-        above = _parse("\n".join(block.split("\n")[:within]), line, translate)
-    except _PARSE_ERRORS:
-        return []
-    return [statement for statement in above if not hasattr(statement, "body")]
-
-
-def _one_import_each(statement: ast.stmt | Unparsed) -> Iterator[ast.stmt | Unparsed]:
-    """`import missing, numpy` must still import numpy."""
-    if not isinstance(statement, _IMPORTS):
-        yield statement
-        return
-    for name in statement.names:
-        single = copy.copy(statement)
-        single.names = [name]
-        yield single

@@ -1,6 +1,7 @@
 """IPython's magics and display, with every output kept for the feedback and no way outside."""
 
 import base64
+import builtins
 import io
 import re
 import sys
@@ -228,6 +229,7 @@ class Shell(InteractiveShell):
         shell.user_ns.update(exit=sys.exit, quit=sys.exit)
         del shell.user_ns["open"]  # IPython's own refuses `open(0)`.
         shell.builtin_trap.activate()
+        vars(builtins).update(exit=sys.exit, quit=sys.exit)  # IPython hides them from modules.
         return shell
 
     def run_cell(self, raw_cell: str, *_: object, **__: object) -> None:

@@ -57,7 +57,17 @@ def seed() -> None:
     """Call before each run. Python reseeds `random` at every fork."""
     random.seed(_SEED)
     _entropy.seed(_SEED)
+    random.Random.seed = _seed_generator  # type: ignore[method-assign,assignment]
+    random.seed = random._inst.seed  # It was bound to the original method.
     _after_import("numpy.random", _seed_numpy)
+    _after_import("torch", lambda torch: torch.manual_seed(_SEED))
+
+
+def _seed_generator(
+    generator: random.Random, a: Any = None, version: int = 2, real: Any = random.Random.seed
+) -> None:
+    """`random.Random()` would take its seed from the system."""
+    real(generator, _entropy.getrandbits(64) if a is None else a, version)
 
 
 def _seed_numpy(module: Any) -> None:

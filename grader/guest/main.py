@@ -16,6 +16,7 @@ from grader.guest import libraries
 from grader.guest.agent import Agent
 from grader.guest.cells import CellRunner, places_of, summary_of
 from grader.guest.ipython import Console, Shell
+from grader.guest.needs import needed_places
 from grader.guest.snapshots import GlobalSnapshots
 from grader.wire.protocol import (
     MAX_PROBLEMS,
@@ -25,8 +26,10 @@ from grader.wire.protocol import (
     Begin,
     Channel,
     Exhausted,
+    FindNeeded,
     Finished,
     MayRun,
+    Needed,
     Ready,
     RunCell,
     Settings,
@@ -62,6 +65,12 @@ class Guest:
 
         channel.send(Ready())
         begin = channel.receive()
+        if isinstance(begin, FindNeeded):
+            translate = self._shell.transform_cell
+            channel.send(
+                Needed(needed_places(begin.cells, begin.modules, begin.answers, translate))
+            )
+            begin = channel.receive()
         assert isinstance(begin, Begin)
         self._prepare(begin)
         agent = Agent(self._shell.user_ns, self._scratch, call_back, _exhausted_by)
@@ -76,6 +85,7 @@ class Guest:
                         channel.send(runner.run(cell))
                     case Ask(body):
                         try:
+                            runner.finish()
                             channel.send(Answer(agent.answer(body)))
                         except TooLarge:
                             channel.send(Answer(agent.too_large()))
@@ -138,7 +148,7 @@ class GuestRunner(CellRunner):
 
     def report(
         self,
-        kind: Literal["error", "syntax", "shell", "flood"],
+        kind: Literal["error", "syntax", "unused", "shell", "flood"],
         error: BaseException | None = None,
         line: int = 0,
     ) -> None:

@@ -34,7 +34,8 @@ class GlobalSnapshots:
         self._namespace = namespace
         self.history: dict[str, list[Callable[..., Any]]] = {}
         """Every function or class that each name has held, in order."""
-        self._answers: set[str] = set()
+        self.answers: set[str] = set()
+        """The names that the exercises ask for. Empty if any exercise does not say."""
         self._is_script = False
         self._snapshots: dict[tuple[int, int], Globals] = {}  # By function id, then snapshot.
         self._of_this_cell: list[object] = []
@@ -55,7 +56,7 @@ class GlobalSnapshots:
 
     def expect(self, answers: list[list[str]], is_script: bool) -> None:
         """Each exercise's names. If an exercise lists none, any function may be an answer."""
-        self._answers = {name for names in answers for name in names} if all(answers) else set()
+        self.answers = {name for names in answers for name in names} if all(answers) else set()
         self._is_script = is_script
 
     def record(self, names: Iterable[str]) -> None:
@@ -73,7 +74,7 @@ class GlobalSnapshots:
             if callable(value) and not (known and known[-1] is value):
                 self.history[name] = [*known, value]
                 new.append(value)
-        if self._is_script and (self._answers & bound if self._answers else new):
+        if self._is_script and (self.answers & bound if self.answers else new):
             self._end_section()
         if new:
             self._remember(self._latest, BEFORE_THE_NEXT)
@@ -87,6 +88,13 @@ class GlobalSnapshots:
             self._end_section()
         self._remember(self._of_this_cell, AFTER_ITS_CELL)
         self._of_this_cell = []
+
+    def cut(self) -> None:
+        """Nothing that runs after this belongs in the snapshots of the functions so far."""
+        self._end_section()
+        self._remember(self._of_this_cell, AFTER_ITS_CELL)
+        self._remember(self._latest, BEFORE_THE_NEXT)
+        self._of_this_cell, self._latest = [], []
 
     def snapshots_to_try(self, function: object) -> list[int]:
         """Those in which its globals differ from the present ones, and from each other."""
@@ -155,7 +163,7 @@ class GlobalSnapshots:
 
     def _keep_deliberate_changes(self) -> None:
         """Write into the snapshots each of those changes that no other answer accounts for."""
-        answers = (self._answers or self.history) if self._late_changes else ()
+        answers = (self.answers or self.history) if self._late_changes else ()
         reads = {name: self._globals_read_by(name) for name in answers if name in self._namespace}
         for function, section, then, changes in self._late_changes:
             # An answer that it calls is no excuse if both are in the section that made the change.
@@ -163,7 +171,7 @@ class GlobalSnapshots:
             called = {
                 name
                 for name, value in then.items()
-                if not self._answers or any(value is each for each in section)
+                if not self.answers or any(value is each for each in section)
             }
             others = [
                 names
@@ -182,7 +190,7 @@ class GlobalSnapshots:
             with suppress(Exception):
                 for code in self._codes_of(self._namespace.get(name), set()):
                     names.update(_globals_in(code, "LOAD_GLOBAL"))
-            pending += names - found - self._answers
+            pending += names - found - self.answers
             found |= names
         return found
 
@@ -226,7 +234,7 @@ class GlobalSnapshots:
             seen.add(id(current))
             pending.extend(_parts(current))
             if isinstance(current, FunctionType) and current.__globals__ is self._namespace:
-                yield from _codes_in(current.__code__)
+                yield from codes_in(current.__code__)
 
 
 def names_used_by(statement: CodeType) -> Iterator[str]:
@@ -236,7 +244,7 @@ def names_used_by(statement: CodeType) -> Iterator[str]:
         if isinstance(code, CodeType):
             yield from _globals_in(code, "LOAD_NAME")  # Only a class body has this instruction.
             if code.co_name.endswith(("comp>", "<genexpr>")):
-                for inner in _codes_in(code):
+                for inner in codes_in(code):
                     yield from _globals_in(inner, "LOAD_GLOBAL")
 
 
@@ -247,11 +255,11 @@ def _set(namespace: Globals, name: str, value: object) -> None:
         namespace[name] = value
 
 
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
+def codes_in(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _codes_in(constant)
+            yield from codes_in(constant)
 
 
 def _globals_in(code: CodeType, operation: str) -> list[str]:

@@ -41,7 +41,7 @@ HEADING = re.compile(r"(?ms)(?>(?:@.*?^)?(?:async|def|class)\b)[^(:]*+(?:.*?\)[^
 PLACEHOLDER = re.compile(r"""(?:pass|None|return|raise\w+(?:\([^)]*+\))?|[.,()\[\]0"'])*+""")
 # One that is not indented has no fallback for being run as a script.
 RELATIVE_IMPORT = re.compile(r"(?m)^from +\.")
-CHECKER_BUNDLE = re.compile(r'\n_BUNDLE = """\n[A-Za-z0-9+/=\n]*+"""')
+CHECKER_BUNDLE = re.compile(r'\n_BUNDLE = """[A-Za-z0-9+/=\r\n]*+"""')
 
 
 @dataclass(eq=False)
@@ -246,7 +246,7 @@ def _recognise(files: dict[str, bytes]) -> tuple[list[Candidate], dict[str, Text
             refused[path] = error.why
             continue
         candidates.append(candidate)
-        room -= len(candidate.code)
+        room -= len(CHECKER_BUNDLE.sub("", candidate.code, 1))
         if room < 0 or len(candidates) > MAX_CODE_FILES:
             raise _too_much_code()
     return candidates, {path: why for path, why in refused.items() if "__init__" not in path}
@@ -259,9 +259,14 @@ def _candidate(path: str, data: bytes, kind: str, max_values: int) -> Candidate:
         return Candidate(path, code, cells)
     if kind != "script":
         raise Unreadable(refusal(path, kind))
-    if len(data) > 3 * MAX_CODE:  # No need to decode it to know.
+    if len(without_bundle(data)) > 3 * MAX_CODE:  # No need to decode it to know.
         raise _too_much_code()
     return Candidate(path, notebooks.source_text(data))
+
+
+def without_bundle(script: bytes) -> bytes:
+    """A checker's packed tests and data may take megabytes, and are not the student's code."""
+    return re.sub(CHECKER_BUNDLE.pattern.encode(), b"", script, count=1)
 
 
 def _too_much_code() -> Unreadable:

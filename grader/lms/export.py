@@ -126,6 +126,8 @@ def _reason_to_leave(grade: Grade, cell: str, lms: LMS | None) -> str | None:
         return "gradebook.left_excused"
     if lms and cell.upper() == lms.unassigned_cell:
         return "gradebook.left_unassigned"
+    if grade.needs_newer_python:
+        return "gradebook.left_newer_python"
     if grade.score is None:
         return "gradebook.left_fault"
     if grade.is_held:

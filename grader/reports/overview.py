@@ -56,7 +56,7 @@ def class_body(
 
     `link` gives the address of a student's page. `tables` are worked out if they are not given.
     """
-    graded = [grade for grade in grades if grade.status == "graded"]
+    graded = [grade for grade in grades if grade.status == "graded" and grade.score is not None]
     scores = [grade.score or 0 for grade in graded]
     return render(
         "class.html",
@@ -119,6 +119,7 @@ def _attention(spec: Spec, grades: Sequence[Grade]) -> list[_Group]:
     unmarked = {
         exercise.id: say("class.awaiting_mark", exercise=exercise.title)
         for exercise in spec.exercises
+        if exercise.manual
     }
     groups: dict[tuple[str, ...], _Group] = {}
     for grade in sorted(grades, key=lambda each: (each.score is not None, each.status == "graded")):

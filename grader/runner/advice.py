@@ -1,6 +1,7 @@
 """Say what happened to a statement, in words that a beginner can act on."""
 
 import re
+import sys
 from bisect import bisect
 from dataclasses import replace
 from functools import cache
@@ -11,6 +12,8 @@ from grader.results import Cell, Incident, Place
 from grader.source import Block, split_blocks, without_comments
 from grader.wire.protocol import Accident
 from grader.wire.tree import Stopped
+
+OUR_PYTHON = "{}.{}".format(*sys.version_info)
 
 # The first pattern that matches Python's own words gives the advice.
 _ERRORS = [
@@ -56,6 +59,12 @@ class Adviser:
             return Incident("skipped", line, say("runner.shell"))
         if problem.kind == "flood":
             return Incident("limit", line, say("runner.flood"))
+        if problem.kind == "unused":
+            return Incident("skipped", line, say("runner.unused", name=problem.message))
+        if problem.kind == "syntax" and problem.error_type == "NewerSyntax":
+            self.note_failure(cell, line)
+            advice = say("runner.newer_python", needed=problem.message, ours=OUR_PYTHON)
+            return Incident("newer_python", line, advice)
         error = ": ".join(filter(None, (problem.error_type, problem.message)))
         undefined = _UNDEFINED.match(problem.message)
         if undefined and (cause := self._lost.get(undefined[1])):

@@ -1,8 +1,10 @@
-"""How long each statement may take, so that endless ones leave time for the answers after them."""
+"""How long each statement may take, so that endless ones leave time for the answers after them.
 
+The student's checker keeps to the same budget.
+"""
+
+from collections.abc import Callable, Collection
 from typing import TypeAlias
-
-from grader.assignment import Limits
 
 Step: TypeAlias = tuple[int, int]
 """A cell's number, and a statement's count in it. Count 0 is the parsing of the cell."""
@@ -18,29 +20,55 @@ _LEAST_CHARGE = 0.002
 
 
 class TimeBudget:
-    def __init__(self, limits: Limits) -> None:
-        self._statement = limits.statement_seconds
-        self._submission = limits.submission_seconds
+    def __init__(self, statement_seconds: float, submission_seconds: float) -> None:
+        self._statement, self._submission = statement_seconds, submission_seconds
         self._ration = self._statement * _RATIONED_FRACTION
-        self._charged: set[Step] = set()
+        self._charged: dict[Step, float] = {}
         self._spent = self._replayed = 0.0
+        self._needed: Collection[str] | None = None
+        self._long_tries_failed = 0
 
-    def allowance(self, step: Step) -> float:
+    def allowance(self, step: Step, place: str) -> float:
+        """`place` names the statement as `needed_places` does."""
         if self._replayed > self._submission * _REPLAYS_BEFORE_RATIONING:
             return self._ration
-        if step in self._charged:
-            return self._statement * 2  # It has finished once, and must not fail by chance now.
-        unrationed = self._submission * (1 - _RATIONED_SHARE) - self._spent
-        return min(self._statement, max(unrationed, self._ration))
+        if step in self._charged:  # It has finished once, and must not fail by chance now.
+            return max(self._statement, self._charged[step]) * 2
+        if place not in (self._needed or ()):
+            return self._usual_allowance
+        # Halving it bounds what any number of endless statements can cost.
+        left = (self._submission - self._spent) * 0.5**self._long_tries_failed
+        return max(left, self._usual_allowance)
+
+    def reconsider(self, step: Step, place: str, find_needed: Callable[[], list[str]]) -> bool:
+        """Whether a statement that ran out of time gets another try, with more.
+
+        Most submissions have no slow statement, so only now is it worked out which are needed.
+        """
+        if self._needed is not None:
+            return False
+        self._needed = set(find_needed())
+        if place in self._needed:
+            self._spent -= self._charged.pop(step, 0)
+        return place in self._needed
 
     def charge(self, step: Step, seconds: float, *, fatal: bool = False) -> None:
         # A minimum charge limits how many statements and restarts there can be.
         seconds = max(seconds, self._ration if fatal else _LEAST_CHARGE)
         if step in self._charged:
             self._replayed += seconds
-        else:
-            self._spent += seconds
-            self._charged.add(step)
+            return
+        if fatal and self._needed and seconds > 2 * self._usual_allowance:
+            # A long try that came to nothing must not take the time of the answers after it.
+            self._long_tries_failed += 1
+            seconds = self._usual_allowance
+        self._spent += seconds
+        self._charged[step] = seconds
+
+    @property
+    def _usual_allowance(self) -> float:
+        unrationed = self._submission * (1 - _RATIONED_SHARE) - self._spent
+        return min(self._statement, max(unrationed, self._ration))
 
     def allows(self, step: Step) -> bool:
         return self._spent < self._submission or step in self._charged

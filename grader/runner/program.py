@@ -8,14 +8,16 @@ see does not depend on when a limit happened to strike.
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 from typing import TypeVar
 
 from grader.assignment import Limits
 from grader.errors import GraderFault
 from grader.guest.programs import MainFile
+from grader.intake.main_file import without_bundle
 from grader.intake.submission import Work
 from grader.messages import Text, say
 from grader.notebooks import program_text
@@ -33,15 +35,19 @@ from grader.wire.protocol import (
     AnyMessage,
     Begin,
     Exhausted,
+    FindNeeded,
     Finished,
     MayRun,
+    Needed,
     RunCell,
     Shown,
     Starting,
 )
-from grader.wire.tree import Stopped, Tree
+from grader.wire.tree import Stopped, TooLarge, Tree
 
 Expected = TypeVar("Expected")
+
+_SECONDS_TO_FIND_NEEDED = 5
 
 
 class SandboxedProgram:
@@ -58,7 +64,7 @@ class SandboxedProgram:
     ) -> None:
         self._warm, self._loop, self._work, self._limits = warm, loop, work, limits
         self._files, self._answers = _with_data(work, data), list(answers)
-        self._budget = TimeBudget(limits)
+        self._budget = TimeBudget(limits.statement_seconds, limits.submission_seconds)
         self._fatal: dict[Step, Incident] = {}
         self._sandbox: Sandbox | None = None
         self._ran_whole = False
@@ -85,6 +91,10 @@ class SandboxedProgram:
         return [say("runner.slow_to_replay")] if self._budget.replays_are_costly else []
 
     @property
+    def met_a_limit(self) -> bool:
+        return any(incident.kind != "crashed" for incident in self._fatal.values())
+
+    @property
     def is_slow_to_restart(self) -> bool:
         return self._budget.replays_are_costly
 
@@ -95,11 +105,8 @@ class SandboxedProgram:
 
     @property
     def sources(self) -> list[str]:
-        helpers = (data for name, data in self._work.files.items() if name.endswith(".py"))
-        return [
-            *(cell.source for cell in self.cells if cell.kind == "code"),
-            *(data.decode(errors="replace") for data in helpers),
-        ]
+        cells = (cell.source for cell in self.cells if cell.kind == "code")
+        return [*cells, *self._modules.values()]
 
     @property
     def output(self) -> str:
@@ -158,11 +165,33 @@ class SandboxedProgram:
             try:
                 cells = self._execute(run)
             except Stopped as stop:
-                self._fatal[run.step] = run.blame(stop)
+                reconsider = partial(self._budget.reconsider, run.step, run.place)
+                if not (stop.timed_out and reconsider(self._find_needed)):
+                    self._fatal[run.step] = run.blame(stop)
             else:
                 self._seconds_to_finish = run.seconds
                 return cells
         raise Stopped("time")
+
+    def _find_needed(self) -> list[str]:
+        """A sandbox works this out, because the worker never parses a student's code."""
+        cells = {cell.number: cell.source for cell in self._work.cells if cell.kind == "code"}
+        sandbox = self._sandbox = self._warm.open_sandbox({})
+        sandbox.meter.allow(max(self._limits.statement_seconds, _SECONDS_TO_FIND_NEEDED))
+        places = []
+        with suppress(Stopped, TooLarge), self._closing_if_stopped():
+            sandbox.channel.send(FindNeeded(cells, self._modules, self._answers))
+            places = _expect(Needed, sandbox.channel.receive()).places
+        self.close()
+        return places
+
+    @property
+    def _modules(self) -> dict[str, str]:
+        return {
+            name: without_bundle(data).decode(errors="replace")
+            for name, data in self._work.files.items()
+            if name.endswith(".py")
+        }
 
     @contextmanager
     def _closing_if_stopped(self) -> Iterator[None]:
@@ -225,6 +254,12 @@ class Run:
             for cell in work.cells
         ]
 
+    @property
+    def place(self) -> str:
+        """The running statement's, as `needed_places` names it. Parsing a cell has none."""
+        place = self._statement.helper or f"{self._cell.number}:{self._statement.line}"
+        return place if self.step[1] else ""
+
     def blame(self, stop: Stopped) -> Incident:
         """What to say at the statement that was running when the run was stopped."""
         line = _line_in(self._cell, self._statement.line)
@@ -257,7 +292,7 @@ class Run:
         if self._is_out_of_time:
             return False
         self.step, self._cell, self._statement = (cell.number, count), cell, statement
-        self._allowance = self._budget.allowance(self.step)
+        self._allowance = self._budget.allowance(self.step, self.place)
         self._meter.allow(self._allowance)
         if incident := self._fatal.get(self.step):
             self._adviser.note_failure(cell, incident.line)

@@ -79,6 +79,20 @@ class MayRun(Message):
     granted: bool
 
 
+class FindNeeded(Message):
+    """Sent in the place of Begin, to a sandbox that runs no code, so its reply can be trusted."""
+
+    cells: dict[int, str]
+    modules: dict[str, str]
+    answers: list[list[str]]
+
+
+class Needed(Message):
+    """The places of the statements that the answers depend on."""
+
+    places: list[str]
+
+
 class Shown(Struct, array_like=True):
     kind: Literal["stdout", "stderr", "value", "png", "jpeg", "clear", "clear_later"]
     text: str = ""
@@ -89,7 +103,7 @@ class Shown(Struct, array_like=True):
 
 
 class Accident(Struct, array_like=True):
-    kind: Literal["error", "syntax", "shell", "flood"]
+    kind: Literal["error", "syntax", "unused", "shell", "flood"]
     line: int
     error_type: ShortText = ""
     message: ShortText = ""
@@ -120,7 +134,17 @@ class Answer(Message):
 
 
 AnyMessage: TypeAlias = (
-    Ready | Begin | RunCell | Starting | MayRun | Finished | Exhausted | Ask | Answer
+    Ready
+    | Begin
+    | RunCell
+    | Starting
+    | MayRun
+    | Finished
+    | Exhausted
+    | Ask
+    | Answer
+    | FindNeeded
+    | Needed
 )
 
 

@@ -5,8 +5,9 @@ from random import Random
 
 import pytest
 
-from grader.checker.local import LocalRunner
+from grader.checker.local import Alarm, LocalRunner
 from grader.guest.snapshots import GlobalSnapshots
+from grader.runner.budget import TimeBudget
 
 BROKEN = [
     "1 / 0",
@@ -35,7 +36,8 @@ def run(tmp_path, monkeypatch):
         namespace = {"__name__": "__main__"}
         snapshots = GlobalSnapshots(namespace)
         snapshots.expect(list(answers), False)
-        runner = LocalRunner(namespace, snapshots, tmp_path, False, lambda: None, {})
+        budget = TimeBudget(5, 60)
+        runner = LocalRunner(namespace, snapshots, tmp_path, False, Alarm(), budget, {})
         for number, source in enumerate(cells, 1):
             runner.run_cell(number, source)
         return namespace, snapshots

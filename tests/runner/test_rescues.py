@@ -1,0 +1,253 @@
+"""Dead code, slow code, newer syntax and shell lines, in the grader and in the student's checker."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from grader.assignment import load_assignment
+from grader.authoring.release import release_files
+from tests.checker.test_checker import CHECK_EACH, python, write
+from tests.support import grade_all, make_course, notebook, submission
+
+COURSE = {
+    "assignment.toml": """
+        title = "Rescues"
+        packages = ["numpy", "numpy.random"]
+        limits = {statement_seconds = 0.1, test_seconds = 0.2, submission_seconds = 1}
+        exercise = [
+            {id = "double", points = 1, defines = ["double(x)"]},
+            {id = "pair", points = 1, defines = ["pair"]},
+        ]
+    """,
+    "test_public.py": '''
+        import pytest
+
+        @pytest.mark.exercise("double")
+        def test_double(student):
+            """It doubles."""
+            assert student.double(2) == 4
+
+        @pytest.mark.exercise("pair")
+        def test_pair(student):
+            """It is 1 and 2."""
+            assert list(student.pair) == [1, 2]
+    ''',
+}
+DOUBLE, PAIR = "def double(x): return 2 * x\n", "pair = [1, 2]\n"
+BOTH = DOUBLE + PAIR
+BY_K = "def double(x): return k[0] * x\n"
+NOTES = "Notes from the lecture:\n"
+
+# Right code, and a draft that would spoil it.
+DRAFTS = {
+    "redefines": (DOUBLE, "def double(x): return 0"),
+    "deletes": (DOUBLE, "del double"),
+    "imports": (DOUBLE, "from math import sqrt as double"),
+    "rebinds_a_global": (f"k = [2]\n{BY_K}", "k = [5]"),
+    "mutates": (f"k = [2]\n{BY_K}", "k[0] = 5"),
+    "mutates_an_array": (f"import numpy\nk = numpy.full(10**5, 2)\n{BY_K}", "k *= 0"),
+    "by_an_alias": (f"k = [2]\n{BY_K}", "other = k\nother.clear()"),
+    "by_a_function": (f"k = [2]\n{BY_K}def reset(): k.clear()\n", "reset()"),
+    "by_a_method": (
+        "class M:\n    def fit(self, k): self.k = k\nm = M(); m.fit(2)\ndouble = lambda x: m.k * x\n",
+        "m.fit(0)",
+    ),
+    "a_class": ("class M: k = [2]\ndouble = lambda x: M.k[0] * x\n", "M.k.clear()\nM.k = 0"),
+    "a_closure": (
+        "def make(k): return lambda x: k[0] * x, lambda: k.clear()\ndouble, reset = make([2])\n",
+        "reset()",
+    ),
+    "a_library": ("import math\ndouble = lambda x: math.prod([2, x])\n", "math.prod = len"),
+    "a_builtin": ("double = lambda x: sum([x, x])\n", "sum = 0"),
+    "a_file": (
+        "open('k.txt', 'w').write('2')\ndouble = lambda x: int(open('k.txt').read()) * x\n",
+        "open('k.txt', 'w').write('0')\nimport os; os.mkdir('a'); os.chdir('a')",
+    ),
+    "a_generator": ("k = (2 for _ in 'a')\ndouble = lambda x: next(k) * x\n", "list(k)"),
+}
+STOPS = {
+    "exit": "exit()",
+    "in_main": "def main(): raise SystemExit\nif __name__ == '__main__':\n    main()",
+    "raise": "raise Exception('stop here')",
+    "assert": "assert False",
+    "os_exit": "import os\nos._exit(0)",
+    "loop": "while True: pass",
+}
+PLACEHOLDERS = {
+    "dots": "def double(x):\n    ...\npair = ...",
+    "none": 'def double(x):\n    """Doc."""\n    pass\npair = None',
+    "raises": "def double(x): raise NotImplementedError('to do')\npair = (..., ...)",
+}
+SLOW = "import time\ndef slow(value=2):\n    end = time.thread_time() + 0.22\n    while time.thread_time() < end: pass\n    return value\n"
+SPINS = "def spin(*_):\n    while time: pass\n"
+
+
+RIGHT = {
+    # In each of these the draft also supplies `pair`, which shows that it was run.
+    **{f"exit_{name}": f"{a}exit()\n{b}\n{PAIR}" for name, (a, b) in DRAFTS.items()},
+    **{f"notes_{name}": notebook(a, f"{NOTES}{b}\n{PAIR}") for name, (a, b) in DRAFTS.items()},
+    **{f"stop_{name}": f"{DOUBLE}{stop}\ndouble = 0\n{PAIR}" for name, stop in STOPS.items()},
+    **{f"fills_{name}": f"{code}\nexit()\n{BOTH}" for name, code in PLACEHOLDERS.items()},
+    "fills_from_a_broken_cell": notebook(PLACEHOLDERS["dots"], f"{BOTH}print(1"),
+    "exit_in_a_cell": notebook(f"{PAIR}double = 0\nexit()\npair.pop()", DOUBLE),
+    "later_cells_see_the_old_value": notebook("k = 1", f"{NOTES}k = 5", f"pair = k, 2\n{DOUBLE}"),
+    "supplied_once": notebook(f"{BOTH}if", f"{NOTES}pair = 0"),
+    "supplied_with_a_reused_global": "k = 1\npair = k, 2\nexit()\nk = 2\ndouble = lambda x: k * x",
+    "random_numbers_are_not_used_up": notebook(
+        "import random\nrandom.seed(1)",
+        f"{NOTES}random.random()",
+        f"pair = [1, 2] * (random.random() == random.Random(1).random())\n{DOUBLE}",
+    ),
+    "exit_in_a_helper": {
+        "hw.ipynb": notebook("from mine import double", PAIR),
+        "mine.py": f"k = [2]\n{BY_K}exit()\nk.clear()\ndouble = 0".encode(),
+    },
+    "a_helpers_data": {
+        "hw.ipynb": notebook("import mine\ndouble = mine.double", f"{NOTES}mine.k.clear()", PAIR),
+        "mine.py": f"k = [2]\n{BY_K}".encode(),
+    },
+    "broken_helper": {
+        "hw.ipynb": notebook(DOUBLE, "from mine import *"),
+        "mine.py": f"{NOTES}double = 0\n{PAIR}".encode(),
+    },
+    "file_that_is_run_and_exits": {
+        "hw.ipynb": notebook("double = 0", "%run mine.py", PAIR),
+        "mine.py": f"{DOUBLE}import sys\nsys.exit()\ndouble = 0".encode(),
+    },
+    "timeit": notebook(
+        BOTH, "%%timeit -n 5 -r1 pair = 0\ndouble = 0", "%timeit pair = 0", "%%timeit\npair += [3]"
+    ),
+    "timeit_runs": notebook(f"{DOUBLE}pair = [1]", "%%timeit\nif pair == [1]: pair.append(2)"),
+    "slow_value": notebook(SLOW, "pair = 1, slow()", DOUBLE),
+    "slow_global": f"{SLOW}{BY_K}{PAIR}if __name__ == '__main__':\n    k = [slow()]",
+    "slow_training": notebook(
+        f"{SLOW}class M:\n    def fit(self): self.k[0] = slow()\nk = [0]\nm = M(); m.k = k",
+        "%time m.fit()",
+        BY_K + PAIR,
+    ),
+    "slow_file": notebook(
+        SLOW,
+        "open('k.txt', 'w').write(str(slow()))",
+        f"pair = 1, int(open('k.txt').read())\n{DOUBLE}",
+    ),
+    "slow_helper": {
+        "hw.ipynb": notebook("import mine", "double = mine.double", PAIR),
+        "mine.py": f"{SLOW}{SPINS}spin()\nk = [slow()]\n{BY_K}".encode(),
+    },
+    "slow_and_replayed": notebook(SLOW + SPINS, "pair = 1, slow()", "n = spin()", DOUBLE),
+    "folder_of_data": {
+        "hw.ipynb": notebook(f"import os\npair = 1, len(os.listdir('rows'))\n{DOUBLE}"),
+        "rows/a.txt": b"a",
+        "rows/b.txt": b"b",
+    },
+}
+LOSES_DOUBLE = {
+    "not_mended": f"def double(x): return 0\nexit()\n{BOTH}",
+    "not_mended_by_a_global": f"k = [5]\n{BY_K}exit()\nk = [2]\n{PAIR}",
+    "only_timed": notebook(f"%%timeit\n{DOUBLE}", PAIR),
+    "endless_and_needed": notebook(f"import time\n{SPINS}", "k = spin()", BY_K + PAIR),
+    "slow_in_a_test": f"import time\n{SPINS}double = spin\n{PAIR}",
+    "plain_mistake": f'def double(x): return f"{{x["a"}}"\n{PAIR}',
+}
+NEWER = {
+    "newer": f'def double(x): return int(f"{{{{"a": 2}}["a"]}}") * x\n{PAIR}'.replace("{{", "{ {"),
+    "newer_in_a_helper": {
+        "hw.ipynb": notebook("from mine import double", PAIR),
+        "mine.py": b"def double[T](x: T): return 2 * x",
+    },
+    "newer_and_harmless": notebook("double = 0", f"type K = int\n{BOTH}"),
+    "newer_and_blank": "type K = int",
+}
+RANDOM = "import random\nprint(random.Random().random(), random.Random().random())\nrandom.seed()\nprint(random.random())"
+FILES = RIGHT | LOSES_DOUBLE | NEWER | {"random_1": RANDOM, "random_2": RANDOM}
+
+
+@pytest.fixture(scope="module")
+def graded(tmp_path_factory):
+    course = make_course(tmp_path_factory.mktemp("course"), COURSE)
+    desk = write(course / "desk", release_files(load_assignment(course, "demo")))
+    mains = []
+    for name, content in FILES.items():
+        files = submission(name, content).files
+        mains.append(write(desk / name, files) / next(iter(files)))
+    with ThreadPoolExecutor() as threads:
+        checked = threads.submit(python, desk, "-c", CHECK_EACH, "check_demo.py", *mains)
+        results = grade_all(course, "demo", FILES)
+    assert checked.result().returncode == 0, checked.result().stderr
+    reports = map(json.loads, checked.result().stdout.splitlines())
+    return results, dict(zip(FILES, reports, strict=True))
+
+
+@pytest.fixture
+def results(graded):
+    return graded[0]
+
+
+def advice(result):
+    return " ".join(each.advice["en"] for cell in result.cells for each in cell.incidents)
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_right_answers_keep_their_points(results, name):
+    assert (results[name].score, results[name].attention) == (2, []), advice(results[name])
+
+
+@pytest.mark.parametrize("name", LOSES_DOUBLE)
+def test_no_rescue_makes_up_for_a_wrong_answer(results, name):
+    assert [each.score for each in results[name].exercises.values()] == [0, 1]
+    assert not results[name].exercises["double"].needs_newer_python
+
+
+def test_the_checker_agrees(graded):
+    results, reports = graded
+    checked = {
+        name: [each["checks"][0]["outcome"] for each in report["exercises"].values()]
+        for name, report in reports.items()
+    }
+    assert checked == {name: [each.outcome for each in results[name].checks] for name in FILES}
+
+
+def test_a_student_hears_which_definition_was_graded(results):
+    assert "your earlier `double` was graded" in advice(results["not_mended"])
+
+
+def test_only_a_needed_statement_gets_more_time(results):
+    assert "limit of 0.1 s" in advice(results["slow_and_replayed"])
+    assert "limit of 0.1 s" in advice(results["slow_helper"])
+    assert "limit of 0.9" in advice(results["endless_and_needed"])
+
+
+@pytest.mark.parametrize("name", ["endless_and_needed", "slow_in_a_test"])
+def test_staff_hear_when_a_limit_costs_points(results, name):
+    assert "met a limit" in results[name].attention[0]["en"]
+
+
+def test_a_plain_mistake_in_an_f_string_gets_its_advice(results):
+    assert "no partner" in advice(results["plain_mistake"])
+
+
+def test_newer_syntax_holds_only_the_exercises_that_it_may_have_cost(results):
+    is_old = sys.version_info < (3, 12)
+    held = {
+        name: [key for key, each in results[name].exercises.items() if each.needs_newer_python]
+        for name in NEWER
+    }
+    assert held == {
+        "newer": ["double"] * is_old,
+        "newer_in_a_helper": ["double"] * is_old,
+        "newer_and_harmless": [],
+        "newer_and_blank": [],
+    }
+    assert [results[name].score for name in NEWER] == [2 - is_old, 2 - is_old, 2, 0]
+    assert all(("from Python 3.12" in advice(results[name])) == is_old for name in NEWER)
+
+
+def test_every_generator_of_random_numbers_is_seeded(results):
+    first, second = (
+        "".join(each.content for cell in results[name].cells for each in cell.outputs)
+        for name in ("random_1", "random_2")
+    )
+    assert first == second
+    assert len(set(first.split())) == 3
