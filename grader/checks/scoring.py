@@ -5,7 +5,7 @@ Whatever can carry a student's own text to their page runs before the first hidd
 
 import io
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
@@ -135,6 +135,7 @@ class TestRunner:
         self._suite, self._program = suite, program
         self._seconds, self._on_start = seconds, on_start
         self._runs: dict[tuple[Test, Replaced], TestRun] = {}
+        self._hidden = False
         self._functions: dict[str, int] = {}
         self._stopped: dict[tuple[str, Replaced], TestRun] = {}
 
@@ -145,46 +146,84 @@ class TestRunner:
             session.find_functions(list(self._suite.exercise_of))
         for test, following in zip_longest(tests, [each.item for each in tests[1:]]):
             self._best_try(test, frozenset(), following)
-        verdicts: dict[Test, TestRun] = {}
+        self._hidden = hidden
+        # The checker may ask for one exercise alone, which can still build on others.
+        verdicts = {test: self._best_try(test, frozenset()) for test in tests}
+        for test in filter(self._may_be_excused, tests):
+            for name in self._stand_ins(test):
+                for each in self._counted(self._suite.exercise_of[name]):
+                    verdicts[each] = self._best_try(each, frozenset())
+        self._excuse(verdicts)
+        return {test: verdicts[test] for test in tests}
 
-        def counted(exercise: str) -> list[TestRun]:
-            # Even a public test's share of the points can depend on the hidden tests.
-            return [
-                verdict(each)
-                for each in self._suite.select(exercise, "public", "hidden")
-                if (each.points if hidden else each.role == "public" and each.own_points != 0)
-            ]
+    def _counted(self, exercise: str) -> list[Test]:
+        # Even a public test's share of the points can depend on the hidden tests.
+        return [
+            each
+            for each in self._suite.select(exercise, "public", "hidden")
+            if (each.points if self._hidden else each.role == "public" and each.own_points != 0)
+        ]
 
-        def verdict(test: Test) -> TestRun:
-            if test not in verdicts:
-                # No loss while it is undecided, so two answers never excuse each other.
-                verdicts[test] = TestRun("passed")
-                verdicts[test] = self._with_stand_ins(test, counted)
-            return verdicts[test]
+    def _stand_ins(self, test: Test) -> dict[str, Any]:
+        """Its own for other exercises' answers, and those on which these may rely in turn."""
+        found: dict[str, Any] = {}
+        tests = [test]
+        for each in tests:
+            for name, stand_in in each.stand_ins.items():
+                owner = self._suite.exercise_of.get(name, test.exercise)
+                if owner != test.exercise and name not in found:
+                    found[name] = stand_in
+                    tests += self._counted(owner)
+        return found
 
-        return {test: verdict(test) for test in tests}
-
-    def _with_stand_ins(self, test: Test, counted: Callable[[str], list[TestRun]]) -> TestRun:
+    def _may_be_excused(self, test: Test) -> bool:
         first = self._best_try(test, frozenset())
-        if first.outcome in ("passed", "missing") or first.is_broken:
-            return first
+        is_settled = first.outcome in ("passed", "missing") or first.is_broken
+        return not is_settled and bool(self._stand_ins(test))
+
+    def _excuse(self, verdicts: dict[Test, TestRun]) -> None:
+        """Pass the tests that fail only through an exercise whose loss is certain."""
+        undecided = list(filter(self._may_be_excused, verdicts))
+
+        def losing(tests: Iterable[Test]) -> set[str]:
+            failed = (test for test in tests if verdicts[test].outcome != "passed")
+            return {test.exercise for test in failed if test in self._counted(test.exercise)}
+
+        def excused(lost: set[str]) -> dict[Test, TestRun]:
+            runs = {test: self._with_stand_ins(test, lost, verdicts) for test in undecided}
+            return {test: run for test, run in runs.items() if run}
+
+        while undecided:
+            lost = losing(verdicts.keys() - undecided)
+            passed = excused(lost)
+            verdicts |= passed
+            decided = set(passed) or set(undecided) - excused(losing(verdicts)).keys()
+            if not decided:
+                # They fail through each other. Charge the one whose loss excuses the most.
+                decided = {max(undecided, key=lambda test: len(excused(lost | losing([test]))))}
+            undecided = [test for test in undecided if test not in decided]
+
+    def _with_stand_ins(
+        self, test: Test, lost: set[str], verdicts: dict[Test, TestRun]
+    ) -> TestRun | None:
+        """A try that passes, with stand-ins for the answers of the `lost` exercises."""
         sources = {}
-        for name in test.stand_ins:
-            owner = self._suite.exercise_of.get(name, test.exercise)
-            runs = counted(owner) if owner != test.exercise else []
-            if any(run.outcome != "passed" for run in runs):
+        for name in self._stand_ins(test):
+            owner = self._suite.exercise_of[name]
+            runs = [verdicts[each] for each in self._counted(owner) if each in verdicts]
+            if owner in lost:
                 sources[name] = 0
             elif snapshots := [run.snapshot for run in runs if run.snapshot]:
                 sources[name] = snapshots[0]
         replaced = frozenset(sources.items())
-        # What passed with fewer stand-ins, before the hidden tests, need not run again.
+        # What passed with fewer stand-ins, as before the hidden tests, need not run again.
         fewer = [used for each, used in self._runs if each is test and used < replaced]
         for used in (*fewer, replaced):
             if (again := self._best_try(test, used)).outcome == "passed":
                 is_carried = any(not snapshot for _, snapshot in used)
                 note = say("checks.carried") if is_carried else say("checks.globals_reused")
                 return replace(again, note=note)
-        return first
+        return None
 
     def _best_try(self, test: Test, replaced: Replaced, following: Any = None) -> TestRun:
         """The first try, unless it fails and one with earlier globals passes. Worked out once."""
@@ -208,7 +247,8 @@ class TestRunner:
         if (test.exercise, replaced) in self._stopped and self._program.is_slow_to_restart:
             return self._stopped[test.exercise, replaced]
         self._on_start(seconds)
-        stand_ins = {name: test.stand_ins[name] for name, source in sorted(replaced) if not source}
+        offered = self._stand_ins(test) if replaced else {}
+        stand_ins = {name: offered[name] for name, source in sorted(replaced) if not source}
         rewound = {name: source for name, source in sorted(replaced) if source}
         kept = sorted(self._suite.exercise_of.keys() - dict(replaced)) if replaced else []
         opening = Opening(snapshot, stand_ins, rewound, kept)

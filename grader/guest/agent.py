@@ -7,6 +7,7 @@ printed meanwhile, and then each warning and log record.
 
 import asyncio
 import builtins
+import gc
 import inspect
 import io
 import logging
@@ -16,10 +17,10 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 from pathlib import Path
-from types import CellType, FrameType, FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from grader.guest.cells import CellRunner, places_of, summary_of
@@ -30,8 +31,16 @@ from grader.wire.tree import MAX_PRINTED, OPERATORS, TooLarge, Tree, is_mutable
 from grader.wire.values import Codec
 
 _MAX_EVENTS = 100
+_CACHED: Any = type(cache(len))
 # Stand-ins are not looked for in what is deeper or larger, which can only be data.
 _MAX_DEPTH, _MAX_ITEMS = 8, 1000
+# Types that are not the student's, each with the attributes that can lead to a student's function.
+_HOLDERS = {
+    "function": ["__defaults__", "__kwdefaults__", "__closure__"],
+    "cell": ["cell_contents"],
+    "method": ["__self__"],
+    "vectorize": ["pyfunc"],
+}
 
 
 class Agent:
@@ -116,7 +125,7 @@ class Agent:
         self._tracer = Tracer(self._name_of)
         for name, stand_in in stand_ins.items():
             if type(stand_in) is _Callback:
-                stand_in.stands_for = name
+                stand_in.stands_for, stand_in.original = name, self._namespace.get(name)
         for name, earlier in rewound.items():
             if callable(own := self._namespace.get(name)):
                 stand_ins[name] = self.definitions.rewound(own, earlier, stand_ins)(own)
@@ -133,7 +142,15 @@ class Agent:
             and all(old is not self._namespace.get(each) for each in kept)
         }
 
-        self._replace_everywhere(lambda value: replacements.get(id(value), value))
+        def replacement_of(value: Any) -> Any:
+            if is_cached := _uncached(value) is not value:
+                # What it remembers came from the other version of the function that it calls.
+                value.cache_clear()
+                self.definitions.undo.append(value.cache_clear)
+            inner = value.__wrapped__ if is_cached or type(value) is staticmethod else value
+            return replacements.get(id(value), replacements.get(id(inner), value))
+
+        self._replace_everywhere(replacement_of)
         for name, stand_in in stand_ins.items():
             self._do_bind(name, stand_in)
 
@@ -145,9 +162,10 @@ class Agent:
             new = replacement_of(value)
             if new is not value or depth > _MAX_DEPTH or id(value) in searched:
                 return new
-            if type(value) is tuple and len(value) <= _MAX_ITEMS:
-                items = tuple(replaced(each, depth + 1) for each in value)
-                return value if all(map(operator.is_, items, value)) else items
+            make = tuple if type(value) is tuple else getattr(type(value), "_make", None)
+            if make and isinstance(value, tuple) and len(value) <= _MAX_ITEMS:
+                items = [replaced(each, depth + 1) for each in value]
+                return value if all(map(operator.is_, items, value)) else make(items)
             searched[id(value)] = value
             for put, key, old in self._contents(value):
                 if (new := replaced(old, depth + 1)) is not old:
@@ -170,13 +188,16 @@ class Agent:
         if isinstance(value, partial):
             state = value.func, value.args, value.keywords, vars(value)
             return [(lambda each, _, new: each.__setstate__(new), None, state)]
-        if isinstance(value, FunctionType | CellType):
-            names = ["__defaults__", "__kwdefaults__", "__closure__", "cell_contents"]
+        if isinstance(value, type):
+            members = vars(value) if self._is_students_class(value) else {}
+            return [(setattr, name, member) for name, member in members.items()]
+        if type(value).__name__ in _HOLDERS:
+            names = _HOLDERS[type(value).__name__]
         elif isinstance(value, ModuleType):
             names = list(vars(value)) if self._is_students(vars(value)) else []
-        elif self._is_students_class(value if isinstance(value, type) else type(value)):
+        elif type(value) is SimpleNamespace or self._is_students_class(type(value)):
             names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
-        put = setattr if isinstance(value, type) else object.__setattr__  # It may be frozen.
+        put = object.__setattr__  # It may be frozen.
         contents = []
         for name in names:
             with suppress(Exception):  # It may be unset, and reading it can run the student's code.
@@ -296,7 +317,8 @@ class Agent:
         self._rewind(function)
         if not self._is_uncached:
             self._is_uncached = True
-            self._replace_everywhere(_uncached)
+            if _CACHED in set(map(type, gc.get_objects())):  # This is much quicker than the search.
+                self._replace_everywhere(_uncached)
         return _uncached(function)
 
     def _do_apply(self, name: str, *operands: Any) -> Any:
@@ -351,7 +373,7 @@ class Agent:
 
 
 def _uncached(value: Any) -> Any:
-    return value.__wrapped__ if type(value).__name__ == "_lru_cache_wrapper" else value
+    return value.__wrapped__ if type(value) is _CACHED else value
 
 
 def _items_from(take: Callable[[], list[Any]]) -> Iterator[Any]:
@@ -370,10 +392,15 @@ class _Callback:
     def __init__(self, number: int, run: Callable[..., Any]) -> None:
         self.number = number
         self.stands_for = ""
+        self.original: Any = None
         self._run = run
         self.__name__ = self.__qualname__ = "callback"
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if options and self.original:  # The student may have named the parameters differently.
+            with suppress(TypeError, ValueError):
+                bound = inspect.signature(self.original).bind(*arguments, **options)
+                arguments, options = bound.args, bound.kwargs
         return self._run(self.number, arguments, options)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from grader.assignment import load_assignment
 from grader.grading.pool import Pool
-from tests.support import make_course, submission
+from tests.support import grade_all, make_course, submission
 
 SPEC = """
 title = "t"
@@ -50,6 +50,18 @@ KEPT_IN = {
         "quadruple = Twice(double)"
     ),
     "a class": "class F: f = double\ndef quadruple(x): return F.f(F.f(x))",
+    "a static method": "class F: f = staticmethod(double)\nquadruple = lambda x: 2 * F().f(x)",
+    "a bound method": (
+        "class F:\n    def __init__(self): self.f = double\n"
+        "    def twice(self, x): return self.f(self.f(x))\nquadruple = F().twice"
+    ),
+    "records": (
+        "import collections, types\n"
+        "F = types.SimpleNamespace(pair=collections.namedtuple('Pair', 'f g')(double, abs))\n"
+        "def quadruple(x): return 2 * F.pair.f(x)"
+    ),
+    "a cache": "import functools\n@functools.cache\n" + TWICE,
+    "other parameter names": "def double(n): return 0\ndef quadruple(x): return 2 * double(n=x)",
 }
 ANSWERS = {
     **{place: WRONG_DOUBLE + source for place, source in KEPT_IN.items()},
@@ -112,3 +124,43 @@ def test_a_hidden_loss_earns_the_points_but_does_not_show_before_release(graded)
 @pytest.mark.parametrize("name", ANSWERS)
 def test_grading_by_public_tests_alone_gives_the_public_view(graded, name):
     assert graded[name, True] == graded[name, False].public_only()
+
+
+CHAIN_TESTS = """
+import pytest
+RIGHT = dict(a=lambda x: 2 * x, b=lambda x: 4 * x, c=lambda x: 8 * x)
+USES = {uses}
+
+def case(name):
+    stand_ins = pytest.mark.stand_ins(**{{each: RIGHT[each] for each in USES[name]}})
+    return pytest.param(name, marks=[pytest.mark.exercise(name), stand_ins])
+
+@pytest.mark.parametrize("x", [3, 5])
+@pytest.mark.parametrize("name", [case(each) for each in USES])
+def test_multiplies(student, name, x): assert student[name](x) == RIGHT[name](x)
+"""
+# The bodies of a, b and c, and which of them lose points.
+CHAINS = {
+    ("0", "a(a(x))", "2 * b(x)"): "a",
+    ("0", "a(x)", "2 * b(x)"): "ab",
+    ("0", "a(a(x))", "b(x)"): "ac",
+    ("2 * x", "a(x)", "2 * b(x)"): "b",
+    ("b(x) / 2", "2 * a(x)", "2 * b(x)"): "a",
+    ("b(x) / 2", "c(x) / 2", "4 * a(x)"): "a",
+}
+
+
+@pytest.mark.parametrize(
+    "uses", [{"a": "", "b": "a", "c": "b"}, {"a": "abc", "b": "abc", "c": "abc"}], ids=str
+)
+def test_a_chain_or_circle_is_charged_once_for_each_mistake(tmp_path, uses):
+    exercises = ", ".join(f'{{id = "{name}", points = 2}}' for name in "abc")
+    files = {
+        "assignment.toml": f'title = "t"\nexercise = [{exercises}]',
+        "test_public.py": CHAIN_TESTS.format(uses=uses),
+    }
+    source = "def a(x): return {}\ndef b(x): return {}\ndef c(x): return {}"
+    answers = {source.format(*bodies): lost for bodies, lost in CHAINS.items()}
+    results = grade_all(make_course(tmp_path, files), "demo", {each: each for each in answers})
+    for answer, lost in answers.items():
+        assert scores(results[answer]) == [0 if name in lost else 2 for name in "abc"], answer
