@@ -48,21 +48,25 @@ def rewritten_by(course, *options):
     return {path.name for path in files if path.stat().st_mtime_ns != before[path]}
 
 
+def files_of(*students):
+    return {student + suffix for student in students for suffix in (".html", ".ipynb")}
+
+
 def test_a_rerun_writes_only_what_has_changed(course):
     grade(course)
     assert rewritten_by(course) == set()
     succeed(course, "override", "bob", "half", "2", "--reason", "Right on paper.")
     pages = {"index.html", "grades.csv", "junit.xml", "results.json"}
-    assert rewritten_by(course) == {"bob.html"} | pages
+    assert rewritten_by(course) == files_of("bob") | pages
     assert "Right on paper." in (course / "out/feedback/bob.html").read_text("utf-8")
 
     page = (course / "out/feedback/ann.html").read_bytes()
     succeed(course, "grade", "--out", "korean", "--lang", "ko")
     shutil.copy(course / "korean/feedback/ann.html", course / "out/feedback")
     (course / "out/feedback/cy.html").unlink()
-    assert rewritten_by(course) == {"ann.html", "cy.html"} | pages
+    assert rewritten_by(course) == files_of("ann", "cy") | pages
     assert (course / "out/feedback/ann.html").read_bytes() == page
-    assert rewritten_by(course, "--lang", "ko") == {"ann.html", "bob.html", "cy.html"} | pages
+    assert rewritten_by(course, "--lang", "ko") == files_of("ann", "bob", "cy") | pages
 
 
 def test_a_rerun_notices_every_kind_of_act_and_says_the_same_when_there_is_none(course):
