@@ -114,6 +114,11 @@ class Gradebook:
             each for each, label in labels.items() if not (label and is_done(label, fingerprint))
         ]
 
+    def is_outdated(self, student: str, fingerprint: Fingerprint) -> bool:
+        """Other software does not count, since a class graded in a container is read outside."""
+        labels = map(self.results.label, self.ungraded(student, fingerprint))
+        return any(not label or label.tests != fingerprint.tests for label in labels)
+
     def grade(
         self,
         student: str,

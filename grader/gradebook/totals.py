@@ -130,7 +130,7 @@ def _scores(book: Gradebook, totals: list[StudentTotal], now: datetime) -> list[
             return "not_due" if end and now <= end else absent
         if grade.is_held:
             return "held"
-        if grade.status == "pending" or book.ungraded(grade.id, fingerprint):
+        if grade.status == "pending" or book.is_outdated(grade.id, fingerprint):
             return "ungraded"
         if grade.status == "grader_error":
             return "grader_error"

@@ -98,6 +98,12 @@ class Candidate:
     def folders(self) -> list[str]:
         return self.path.split("/")[:-1]
 
+    @cached_property
+    def version(self) -> tuple[str, int]:
+        """("hw.py", 2) for `hw-2.py`, which is how Canvas renames a file that is uploaded again."""
+        match = re.fullmatch(r"(.*)-(\d{1,2})(\.\w+)", self.path)
+        return (match[1] + match[3], int(match[2])) if match else (self.path, 0)
+
     def package_with(self, module: "Candidate") -> str | None:
         """The folder beside this file that it imports, if the module is anywhere in that."""
         depth = len(self.folders)
@@ -316,9 +322,15 @@ def _choose_main(
         its, mains = answers[each].keys(), answers[main].keys()
         return its < mains and 2 * len(its) <= len(mains)
 
+    def is_replaced(each: Candidate) -> bool:
+        """The main file is a later upload of it."""
+        is_earlier = each.version[0] == main.version[0] and each.version < main.version
+        return is_earlier and answers[each].keys() <= answers[main].keys()
+
     def rank(each: Candidate) -> tuple[object, ...]:
         """The most answers, then a notebook, then the one that holds most of them itself."""
-        place = len(each.folders), len(each.path), each.path
+        name, number = each.version
+        place = len(each.folders), len(name), name, -number
         return -len(answers[each]), each.is_script, -len(own[each]), place
 
     leaders = set(filter(leads, candidates))
@@ -332,7 +344,7 @@ def _choose_main(
     )
     main = min(rivals, key=rank)
     others = [each for each in rivals if not adds_nothing(each)]
-    if unsettled := [each for each in others if not is_fragment(each)]:
+    if unsettled := [each for each in others if not (is_fragment(each) or is_replaced(each))]:
         paths = listed(each.path for each in [main, *unsettled])
         raise Unreadable(say("intake.ambiguous", names=paths))
     reached = _reached(main, uses)

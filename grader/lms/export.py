@@ -73,7 +73,10 @@ def export(
             f"No row of {path} matches anyone graded for {book.assignment.name}. Check that it is "
             "this assignment's sheet, or grade with --roster so that students have its ids."
         )
-    if outdated := sum(_is_outdated(book, grades[student], fingerprint) for student in rows):
+    if outdated := sum(
+        grades[student].status == "pending" or book.is_outdated(student, fingerprint)
+        for student in rows
+    ):
         raise InputError(
             f"{outdated} of these students have not been graded since the assignment or their "
             f"work changed, or their result is damaged. First run: grader grade {name} --out DIR"
@@ -113,12 +116,6 @@ def export(
         feedback = FeedbackZip(book, feedback_language, feedback_path, done)
         done.feedback = zipped(feedback.of_teams(rows) if has_teams else feedback.of_students())
     return done
-
-
-def _is_outdated(book: Gradebook, grade: Grade, fingerprint: Fingerprint) -> bool:
-    """Other software does not count, since a class graded in a container is exported outside."""
-    label = (attempt := book.counted(grade.id)) and book.results.label(attempt)
-    return grade.status == "pending" or bool(label and label.tests != fingerprint.tests)
 
 
 def _reason_to_leave(grade: Grade, cell: str, lms: LMS | None) -> str | None:

@@ -84,6 +84,7 @@ def _student(spec: Spec, grade: Grade) -> dict[str, object]:
                 "score": None if grade.score is None else number(grade.score_of(each.id)),
                 "max_score": number(each.points),
                 "outcome": grade.outcome_of(each.id, each.points),
+                "manual": each.manual,
                 "extra_credit": each.extra_credit,
             }
             for each in spec.exercises

@@ -43,6 +43,14 @@ def opened(files):
     return open_submission(Submission("20260001", files), NAMES)
 
 
+def test_a_file_that_was_uploaded_again_replaces_the_earlier_one_with_a_flag():
+    versions = {"hw.py": "> 3", "hw-2.py": "> 2", "hw-10.py": "> 1"}
+    work = opened({name: SCRIPT.replace("> 1", end).encode() for name, end in versions.items()})
+    assert work.main_file == "hw-10.py" and "hw-2.py" in work.attention[0]["en"]
+    with pytest.raises(Unreadable):  # These are parts, and neither has the other's answer.
+        opened({"hw-1.py": AND.encode(), "hw-2.py": OR.encode()})
+
+
 def refusal(files):
     with pytest.raises(Unreadable) as caught:
         opened(files)

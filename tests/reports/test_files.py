@@ -68,6 +68,7 @@ def test_results_give_every_student_every_exercise(out):
         "score": 0,
         "max_score": 4,
         "outcome": "timeout",
+        "manual": False,
         "extra_credit": False,
     }
     assert {each["score"] for each in students["fault"]["exercises"].values()} == {None}
