@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# The newest supported Python that can make a .venv, since students write for new versions too.
+PYTHON ?= $(shell for each in python3.14 python3.13 python3.12 python3.11; do \
+	$$each -c 'import ensurepip' 2>/dev/null && echo $$each && exit; done; echo python3)
 ASSIGNMENT ?= perceptron
 SUBMISSIONS ?= solutions/$(value ASSIGNMENT)/sample_class
 OUT ?= build/$(ASSIGNMENT)
@@ -34,7 +36,7 @@ dev: .venv/.installed-dev
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Grader needs Python 3.11 or later: make PYTHON=python3.11")'
 	@echo "Setting up .venv (once)..."
-	@$(PYTHON) -m venv .venv
+	@test -e $(BIN)/python || $(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet -c constraints.txt -e '.[service,cluster]'
 	@$(BIN)/python -m compileall -q grader
 	@touch $@

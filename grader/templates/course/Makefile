@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# The newest supported Python that can make a .venv, since students write for new versions too.
+PYTHON ?= $(shell for each in python3.14 python3.13 python3.12 python3.11; do \
+	$$each -c 'import ensurepip' 2>/dev/null && echo $$each && exit; done; echo python3)
 ASSIGNMENT ?= perceptron
 SUBMISSIONS ?= solutions/$(value ASSIGNMENT)/sample_class
 OUT ?= build/$(ASSIGNMENT)
