@@ -6,6 +6,9 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
+import zipfile
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -22,8 +25,10 @@ from grader.guest import libraries
 from grader.intake.packages import is_importable, open_package
 from grader.messages import LANGUAGES, pick, say
 from grader.notebooks import is_notebook, read_cells, source_text
+from grader.source import imports, split_blocks
 
 _CHOSEN_LANGUAGE = re.compile(rf"""set_up\(["']({"|".join(LANGUAGES)})["']\)""".encode())
+_LITTER = re.compile(r"(?:^|/)(?:\.|__MACOSX|__pycache__|venv/)")
 _OLDEST_PYTEST = 8
 _MAX_ERRORS_SHOWN = 10
 
@@ -63,7 +68,7 @@ def main(checker: str, language: str, words: list[str]) -> int:
         Path(checker).name,
         usage="python %(prog)s FILE [EXERCISE ...]\n       python %(prog)s submit FILE",
     )
-    parser.add_argument("file", type=Path, help="your .ipynb or .py file, or package folder")
+    parser.add_argument("file", type=Path, help="your .ipynb, .py or .zip file, or package folder")
     parser.add_argument("exercises", nargs="*", default=[], help="by default, all of them")
     parser.add_argument("--lang", choices=LANGUAGES, help="by default, that of your starter")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
@@ -80,8 +85,13 @@ def main(checker: str, language: str, words: list[str]) -> int:
         if is_submitting:
             report = hand_in(_folder().name, options.file.name, data, language)
         else:
-            program = _program_in(options.file.resolve(), data)
-            report = _run_public_tests(program, language, options.exercises)
+            file, notes = options.file.resolve(), []
+            if file.suffix.lower() == ".zip" and file.is_file():
+                file = _main_file_in(file)
+                data = b"" if file.is_dir() else _read(file)
+                notes = [pick(say("checker.from_zip", name=file.name), language)]
+            report = _run_public_tests(_program_in(file, data), language, options.exercises)
+            report["notes"][:0] = notes
     except CheckerError as problem:
         report, status = {"notes": [pick(problem.why, language)]}, 2
     display.write(json.dumps(report) if options.json else display.as_text(report, language))
@@ -114,6 +124,34 @@ def _program_in(file: Path, data: bytes) -> LocalProgram:
         with suppress(ImportError):  # The student may not use it.
             __import__(package)
     return LocalProgram(cells, _spec(), file.parent, script=script, module=module)
+
+
+def _main_file_in(archive: Path) -> Path:
+    """Unpack a zip, and choose the file with the most answers among those that none imports."""
+    folder = Path(tempfile.mkdtemp(dir=_folder().parents[1]))  # It is removed with the checker.
+    try:
+        with zipfile.ZipFile(archive) as packed:
+            names = [name for name in packed.namelist() if not _LITTER.search(name)]
+            packed.extractall(folder, names)
+        code = {
+            file: "\n".join(each.source for each in read_cells(_read(file)) if each.kind == "code")
+            for file in sorted([*folder.rglob("*.ipynb"), *folder.rglob("*.py")])
+            if file.name != f"check_{_folder().name}.py"
+        }
+        packages = sorted(folder.rglob("__init__.py"), key=lambda file: len(file.parts))
+        modules = [each for text in code.values() for each in imports(text)]
+        imported = {part for module in modules for part in module.split(".")}
+        asked = {name for each in _spec()["exercise"] for name in each["names"]}
+
+        def rank(file: Path) -> tuple[bool, int, bool]:
+            is_notebook = file.suffix == ".ipynb"
+            defined = {name for block in split_blocks(code[file]) for name in block.names}
+            return is_notebook or file.stem not in imported, len(defined & asked), is_notebook
+
+        outside = [file for file in code if not (packages and packages[0].parent in file.parents)]
+        return packages[0].parent if packages and not outside else max(outside, key=rank)
+    except (OSError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        raise CheckerError(say("checker.not_code", name=archive.name)) from None
 
 
 def _script_for(package: Path) -> tuple[bytes, str]:

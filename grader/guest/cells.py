@@ -66,6 +66,10 @@ class CellRunner(ABC):
         self._main = Scope(namespace)
         self._main.compile.flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self._scope = self._main
+        self._inputs: list[str] = [""]
+        self._outputs: dict[int, object] = {}
+        if not is_script:
+            namespace.update(In=self._inputs, Out=self._outputs)
         self._files: set[str] = set()
         self._is_in_cell = False
         # The running statement's cell and line, and its `file:line` if it is in a helper module.
@@ -91,13 +95,16 @@ class CellRunner(ABC):
 
     def show(self, value: object) -> None:
         """Hear of the value that a notebook's cell ends with."""
-        self._main.namespace["_"] = value
+        names, count = self._main.namespace, len(self._inputs) - 1
+        self._outputs[count] = names[f"_{count}"] = value
+        names.update(zip(("_", "__", "___"), reversed(self._outputs.values()), strict=False))
 
     def end_cell(self) -> None:
         self._snapshots.end_cell()
 
     def run_cell(self, number: int, source: str) -> None:
         file = f"<cell {number}>"
+        self._inputs += [source.rstrip("\n")] if source.strip() else []
         linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
         self._main.file, self._number, self._line, self._is_in_cell = file, number, 1, True
         self._run(source, self._main, shows_value=not (self._is_script or _ends_quietly(source)))

@@ -1,10 +1,12 @@
 """The released checker, run as students run it."""
 
+import io
 import json
 import os
 import re
 import subprocess
 import sys
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from textwrap import dedent
 
@@ -56,8 +58,33 @@ DEMO = {
 GREET = "def greet():\n    return 'Hello ' + input()\n"
 PRINT = "print(open('data/number.txt').read())\n"
 RIGHT = GREET + PRINT
+
+
+def zipped(files):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
 ACCIDENTS = {
     "exit.py": f"import sys\nsys.exit(3)\nexit()\n{RIGHT}",
+    "dies.py": f"import os\nos._exit(0)\n{RIGHT}",
+    "awaits.ipynb": notebook("import asyncio\nawait asyncio.sleep(0)", RIGHT),
+    "floods.py": f"{RIGHT}for _ in range(3): print('x' * 10**6)",
+    "prompts.ipynb": notebook(">>> def greet():\n...     return 'Hello ' + input()\n...", PRINT),
+    "browser.ipynb.json": b"\xef\xbb\xbf" + notebook(RIGHT),
+    "empty.ipynb": b"",
+    "web_page.ipynb": b"<!DOCTYPE html><html></html>",
+    "from_a_mac.zip": zipped(
+        {
+            "hw/hw.ipynb": notebook(f"from mine import greet\n{PRINT}"),
+            "hw/mine.py": GREET,
+            "hw/.ipynb_checkpoints/hw-checkpoint.ipynb": notebook("def greet(): return 0"),
+            "__MACOSX/hw/._hw.ipynb": b"\0\5\x16\7",
+        }
+    ),
     "input.py": f"name = input()\n{RIGHT}",
     "loop.py": f"while True:\n    pass\n{RIGHT}",
     "retry.py": f"while True:\n  try: n = int(input()); break\n  except: pass\n{RIGHT}",
@@ -126,7 +153,7 @@ def python(folder, *arguments, **environment):
 def assert_agreement(course, name, folder, files):
     def handed_in(file):
         helpers = {each: (folder / each).read_bytes() for each in USES.get(file.name, ())}
-        return {file.name: file.read_bytes(), **helpers} if helpers else file.read_bytes()
+        return {file.name: file.read_bytes(), **helpers}
 
     with ThreadPoolExecutor() as threads:
         real = threads.submit(grade_all, course, name, {p.name: handed_in(p) for p in files})
@@ -169,9 +196,26 @@ def test_it_recovers_from_accidents_as_the_grader_does(demo):
     write(demo, ACCIDENTS | HELPERS | {"notes.txt": "my own"})
     results = assert_agreement(demo.parent, "demo", demo, [demo / name for name in ACCIDENTS])
     lost = {name for name, each in results.items() if each.score < 3}
-    assert lost == {"hangs.py", "quits.py", "last_word.py"}
+    assert lost == {"hangs.py", "quits.py", "last_word.py", "empty.ipynb", "web_page.ipynb"}
     assert not (demo / "made.py").exists()
     assert (demo / "notes.txt").read_text() == "my own"
+
+
+def test_a_shell_line_changes_nothing_outside_the_scratch_folder(demo):
+    lines = [
+        f"!rm {demo}/notes.txt",
+        f"!echo lost > {demo}/notes.txt",
+        f"!cd {demo} && rm notes.txt",
+        f"!mv notes.txt {demo}/moved.txt",
+        f"!sh -c 'rm {demo}/notes.txt'",
+        f"%%writefile {demo}/notes.txt\nlost",
+        f"%cd {demo}",
+        "!rm notes.txt",
+    ]
+    write(demo, {"work.ipynb": notebook(*lines, RIGHT), "notes.txt": "my own"})
+    done = python(demo, "check_demo.py", "work.ipynb")
+    assert (done.stdout.count("does not run this"), "passed: 2 of 2" in done.stdout) == (7, True)
+    assert ((demo / "notes.txt").read_text(), (demo / "moved.txt").exists()) == ("my own", False)
 
 
 def test_an_accident_in_a_helper_is_named_by_its_file_and_line(demo):

@@ -264,6 +264,14 @@ def test_tests_in_a_folder_of_their_own_are_not_the_main_file():
     assert opened(files).main_file == "src/gates.py"
 
 
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_a_checkers_megabytes_of_data_do_not_count_as_code(line_end):
+    checker = checker_file({"data": random.Random(0).randbytes(5 * 10**6)}, "check_gates.py", "en")
+    main = notebook("from check_gates import check", AND)
+    work = opened({"hw.ipynb": main, "check_gates.py": checker.replace(b"\n", line_end)})
+    assert work.main_file == "hw.ipynb"
+
+
 def test_a_checker_beside_the_work_stays_whole_and_importable():
     checker = checker_file({"test_public.py": b"..."}, "check_gates.py", "en")
     main = notebook("from check_gates import check", AND)

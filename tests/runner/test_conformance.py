@@ -26,6 +26,15 @@ NOTEBOOKS = {
         "__name__",
         "# only a comment",
     ],
+    "history": ["'a'", "x = 1", "'b'", "'c'", "_, __, ___, _1, Out[3], sorted(Out), In[2]"],
+    "never_run": [
+        "w, kept = [1], 'first'\ndef f(): return 1",
+        "Notes, do not run:\nw.append(2)\nkept = 'second'\ndef f(): return 2",
+        "w, kept, f()",
+        "raise ValueError\nw[0] = 5\ndel f",
+        "%%timeit -q -n1 -r1\nkept = own = 0\nw.append(3)",
+        "w, kept, f(), 'own' in dir()",
+    ],
     "streams": [
         "print('a', 'b', sep='-', end='')\nprint()",
         "import sys\nprint('oops', file=sys.stderr)",
