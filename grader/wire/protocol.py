@@ -22,6 +22,7 @@ MAX_IMAGE_BYTES = 4 * 2**20
 MAX_HTML_BYTES = 500_000
 MAX_PROBLEMS = 500
 
+_MAX_BYTES_JOINED = 2**16
 _HEADER = struct.Struct("<II")
 
 ShortText: TypeAlias = Annotated[str, Meta(max_length=MAX_MESSAGE)]
@@ -166,7 +167,10 @@ class Channel(io.RawIOBase):
         blob_bytes = sum(map(len, blobs))
         if len(tree) > MAX_TREE_BYTES or blob_bytes > MAX_BLOB_BYTES:
             raise TooLarge
-        for data in (memoryview(_HEADER.pack(len(tree), blob_bytes) + tree), *blobs):
+        parts = [memoryview(_HEADER.pack(len(tree), blob_bytes) + tree), *blobs]
+        if blobs and blob_bytes <= _MAX_BYTES_JOINED:  # Each send wakes the other side.
+            parts = [memoryview(b"".join(parts))]
+        for data in parts:
             while data:
                 data = data[self._transfer(self._socket.send, data) :]
 
