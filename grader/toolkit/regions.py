@@ -40,15 +40,19 @@ OUTER_INSET, INNER_INSET = 0, 0.24
 def function_exhibit(name: str, function: Any, table: Table) -> Exhibit | None:
     """Its regions, with wrong rows marked. None if it gives no label on any row."""
     canvas = _canvas(table)
-    answers = outputs_at(function, [*table.inputs, *real_inputs(table)])
-    outputs, beyond = answers[: len(table.rows)], answers[len(table.rows) :]
+    ring = _ring(OUTER_INSET)
+    answers = outputs_at(function, [*table.inputs, *real_inputs(table), *map(canvas.inputs, ring)])
+    outputs, beyond = answers[: len(table.rows)], answers[len(table.rows) : -len(ring)]
     if set(outputs).isdisjoint(table.labels):
         return None
     # A wrong label on the rows, such as 0 for -1, need not hide a good line.
     firing = {each: each == table.labels[1] for each in {*table.labels, *outputs} - {None}}
 
     def ask(positions: list[Point]) -> Answers:
-        found = outputs_at(function, map(canvas.inputs, positions))
+        if positions is ring:  # Nearly every picture needs it, so it went with the first request.
+            found = answers[-len(ring) :]
+        else:
+            found = outputs_at(function, map(canvas.inputs, positions))
         return dict(zip(positions, map(firing.get, found), strict=True))
 
     rows = list(zip(canvas.plane.dots, outputs, table.outputs, strict=True))
