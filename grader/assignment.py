@@ -176,6 +176,8 @@ class Assignment:
     spec: Spec
     seed: str
     """The course's own value, from which hidden data is drawn."""
+    gives_feedback: bool = True
+    """Whether its diagnoses and pictures run. No grade depends on them."""
 
     @property
     def folder(self) -> Path:

@@ -89,7 +89,7 @@ class Verification:
             yield Proof("The checker agrees with the grader", faults)
 
             for limit_divisor in (_MUTANT_TIME_DIVISOR, _HEADROOM):
-                tight = self._with_limits(limit_divisor, _HEADROOM)
+                tight = replace(self._with_limits(limit_divisor, _HEADROOM), gives_feedback=False)
                 again = _grade(mutant_pool, tight, self._as_saved)
                 if not (over_limit := self._losses(again) + _stopped_statements(again)):
                     break
@@ -97,7 +97,7 @@ class Verification:
             yield Proof("The limits leave room", over_limit and [*over_limit, hint])
             if not over_limit:
                 yield from self._wrong_answer_proofs(mutant_pool, tight)
-                yield Proof("Two runs agree", self._disagreements(pool, results))
+                yield Proof("Two runs agree", self._disagreements(pool, mutant_pool, results))
 
     def advice(self) -> Iterator[str]:
         """Paragraphs on what is weak but fails no proof."""
@@ -236,7 +236,7 @@ class Verification:
             for check in _lost(result, exercise)
         )
 
-    def _disagreements(self, pool: Pool, results: list[Result]) -> list[str]:
+    def _disagreements(self, pool: Pool, other_pool: Pool, results: list[Result]) -> list[str]:
         """Unseeded data shows in why a test fails, so each test gets a mutant that fails it."""
         first = list(zip(self._as_saved, results, strict=True)) * _REPEATS
         covered: set[str] = set()
@@ -244,14 +244,12 @@ class Verification:
             if (failed := _wrong_values(self._graded[mutant])) - covered:
                 covered |= failed
                 first.append((mutant.submission(), self._graded[mutant]))
-        second = _grade(pool, self._assignment, (submission for submission, _ in first))
-        differing = {
-            before.name.partition("[")[0]
-            for (_, one), two in zip(first, second, strict=True)
-            for before, after in zip(one.checks, two.checks, strict=False)
-            if _verdict(before) != _verdict(after)
-        }
-        return [
+        submissions = [submission for submission, _ in first]
+        second = _grade(pool, self._assignment, submissions)
+        if differing := _differing((result for _, result in first), second):
+            # The mutants ran without diagnoses, whose calls can change what later calls give.
+            differing = _differing(_grade(other_pool, self._assignment, submissions), second)
+        return [_why_ungraded(each) for each in second if each.score is None][:3] + [
             f"{name} treats the same code differently. Draw its data from the `seed` fixture"
             for name in sorted(differing)
         ]
@@ -260,6 +258,15 @@ class Verification:
 def _grade(pool: Pool, assignment: Assignment, submissions: Iterable[Submission]) -> list[Result]:
     results = dict(pool.grade_all(assignment, enumerate(submissions)))
     return [results[number] for number in sorted(results)]
+
+
+def _differing(first: Iterable[Result], second: Iterable[Result]) -> set[str]:
+    return {
+        before.name.partition("[")[0]
+        for one, two in zip(first, second, strict=True)
+        for before, after in zip(one.checks, two.checks, strict=False)
+        if _verdict(before) != _verdict(after)
+    }
 
 
 def _lost(result: Result, exercise: str) -> list[Check]:

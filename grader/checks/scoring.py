@@ -67,6 +67,8 @@ def load_suite(assignment: "Assignment") -> Suite:
     """Tests with no points of their own share what is left of their exercise's."""
     exercises = [each for each in assignment.spec.exercises if not each.manual]
     suite = Suite(assignment.folder, {each.id: each.names for each in exercises}, assignment.seed)
+    if not assignment.gives_feedback:
+        suite.drop("diagnosis", "picture")
     for exercise in exercises:
         tests = suite.select(exercise.id, "public", "hidden")
         sharing = sum(test.own_points is None for test in tests)

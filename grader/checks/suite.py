@@ -139,6 +139,11 @@ class Suite:
     def select(self, exercise: str, *roles: Role) -> list[Test]:
         return [test for role in roles for test in self._by_role[exercise, role]]
 
+    def drop(self, *roles: Role) -> None:
+        for (_, role), tests in self._by_role.items():
+            if role in roles:
+                tests.clear()
+
     def run(self, test: Test, fixtures: dict[str, Any], following: Any) -> list[BaseException]:
         """What went wrong, by pytest's own reports: nothing, if the test passed.
 
