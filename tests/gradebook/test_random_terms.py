@@ -192,12 +192,12 @@ class Term:
 
     def take_in(self, book, path, files, sheet=None):
         self.log.append(f"  {book.assignment.name} {files}")
-        first_act, undone = self.last_act() + 1, self.undone()
         import_download(book, path, "ta", sheet)
-        for text in files.values():
-            if self.works[text].acts <= undone:
-                assert self.last_act() >= first_act, f"{text!r} was not taken in"
-                self.works[text].acts.add(self.last_act())
+        # Work that is seen again may or may not get another attempt, so the gradebook is asked.
+        recorded = [(self.text(book, each), each.act) for each in book.attempts.everyones()]
+        assert {text for text, _ in recorded} >= set(files.values()), "Work was not taken in"
+        for text, act in recorded:
+            self.works[text].acts.add(act)
 
     # What must hold.
 
