@@ -25,11 +25,12 @@ _SHIPPED = [
     PACKAGE / folder / name
     for folder, names in {
         ".": "__init__.py errors.py exhibits.py files.py notebooks.py results.py source.py",
-        "checker": "commands.py display.py local.py magics.py submit.py",
+        "checker": "commands.py display.py local.py magics.py submit.py threads.py",
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
         "runs.py suite.py",
         "guest": "agent.py cells.py dead_code.py libraries.py needs.py newer_syntax.py programs.py "
         "snapshots.py statements.py tracing.py",
+        "guest/startup": "sitecustomize.py",
         "intake": "packages.py",
         "messages": "__init__.py checker.toml checks.toml runner.toml toolkit.toml",
         "runner": "budget.py",

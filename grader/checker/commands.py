@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import re
 import subprocess
@@ -20,6 +21,7 @@ from grader.checker import display
 from grader.checker.display import CheckerError, Report
 from grader.checker.local import LocalProgram, Session, working_in
 from grader.checker.submit import hand_in
+from grader.checker.threads import use_threads
 from grader.errors import InputError
 from grader.guest import libraries
 from grader.intake.packages import is_importable, open_package
@@ -119,7 +121,11 @@ def _program_in(file: Path, data: bytes) -> LocalProgram:
         raise CheckerError(say("checker.not_code", name=file.name)) from None
     os.environ["MPLBACKEND"] = "Agg"  # `plt.show()` would wait for its window to be closed.
     sys.argv, sys.dont_write_bytecode = [file.name], True
-    libraries.use_threads()
+    libraries.keep_threads_from_exiting()
+    if sys.platform == "linux":
+        multiprocessing.set_start_method("fork", force=True)
+    else:
+        use_threads()
     for package in _spec()["packages"]:
         with suppress(ImportError):  # The student may not use it.
             __import__(package)

@@ -89,6 +89,7 @@ def doctor_command() -> None:
 
     found = breaches()
     from grader.sandbox.confine import kernel_abi
+    from grader.sandbox.tree import can_trace
 
     click.echo(f"Linux {platform.release()}, Landlock ABI {kernel_abi()}, seccomp. Student code:")
     for promise, attempts in found.items():
@@ -97,4 +98,10 @@ def doctor_command() -> None:
             click.echo(f"            this succeeded: {attempt.splitlines()[0]}")
     if any(found.values()):
         raise SandboxUnavailable("Do not grade on this machine. docs/sandbox.md says what to use.")
+    if not can_trace():
+        click.echo(
+            "This machine forbids ptrace, so student code cannot start processes here. Shell lines "
+            "and process pools fail, and the class page names each submission that tried one. "
+            "docs/sandbox.md says how to allow it."
+        )
     click.echo("Grading is safe on this machine.")

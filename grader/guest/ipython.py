@@ -6,22 +6,22 @@ import io
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.syspathcontext import prepended_to_syspath
-from IPython.utils.text import SList
 from traitlets.config import Config
 
 from grader.guest import libraries
 from grader.guest.cells import CellRunner
+from grader.guest.processes import StandardStreams, run_shell_line, without_installs
 from grader.wire.protocol import MAX_HTML_BYTES, MAX_IMAGE_BYTES, MAX_IMAGES, MAX_OUTPUTS, Shown
 from grader.wire.tree import MAX_MESSAGE
 
-_SHELL_LINE_MAGICS = ("pip", "conda", "mamba", "micromamba", "uv", "tensorflow_version")
-_SHELL_CELL_MAGICS = ("bash", "sh", "shell", "script", "cmd", "python", "python3")
+_INSTALLERS = ("pip", "conda", "mamba", "micromamba", "uv", "tensorflow_version")
 _REPEATS = re.compile(r"^(\s*-[nr]\s*\d+)+")
 _MAX_TABLES = 100
 _JUPYTERS_COLUMNS = 20
@@ -34,6 +34,7 @@ class Console:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._pieces: list[tuple[Any, bytearray, dict[str, Any]]] = []
+        self.streams: StandardStreams | None = None
         self.flooded = False
         self._reset()
 
@@ -46,6 +47,7 @@ class Console:
 
     def attach(self) -> None:
         self._reset()
+        self.streams = StandardStreams()
         sys.stdout, sys.stderr = self._open("stdout"), self._open("stderr")
         sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
 
@@ -58,6 +60,20 @@ class Console:
                 setattr(sys, name, self._open(name))
 
     def write(self, kind: str, data: bytes) -> None:
+        if self.streams and self.streams.is_in_child:
+            self.streams.write("stderr" if kind == "stderr" else "stdout", data)
+        else:
+            self.collect()
+            self._keep(kind, data)
+
+    def collect(self) -> None:
+        """Take in what children and C code have written, ahead of whatever is shown next."""
+        if self.streams and not self.streams.is_in_child:
+            with suppress(OSError):  # Student code may have closed the files.
+                for name, data in self.streams.read(self._room + 1):
+                    self._keep(name, data)
+
+    def _keep(self, kind: str, data: bytes) -> None:
         continues = kind != "value" and self._pieces and self._pieces[-1][0] == kind
         kept = data[: self._room] if continues or self._outputs else b""
         self.flooded |= len(kept) < len(data)
@@ -76,7 +92,7 @@ class Console:
         return self._tables > 0 and self._outputs > 0
 
     def show_value(self, text: str, html: str, **about: str) -> None:
-        self.write("stdout", b"")  # Whatever was written before comes first.
+        self.collect()
         if about["role"] == "update":
             self._forget(lambda _, earlier: about.items() <= earlier.items())
         data = text.encode(errors="replace")
@@ -91,6 +107,7 @@ class Console:
             self._add("value", kept, about)
 
     def show_image(self, kind: Literal["png", "jpeg"], data: bytes, **about: str) -> None:
+        self.collect()
         if self._has_room_for_images and len(data) <= self._image_room:
             self._images -= 1
             self._image_room -= len(data)
@@ -110,6 +127,7 @@ class Console:
             pyplot.close("all")
 
     def clear(self, wait: bool) -> None:
+        self.collect()
         clears = [at for at, piece in enumerate(self._pieces) if piece[0].startswith("clear")]
         # What the clear before this one removed is gone for good, once anything has followed it.
         if clears and clears[-1] + 1 < len(self._pieces):
@@ -158,7 +176,7 @@ class _Sink(io.RawIOBase):
         return True
 
     def fileno(self) -> int:
-        return 1
+        return 2 if self.name == "stderr" else 1
 
     def close(self) -> None:
         """Does nothing, because a wrapper that is thrown away closes its stream."""
@@ -201,7 +219,7 @@ class Shell(InteractiveShell):
     console: Console
     display_pub: Publisher
     runner: CellRunner
-    skip_shell_line: Callable[[], None]
+    skip_install: Callable[[], None]
 
     @classmethod
     def create(cls, console: Console, scratch: Path) -> "Shell":
@@ -220,10 +238,10 @@ class Shell(InteractiveShell):
             formatter.formatters["text/html"].for_type(name, _as_table)
         # A model's diagram is slow to make, and means nothing without its styles.
         formatter.formatters["text/html"].for_type("sklearn.base.BaseEstimator", lambda _: None)
-        for name in _SHELL_LINE_MAGICS:
-            shell.register_magic_function(shell.system, "line", name)
-        for name in _SHELL_CELL_MAGICS:
-            shell.register_magic_function(shell.system, "cell", name)
+        for name in _INSTALLERS:
+            shell.register_magic_function(lambda _: shell.skip_install(), "line", name)
+        # Colab has `%%shell`.
+        shell.register_magic_function(lambda _, cell: shell.system(cell), "cell", "shell")
         shell.register_magic_function(lambda _: None, "line", "matplotlib")
         shell.register_magic_function(shell._time_once, "line", "timeit")
         shell.user_ns.update(exit=sys.exit, quit=sys.exit)
@@ -242,12 +260,28 @@ class Shell(InteractiveShell):
         with prepended_to_syspath(str(path.parent)):
             self.runner.run_helper(str(path), where[0])
 
-    def system(self, *_: object) -> None:
-        self.skip_shell_line()
+    def system(self, cmd: str) -> None:
+        if cmd.rstrip().endswith("&"):
+            raise OSError("Background processes not supported.")
+        expanded = self.var_expand(cmd, depth=1)  # type: ignore[no-untyped-call]
+        command = self._without_installs(expanded)
+        self.user_ns["_exit_code"] = run_shell_line(command) if command.strip() != "true" else 0
 
-    def getoutput(self, *_: object, **__: object) -> SList:
-        self.system()
-        return SList()
+    def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
+        command = self._without_installs(cmd)
+        return super().getoutput(command, split, depth + 1)  # type: ignore[no-untyped-call]
+
+    def _find_with_lazy_load(self, type_: str, magic_name: str) -> Any:
+        """`run_cell_magic` cannot be wrapped instead, because magics read its caller's locals."""
+        magic = super()._find_with_lazy_load(type_, magic_name)
+        if magic and type_ == "cell" and magic_name in ("bash", "sh", "script"):
+            return lambda line, cell: magic(line, self._without_installs(cell))
+        return magic
+
+    def _without_installs(self, commands: str) -> str:
+        if (rest := without_installs(commands)) != commands:
+            self.skip_install()
+        return rest
 
     def showtraceback(self, *_: object, **__: object) -> None:
         """IPython calls this for errors that it catches itself, as in a magic or a `__repr__`."""

@@ -1,25 +1,21 @@
 """Adjust the libraries that students use, so that they work in a sandbox and give steady results.
 
-Random numbers are seeded, process pools become threads, and matplotlib draws to PNG outputs.
+Random numbers are seeded and matplotlib draws to PNG outputs.
 """
 
 import io
 import logging
-import multiprocessing
 import os
-import queue
 import random
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, process
-from contextlib import nullcontext
-from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
-from multiprocessing import context, dummy, pool
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
+
+from grader.guest.startup.sitecustomize import after_import
 
 _SEED = 0
 _BACKEND = "grader_backend"
@@ -27,27 +23,7 @@ _DOTS_PER_INCH = 80
 _MAX_SIDE_PIXELS = 1400
 
 _entropy = random.Random(_SEED)
-
-
-def _after_import(name: str, adjust: Callable[[Any], None]) -> None:
-    """Adjust a module as soon as it is imported, whether by the warm process or by a student."""
-
-    def find(wanted: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if wanted == name else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_adjust(module: ModuleType) -> None:
-                execute(module)
-                adjust(module)
-
-            spec.loader.exec_module = execute_and_adjust  # type: ignore[method-assign]
-        return spec
-
-    if name in sys.modules:
-        adjust(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, SimpleNamespace(find_spec=find))
+_at_fork = getattr(os, "register_at_fork", lambda **_: None)  # The checker also runs on Windows.
 
 
 # Random numbers: a submission draws the same ones every time that it is graded.
@@ -59,8 +35,17 @@ def seed() -> None:
     _entropy.seed(_SEED)
     random.Random.seed = _seed_generator  # type: ignore[method-assign,assignment]
     random.seed = random._inst.seed  # It was bound to the original method.
-    _after_import("numpy.random", _seed_numpy)
-    _after_import("torch", lambda torch: torch.manual_seed(_SEED))
+    after_import("numpy.random", _seed_numpy)
+    after_import("torch", lambda torch: torch.manual_seed(_SEED))
+    # Each forked child draws numbers of its own, as it would unseeded.
+    _at_fork(after_in_parent=_entropy.random, after_in_child=_seed_child)
+
+
+def _seed_child() -> None:
+    _entropy.seed(_entropy.random())
+    random.seed(_entropy.random())
+    if "numpy.random" not in sys.modules:  # Otherwise it goes on from its parent's state.
+        after_import("numpy.random", lambda module: module.seed(_entropy.getrandbits(32)))
 
 
 def _seed_generator(
@@ -76,101 +61,20 @@ def _seed_numpy(module: Any) -> None:
     module.bit_generator.randbits = _entropy.getrandbits
 
 
-# Processes: the sandbox has only one, so whatever asks for more gets threads.
+# Threads: one that ends the process would be blamed on whichever statement was running then.
 
 
-class OneThreadPool(pool.ThreadPool):
-    """One thread: tasks that were written for separate processes must not race over globals."""
+def keep_threads_from_exiting() -> None:
+    """Forked children get the real `os._exit` back."""
+    real = os._exit
 
-    def __init__(
-        self,
-        processes: int | None = None,
-        initializer: Callable[..., object] | None = None,
-        initargs: tuple[Any, ...] = (),
-        maxtasksperchild: int | None = None,
-        context: object = None,
-    ) -> None:
-        super().__init__(1, initializer, initargs)
+    def exit_this_process_or_thread(status: int) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            raise SystemExit(status)
+        real(status)
 
-
-class OneThreadExecutor(ThreadPoolExecutor):
-    def __init__(
-        self,
-        max_workers: int | None = None,
-        mp_context: object = None,
-        initializer: Callable[..., object] | None = None,
-        initargs: tuple[Any, ...] = (),
-        max_tasks_per_child: int | None = None,
-    ) -> None:
-        super().__init__(1, initializer=initializer, initargs=initargs)
-
-
-class Process(threading.Thread):
-    @property
-    def pid(self) -> int | None:
-        return self.native_id
-
-    @property
-    def exitcode(self) -> int | None:
-        return 0 if self.ident and not self.is_alive() else None
-
-    def close(self) -> None:
-        """A thread holds nothing that needs closing."""
-
-    terminate = kill = close  # Nor can it be stopped; it ends with the sandbox.
-
-
-class Value:
-    def __init__(self, kind: object, value: object = 0, lock: object = True) -> None:
-        self.value = value
-        self._lock = threading.RLock()
-
-    def get_lock(self) -> object:
-        return self._lock
-
-
-class Manager(nullcontext[Any]):
-    def __enter__(self) -> "Manager":
-        return self
-
-    def __getattr__(self, name: str) -> Any:
-        shared = {"list": list, "dict": dict, "Namespace": SimpleNamespace}
-        return shared.get(name) or getattr(dummy, name)
-
-
-def _exit_this_process_or_thread(status: int, real: Callable[[int], None] = os._exit) -> None:
-    """From a thread, `os._exit` would be blamed on whichever statement was running then."""
-    if threading.current_thread() is not threading.main_thread():
-        raise SystemExit(status)
-    real(status)
-
-
-def _find_no_thread_pools(threadpoolctl: Any) -> None:
-    """scikit-learn would look for them in /proc, and they have one thread each already."""
-    threadpoolctl.ThreadpoolController._load_libraries = lambda _: None
-
-
-def use_threads() -> None:
-    _after_import("threadpoolctl", _find_no_thread_pools)
-    os._exit = _exit_this_process_or_thread  # type: ignore[assignment]
-    replacements: dict[str, Any] = {
-        "Pool": OneThreadPool,
-        "Process": Process,
-        "Manager": Manager,
-        "Value": Value,
-        "Array": dummy.Array,
-        "Queue": queue.Queue,
-        "JoinableQueue": queue.Queue,
-        **{
-            name: getattr(threading, name)
-            for name in ("Lock", "RLock", "Semaphore", "Condition", "Event", "Barrier")
-        },
-    }
-    for name, replacement in replacements.items():
-        setattr(multiprocessing, name, replacement)
-        for kind in (context.BaseContext, *context.BaseContext.__subclasses__()):
-            setattr(kind, name, staticmethod(replacement))
-    process.ProcessPoolExecutor = OneThreadExecutor  # type: ignore[misc,assignment]
+    os._exit = exit_this_process_or_thread  # type: ignore[assignment]
+    _at_fork(after_in_child=lambda: setattr(os, "_exit", real))
 
 
 # Figures: they become PNG outputs, and Hangul has a font.
@@ -187,8 +91,8 @@ def use_own_backend(show: Callable[[], None]) -> None:
 
     os.environ["MPLBACKEND"] = f"module://{_BACKEND}"
     sys.modules[_BACKEND] = ModuleType(_BACKEND)
-    _after_import("matplotlib.font_manager", _fall_back_on_hangul)
-    _after_import("matplotlib.pyplot", add_backend)
+    after_import("matplotlib.font_manager", _fall_back_on_hangul)
+    after_import("matplotlib.pyplot", add_backend)
 
 
 def render(figure: Any) -> bytes:

@@ -17,7 +17,9 @@ from grader.guest.agent import Agent
 from grader.guest.cells import CellRunner, places_of, summary_of
 from grader.guest.ipython import Console, Shell
 from grader.guest.needs import needed_places
+from grader.guest.processes import write_script_on_demand
 from grader.guest.snapshots import GlobalSnapshots
+from grader.guest.startup.sitecustomize import adapt_to_the_sandbox, after_import
 from grader.wire.protocol import (
     MAX_PROBLEMS,
     Accident,
@@ -48,7 +50,8 @@ class Guest:
     def __init__(self, settings: Settings) -> None:
         self._scratch = Path(settings.scratch)
         self._shell = Shell.create(Console(settings.output_bytes), self._scratch)
-        libraries.use_threads()
+        adapt_to_the_sandbox()
+        after_import("multiprocessing.spawn", write_script_on_demand)
         libraries.use_own_backend(self._shell.console.show_figures)
         for package in settings.packages:
             try:
@@ -102,6 +105,7 @@ class Guest:
         sys.setrecursionlimit(sys.getrecursionlimit() + _OUR_FRAMES)
         sys.setswitchinterval(0.0005)  # A stray busy thread must not slow each call by 5 ms.
         libraries.seed()
+        libraries.keep_threads_from_exiting()
         self._shell.console.attach()
         if begin.is_script:
             self._shell.user_ns["__file__"] = str(folder / sys.argv[0])
@@ -124,7 +128,8 @@ class GuestRunner(CellRunner):
         self._shell, self._channel = shell, channel
         self._problems: list[Accident] = []
         self._room_for_problems = MAX_PROBLEMS
-        shell.runner, shell.skip_shell_line = self, partial(self.report, "shell")
+        self._pid = os.getpid()
+        shell.runner, shell.skip_install = self, partial(self.report, "shell")
 
     def run(self, cell: RunCell) -> Finished:
         self._problems = []
@@ -138,12 +143,16 @@ class GuestRunner(CellRunner):
         return self._shell.transform_cell(source)  # type: ignore[no-untyped-call,no-any-return]
 
     def may_run(self) -> bool:
+        if os.getpid() != self._pid:
+            return True  # A forked child has no channel, and its time counts as its parent's.
         self._channel.send(Starting(self._line, self._helper))
         reply = self._channel.receive()
         assert isinstance(reply, MayRun)
         return reply.granted
 
     def is_fatal(self, error: BaseException) -> bool:
+        if isinstance(error, SystemExit) and os.getpid() != self._pid:
+            os._exit(error.code if isinstance(error.code, int) else bool(error.code))
         return bool(_exhausted_by(error))
 
     def report(
@@ -176,6 +185,7 @@ class GuestRunner(CellRunner):
         was_flooded = console.flooded
         super().guard(action)
         console.repair_streams()
+        console.collect()
         if console.flooded and not was_flooded:
             self.report("flood")
 

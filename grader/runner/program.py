@@ -67,7 +67,7 @@ class SandboxedProgram:
         self._budget = TimeBudget(limits.statement_seconds, limits.submission_seconds)
         self._fatal: dict[Step, Incident] = {}
         self._sandbox: Sandbox | None = None
-        self._ran_whole = False
+        self._ran_whole = self._was_refused_a_process = False
         self._allowed, self._seconds_to_finish = limits.test_seconds, 0.0
         self.cells = work.cells
 
@@ -86,6 +86,10 @@ class SandboxedProgram:
 
     @property
     def attention(self) -> list[Text]:
+        if self._was_refused_a_process or (
+            self._sandbox and self._sandbox.meter.was_refused_a_process()
+        ):
+            return [say("runner.no_processes")]
         if self._budget.ran_out:
             return [say("runner.cut_short")]
         return [say("runner.slow_to_replay")] if self._budget.replays_are_costly else []
@@ -101,6 +105,7 @@ class SandboxedProgram:
     def close(self) -> None:
         sandbox, self._sandbox = self._sandbox, None
         if sandbox:
+            self._was_refused_a_process |= sandbox.meter.was_refused_a_process()
             self._warm.close_sandbox(sandbox)
 
     @property

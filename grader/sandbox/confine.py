@@ -20,6 +20,7 @@ import msgspec
 
 from grader.errors import SandboxUnavailable, TooLittleRoom
 from grader.sandbox.meter import MAX_THREADS
+from grader.sandbox.tree import can_trace
 from grader.wire.protocol import Settings
 
 MAX_OPEN_FILES = 256
@@ -35,19 +36,23 @@ _ULIMITS = {
 }
 
 _SYSTEM_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")
-_SYSTEM_DATA = ("/etc/ld.so.cache", "/etc/localtime", "/dev/urandom", *zoneinfo.TZPATH)
+_SYSTEM_PROGRAMS = ("/bin", "/usr/bin", "/usr/libexec", "/usr/include")
+_DEVICES = ("/dev/urandom", "/dev/random", "/dev/zero", "/proc/cpuinfo")
+_SYSTEM_DATA = ("/etc/ld.so.cache", "/etc/localtime", *_DEVICES, *zoneinfo.TZPATH)
 _PACKAGE = Path(__file__).resolve().parents[1]
+STARTUP_FOLDER = _PACKAGE / "guest" / "startup"
 
 # From the kernel's headers. They are the same on every architecture.
 _SET_PARENT_DEATH_SIGNAL, _SET_SECCOMP, _SET_NO_NEW_PRIVILEGES, _FILTER_MODE = 1, 22, 38, 2
+_SET_CHILD_SUBREAPER = 36
 _CAPABILITIES_VERSION = 0x20080522
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _ASK_VERSION, _PATH_BENEATH = 444, 445, 446, 1, 1
 _TCP_BIND_AND_CONNECT = _SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
-_WRITE_FILE, _READ_FILE, _LIST, _REMOVE_DIR, _REMOVE_FILE = (1 << bit for bit in range(1, 6))
-_MAKE_DIR, _MAKE_FILE, _MOVE, _TRUNCATE = (1 << bit for bit in (7, 8, 13, 14))
-_READ, _USE_FILE = _READ_FILE | _LIST, _READ_FILE | _WRITE_FILE | _TRUNCATE
-# No links, sockets, pipes or devices, so that the trusted side meets only files and folders.
-_OWN = _LIST | _USE_FILE | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_FILE | _MOVE
+_RUN, _WRITE_FILE, _READ_FILE, _LIST, _REMOVE_DIR, _REMOVE_FILE = (1 << bit for bit in range(6))
+_MAKE_DIR, _MAKE_FILE, _MAKE_PIPE, _MOVE, _TRUNCATE = (1 << bit for bit in (7, 8, 10, 13, 14))
+_READ, _USE_FILE = _RUN | _READ_FILE | _LIST, _RUN | _READ_FILE | _WRITE_FILE | _TRUNCATE
+# No links, sockets or devices, so that no path in the scratch folder leads out of it.
+_OWN = _LIST | _USE_FILE | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_FILE | _MAKE_PIPE | _MOVE
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -64,10 +69,15 @@ class Confinement:
                 "This kernel has no Landlock, or a container blocks it. Use Linux 5.13 or later "
                 "with `landlock` in the `lsm=` boot option, and Docker 23 or later."
             )
+        self.is_traced = can_trace()
+        _call(
+            "prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0
+        )  # A container may have no init for orphans.
         try:
             from grader.sandbox.syscalls import PLACEHOLDER_PID, compile_filter
 
-            self._filter_parts = compile_filter().split(struct.pack("I", PLACEHOLDER_PID))
+            program = compile_filter(self.is_traced)
+            self._filter_parts = program.split(struct.pack("I", PLACEHOLDER_PID))
         except OSError as error:
             raise SandboxUnavailable(
                 f"libseccomp does not work here ({error}). Install the system's package "
@@ -198,6 +208,10 @@ def _grants(settings: Settings) -> Iterator[tuple[Path, int]]:
         yield from ((path, _READ) for path in _all_but(folder, hidden))
         if folder in packages or folder.name.startswith("python3"):
             yield folder, _LIST  # `import` lists them.
+    python, scripts = sys.executable, sysconfig.get_path("scripts")
+    for program in {Path(each).resolve() for each in (*_SYSTEM_PROGRAMS, python, scripts)}:
+        yield from ((path, _READ) for path in _all_but(program, hidden))
+    yield from ((path, _READ) for path in (Path(sys.prefix, "pyvenv.cfg"), STARTUP_FOLDER))
     # Any folder may be on LD_LIBRARY_PATH too, so only its shared libraries are shown.
     for name in filter(os.path.isabs, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)):
         for pattern in ("*.so", "*.so.[0-9]*"):

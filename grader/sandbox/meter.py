@@ -1,9 +1,10 @@
-"""Watch a sandbox from outside: its time, its threads and its scratch folder.
+"""Watch a sandbox from outside: the time and disk space of all its processes.
 
 Passing one of the assignment's limits raises Stopped, and counts against the student. Meeting one
 of the machine's own raises GraderFault, and never does.
 """
 
+import fcntl
 import math
 import os
 import shutil
@@ -12,32 +13,84 @@ import stat
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+import msgspec
+
 from grader.errors import GraderFault
-from grader.wire.tree import Stopped
+from grader.wire.tree import Cause, Stopped
 
 TICK_SECONDS = 0.02
-MAX_THREADS = 200
+MAX_THREADS = 200  # In all of a sandbox's processes together.
+REFUSAL_MARK = ".wanted-a-process"
 # Code may sleep, or take in all, this many times its CPU allowance.
 SLEEP_FACTOR = 3
 WALL_FACTOR = 20
 
-_STATE, _THREADS, _EXIT_CODE = 0, 17, 49  # Positions in `Meter._status()`.
+_STATE, _THREADS, _EXIT_CODE = 0, 17, 49  # Positions in `_status()`.
 _LEAST_BYTES_PER_ENTRY, _MOST_BYTES_CLAIMED = 4096, 10**8
 _SECONDS_TOO_FEW_TO_FILL_A_DISK = 0.001
 _SECONDS_BETWEEN_READING_MAPS = 0.2
+_MAX_OPEN_IN_ALL = 1024  # Pipes and sockets hold memory that is counted nowhere else.
+_LONGEST_CENSUS = 2**14
+# Reading about a process raises one of these once it has died.
+_GONE = (FileNotFoundError, PermissionError, ProcessLookupError)
+
+
+class Census(msgspec.Struct, array_like=True):
+    """What the warm process knows of a sandbox's child processes."""
+
+    children: list[int] = []
+    cpu_of_ended: float = 0
+    stop: Cause | None = None
+    """Why the warm process is holding the sandbox still."""
+    fault: str = ""
+    """How the machine let it down."""
+
+
+class CensusFile:
+    """The warm process writes it and the worker reads it. The sandbox never has it."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor, self._written = descriptor, msgspec.json.encode(Census())
+        self.close = weakref.finalize(self, os.close, descriptor)
+
+    def write(self, census: Census) -> None:
+        if (text := msgspec.json.encode(census)) != self._written:
+            self._written = text
+            with self._locked():
+                os.ftruncate(self.descriptor, os.pwrite(self.descriptor, text, 0))
+
+    def read(self) -> tuple[Census, float]:
+        """The census, and the CPU seconds of every child that there has been."""
+        if not os.pread(self.descriptor, 1, 0):
+            return Census(), 0
+        with self._locked():  # Meanwhile no child is buried, so each is counted exactly once.
+            census = msgspec.json.decode(os.pread(self.descriptor, _LONGEST_CENSUS, 0), type=Census)
+            try:
+                return census, census.cpu_of_ended + sum(map(cpu_seconds, census.children))
+            except OSError:
+                raise GraderFault("the warm process died") from None
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        fcntl.lockf(self.descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.lockf(self.descriptor, fcntl.LOCK_UN)
 
 
 class Meter:
     """Waiting for a core or a disk on a busy machine is neither CPU time nor sleep."""
 
-    def __init__(self, pid: int, folder: Path, disk_bytes: int) -> None:
-        self._process = Path(f"/proc/{pid}")
-        self._cpu_clock = (~pid << 3) | 2  # What clock_getcpuclockid(3) returns.
+    def __init__(self, pid: int, census_file: CensusFile, folder: Path, disk_bytes: int) -> None:
+        self._pid, self._census_file, self._census = pid, census_file, Census()
+        self._hidden_files: set[int] = set()
         self._folder = folder
         self._disk_limit = disk_bytes + _folder_size(folder, math.inf)
         self._disk_ran_short = False
@@ -48,12 +101,12 @@ class Meter:
     def allow(self, seconds: float) -> None:
         """Begin a new stretch of work."""
         self._allowance = seconds
-        self._cpu_at_start = time.clock_gettime(self._cpu_clock)
+        self._cpu_at_start = self._cpu_seconds()
         self._slept = self._wall = self._used_when_settled = 0.0
 
     @property
     def used(self) -> float:
-        cpu = time.clock_gettime(self._cpu_clock) - self._cpu_at_start
+        cpu = self._cpu_seconds() - self._cpu_at_start
         return max(cpu, self._slept / SLEEP_FACTOR, self._wall / WALL_FACTOR)
 
     def watch(self, silent: bool) -> None:
@@ -62,12 +115,13 @@ class Meter:
         gap = min(time.monotonic() - self._last_tick, 2 * TICK_SECONDS)
         if gap < TICK_SECONDS and not silent:
             return
-        status = self._status()
+        status = _status(self._pid)
         # Once the main thread has exited, /proc shows none of the files that the others hold.
-        if status[_STATE] == b"Z" and int(status[_THREADS]) > 1:
+        # And a child may keep the channel open after the first process has died.
+        if status[_STATE] == b"Z" and (silent or int(status[_THREADS]) > 1):
             raise Stopped("crash")
         self._wall += gap
-        if silent and status[_STATE] not in (b"R", b"D"):
+        if silent and not any(map(_is_working, self._processes)):
             self._slept += gap
         if self._slept > self._allowance * SLEEP_FACTOR:
             raise Stopped("waiting")
@@ -75,6 +129,8 @@ class Meter:
             raise Stopped("time")
         if int(status[_THREADS]) > MAX_THREADS:
             raise Stopped("threads")
+        if self._census.stop:
+            raise Stopped(self._census.stop)
         self._check_disk()
         self._last_tick = time.monotonic()
 
@@ -83,10 +139,15 @@ class Meter:
         if (used := self.used) - self._used_when_settled > _SECONDS_TOO_FEW_TO_FILL_A_DISK:
             self._used_when_settled = used
             self._check_disk()
+        if self._census.stop:
+            raise Stopped(self._census.stop)
 
     def was_killed(self) -> bool:
         """The kernel notes how a process ends before it closes the process's sockets."""
-        return int(self._status()[_EXIT_CODE]) == signal.SIGKILL
+        return int(_status(self._pid)[_EXIT_CODE]) == signal.SIGKILL
+
+    def was_refused_a_process(self) -> bool:
+        return (self._folder / REFUSAL_MARK).exists()
 
     def check_machine(self) -> None:
         """Raise GraderFault if student code may have failed for want of what it was promised."""
@@ -94,40 +155,75 @@ class Meter:
             raise GraderFault(f"the disk under {self._folder.parent} is full; free some space")
         if self._threads_refused != [file.read_bytes() for file in _refusal_counters()]:
             raise GraderFault("the machine refused a thread; raise its cgroup's pids.max")
+        if fault := self._census_file.read()[0].fault:
+            raise GraderFault(fault)
 
-    def _status(self) -> list[bytes]:
-        """The fields of proc_pid_stat(5), from the state on."""
-        return (self._process / "stat").read_bytes().rpartition(b")")[2].split()
+    @property
+    def _processes(self) -> list[int]:
+        return [self._pid, *self._census.children]
+
+    def _cpu_seconds(self) -> float:
+        self._census, of_children = self._census_file.read()
+        return cpu_seconds(self._pid) + of_children
 
     def _check_disk(self) -> None:
-        # These errors mean that it has died, which the channel is about to say.
-        with suppress(PermissionError, ProcessLookupError):
-            deleted = self._deleted_but_open()
-            left = self._disk_limit - sum(deleted.values())
-            left -= _folder_size(self._folder, left)
-            if left < 0 or self._hides_files(deleted):
-                raise Stopped("disk")
-            self._disk_ran_short |= _free_bytes(self._folder) < left
+        held = self._open_files()
+        deleted = (
+            each for each in held.values() if stat.S_ISREG(each.st_mode) and not each.st_nlink
+        )
+        left = self._disk_limit - sum(each.st_size for each in deleted)
+        left -= _folder_size(self._folder, left)
+        if left < 0 or len(held) > _MAX_OPEN_IN_ALL or self._hides_files():
+            raise Stopped("disk")
+        self._disk_ran_short |= _free_bytes(self._folder) < left
 
-    def _deleted_but_open(self) -> dict[int, int]:
-        """The size of each such file, by inode."""
-        sizes = {}
-        for descriptor in list(os.scandir(self._process / "fd")):
-            with suppress(FileNotFoundError):
-                status = descriptor.stat()
-                if stat.S_ISREG(status.st_mode) and not status.st_nlink:
-                    sizes[status.st_ino] = status.st_size
-        return sizes
+    def _open_files(self) -> dict[tuple[int, int], os.stat_result]:
+        """By device and inode. A running program holds its own file too."""
+        held = {}
+        for pid in self._processes:
+            with suppress(*_GONE):
+                for name in ("../exe", *os.listdir(f"/proc/{pid}/fd")):  # noqa: PTH208
+                    with suppress(FileNotFoundError):
+                        status = os.stat(f"/proc/{pid}/fd/{name}")  # noqa: PTH116
+                        held[status.st_dev, status.st_ino] = status
+        return held
 
-    def _hides_files(self, still_open: dict[int, int]) -> bool:
+    def _hides_files(self) -> bool:
         """A deleted file that is mapped but not open keeps its space, and cannot be measured."""
         if time.monotonic() - self._maps_read_at < _SECONDS_BETWEEN_READING_MAPS:
             return False
         self._maps_read_at = time.monotonic()
-        folder, maps = bytes(self._folder), (self._process / "maps").read_bytes().split(b"\n")
-        deleted = (line for line in maps if line.endswith(b" (deleted)") and folder in line)
-        # One such file may have been opened since `still_open` was listed.
-        return len({int(line.split()[4]) for line in deleted} - still_open.keys()) > 1
+        folder = bytes(self._folder)
+        lines = (line for pid in self._processes for line in read_proc(pid, "maps").split(b"\n"))
+        deleted = (line for line in lines if line.endswith(b" (deleted)") and folder in line)
+        hidden = {int(line.split()[4]) for line in deleted}
+        hidden -= {inode for _, inode in self._open_files()}
+        # Files may have been closed since the maps were read, so they must be seen twice.
+        before, self._hidden_files = self._hidden_files, hidden
+        return min(len(before), len(hidden)) > 1
+
+
+def cpu_seconds(pid: int) -> float:
+    return time.clock_gettime((~pid << 3) | 2)  # What clock_getcpuclockid(3) returns.
+
+
+def read_proc(pid: int, name: str) -> bytes:
+    """A file of /proc, which is empty if the process has gone."""
+    with suppress(*_GONE):
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    return b""
+
+
+def _status(pid: int) -> list[bytes]:
+    """The fields of proc_pid_stat(5), from the state on."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+def _is_working(pid: int) -> bool:
+    """It is running, or waits for a core, a disk or the warm process."""
+    with suppress(*_GONE):
+        return _status(pid)[_STATE] in (b"R", b"D", b"t")
+    return False
 
 
 @cache

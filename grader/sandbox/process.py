@@ -9,11 +9,13 @@ import and never sees a test or a submission. That forks a sandbox, which locks 
 (`confine`, `syscalls`) and only then runs what comes down the channel (`grader.guest`). The worker
 times it, measures its folder (`meter`) and trusts nothing that it sends (`grader.wire`). When the
 worker is done, or dies, the warm process kills the sandbox, empties the folder and forks the next.
+Whatever the sandbox starts is traced by the warm process (`tree`), and is killed with the sandbox.
 Before Linux 5.19, it forks one more child for a sandbox that renames a file into another folder.
 """
 
 import math
 import os
+import shutil
 import site
 import socket
 import struct
@@ -28,7 +30,7 @@ import msgspec
 
 from grader.assignment import Limits
 from grader.errors import GraderFault, SandboxUnavailable, TooLittleRoom
-from grader.sandbox.meter import TICK_SECONDS, Meter, fill_folder, has_room, remove_path
+from grader.sandbox.meter import TICK_SECONDS, CensusFile, Meter, fill_folder, has_room, remove_path
 from grader.wire.protocol import Channel, Ready, Settings
 from grader.wire.tree import Stopped
 
@@ -70,7 +72,7 @@ def new_sandbox_settings(limits: Limits, packages: list[str], private: Sequence[
 
 
 class Sandbox:
-    """One locked-in process. Any use of `channel` or `meter` may raise Stopped."""
+    """A locked-in process and its children. Any use of `channel` or `meter` may raise Stopped."""
 
     def __init__(self, connection: socket.socket, meter: Meter) -> None:
         self.connection, self.meter = connection, meter
@@ -105,15 +107,16 @@ class WarmProcess:
             )
 
     def open_sandbox(self, files: Mapping[str, bytes]) -> Sandbox:
-        # It sends a sandbox's pid and channel, or else the reason why there can be none.
-        text, descriptors, _, _ = socket.recv_fds(self._control, 4096, 1)
+        # It sends a sandbox's pid, channel and census, or else the reason why there can be none.
+        text, descriptors, _, _ = socket.recv_fds(self._control, 4096, 2)
         if not text:
             raise GraderFault("the warm process died")
         if not descriptors:
             raise SandboxUnavailable(text.decode())
         fill_folder(self._folder, files)
-        meter = Meter(int(text), self._folder, self.settings.disk_bytes)
-        sandbox = Sandbox(socket.socket(fileno=descriptors[0]), meter)
+        channel, census = descriptors
+        meter = Meter(int(text), CensusFile(census), self._folder, self.settings.disk_bytes)
+        sandbox = Sandbox(socket.socket(fileno=channel), meter)
         meter.allow(_START_SECONDS)
         try:
             ready = sandbox.channel.receive()
@@ -149,8 +152,10 @@ def _environment(folder: Path) -> dict[str, str]:
         **ONE_THREAD,
         "JE_ARROW_MALLOC_CONF": "background_thread:false",  # pyarrow's, which pandas imports.
         "GRADER_SANDBOX": "1",  # So that a student's checker does nothing.
-        "JOBLIB_MULTIPROCESSING": "0",  # Its tasks then run in turn, whatever `n_jobs` is.
-        "PATH": os.defpath,
+        "GRADER_SCRATCH": str(folder),
+        "JOBLIB_TEMP_FOLDER": str(folder),
+        "PATH": f"{Path(sys.executable).parent}:{os.defpath}",
+        "SHELL": shutil.which("bash", path=os.defpath) or "/bin/sh",
         "HOME": str(folder),
         "TMPDIR": str(folder),
         "LANG": "C.UTF-8",

@@ -1,6 +1,8 @@
 """The warm process: import once, then fork one sandbox after another."""
 
+import _posixsubprocess
 import errno
+import fcntl
 import gc
 import os
 import posix
@@ -11,7 +13,8 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +22,17 @@ import msgspec
 
 from grader.errors import SandboxUnavailable
 from grader.guest.main import Guest
-from grader.sandbox.confine import Confinement, library_folders, package_folders
-from grader.sandbox.meter import remove_path
+from grader.sandbox.confine import STARTUP_FOLDER, Confinement, library_folders, package_folders
+from grader.sandbox.meter import REFUSAL_MARK, CensusFile, remove_path
+from grader.sandbox.tree import SHUTDOWN_SIGNALS, ProcessTree
 from grader.wire.protocol import Channel, Ready, Settings
 
 _LONGEST_RENAME_REQUEST = 2**14
+_STARTS_A_PROCESS = {"os.fork", "os.system", "os.posix_spawn", "subprocess.Popen"}
 
 
 def main(control: socket.socket, settings: Settings) -> None:
-    scratch = Path(settings.scratch)
-    # A service manager signals every process at once. That must not look like a student's crash.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in SHUTDOWN_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     try:
         confinement, guest = Confinement(settings), Guest(settings)
@@ -39,9 +42,8 @@ def main(control: socket.socket, settings: Settings) -> None:
         return
     _keep_only_readable_import_paths()
     gc.freeze()  # The collector would otherwise write to, and so copy, every page in every sandbox.
-    while _run_sandbox(control, confinement, guest, scratch):
-        for path in scratch.iterdir():  # The folder stays, since Landlock's grant is on its inode.
-            remove_path(path)
+    while _run_sandbox(control, confinement, guest, settings):
+        pass
 
 
 def _keep_only_readable_import_paths() -> None:
@@ -50,18 +52,33 @@ def _keep_only_readable_import_paths() -> None:
     standard = [path for path in others if any(map(path.is_relative_to, libraries))]
     # As in Jupyter, a student's own random.py does not replace Python's.
     sys.path[:] = [*map(str, standard), "", *map(str, packages)]
-    for name in ("PYTHONPATH", "PYTHONUSERBASE"):
-        os.environ.pop(name, None)
+    # A Python that student code starts finds the same packages.
+    elsewhere = (each for each in packages if not each.is_relative_to(Path(sys.prefix).resolve()))
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, (STARTUP_FOLDER, *elsewhere)))
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    del os.environ["PYTHONUSERBASE"]
 
 
-def _run_sandbox(control: socket.socket, rules: Confinement, guest: Guest, scratch: Path) -> bool:
+def _run_sandbox(
+    control: socket.socket, rules: Confinement, guest: Guest, settings: Settings
+) -> bool:
     """Keep one sandbox until the worker is done with it. Returns whether it wants another."""
+    scratch = Path(settings.scratch)
+    for path in scratch.iterdir():  # The folder stays, since Landlock's grant is on its inode.
+        remove_path(path)
     inside, outside = socket.socketpair()
     rename_client, rename_server = socket.socketpair(type=socket.SOCK_SEQPACKET)
 
     def be_the_sandbox() -> None:
         channel = Channel(inside)
+        os.register_at_fork(after_in_child=inside.close)
         os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # Both now lead nowhere.
+        if rules.is_traced:  # The warm process holds these back when they come from outside.
+            for number in SHUTDOWN_SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        else:
+            _mark_attempts_to_start_a_process(scratch / REFUSAL_MARK)
         if rules.abi == 1:
             _send_renames_to(rename_client)
         else:
@@ -75,23 +92,33 @@ def _run_sandbox(control: socket.socket, rules: Confinement, guest: Guest, scrat
         else:
             guest.serve(channel)
 
+    pid = _fork(be_the_sandbox, control, outside, rename_server)
+    census_file = CensusFile(os.memfd_create("census"))
     with (
         rename_client,
         rename_server,
-        _fork(be_the_sandbox, control, outside, rename_server) as pid,
+        closing(census_file),
+        closing(ProcessTree(pid, census_file, settings)) as tree,
+        _told_of_children() as news,
     ):
+        if rules.is_traced:
+            tree.trace()  # Before the worker has the channel, and so before any student code runs.
         with inside, outside:
-            socket.send_fds(control, [b"%d" % pid], [outside.fileno()])
-        if control in select.select([control, rename_server], [], [])[0]:
-            return bool(control.recv(1))
-        # In a child, so that no later sandbox inherits the names of this student's files.
-        with _fork(lambda: _serve_renames(rename_server, scratch), control, rename_client):
-            return bool(control.recv(1))
+            socket.send_fds(control, [b"%d" % pid], [outside.fileno(), census_file.descriptor])
+        watched = [control, news, rename_server]
+        while control not in (ready := select.select(watched, [], [], tree.attend())[0]):
+            if news in ready:
+                news.recv(4096)
+            if rename_server in ready:
+                watched.remove(rename_server)
+                # In a child, so that no later sandbox inherits the names of this student's files.
+                serve = partial(_serve_renames, rename_server, scratch)
+                tree.end_with(_fork(serve, control, rename_client))
+        return bool(control.recv(1))
 
 
-@contextmanager
-def _fork(work: Callable[[], None], *withheld: socket.socket) -> Iterator[int]:
-    """Do `work` in a child without the `withheld` sockets. It is killed at the end of the block."""
+def _fork(work: Callable[[], None], *withheld: socket.socket) -> int:
+    """Do `work` in a child without the `withheld` sockets."""
     if not (pid := os.fork()):
         try:
             for each in withheld:
@@ -99,11 +126,34 @@ def _fork(work: Callable[[], None], *withheld: socket.socket) -> Iterator[int]:
             work()
         finally:
             os._exit(0)
-    try:
-        yield pid
-    finally:
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
+    return pid
+
+
+@contextmanager
+def _told_of_children() -> Iterator[socket.socket]:
+    """A socket that becomes readable when a child or a traced task stops or ends."""
+    news, bell = socket.socketpair()
+    with news, bell:
+        bell.setblocking(False)
+        signal.set_wakeup_fd(bell.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        try:
+            yield news
+        finally:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.set_wakeup_fd(-1)
+
+
+def _mark_attempts_to_start_a_process(mark: Path) -> None:
+    """They fail on this machine, which staff must hear of even if the student catches the error."""
+    fork_exec = _posixsubprocess.fork_exec
+
+    def marked_fork_exec(*arguments: Any) -> int:
+        mark.touch()  # `multiprocessing` calls this directly, and it raises no audit event.
+        return fork_exec(*arguments)
+
+    _posixsubprocess.fork_exec = marked_fork_exec
+    sys.addaudithook(lambda event, _: mark.touch() if event in _STARTS_A_PROCESS else None)
 
 
 def _send_renames_to(server: socket.socket) -> None:
@@ -124,9 +174,12 @@ def _send_renames_to(server: socket.socket) -> None:
                 start = Path("/proc/self", "cwd" if folder is None else f"fd/{folder}").readlink()
                 paths.append(bytes(start / os.fsdecode(path)))
             with lock:
+                fcntl.lockf(server, fcntl.LOCK_EX)  # Forked children share the socket.
                 server.send(b"\0".join(paths))
-                if code := int(server.recv(8)):
-                    raise OSError(code, os.strerror(code), src, None, dst) from None
+                code = int(server.recv(8))
+                fcntl.lockf(server, fcntl.LOCK_UN)
+            if code:
+                raise OSError(code, os.strerror(code), src, None, dst) from None
 
     os.rename = os.replace = rename
 

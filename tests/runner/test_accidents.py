@@ -75,7 +75,6 @@ STRAYS = {
     "echo": ("from google.colab import drive\ndrive.mount('/content')", "This follows from"),
     "no_package": ("import no_such_package", "not available"),
     "no_file": ("open('C:/Users/kim/data.csv')", "a path on your computer"),
-    "subprocess": ("import subprocess; subprocess.run(['ls'])", "start other programs"),
     "shell_line": ("!pip install numpy", "costs you nothing"),
     "install": ("%pip install numpy", "costs you nothing"),
     "unknown_magic": ("%no_such_magic", "magic"),
@@ -101,6 +100,7 @@ HARMLESS = {
     "sets_an_alarm": "import signal; signal.alarm(1)",
     "spins_a_thread": "import threading\ndef spin():\n    while True: pass\nthreading.Thread(target=spin).start()",
     "exits_in_a_thread": "import os, threading, time\nthreading.Timer(0.01, os._exit, [0]).start()\ntime.sleep(0.05)",
+    "subprocess": "import subprocess; subprocess.run(['ls'])",
     "shadows_builtins": "print = len = list = type = None",
     "changes_folder": "import os; os.mkdir('a'); os.chdir('a')",
     "runs_asyncio": "import asyncio; asyncio.run(asyncio.sleep(0))",
@@ -134,8 +134,12 @@ import multiprocessing as mp
 from concurrent.futures import ProcessPoolExecutor
 {DOUBLE}
 if __name__ == "__main__":
-    with mp.Pool(4) as pool, ProcessPoolExecutor(2) as executor, mp.get_context("spawn").Pool() as other:
-        two = sum(executor.map(abs, other.map(int, pool.map(double, [0.5, 0.5]))))
+    with mp.Pool(4) as pool, ProcessPoolExecutor(2) as executor:
+        ones = list(executor.map(abs, pool.map(double, [0.5, 0.5])))
+if __name__ == "__main__":
+    with mp.get_context("spawn").Pool(1) as other:
+        two = sum(other.map(double, ones)) // 2
+if __name__ == "__main__":
     queue = mp.Queue()
     worker = mp.Process(target=queue.put, args=(1,))
     worker.start(); worker.join()

@@ -87,6 +87,31 @@ NOTEBOOKS = {
         "a",
         "get_ipython() is not None",
     ],
+    "shell": [
+        "name = 'a b'\n!mkdir -p lib/sub && echo {name} > lib/x && cp lib/x lib/sub && touch lib/y",
+        "!cat lib/sub/x | tr a-z A-Z; echo $name >&2; exit 3",
+        "found = !find lib -type f | sort\nfound, _exit_code",
+        "def echo(word):\n    !echo $word\necho('local')",
+        "%%bash --out kept\nfor n in 1 2; do echo $n; done",
+        "kept",
+        "%%bash\nexit 1",
+        "%%writefile run.py\n#!/usr/bin/env python3\nimport sys, numpy\nprint(numpy.sum([1, 2]), sys.argv[1:])",
+        "!chmod +x run.py && ./run.py one",
+        "import os, subprocess, sys\nsubprocess.check_output([sys.executable, 'run.py', 'two'])",
+        "slow = subprocess.Popen(['sleep', '9'], start_new_session=True)\nos.killpg(slow.pid, 9)\nslow.wait()",
+        "os.system('exit 2')",
+    ],
+    "processes": [
+        "import multiprocessing as mp, os, random, time\ncalls = []\ndef square(x):\n    calls.append(x)\n    return x * x",
+        "with mp.Pool(2) as pool:\n    print(pool.map(square, range(5)), calls)",
+        "from concurrent.futures import ProcessPoolExecutor\nwith ProcessPoolExecutor(2) as pool:\n    print(list(pool.map(square, range(3))))",
+        "with mp.get_context('spawn').Pool(1) as pool:\n    print(pool.map(abs, [-1]))",
+        "def run(work, count):\n    workers = [mp.Process(target=work) for _ in range(count)]\n    for each in workers: each.start()\n    for each in workers: each.join()",
+        "total, queue = mp.Value('i'), mp.Queue()\ndef add():\n    for _ in range(300):\n        with total.get_lock(): total.value += 1\n    queue.put((random.random(), __import__('numpy').random.default_rng().random()))",
+        "run(add, 3)\ntotal.value, len({x for _ in range(3) for x in queue.get()})",
+        "with mp.Manager() as manager:\n    shared = manager.list()\n    run(lambda: shared.append(1), 2)\n    print(shared)",
+        "slow = mp.Process(target=time.sleep, args=[9])\nslow.start(); slow.terminate(); slow.join()\nslow.exitcode",
+    ],
     "science": [
         "import numpy as np\nnp.random.seed(4)\nnp.random.rand(2, 2) @ np.eye(2)",
         "np.float64(2) ** 0.5, np.linalg.solve([[2.0]], [1.0])",
@@ -104,6 +129,8 @@ def comparable(outputs):
     for output in outputs:
         kind, data = output.get("name") or output.output_type, output.get("data", {})
         content = output.get("text") or output.get("ename") or data.get("text/plain")
+        if kind == "stdout":
+            content = content.replace("\r\n", "\n")  # Jupyter gives shell lines a terminal.
         if "image/png" in data:
             content = "png"
         elif "text/html" in data:

@@ -125,7 +125,8 @@ def test_nothing_of_the_course_or_of_an_earlier_student_is_within_reach(tmp_path
         },
     )
     assert printed(results["first"]) == "wrote\n"
-    assert printed(results["second"]).replace("'hw.py'", "") == "[] False\n[]\n[]\n1\n"
+    # Beside the standard streams, only the channel and the two files of output are open.
+    assert printed(results["second"]).replace("'hw.py'", "") == "[] False\n[]\n[]\n3\n"
     errors = [incident.error for cell in results["second"].cells for incident in cell.incidents]
     assert [error.split(":")[0] for error in errors] == ["PermissionError"] * 2
 

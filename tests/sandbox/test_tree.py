@@ -1,0 +1,230 @@
+"""The limits and the promises cover every process that student code starts.
+
+Every loop here has a fixed end, and every signal goes to a process that the test has started.
+"""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from grader.assignment import Limits
+from grader.doctor import PRELUDE
+from grader.errors import GraderFault
+from grader.guest.processes import without_installs
+from grader.intake.submission import Work
+from grader.results import Cell
+from grader.runner.program import SandboxedProgram
+from grader.sandbox.process import WarmProcess, new_sandbox_settings
+from tests.sandbox.test_promises import PRINTS, denying
+from tests.sandbox.users import as_ordinary_user
+from tests.support import GRADER, make_course, notebook
+
+LIMITS = Limits(statement_seconds=2, submission_seconds=2.5, memory_mb=128, disk_mb=4)
+
+
+def start_warm(abi=None):
+    settings = new_sandbox_settings(LIMITS, [], [])
+    settings.landlock_abi = abi
+    return closing(WarmProcess(settings))
+
+
+@pytest.fixture(scope="module")
+def warm():
+    with start_warm(abi=1) as warm:  # Its rules say nothing about signals.
+        yield warm
+
+
+@contextmanager
+def running(warm, source):
+    work = Work("hw.ipynb", False, [Cell(1, "code", PRELUDE), Cell(2, "code", source)])
+    with (
+        closing(asyncio.new_event_loop()) as loop,
+        closing(SandboxedProgram(warm, loop, work, {}, LIMITS)) as program,
+    ):
+        program.run()
+        yield program
+
+
+def advice(program):
+    return [each.advice["en"] for cell in program.cells for each in cell.incidents]
+
+
+def state(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return "gone"
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 15
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+STOPPED = {
+    "fork flood": ("for _ in range(250): os.posix_spawnp('sleep', ['sleep', '5'], {})", "too many"),
+    "zombies": ("for _ in range(250): os.posix_spawnp('true', ['true'], {})", "too many"),
+    "memory": ("in_children(lambda: (b'x' * (70 * MB), time.sleep(4)), 3)", "128 MB of memory"),
+    "cpu": ("in_children(lambda: spin(1), 5)", "time"),
+    "deleted files": ("in_children(lambda: (hold_deleted_files(), time.sleep(4)))", "4 MB"),
+    "pipes": (
+        "in_children(lambda: ([socket.socketpair() for _ in range(100)], time.sleep(4)), 6)",
+        "too many files",
+    ),
+    "its parent's death": (
+        "start(lambda: os.kill(os.getppid(), signal.SIGABRT)), time.sleep(4)",
+        "brought Python itself down",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", STOPPED)
+def test_a_limit_covers_the_children_together(warm, name):
+    source, words = STOPPED[name]
+    with running(warm, f"{source}\nprint('next')") as program:
+        kinds = [each.kind for each in program.cells[1].incidents]
+        assert kinds == ["timeout"] if words == "time" else words in "".join(advice(program))
+        assert program.output == "next\n"
+
+
+ALLOWED = {
+    "a pool that shares a large object": (
+        "big = b'x' * (90 * MB)\nin_children(lambda: (big.count(b'y'), time.sleep(0.2)), 4)\n"
+        "for _ in range(20): run('true')",
+        "",
+    ),
+    "many children in turn": ("for _ in range(220): run('true')", ""),
+    "output in order": (
+        "print(1); os.system('echo 2'); in_children(lambda: print(3)); libc.write(1, b'4', 1); print(5)",
+        "1\n2\n3\n45\n",
+    ),
+    "a child that goes on with the cell": (
+        "pid = os.fork()\nif not pid: sys.exit(3)\nprint(os.waitpid(pid, 0)[1] >> 8)",
+        "3\n",
+    ),
+    "a child's SIGKILL for the first process ends only the child": (
+        "print(os.waitpid(start(lambda: os.kill(os.getppid(), 9)), 0)[1] % 128)",
+        f"{signal.SIGSYS:d}\n",
+    ),
+    "a child cannot hide behind a dead main thread": (
+        "def hide(): threading.Timer(4, int).start(); libc.pthread_exit(0)\n"
+        "print(os.waitpid(start(hide), 0)[1])",
+        "9\n",
+    ),
+    "a new program has no privileges and no channel": (
+        "os.close(os.open('locked', os.O_CREAT, 0))\n!cat locked\n"
+        "!for n in $(seq 3 30); do test -S /dev/fd/$n && echo $n; done",
+        "cat: locked: Permission denied\n",
+    ),
+    "renames between folders": (
+        "!mkdir a b; touch a/x; mv a/x b; python -c \"import os; os.rename('b/x', 'a/y')\"; ls a",
+        "y\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ALLOWED)
+def test_within_the_limits_children_just_work(warm, name):
+    source, expected = ALLOWED[name]
+    with running(warm, source) as program:
+        assert (advice(program), program.output) == ([], expected)
+
+
+DAEMON = "in_children(lambda: (os.setsid(), print(start(lambda: time.sleep(20)))))"
+
+
+def test_a_daemon_ends_even_if_the_warm_process_is_killed():
+    with start_warm() as warm, pytest.raises((GraderFault, BrokenPipeError)):  # noqa: SIM117
+        with running(warm, DAEMON) as program:
+            daemon = int(program.output)
+            assert state(daemon) not in ("gone", "Z")
+            warm._process.kill()
+            wait_until(lambda: state(daemon) in ("gone", "Z"))
+
+
+def test_a_daemon_is_suspended_with_the_rest_and_outlasts_a_service_managers_signal(warm):
+    with running(warm, DAEMON) as program:
+        daemon = int(program.output)
+        assert os.getpgid(daemon) == os.getpgid(0)  # The service sends SIGSTOP to this group.
+        os.kill(daemon, signal.SIGTERM)
+        os.kill(daemon, signal.SIGSTOP)
+        wait_until(lambda: state(daemon) == "t")
+        time.sleep(0.1)
+        assert state(daemon) == "t"
+        os.kill(daemon, signal.SIGCONT)
+        wait_until(lambda: state(daemon) == "S")
+    wait_until(lambda: state(daemon) == "gone")
+
+
+def test_a_child_that_is_killed_from_outside_is_the_graders_fault(warm):
+    with pytest.raises(GraderFault, match="killed from outside"):  # noqa: SIM117
+        with running(warm, DAEMON) as program:
+            os.kill(daemon := int(program.output), signal.SIGKILL)
+            wait_until(lambda: state(daemon) == "gone")
+
+
+AS_A_USER = """
+import asyncio, resource, sys
+from contextlib import closing
+from grader.doctor import *
+from grader.errors import GraderFault
+with closing(WarmProcess(new_sandbox_settings(LIMITS, [], []))) as warm:
+    def run(source):
+        work = Work("hw.ipynb", False, [Cell(1, "code", PRELUDE + source)])
+        with closing(SandboxedProgram(warm, asyncio.new_event_loop(), work, {}, LIMITS)) as program:
+            program.run()
+            print([each.kind for each in program.cells[0].incidents])
+    run("with open(os.open('unreadable', os.O_CREAT | os.O_WRONLY, 0o100), 'wb') as file:\\n"
+        "    file.write(Path('/bin/true').read_bytes())\\n"
+        "run('./unreadable')")
+    sandbox = warm.open_sandbox({})
+    resource.prlimit(sandbox.meter._pid, resource.RLIMIT_NPROC, (1, 1))
+    warm.open_sandbox = lambda _: sandbox
+    try: run("run('true')")
+    except GraderFault as fault: print(fault)
+"""
+
+
+def test_for_an_ordinary_user_nothing_hides_and_a_refused_fork_is_the_graders_fault(tmp_path):
+    command = [*as_ordinary_user(tmp_path), sys.executable, "-c", AS_A_USER]
+    done = subprocess.run(command, capture_output=True, text=True, cwd="/", timeout=200)
+    assert done.stdout.startswith("['crashed']\n"), done.stderr
+    assert "the machine refused a process" in done.stdout
+
+
+def test_without_ptrace_there_is_one_process_and_staff_are_told(tmp_path):
+    course = make_course(tmp_path, PRINTS)
+    caught = "import os\ntry: os.fork() or os._exit(0)\nexcept PermissionError: a = 'HIDDEN-ANSWER'"
+    (folder := course / "class").mkdir()
+    (folder / "caught.py").write_text(caught)
+    (folder / "plain.py").write_text(PRINTS["solution.py"])
+    (folder / "shell.ipynb").write_bytes(notebook("!echo"))
+    command = [*denying("ptrace"), GRADER, "grade", "demo", "class", "--out", "out"]
+    subprocess.run(command, cwd=course, check=True, capture_output=True, timeout=200)
+    students = json.loads((course / "out/results.json").read_bytes())["students"]
+    told = ["tried to start a process" in json.dumps(each) for each in students]
+    assert ([each["score"] for each in students], told) == ([1, 1, 0], [True, False, True])
+
+
+@pytest.mark.parametrize(
+    ("commands", "left"),
+    [
+        ("pip install -q 'a>=1; python_version<\"4\"' 2>&1", "true"),
+        ("/usr/bin/python3 -m pip --quiet install x && mkdir y", "true && mkdir y"),
+        ("sudo apt-get -qq update; apt install -y a \\\n b\nls", "true ; true ls"),
+        ("if true; then conda install x; fi", "if true; then true ; fi"),
+        ("echo pip install x; pip list", "echo pip install x; pip list"),
+    ],
+)
+def test_only_the_installs_are_taken_out_of_a_shell_line(commands, left):
+    assert without_installs(commands).split() == left.split()
