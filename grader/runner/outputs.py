@@ -6,13 +6,15 @@ Jupyter's messages here, on the trusted side, so a result holds nothing that a b
 
 import base64
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import nh3
 from nbclient import NotebookClient
 from nbformat import NotebookNode
+from nbformat.v4 import nbbase
 
 from grader.messages import pick
 from grader.results import Cell, Incident, Output
@@ -39,9 +41,15 @@ _CLEANER = nh3.Cleaner(
     attributes={"*": set(), "th": {"colspan", "rowspan"}, "td": {"colspan", "rowspan"}},
     attribute_filter=lambda _tag, _name, value: value if _SPAN.fullmatch(value) else None,
 )
-# A parser opens each of these again in every later block, which can multiply the size.
-_REOPENED = re.compile(r"<(?:[abisu]|big|code|em|font|nobr|small|strike|strong|tt)\b", re.I)
-_MAX_TAGS, _MAX_REOPENINGS = 6000, 50_000
+# A parser copies such a tag into every later block until it is closed, which can multiply the work.
+# They become spans, except for the bare ones that we keep, of which it copies only a few.
+_COPIED_TAG = re.compile(
+    r"<(?!(?:b|strong|i|em|code)>)(?:[abisu]|big|code|em|font|nobr|small|strike|strong|tt)(?=[\s/>])",
+    re.IGNORECASE,
+)
+_MAX_LETTERS, _MAX_TAGS, _MAX_GROWTH = 100_000, 6000, 4
+# An update is copied to every place that shows its display.
+_MAX_PLACES = 4
 
 
 async def execute_cells(
@@ -51,23 +59,33 @@ async def execute_cells(
     nodes = [NotebookNode(cell_type="code", source=cell.source, metadata={}) for cell in cells]
     notebook = NotebookNode(cells=nodes, metadata={})
     client: Any = NotebookClient(notebook, record_timing=False, allow_errors=True)
-    for index, cell in enumerate(cells):
-        client.kc = _KernelClient(cell, index + 1, run_cell)
-        await client.async_execute_cell(nodes[index], index)
+    client.kc = _KernelClient(cells, run_cell)
+    with _unvalidated():
+        for index, node in enumerate(nodes):
+            await client.async_execute_cell(node, index)
     return {
         cell.number: list(map(_as_stored, node.outputs))
         for cell, node in zip(cells, nodes, strict=True)
     }
 
 
+@contextmanager
+def _unvalidated() -> Iterator[None]:
+    """Checking our own messages against the notebook schema would cost more than most cells."""
+    validate, nbbase.validate = nbbase.validate, lambda *_: None
+    try:
+        yield
+    finally:
+        nbbase.validate = validate
+
+
 def clean_html(html: str) -> str:
     """Empty where the plain text is better: the HTML needs script, is huge, or has no words."""
-    tags = html.count("<")
-    if tags > _MAX_TAGS or tags * len(_REOPENED.findall(html)) > _MAX_REOPENINGS:
+    if len(html) > _MAX_LETTERS or html.count("<") > _MAX_TAGS or "<script" in html.lower():
         return ""
-    if re.search("<script", html, re.I):
+    cleaned = _CLEANER.clean(_COPIED_TAG.sub("<span", html)).strip()
+    if len(cleaned) > _MAX_GROWTH * len(html):
         return ""
-    cleaned = _CLEANER.clean(html).strip()
     if "<pre" not in cleaned:  # Half of the bytes of a DataFrame are indentation.
         cleaned = " ".join(filter(None, (line.strip(" ") for line in cleaned.split("\n"))))
         cleaned = re.sub(r" (?=</?t[rhdbf]|</table)", "", cleaned)
@@ -75,16 +93,22 @@ def clean_html(html: str) -> str:
 
 
 class _KernelClient:
-    """As much of a Jupyter kernel client as nbclient needs for one cell."""
+    """As much of a Jupyter kernel client as nbclient needs. It is asked for the cells in order."""
 
-    def __init__(self, cell: Cell, count: int, run_cell: Callable[[Cell], CellOutcome]) -> None:
-        self._cell, self._count, self._run_cell = cell, count, run_cell
+    def __init__(self, cells: list[Cell], run_cell: Callable[[Cell], CellOutcome]) -> None:
+        self._cells, self._run_cell = enumerate(cells, 1), run_cell
+        self._places = Counter[str]()
         self.iopub_channel, self.shell_channel = _Messages(), _Messages()
 
     def execute(self, source: str, **_: bool) -> str:
-        shown, incidents = self._run_cell(self._cell)
-        errors = list(_errors(self._cell, incidents))
-        for kind, content in (*_messages(shown, self._count), *errors):
+        count, cell = next(self._cells)
+        shown, incidents = self._run_cell(cell)
+        for each in shown:
+            self._places[each.display_id] += each.role != "update"
+            if each.role != "update" and self._places[each.display_id] > _MAX_PLACES:
+                each.display_id = ""
+        errors = list(_errors(cell, incidents))
+        for kind, content in (*_messages(shown, count), *errors):
             self.iopub_channel.put(kind, content)
         self.iopub_channel.put("status", {"execution_state": "idle"})
         reply = {"status": "error", **errors[0][1]} if errors else {"status": "ok"}

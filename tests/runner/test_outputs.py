@@ -93,6 +93,7 @@ def out(tmp_path_factory):
         "many": notebook(
             SHOW + "for n in range(150): display(HTML('<table>' + '<tr><td>&lt;&lt;&lt;' * 400))",
             "print('still kept')",
+            "for n in range(50): display(n, display_id='same')\ndisplay('x' * 999, display_id='same', update=True);",
         ),
     }
     (course / "class").mkdir()
@@ -152,13 +153,18 @@ def test_many_tables_stay_within_the_page_and_cost_no_printed_text(out):
     assert executed(out, "many")[1].outputs[0].text == "still kept\n"
 
 
+def test_an_update_is_not_copied_without_limit(out):
+    texts = [output.data["text/plain"] for output in executed(out, "many")[2].outputs]
+    assert len(texts) == 50 and 1 <= sum("xxx" in text for text in texts) <= 4
+
+
 def test_whatever_is_cleaned_is_inert_and_no_larger():
     pieces = re.findall(r"<[^<>]*>|[^<>]+|[<>]", "".join(HOSTILE[1:-1]))
     pieces += [f"<{slash}{tag}>" for tag in sorted(ALLOWED) for slash in ("", "/")]
     generator = random.Random(0)
     for html in HOSTILE + ["".join(generator.choices(pieces, k=30)) for _ in range(300)]:
         assert_is_inert(cleaned := clean_html(html))
-        assert len(cleaned) <= 10 * len(html)
+        assert len(cleaned) <= 4 * len(html)
 
 
 def test_a_notebook_that_staff_saved_is_kept_and_a_deleted_one_comes_back(out):
