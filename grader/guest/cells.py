@@ -195,7 +195,7 @@ class CellRunner(ABC):
         answers = self._snapshots.answers
         if not (answers and self._is_script and scope is self._main and scope.shield):
             return False
-        return scope.shield.protects(answers)
+        return scope.shield.protects(self._snapshots.read_by_answers())
 
     def _new_shield(self, scope: Scope) -> Shield:
         if scope is self._main:

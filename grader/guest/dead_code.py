@@ -19,6 +19,8 @@ from typing import Any
 from grader.guest.snapshots import codes_in
 
 _LARGEST_FILE_KEPT = 10_000_000
+_MOST_WORDS_READ = 50
+_OURS = ("get_ipython", "_magic")  # Magics are translated into calls of these.
 _PREAMBLE = ("RESUME", "NOP", "COPY_FREE_VARS")
 
 
@@ -63,7 +65,7 @@ class Shield:
         return True
 
     def protects(self, names: Iterable[str]) -> bool:
-        return all(name in self._protected for name in names)
+        return all(name in self._protected or name in vars(builtins) for name in names)
 
     def newly_replaced_answers(self) -> list[str]:
         """Those that the code has bound to something other than their copies."""
@@ -103,7 +105,8 @@ class Shield:
         for code in codes_in(value.__code__):
             names.update(code.co_names)
             found += [self._lend_global(value.__globals__, name) for name in code.co_names]
-            self._keep_files(each for each in code.co_consts if isinstance(each, str))
+            for text in (each for each in code.co_consts if isinstance(each, str)):
+                self._keep_files([text, *text.split()[:_MOST_WORDS_READ]])  # Also for `!rm a.txt`.
         return found
 
     def _lend(self, holder: Any, names: set[str]) -> list[Any]:
@@ -127,7 +130,7 @@ class Shield:
     def _lend_global(self, namespace: dict[str, Any], name: str) -> Any:
         value = namespace.get(name)
         if namespace is self._namespace:
-            if name in self._protected and self._protected[name] is value:
+            if name not in _OURS and name in self._protected and self._protected[name] is value:
                 namespace[name] = self._copy(value)
         elif name in namespace and self._is_first_use(namespace, name):
             self._undo.callback(namespace.__setitem__, name, value)

@@ -96,6 +96,10 @@ class GlobalSnapshots:
         self._remember(self._latest, BEFORE_THE_NEXT)
         self._of_this_cell, self._latest = [], []
 
+    def read_by_answers(self) -> set[str]:
+        """The answers, and every global that they read."""
+        return set[str]().union(*map(self._globals_read_by, self.answers))
+
     def snapshots_to_try(self, function: object) -> list[int]:
         """Those in which its globals differ from the present ones, and from each other."""
         snapshots, tried = [], [self._namespace]

@@ -29,12 +29,12 @@ def book(tmp_path):
         yield Gradebook(database, load_assignment(tmp_path, "sums"))
 
 
-def graded(book, student, score=5, account=None, status="graded", written=None):
+def graded(book, student, score=5, account=None, status="graded", written=None, newer=False):
     issuer, handle = account or ("file", student)
     identity = book.people.add_identity(Identity(issuer, handle, assignment="sums"), [student])
     attempt = book.attempts.record(identity, HashedSubmission(Submission(student, {"a.py": b""})))
     exercises = {
-        "double": ExerciseResult(score, 6, "failed"),
+        "double": ExerciseResult(score, 6, "failed", needs_newer_python=newer),
         "why": ExerciseResult(0, 10, "failed", written=written),
     }
     result = Result(student, status, exercises if status == "graded" else {})
@@ -57,6 +57,15 @@ def test_only_finished_grades_are_filled(book):
     book.mark(["on_paper"], book.exercise("why"), 2, "", "ta")
     sheet = "학번,점수\nfailed,\nunmarked,\nabsent,\nmarked,{}\nunreadable,{}\non_paper,{}\n"
     assert filled(book, sheet.format("", "", "")) == sheet.format(13, 0, 2)
+
+
+def test_work_for_a_newer_python_has_no_total_until_it_is_marked(book):
+    for student in ("held", "marked"):
+        graded(book, student, score=0, newer=True)
+    book.mark(["marked"], book.exercise("double"), 0, "It is wrong on any version.", "ta")
+    assert [book.grade(each, outline=True).score for each in ("held", "marked")] == [None, 0]
+    sheet = "학번,점수\nheld,\nmarked,{}\n"
+    assert filled(book, sheet.format("")) == sheet.format(0)
 
 
 def test_a_row_that_could_be_someone_elses_is_left(book):

@@ -1,7 +1,10 @@
 """Dead code, slow code, newer syntax and shell lines, in the grader and in the student's checker."""
 
+import io
 import json
 import sys
+import tarfile
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -84,6 +87,19 @@ SLOW = "import time\ndef slow(value=2):\n    end = time.thread_time() + 0.22\n  
 SPINS = "def spin(*_):\n    while time: pass\n"
 
 
+def packed(kind):
+    data = io.BytesIO()
+    if kind == "zip":
+        with zipfile.ZipFile(data, "w") as archive:
+            archive.writestr("k.txt", "2")
+    else:
+        with tarfile.open(fileobj=data, mode="w:gz") as archive:
+            member = tarfile.TarInfo("k.txt")
+            member.size = 1
+            archive.addfile(member, io.BytesIO(b"2"))
+    return data.getvalue()
+
+
 RIGHT = {
     # In each of these the draft also supplies `pair`, which shows that it was run.
     **{f"exit_{name}": f"{a}exit()\n{b}\n{PAIR}" for name, (a, b) in DRAFTS.items()},
@@ -91,6 +107,11 @@ RIGHT = {
     **{f"stop_{name}": f"{DOUBLE}{stop}\ndouble = 0\n{PAIR}" for name, stop in STOPS.items()},
     **{f"fills_{name}": f"{code}\nexit()\n{BOTH}" for name, code in PLACEHOLDERS.items()},
     "fills_from_a_broken_cell": notebook(PLACEHOLDERS["dots"], f"{BOTH}print(1"),
+    "supplies_a_helper": f"double = lambda x: twice(x)\n{PAIR}exit()\ntwice = lambda x: 2 * x",
+    "magics_in_a_broken_cell": notebook(
+        "open('k.txt', 'w').write('2')\ndouble = lambda x: int(open('k.txt').read()) * x",
+        f"{NOTES}!rm k.txt\n%time {PAIR}",
+    ),
     "exit_in_a_cell": notebook(f"{PAIR}double = 0\nexit()\npair.pop()", DOUBLE),
     "later_cells_see_the_old_value": notebook("k = 1", f"{NOTES}k = 5", f"pair = k, 2\n{DOUBLE}"),
     "supplied_once": notebook(f"{BOTH}if", f"{NOTES}pair = 0"),
@@ -137,6 +158,19 @@ RIGHT = {
         "mine.py": f"{SLOW}{SPINS}spin()\nk = [slow()]\n{BY_K}".encode(),
     },
     "slow_and_replayed": notebook(SLOW + SPINS, "pair = 1, slow()", "n = spin()", DOUBLE),
+    "shell_files": notebook(
+        "name = 'lib'\n!mkdir -p {name}/a && echo 'k = [2]' > lib/a/b.py\n%cp lib/a/b.py c.py",
+        "%%bash\ncd lib\nmv ../c.py d.py\nrm -r a",
+        "%cd lib",
+        f"from d import k\nfound = !ls\npair = len(found), 2\n{BY_K}",
+    ),
+    **{
+        f"shell_{kind}": {
+            "hw.ipynb": notebook(f"!{command}", f"k = [int(open('k.txt').read())]\n{BY_K}{PAIR}"),
+            f"k.{kind}": packed(kind),
+        }
+        for kind, command in {"zip": "unzip -qo k.zip", "tar.gz": "tar -xzf k.tar.gz"}.items()
+    },
     "folder_of_data": {
         "hw.ipynb": notebook(f"import os\npair = 1, len(os.listdir('rows'))\n{DOUBLE}"),
         "rows/a.txt": b"a",
