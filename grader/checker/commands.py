@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -24,6 +25,7 @@ from grader.checker.submit import hand_in
 from grader.checker.threads import use_threads
 from grader.errors import InputError
 from grader.guest import libraries
+from grader.guest.programs import FROM_LACK_OF_INPUT
 from grader.intake.packages import is_importable, open_package
 from grader.messages import LANGUAGES, pick, say
 from grader.notebooks import is_notebook, read_cells, source_text
@@ -209,10 +211,7 @@ def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str
 
     report: Report = {"exercises": {}}
     with program.running(_folder() / "data"):
-        report["notes"] = [
-            display.at_place(say("checker.lost", why=why), place, program.is_script, language)
-            for place, why in program.errors[:_MAX_ERRORS_SHOWN]
-        ]
+        errors = program.errors[:_MAX_ERRORS_SHOWN]
         defined = defined_names(program, seconds) or {}
         asked = [name for each in exercises.values() for name in each["names"]]
         name_hints = NameHints(defined, asked, program.sources)
@@ -220,6 +219,12 @@ def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str
         chosen = [name for name in exercises if suite and name in (wanted or exercises)]
         tests = [test for name in chosen for test in suite.tests if test.exercise == name]
         runs = TestRunner(suite, program, seconds).run(tests).items()
+        if program.is_tested_whole:
+            errors = [*takewhile(lambda each: not FROM_LACK_OF_INPUT.search(each[1]["en"]), errors)]
+        report["notes"] = [
+            display.at_place(say("checker.lost", why=why), place, program.is_script, language)
+            for place, why in errors
+        ]
         for name in wanted or exercises:
             exercise = exercises[name]
             found = name_hints.hints(exercise["names"], exercise["defines"], exercise["title"])

@@ -108,7 +108,7 @@ class LocalProgram:
         self._named_files = _files_named("\n".join(self.sources), home, folders)
         self._alarm = Alarm()
         self._agent: Agent | None = None
-        self._ran_whole = False
+        self._ran_whole = self.is_tested_whole = False
         self._output: str | None = None
         self._left_out: dict[Step, Text] = {}
         limits = spec["limits"]
@@ -168,10 +168,13 @@ class LocalProgram:
 
     @contextmanager
     def afresh(self) -> Iterator[MainFile]:
-        self._ran_whole, limits = True, self._spec["limits"]
+        self._ran_whole = self.is_tested_whole = True
+        limits = self._spec["limits"]
         runner = self._start({})
         assert self._agent
         self._agent.runner = runner
+        if self._session:  # Its cells lack the one that set the checker up.
+            vars(sys.modules["__main__"]).update(check=lambda *_: None, submit=lambda *_: None)
         self._alarm.allow(
             max(limits["statement_seconds"], limits["test_seconds"]) + self._seconds_to_finish
         )

@@ -74,7 +74,7 @@ class Console:
                     self._keep(name, data)
 
     def _keep(self, kind: str, data: bytes) -> None:
-        continues = kind != "value" and self._pieces and self._pieces[-1][0] == kind
+        continues = self._pieces and self._pieces[-1][0] == kind
         kept = data[: self._room] if continues or self._outputs else b""
         self.flooded |= len(kept) < len(data)
         self._room -= len(kept)

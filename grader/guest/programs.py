@@ -28,9 +28,12 @@ from typing import IO, Any, NamedTuple
 from grader.guest.cells import CellRunner
 
 MAX_STREAM_BYTES = 2_000_000
+# What a right program may raise when it is run with no input, arguments or files.
+FROM_LACK_OF_INPUT = re.compile(r"SystemExit|(EOF|Index|Value|FileNotFound)Error")
 # A small file can be rewritten within one tick of the clock, so its content is compared too.
 _SMALL_FILE_BYTES = 2**16
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+_FROM_COLAB = re.compile(r"^(?:from|import) google\.colab\b", re.MULTILINE)
 _OUR_FILES = re.escape(f"{Path(__file__).parent.parent}{os.sep}")
 _OUR_FRAME = re.compile(rf'^  File "(?:<frozen runpy>|{_OUR_FILES}).*\n(?:    .*\n)*', re.MULTILINE)
 
@@ -104,6 +107,8 @@ class Interpreter:
         self._main, self._namespace, self._runner = main, namespace, runner
         self._folder, self._pid = Path.cwd(), os.getpid()
         self._exit_at_once, self._register = os._exit, atexit.register
+        self._compile: Any = codeop.Compile()  # It remembers `from __future__`.
+        self._compile.flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self._at_exit: list[Callable[[], object]] = []
 
     def run(
@@ -160,7 +165,7 @@ class Interpreter:
             start = partial(runpy.run_module, module, run_name="__main__", alter_sys=True)
             status = self._status_of(start)
         else:
-            status = self._status_of(self._script if self._main.is_script else self._notebook)
+            status = self._status_of(self._run_main_file)
         for thread in set(threading.enumerate()) - threads:
             if not thread.daemon and not _is_in_a_pool(thread):
                 thread.join()
@@ -189,33 +194,38 @@ class Interpreter:
             return 1
         return 0
 
-    def _script(self) -> None:
-        source, file = self._main.sources[0], str(self._folder / self._main.name)
+    def _run_main_file(self) -> None:
+        main = self._main
+        self._namespace["__doc__"] = None
+        for number, source in enumerate(main.sources, 1):
+            file = str(self._folder / main.name) if main.is_script else f"<code cell {number}>"
+            linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+            if main.is_script:
+                self._require_valid_syntax(source, file)
+            is_notebook = not main.is_script or bool(_FROM_COLAB.search(source))
+            for index, statement in enumerate(self._runner.statements_in(source)):
+                # Compiled alone, any string would become the program's docstring.
+                if not (index and _is_constant(statement)):
+                    self._run_statement(statement, file, is_notebook)
+
+    def _run_statement(self, statement: ast.stmt, file: str, is_notebook: bool) -> None:
         try:
-            code = compile(source, file, "exec", dont_inherit=True)
+            code = self._compile(ast.Module([statement], []), file, "exec")
+            if waiting := eval(code, self._namespace):
+                asyncio.run(waiting)
+        except Exception as error:
+            if self._runner.is_fatal(error) or not _is_accident(error, statement, is_notebook):
+                raise
+
+    def _require_valid_syntax(self, source: str, file: str) -> None:
+        """Python runs nothing of a script that does not compile."""
+        try:
+            compile(source, file, "exec", dont_inherit=True)
         except SyntaxError as error:
-            try:  # A script that was exported from Colab keeps lines such as `!pip install`.
-                code = compile(self._runner.translate(source), file, "exec", dont_inherit=True)
+            try:  # A script that was exported from a notebook keeps lines such as `!pip install`.
+                compile(self._runner.translate(source), file, "exec", dont_inherit=True)
             except SyntaxError:
                 raise error from None
-        self._namespace["__doc__"] = None
-        exec(code, self._namespace)
-
-    def _notebook(self) -> None:
-        """Until it has read some input, an error is an accident, as in the ordinary run."""
-        compiler: Any = codeop.Compile()
-        compiler.flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        for number, source in enumerate(self._main.sources, 1):
-            file = f"<code cell {number}>"
-            linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-            for statement in self._runner.statements_in(source):
-                try:
-                    code = compiler(ast.Module([statement], []), file, "exec")
-                    if waiting := eval(code, self._namespace):
-                        asyncio.run(waiting)
-                except Exception as error:
-                    if self._runner.is_fatal(error) or _has_read_input():
-                        raise
 
     def _traceback_of(self, error: BaseException) -> str:
         """Without our own frames, and without the name of the scratch folder."""
@@ -271,11 +281,23 @@ def _is_the_runners(hook: object) -> bool:
     return isinstance(getattr(hook, "__self__", None), CellRunner)
 
 
-def _has_read_input() -> bool:
-    try:
-        return os.lseek(0, 0, os.SEEK_CUR) > 0
-    except OSError:  # As after `with open(0)`.
+def _is_constant(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def _is_accident(error: Exception, statement: ast.stmt, is_notebook: bool) -> bool:
+    """Whether the program may well get past this statement on the student's own computer.
+
+    It may have a package that we lack. In Jupyter, one runs the next cell after an error, but an
+    error that follows the reading of input is the program's answer to that input.
+    """
+    is_import = isinstance(statement, ast.Import | ast.ImportFrom)
+    if is_import and isinstance(error, ModuleNotFoundError):
         return True
+    try:
+        return is_notebook and os.lseek(0, 0, os.SEEK_CUR) == 0
+    except OSError:  # It was read and closed, by `with open(0)`.
+        return False
 
 
 def _is_in_a_pool(thread: threading.Thread) -> bool:

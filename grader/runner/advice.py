@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache
 
 from grader.assignment import Limits
+from grader.guest.programs import FROM_LACK_OF_INPUT
 from grader.messages import Text, say
 from grader.results import Cell, Incident, Place
 from grader.source import Block, split_blocks, without_comments
@@ -38,7 +39,6 @@ _SYNTAX_ERRORS = [
     (r".*unicodeescape", "runner.backslash"),
     (r"", "runner.syntax"),
 ]
-_FROM_LACK_OF_INPUT = re.compile(r"SystemExit|(EOF|Index|Value|FileNotFound)Error")
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
 _MAX_READ = 3000
 
@@ -96,7 +96,7 @@ def excuse_lack_of_input(cells: list[Cell]) -> list[Cell]:
 
     def excused(incident: Incident) -> Incident:
         nonlocal is_excused
-        is_excused |= bool(_FROM_LACK_OF_INPUT.match(incident.error))
+        is_excused |= bool(FROM_LACK_OF_INPUT.match(incident.error))
         if is_excused and incident.kind == "error":
             return replace(incident, kind="skipped", advice=say("runner.no_input_yet"))
         return incident

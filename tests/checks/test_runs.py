@@ -4,7 +4,9 @@ import json
 import subprocess
 import sys
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 from grader.assignment import load_assignment
 from grader.authoring.bundle import bundled_files, checker_file
@@ -15,6 +17,7 @@ from tests.support import grade_all, make_course, notebook
 PROGRAM = '''\
 """Usage: hw.py MODE"""
 import sys
+"No docstring."
 mode = sys.argv[1] if sys.argv[1:] else "nothing"
 if mode == "arguments":
     import argparse
@@ -59,6 +62,14 @@ if mode == "late":
     finished = threading.Event()
     threading.Thread(target=lambda: (finished.wait(0.05), print("thread"))).start()
     sys.exit()
+if mode == "children":
+    import multiprocessing, subprocess
+    subprocess.run("cat; echo from a child >&2", shell=True)
+    child = multiprocessing.get_context("fork").Process(target=print, args=["forked"])
+    child.start()
+    child.join()
+if mode == "device":
+    print(open("/dev/stdin").read())
 if mode == "closed":
     print("shut")
     sys.stdout.close()
@@ -88,6 +99,8 @@ RUNS = [
     (["error"], "1\n"),
     (["helper"], ""),
     (["late"], ""),
+    (["children"], "piped\n"),
+    (["device"], "abc"),
     (["closed"], ""),
 ]
 SAME_AS_PYTHON = """
@@ -135,11 +148,16 @@ REFUSE = "if n < 0:\n    print('invalid')\n    sys.exit()\n"
 SPEC = 'title = "t"\nexercise = [{id = "all", points = 4}]\n[limits]\nstatement_seconds = 0.3\ntest_seconds = 0.3'
 CLASS = {
     "script": READ + REFUSE + SQUARE,
-    "exported": "!pip install numpy\n" + READ + REFUSE + SQUARE,
+    "exported": "!pip install numpy\nfrom google.colab import drive\ndrive.mount()\n"
+    + READ
+    + REFUSE
+    + SQUARE,
+    "unused_import": "import absent, math\n" + READ + REFUSE + "print(int(math.pow(n, 2)))",
     "notebook": notebook("from google.colab import drive\n" + READ, "def f(:", REFUSE, SQUARE),
     "wrong": READ + "print(n + n, '<b>')\n",
     "raises": READ + "print(n * m)\nprint(9)\n",
     "unparsed": READ + REFUSE + SQUARE + "print(\n",
+    "forges": READ + "sys.modules['grader.guest.programs']._start_of = lambda file: 9",
     "floods": READ + "while n == 3: print('x' * 10_000)\n",
 }
 
@@ -165,7 +183,7 @@ def checked(course, folder, files, target="hw.py"):
         (folder / name).write_bytes(data)
     command = [sys.executable, "check.py", target, "--json"]
     done = subprocess.run(command, cwd=folder, capture_output=True, timeout=100)
-    assert not done.stderr
+    assert not done.stderr and not json.loads(done.stdout)["notes"]
     return json.loads(done.stdout)["exercises"]["all"]["checks"]
 
 
@@ -198,7 +216,7 @@ def transcript(check):
     return {each.label["en"]: each.text for each in check.failure.transcript}
 
 
-@pytest.mark.parametrize("name", ["script", "exported", "notebook"])
+@pytest.mark.parametrize("name", ["script", "exported", "unused_import", "notebook"])
 def test_a_right_program_earns_everything(results, name):
     assert [check.failure for check in results[name].checks] == [None] * 4
 
@@ -235,6 +253,10 @@ def test_a_run_that_never_ends_shows_its_input(results):
     assert (check.outcome, transcript(check)["Input"]) == ("timeout", "3")
 
 
+def test_an_answer_that_makes_no_sense_is_the_students_crash(results):
+    assert results["forges"].checks[0].outcome == "crashed"
+
+
 def test_only_staff_see_a_hidden_run(course, results):
     pages = Pages(load_assignment(course, "demo").spec, Grade(results["wrong"]), "en")
     assert "77177" in pages.page("staff")
@@ -248,6 +270,18 @@ def test_the_checker_shows_the_same_failure(course, results, tmp_path):
     assert square["grid"][2] == ["2", "'9'", "'6 <b>'"]
 
 
+def test_the_checker_runs_a_notebook_that_is_open_in_jupyter(course, tmp_path):
+    files = bundled_files(load_assignment(course, "demo"), set())
+    (tmp_path / "check_demo.py").write_bytes(checker_file(files, "check_demo.py", "en"))
+    program = "import builtins\nif 'typed' not in dir(builtins): input = lambda _: '2'\n" + READ
+    set_up = "try:\n    from check_demo import set_up\n    check, _ = set_up('en')\nexcept ImportError:\n    check = lambda: None"
+    cells = [set_up, program, "builtins.typed = True\n" + REFUSE + SQUARE, "check()", "print(n)"]
+    document = nbformat.reads(notebook(*cells).decode(), 4)
+    NotebookClient(document, resources={"metadata": {"path": tmp_path}}).execute()
+    assert "3 of 3" in document.cells[3].outputs[0].data["text/plain"]
+    assert document.cells[4].outputs[0].text == "2\n"
+
+
 PACKAGE_TESTS = """
 import pytest
 pytestmark = pytest.mark.exercise("all")
@@ -258,6 +292,7 @@ def test_functions(student):
 def test_program(submission, student):
     submission.run(args=["a"]).expect("A!", returncode=3)
     assert student.mean([2]) == 2
+    submission.run(module="json.tool", stdin="[ ]").expect("[]")
 """
 START = "import sys\nprint(shout(sys.argv[1]))\nsys.exit(3)\n"
 MODULES = {
