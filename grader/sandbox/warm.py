@@ -1,6 +1,7 @@
 """The warm process: import once, then fork one sandbox after another."""
 
 import _posixsubprocess
+import ctypes
 import errno
 import fcntl
 import gc
@@ -29,6 +30,8 @@ from grader.wire.protocol import Channel, Ready, Settings
 
 _LONGEST_RENAME_REQUEST = 2**14
 _STARTS_A_PROCESS = {"os.fork", "os.system", "os.posix_spawn", "subprocess.Popen"}
+
+_libc = ctypes.CDLL(None)
 
 
 def main(control: socket.socket, settings: Settings) -> None:
@@ -93,7 +96,7 @@ def _run_sandbox(
             guest.serve(channel)
 
     pid = _fork(be_the_sandbox, control, outside, rename_server)
-    census_file = CensusFile(os.memfd_create("census"))
+    census_file = CensusFile(_libc.memfd_create(b"census", 0))  # conda's Python lacks os's own.
     with (
         rename_client,
         rename_server,
