@@ -18,8 +18,9 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from functools import partial
 from itertools import islice, product
 from pathlib import Path
-from types import ModuleType
-from typing import Any, TypeVar
+from traceback import walk_stack
+from types import FrameType, ModuleType
+from typing import Any, NoReturn, TypeVar
 from unittest.mock import patch
 
 from grader.checker.magics import FileCommands, NotRun, as_python, with_variables
@@ -395,12 +396,15 @@ class Alarm:
         if self._is_timing:
             return action()
         self._cpu_start, self._wall_start = time.thread_time(), time.monotonic()
+        trace = sys.gettrace()
         try:
             self._is_timing = True
             value = action()
             self._tick()
         finally:
             self._is_timing = False
+            if sys.gettrace() is not trace:
+                sys.settrace(trace)
             self._cpu_left -= time.thread_time() - self._cpu_start
             self._wall_left -= time.monotonic() - self._wall_start
         return value
@@ -423,9 +427,27 @@ class Alarm:
 
     def _tick(self, *_: object) -> None:
         if self._is_timing and time.thread_time() - self._cpu_start > self._cpu_left:
-            raise Stopped("time")
+            _stop(Stopped("time"))
         if self._is_timing and time.monotonic() - self._wall_start > self._wall_left:
-            raise Stopped("waiting")
+            _stop(Stopped("waiting"))
+
+
+def _stop(stop: Stopped) -> NoReturn:
+    """Raise it here, and again at the student's next line, which may be an `except:`."""
+
+    def raise_again(_frame: FrameType, event: str, _value: object) -> Any:
+        if event == "line":
+            raise stop
+        return raise_again
+
+    for frame, _ in walk_stack(sys._getframe()):
+        if frame.f_code is Alarm.time.__code__:
+            break
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package != "grader" and package not in sys.stdlib_module_names:
+            frame.f_trace = raise_again
+    sys.settrace(lambda *_: None)  # Without one, Python ignores the frames' own.
+    raise stop
 
 
 @contextmanager
