@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -16,7 +17,7 @@ from grader.files import remove_drafts
 from grader.gradebook.attempts import Attempt
 from grader.gradebook.database import FILE_NAME, Database
 from grader.gradebook.fingerprint import Fingerprint, digest, stamp
-from grader.gradebook.grades import Gradebook
+from grader.gradebook.grades import Gradebook, StudentRecord
 from grader.gradebook.people import People
 from grader.intake.submission import Submission, litter_in
 from grader.lms.download import open_download
@@ -77,9 +78,13 @@ class RunSummary:
 
 @dataclass
 class ReportedScore:
+    """A score as the last run told it, so that the next can say what has changed and why."""
+
     score: float
     causes: dict[str, object]
     """What the score came from, under the words for a change in each."""
+    identity: int | None = None
+    """That of the work, unless it is a teammate's."""
 
 
 class Written(NamedTuple):
@@ -89,15 +94,6 @@ class Written(NamedTuple):
     """A digest of what they show."""
     stamps: str
     """A digest that changes when anything writes to them."""
-
-
-@dataclass
-class LastRun:
-    """What a rerun reports, if nothing has changed. Working every grade out again takes longer."""
-
-    state: str
-    grades: dict[str, Grade]
-    works: dict[str, str]
 
 
 def grade_class(assignment: Assignment, options: GradeOptions) -> RunSummary:
@@ -136,182 +132,120 @@ def grade_class(assignment: Assignment, options: GradeOptions) -> RunSummary:
 
 
 class ClassRun:
-    """It covers the whole class, so that what it writes depends on the gradebook alone."""
+    """It works out every grade anew, so that what it writes depends on the gradebook alone.
+
+    Only the writing is saved: a page is kept if it was made from the very same grade.
+    """
 
     def __init__(
         self, book: Gradebook, options: GradeOptions, fingerprint: Fingerprint, imported: Imported
     ) -> None:
         self._book, self._options, self._fingerprint = book, options, fingerprint
         self._summary = RunSummary(imported=imported)
-        self._others_changes = book.database.changes()[1]
         self._students = book.students()
         self._tried: set[tuple[int, str]] = set()
-        self._has_errors = False
-        self._causes: dict[str, dict[str, object]] = {}
-        """For each grade that this run worked out, as `ReportedScore` has them."""
-        self._works: dict[str, str] = {}
-        """The work that counts for each student, as `Attempt.work` names it."""
-        self._stamps: dict[str, str] = {}
+        self._done: dict[str, tuple[StudentRecord, Grade]] = {}
+        self._style = digest(options.language, book.assignment.spec, fingerprint.software)
         self._folder_key = digest(os.fsencode(options.out))
         self._before = book.cache.get("written", self._folder_key, dict[str, Written]) or {}
         self._written: dict[str, Written] = {}
-        spec = book.assignment.spec
-        self._style = digest(options.language, spec, fingerprint.software)
 
     @cached_property
     def _report(self) -> ClassReport:
+        """It makes folders, which a run that is refused must not leave behind."""
         label = "" if self._book.database.path else _SAMPLE
         return ClassReport(self._book.assignment, self._options.out, self._options.language, label)
 
     def require_pages_ours(self) -> None:
         """Only pages that have been touched since the last run are read."""
         for student in self._students:
-            pages, before = student_files(self._options.out, student), self._before.get(student)
-            self._stamps[student] = _stamps(pages)
-            is_untouched = before and before.stamps == self._stamps[student]
-            if not is_untouched and self._book.counted(student):
-                for page in pages[:2]:  # An edited notebook is left alone, and stops nothing.
-                    require_ours(page)
+            files, before = student_files(self._options.out, student), self._before.get(student)
+            if before and before.stamps == _stamps(files):
+                self._written[student] = before
+            elif self._book.counted(student):
+                for page in files[:2]:  # An edited notebook is left alone, and stops nothing.
+                    require_ours(Path(page))
 
     def run(self) -> RunSummary:
         book, summary = self._book, self._summary
-        last = book.cache.get("last run", self._folder_key, LastRun)
-        if last and self._before and last.state == self._state():
-            self._report.grades, self._works = last.grades, last.works
-            self._written = {id: each for id, each in self._before.items() if id != _WHOLE_CLASS}
-        else:
-            self._update_students()
-        summary.grades = [self._report.grades[student] for student in self._students]
-        summary.waiting, summary.held_imports = waiting_files(book), book.attempts.held_imports()
-        summary.superseded = [
-            student
-            for student, work in summary.imported.works.items()
-            if self._works.get(student, work) != work
-        ]
-        self._write_class_files()
-        if self._causes:
-            self._remember()
-        return summary
-
-    def _state(self) -> str | None:
-        """Changes with the gradebook, the assignment, the software and the students' pages."""
-        state = self._book.state()
-        return state and digest(state, self._style, self._fingerprint.tests, self._stamps)
-
-    def _update_students(self) -> None:
-        """Grade whatever has no current result, and bring everyone's pages up to date."""
-        book = self._book
         with ExitStack() as stack:
             executor = cache(lambda: stack.enter_context(self._options.executor()))
             # A result can change which attempt counts, which may then need grading in its turn.
             # Each round grades an attempt that no round has, or finishes the pages, so this ends.
-            while len(self._written) < len(self._students):
-                work = self._ungraded(self._write_graded())
+            while len(self._done) < len(self._students):
+                work = self._ungraded()
                 if first := list(islice(work, 1)):
                     for attempt, result in executor().grade_all(
                         book.assignment, chain(first, work)
                     ):
                         self._store(attempt, result)
                 if book.attempts.review_imports():
-                    self._written.clear()
+                    self._done.clear()
         self._refuse_if_edited()
-
-    def _remember(self) -> None:
-        """Leave what the next run needs. If another process wrote meanwhile, it starts afresh."""
-        book = self._book
-        with book.database.transaction():  # It waits for the disk, on behalf of the whole run.
-            book.cache.put("reported", self._note_changes())
-            was_alone = book.database.changes()[1] == self._others_changes
-            if was_alone and not self._has_errors and (state := self._state()):
-                last = LastRun(state, self._report.grades, self._works)
-                book.cache.put("last run", {self._folder_key: last})
-
-    def _write_graded(self) -> list[str]:
-        """Write the missing pages of those who have nothing left to grade. Returns the others."""
-        others = []
         for student in self._students:
-            if student not in self._written:
-                with People.pinned(self._book.database):
-                    if self._to_grade(student):
-                        others.append(student)
-                    else:
-                        self._write_pages(student)
-        return others
+            record, grade = self._done[student]
+            summary.grades.append(grade)
+            given = summary.imported.works.get(student)
+            if given and record.counted and record.counted.work != given:
+                summary.superseded.append(student)
+        summary.waiting, summary.held_imports = waiting_files(book), book.attempts.held_imports()
+        self._write_class_files()
+        summary.changes = _score_changes(book, self._done.values())
+        return summary
 
-    def _to_grade(self, student: str) -> list[Attempt]:
-        """Each is tried once in a run. A `grader_error` from an earlier run is tried again."""
-        attempts = self._book.ungraded(student, self._fingerprint, retry_errors=True)
-        return [each for each in attempts if (each.identity, each.checksum) not in self._tried]
+    def _ungraded(self) -> Iterator[tuple[Attempt, Submission]]:
+        """Finish the students who have nothing left to grade, and then give the others' work.
 
-    def _ungraded(self, students: list[str]) -> Iterator[tuple[Attempt, Submission]]:
-        """Read only as workers ask for more. A group's work is graded once."""
-        for student in students:
-            for attempt in self._to_grade(student):
+        It is read only as workers ask for more, and a group's work is given once.
+        """
+        ungraded: list[Attempt] = []
+        with People.pinned(self._book.database):
+            for student in sorted(set(self._students) - self._done.keys()):
+                record = StudentRecord(self._book, student)
+                attempts = record.ungraded(self._fingerprint, retry_errors=True)
+                if all(map(self._was_tried, attempts)):
+                    self._finish(record)
+                ungraded += attempts
+        for attempt in ungraded:
+            if not self._was_tried(attempt):
                 self._tried.add((attempt.identity, attempt.checksum))
                 yield attempt, self._book.attempts.read(attempt)
+
+    def _was_tried(self, attempt: Attempt) -> bool:
+        """A `grader_error` is tried again, but only once in a run."""
+        return (attempt.identity, attempt.checksum) in self._tried
 
     def _store(self, attempt: Attempt, result: Result) -> None:
         self._refuse_if_edited()
         book = self._book
-        self._has_errors |= result.status == "grader_error"  # The next run must try it again.
         is_first = book.results.store(attempt, result, self._fingerprint)
         for student in book.teammates(attempt.student):
             self._summary.graded.add(student)
-            self._written.pop(student, None)  # Their pages may show another attempt of theirs.
+            self._done.pop(student, None)  # Their pages may show another attempt of theirs.
         # Pages are written while the workers carry on, unless the attempt may yet be held back.
-        if is_first and result.has_answers and attempt == book.counted(attempt.student):
-            self._write_pages(attempt.student, result)
+        record = StudentRecord(book, attempt.student)
+        if is_first and result.has_answers and attempt == record.counted:
+            self._finish(record, result)
 
-    def _write_pages(self, student: str, result: Result | None = None) -> None:
-        """`result` is the stored one, where it is at hand and need not be decoded."""
-        book, attempt = self._book, self._book.counted(student)
-        grade = book.grade(student, outline=True, result=result and result.outline())
-        label = attempt and book.results.label(attempt)
-        written = Written(digest(self._style, grade, label), self._stamps[student])
-        if written == self._before.get(student):
-            self._report.keep(grade)
-        else:
-            whole = result or (book.results.read(attempt) if attempt else grade.result)
-            if attempt and whole.status == "pending":
-                if (attempt.identity, attempt.checksum) in self._tried:
+    def _finish(self, record: StudentRecord, result: Result | None = None) -> None:
+        """Bring a student's pages up to date. `result` is the stored one, if it is at hand."""
+        student, attempt, grade = record.student, record.counted, record.grade(outline=True)
+        shown, written = digest(self._style, grade, record.label), self._written.get(student)
+        if not written or written.shown != shown:
+            whole = result or (self._book.results.read(attempt) if attempt else grade.result)
+            if attempt and "pending" in (grade.status, whole.status):
+                if self._was_tried(attempt):
                     raise GraderFault(
                         f"A result that was just saved in {FILE_NAME} cannot be read back. "
                         "Run again, and if this recurs, check the disk."
                     )
                 return  # It was damaged and is now deleted, so the next round grades it again.
             self._report.add(replace(grade, result=replace(whole, id=student)))
-            self._stamps[student] = _stamps(student_files(self._options.out, student))
-        self._written[student] = Written(written.shown, self._stamps[student])
-        if attempt:
-            self._works[student] = attempt.work
-        self._causes[student] = {
-            "a new submission": attempt and attempt.checksum,
-            "the assignment was edited": label and label.tests,
-            "a mark by hand": {name: mark.score for name, mark in grade.marks.items()},
-            "the late penalty": grade.penalty_percent,
-            "the grader or a package was updated": label and label.software,
-        }
+            files = student_files(self._options.out, student)
+            self._written[student] = Written(shown, _stamps(files))
+        self._done[student] = record, grade
         if self._summary.graded:
-            self._options.show_progress(len(self._written), len(self._students))
-
-    def _note_changes(self) -> dict[str, ReportedScore]:
-        """Add the scores that changed to the summary. Returns what the next run must know."""
-        news = {}
-        for grade in self._summary.grades:
-            before = self._book.cache.get("reported", grade.id, ReportedScore)
-            score, causes = grade.score, self._causes[grade.id]
-            if score is None or before == ReportedScore(score, causes):
-                continue
-            news[grade.id] = ReportedScore(score, causes)
-            if before and before.score != score:
-                changed = [why for why, value in causes.items() if before.causes.get(why) != value]
-                # Where there was no work, there was no result whose tests could have changed.
-                if None in (*before.causes.values(), *causes.values()):
-                    changed = changed[:1]
-                why = " and ".join(changed) or "graded again"
-                change = f"{grade.id} {before.score:g} -> {score:g}"
-                self._summary.changes.setdefault(why, []).append(change)
-        return news
+            self._options.show_progress(len(self._done), len(self._students))
 
     def _write_class_files(self) -> None:
         stored, spec, summary = self._book.cache, self._book.assignment.spec, self._summary
@@ -324,9 +258,10 @@ class ClassRun:
         # The folders are among them because pages of people who have left must go.
         files = [self._options.out / name for name in (CLASS_PAGE, *DATA_FILES, *PAGE_FOLDERS)]
         if Written(shown, _stamps(files)) != self._before.get(_WHOLE_CLASS):
-            self._report.finish(unmatched, tables)
+            self._report.finish(summary.grades, unmatched, tables)
             written = self._written | {_WHOLE_CLASS: Written(shown, _stamps(files))}
-            stored.put("written", {self._folder_key: written})
+            with self._book.database.transaction():  # It waits for the disk, for the whole run.
+                stored.put("written", {self._folder_key: written})
 
     def _refuse_if_edited(self) -> None:
         if self._fingerprint.edited():
@@ -336,7 +271,44 @@ class ClassRun:
             )
 
 
-def _stamps(files: list[Path]) -> str:
+def _score_changes(
+    book: Gradebook, done: Iterable[tuple[StudentRecord, Grade]]
+) -> dict[str, list[str]]:
+    """The scores that differ from the last run's, by cause. It leaves today's for the next run."""
+    reported, owners = book.cache.all("reported", ReportedScore), book.people.owners
+    # When work passes to another id, as a corrected roster has it do, nobody's score has changed.
+    moved: set[str] = set()
+    for student, each in reported.items():
+        if each.identity and student not in owners[each.identity]:
+            moved.update([student], owners[each.identity])
+    changes, news = defaultdict(list), {}
+    for record, grade in done:
+        if (score := grade.score) is None:
+            continue
+        attempt, label, before = record.counted, record.label, reported.get(grade.id)
+        causes: dict[str, object] = {
+            "a new submission": attempt and attempt.checksum,
+            "the assignment was edited": label and label.tests,
+            "a mark by hand": {name: mark.score for name, mark in grade.marks.items()},
+            "the late penalty": grade.penalty_percent,
+            "the grader or a package was updated": label and label.software,
+        }
+        is_own = attempt and grade.id in owners[attempt.identity]
+        now = ReportedScore(score, causes, attempt.identity if attempt and is_own else None)
+        if now != before:
+            news[grade.id] = now
+        if before and before.score != score and grade.id not in moved:
+            changed = [why for why, value in causes.items() if before.causes.get(why) != value]
+            # Where there was no work, there was no result whose tests could have changed.
+            if None in (*before.causes.values(), *causes.values()):
+                changed = changed[:1]
+            why = " and ".join(changed) or "graded again"
+            changes[why].append(f"{grade.id} {before.score:g} -> {score:g}")
+    book.cache.put("reported", news)
+    return changes
+
+
+def _stamps(files: Iterable[Path | str]) -> str:
     return digest(*map(stamp, files))
 
 

@@ -1,5 +1,6 @@
 """`grader grade`: check the options, run the class, and print its progress and summary."""
 
+import gc
 import os
 import signal
 import sys
@@ -18,11 +19,13 @@ from grader.classroom import GradeOptions, RunSummary, grade_class
 from grader.cli.gradebook import author, count_or_list, in_ci, language_option, usable_cores
 from grader.errors import InputError
 from grader.messages import pick, say
+from grader.reports.overview import class_scores
 
 if TYPE_CHECKING:
     from grader.grading.pool import Executor
 
 SECONDS_BETWEEN_LINES = 5
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 tell = partial(click.echo, err=True)
 
 
@@ -78,6 +81,8 @@ def grade_command(
 
         return cluster or Pool(jobs or usable_cores(), [folder, *filter(None, [work])])
 
+    # By default, the collector searches a large class's grades again and again as they pile up.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     with _stopping_cleanly(), _progress() as progress:
         options = GradeOptions(
             work,
@@ -127,7 +132,7 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
         f"{handed_in} submission{'s' * (handed_in != 1)}: "
         f"{graded_now} graded now, {handed_in - graded_now} unchanged."
     )
-    scores = [each.score for each in graded if each.score is not None]
+    scores = list(class_scores(grades).values())
     if scores and not in_ci():  # In a small class, an average is as good as someone's grade.
         yield f"Mean {fmean(scores):.1f}, median {median(scores):g}, out of {spec.max_score:g}."
     # A verdict can be the answer to an exercise, but whoever reads the log has the tests too.
@@ -159,7 +164,7 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
         ],
         "The class page asks for a look at": [each.id for each in graded if each.reasons_to_look],
         "The grader failed, and the class page says why": [
-            each.id for each in grades if each.result.score is None
+            each.id for each in grades if each.status == "grader_error"
         ],
     }
     yield from (count_or_list(remark, sorted(who)) for remark, who in remarks.items() if who)

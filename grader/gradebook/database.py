@@ -251,6 +251,13 @@ class Cache:
                 return msgspec.msgpack.decode(value, type=shape)
         return None
 
+    def all(self, topic: str, shape: type[T]) -> dict[str, T]:
+        query = "SELECT key, value FROM cache WHERE assignment = ? AND topic = ?"
+        rows = self.database.run(query, self.assignment, topic)
+        with suppress(msgspec.DecodeError):
+            return {key: msgspec.msgpack.decode(value, type=shape) for key, value in rows}
+        return {}
+
     def put(self, topic: str, values: Mapping[str, object]) -> None:
         with self.database.transaction(durable=False):
             for key, value in values.items():

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 
 import msgspec
 
@@ -13,7 +13,7 @@ from grader.errors import InputError
 from grader.gradebook.attempts import Attempt, Attempts
 from grader.gradebook.database import Cache, Database, slots
 from grader.gradebook.deadlines import due, end_of_grace, instant, zoned
-from grader.gradebook.fingerprint import Fingerprint, digest
+from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.history import acting
 from grader.gradebook.lateness import (
     add_lateness,
@@ -24,7 +24,7 @@ from grader.gradebook.lateness import (
 )
 from grader.gradebook.people import SELF, SERVICE, Decision, People
 from grader.gradebook.results import ResultLabel, Results
-from grader.messages import say
+from grader.messages import Text, say
 from grader.results import Grade, LateDays, Mark, Result
 
 STUDENTS_PER_READ = 100
@@ -65,7 +65,7 @@ class Gradebook:
         self.results = Results(database, assignment.name, is_public=False)
         self.public_results = Results(database, assignment.name, is_public=True)
         self._name, self._deadline = assignment.name, assignment.spec.deadline
-        self._exercises = {exercise.id: exercise for exercise in assignment.spec.exercises}
+        self.exercises = {exercise.id: exercise for exercise in assignment.spec.exercises}
 
     @property
     def people(self) -> People:
@@ -80,72 +80,18 @@ class Gradebook:
         decided = people.decided(self._name, "extension") | people.decided(self._name, "group")
         return sorted(found.union(people.roster, decided) - people.dropped)
 
-    def state(self) -> str | None:
-        """A digest that changes with anything in the gradebook that a grade depends on.
-
-        None if the course has late days, since other assignments then play a part.
-        """
-        if late_day_rules(self.assignment.course):
-            return None
-        growing = "acts", "people", "ties", "decisions", "attempts", "marks"
-        ends = [self.database.value(f"SELECT max(number) FROM {table}") for table in growing]
-        query = (
-            "SELECT number, tests, software, result_hash, CAST(outline AS BLOB) FROM results "
-            "WHERE assignment = ?"
-        )
-        return digest(ends, self.database.run(query, self._name), self.attempts.held_imports())
-
     def counted(self, student: str) -> Attempt | None:
         """The attempt that the student's grade comes from."""
-        return next(iter(self._contenders(student, self.attempts.of(student))), None)
+        return StudentRecord(self, student).counted
 
-    def ungraded(
-        self, student: str, fingerprint: Fingerprint, *, retry_errors: bool = False
-    ) -> list[Attempt]:
-        """Those of the student's attempts that decide their grade, and lack a current result."""
-        attempts = self.attempts.of(student)
-        deciding = self._contenders(student, attempts)[:1]
-        # An upgrade may be able to read a later attempt, and edited tests to find a held answer.
-        later = (each for each in attempts if each.number > deciding[0].number)
-        deciding += [each for each in later if each.is_unreadable or each.is_held]
-        is_done = ResultLabel.is_reusable if retry_errors else ResultLabel.is_current
-        labels = {each: self.results.label(each) for each in deciding}
-        return [
-            each for each, label in labels.items() if not (label and is_done(label, fingerprint))
-        ]
-
-    def is_outdated(self, student: str, fingerprint: Fingerprint) -> bool:
-        """Other software does not count, since a class graded in a container is read outside."""
-        labels = map(self.results.label, self.ungraded(student, fingerprint))
-        return any(not label or label.tests != fingerprint.tests for label in labels)
+    def ungraded(self, student: str, fingerprint: Fingerprint) -> list[Attempt]:
+        return StudentRecord(self, student).ungraded(fingerprint)
 
     def grade(
-        self,
-        student: str,
-        attempt: Attempt | None = None,
-        *,
-        outline: bool = False,
-        result: Result | None = None,
-        late_days: int | None = None,
+        self, student: str, attempt: Attempt | None = None, *, outline: bool = False
     ) -> Grade:
-        """With one attempt: by default, the one that counts.
-
-        A caller that has its `result`, or the `late_days` that earlier assignments left, can
-        save looking them up.
-        """
-        attempts = self.attempts.of(student)
-        rivals = [attempt] if attempt else self._contenders(student, attempts)
-        grade = Grade(Result(student, "not_submitted"), self.people.name(student))
-        same_work = [each for each in attempts if rivals and each.work == rivals[0].work]
-        self._add_marks(grade, same_work)
-        if rivals:
-            result = result or self.results.read(rivals[0], outline=outline)
-            grade.result, grade.is_held = replace(result, id=student), rivals[0].is_held
-            add_lateness(grade, same_work, self._deadline, self.extension(student))
-            self._add_doubts(grade, rivals, attempts)
-        if self._deadline:
-            self._add_penalty(grade, self._deadline, late_days)
-        return grade
+        """With one attempt: by default, the one that counts."""
+        return StudentRecord(self, student, attempt).grade(outline=outline)
 
     def outlines(self) -> Iterator[Grade]:
         """The whole class, in just enough detail for a list of grades."""
@@ -157,10 +103,10 @@ class Gradebook:
             yield from grades
 
     def exercise(self, typed: str) -> Exercise:
-        alike = [each for each in self._exercises if each.casefold() == typed.casefold()]
-        if exercise := self._exercises.get(alike[0] if len(alike) == 1 else typed):
+        alike = [each for each in self.exercises if each.casefold() == typed.casefold()]
+        if exercise := self.exercises.get(alike[0] if len(alike) == 1 else typed):
             return exercise
-        raise InputError(f"No exercise {typed!r}. Name one of: {', '.join(self._exercises)}.")
+        raise InputError(f"No exercise {typed!r}. Name one of: {', '.join(self.exercises)}.")
 
     def mark(
         self,
@@ -281,7 +227,7 @@ class Gradebook:
         return any(time <= end for end in ends)
 
     def is_late(self, attempt: Attempt) -> bool:
-        return self._lateness(attempt, self.attempts.of(attempt.student)).late
+        return StudentRecord(self, attempt.student, attempt).lateness().late
 
     def set_released(self, released: bool, author: str) -> None:
         summary = "Released the grades" if released else "Withdrew the release"
@@ -308,65 +254,106 @@ class Gradebook:
             for student in students:
                 self.people.decide(act, student, self._name, kind, value)
 
-    def _contenders(self, student: str, attempts: list[Attempt]) -> list[Attempt]:
-        choice = self.people.decided(self._name, "choice").get(student)
-        chosen = [each for each in attempts if each.public_id == choice]
-        return chosen or self.attempts.contenders(attempts)
 
-    def _add_doubts(self, grade: Grade, rivals: list[Attempt], attempts: list[Attempt]) -> None:
+class StudentRecord:
+    """One student's attempts as they are now, and the grade that they lead to.
+
+    It is about the attempt that counts, unless it is given another.
+    """
+
+    def __init__(self, book: Gradebook, student: str, attempt: Attempt | None = None) -> None:
+        self._book, self.student, self._attempts = book, student, book.attempts.of(student)
+        self._name, self._deadline = book.assignment.name, book.assignment.spec.deadline
+        self._choice = book.people.decided(self._name, "choice").get(student)
+        chosen = [each for each in self._attempts if each.public_id == self._choice]
+        self._contenders = (
+            [attempt] if attempt else chosen or book.attempts.contenders(self._attempts)
+        )
+        self.counted = counted = next(iter(self._contenders), None)
+        self._same_work = [each for each in self._attempts if counted and each.work == counted.work]
+        self._later = [each for each in self._attempts if counted and each.number > counted.number]
+
+    @cached_property
+    def label(self) -> ResultLabel | None:
+        return self._book.results.label(self.counted) if self.counted else None
+
+    def ungraded(self, fingerprint: Fingerprint, *, retry_errors: bool = False) -> list[Attempt]:
+        """The attempts that decide the grade, and lack a current result."""
+        is_done = ResultLabel.is_reusable if retry_errors else ResultLabel.is_current
+        labels = self._deciding().items()
+        return [each for each, label in labels if not (label and is_done(label, fingerprint))]
+
+    def is_outdated(self, fingerprint: Fingerprint) -> bool:
+        """Other software does not count, since a class graded in a container is read outside."""
+        labels = self._deciding().values()
+        return any(not label or label.tests != fingerprint.tests for label in labels)
+
+    def grade(self, *, outline: bool = False, late_days: int | None = None) -> Grade:
+        """A caller that knows how many `late_days` earlier assignments left saves a look-up."""
+        grade = self.lateness()
+        self._add_marks(grade)
+        if self.counted:
+            grade.result = self._book.results.read(self.counted, outline=outline)
+            grade.attention += self._doubts(self.counted)
+        if self._deadline:
+            self._add_penalty(grade, self._deadline, late_days)
+        return grade
+
+    def lateness(self) -> Grade:
+        """A grade that says only whose the work is, and how late."""
+        grade = Grade(Result(self.student, "not_submitted"), self._book.people.name(self.student))
+        if self.counted:
+            grade.is_held = self.counted.is_held
+            add_lateness(grade, self._same_work, self._deadline, self._book.extension(self.student))
+        return grade
+
+    def _deciding(self) -> dict[Attempt, ResultLabel | None]:
+        # An upgrade may be able to read a later attempt, and edited tests to find a held answer.
+        later = (each for each in self._later if each.is_unreadable or each.is_held)
+        labels = {each: self._book.results.label(each) for each in later}
+        return {self.counted: self.label, **labels} if self.counted else {}
+
+    def _doubts(self, counted: Attempt) -> Iterator[Text]:
         """Whatever about the choice of attempt, or about whose it is, a person should check."""
-        counted, people, tell = rivals[0], self.people, grade.attention.append
+        people, rival = self._book.people, self._contenders[-1]
         identity = people.identities[counted.identity]
         if identity.doubt and identity.number not in people.assigned:
-            tell(say(identity.doubt, name=identity.name, id=identity.handle))
-        if people.roster and grade.id not in people.roster:
-            tell(say("gradebook.not_on_roster"))
-        if rivals[-1].work != counted.work:
-            tell(say("gradebook.order_unknown", counted=counted.source, other=rivals[-1].source))
-        later = [each for each in attempts if each.number > counted.number]
-        if held := [each.act for each in (counted, *later) if each.is_held]:
-            tell(say("gradebook.held", act=held[-1]))
-        if any(each.is_unreadable for each in later):
-            tell(say("gradebook.later_unreadable"))
-        if later and people.decided(self._name, "choice").get(grade.id) == counted.public_id:
-            tell(say("gradebook.chosen"))
+            yield say(identity.doubt, name=identity.name, id=identity.handle)
+        if people.roster and self.student not in people.roster:
+            yield say("gradebook.not_on_roster")
+        if rival.work != counted.work:
+            yield say("gradebook.order_unknown", counted=counted.source, other=rival.source)
+        if held := [each.act for each in (counted, *self._later) if each.is_held]:
+            yield say("gradebook.held", act=held[-1])
+        if any(each.is_unreadable for each in self._later):
+            yield say("gradebook.later_unreadable")
+        if self._later and self._choice == counted.public_id:
+            yield say("gradebook.chosen")
         # Even a release that was withdrawn or undone counts: nobody forgets what they saw.
         query = "SELECT min(time) FROM acts WHERE kind = 'release' AND assignment = ?"
-        released = self.database.value(query, self._name)
-        first_seen = min(
-            instant(each.received_at, self._deadline)
-            for each in attempts
-            if each.work == counted.work
-        )
-        if released and first_seen > datetime.fromisoformat(released):
-            tell(say("gradebook.after_release"))
+        if released := self._book.database.value(query, self._name):
+            first_seen = min(instant(each.received_at, self._deadline) for each in self._same_work)
+            if first_seen > datetime.fromisoformat(released):
+                yield say("gradebook.after_release")
 
-    def _add_marks(self, grade: Grade, same_work: list[Attempt]) -> None:
-        checksums: Sequence[str | None] = [each.checksum for each in same_work] or [None]
-        for name, marking in self.latest_markings(grade.id).items():
+    def _add_marks(self, grade: Grade) -> None:
+        checksums: Sequence[str | None] = [each.checksum for each in self._same_work] or [None]
+        tell = grade.attention.append
+        for name, marking in self._book.latest_markings(self.student).items():
             if (score := marking.score) is None:
                 continue
-            if (exercise := self._exercises.get(name)) is None:
-                grade.attention.append(say("gradebook.mark_without_exercise", exercise=name))
+            if (exercise := self._book.exercises.get(name)) is None:
+                tell(say("gradebook.mark_without_exercise", exercise=name))
                 continue
             if score > exercise.points:
-                grade.attention.append(
-                    say("gradebook.mark_above_maximum", exercise=name, score=score)
-                )
+                tell(say("gradebook.mark_above_maximum", exercise=name, score=score))
             if is_stale := marking.checksum not in checksums:
-                grade.attention.append(say("gradebook.stale_mark", exercise=name))
+                tell(say("gradebook.stale_mark", exercise=name))
             grade.marks[name] = Mark(min(score, exercise.points), marking.reason, is_stale)
-
-    def _lateness(self, attempt: Attempt, attempts: list[Attempt]) -> Grade:
-        """A grade that says only how late one of a student's attempts is."""
-        grade = Grade(Result(attempt.student, "pending"), is_held=attempt.is_held)
-        same_work = [each for each in attempts if each.work == attempt.work]
-        add_lateness(grade, same_work, self._deadline, self.extension(attempt.student))
-        return grade
 
     def _add_penalty(self, grade: Grade, deadline: Deadline, left: int | None) -> None:
         try:
-            left = self._late_days_before(grade.id) if left is None else left
+            left = self._late_days_left() if left is None else left
         except InputError as error:
             problem = say("gradebook.late_days_unknown", error=error)
             if penalty_percent(grade.days_late, deadline):
@@ -376,21 +363,21 @@ class Gradebook:
         grade.late_days = None if left is None else LateDays(used, left - used)
         grade.penalty_percent = penalty_percent(grade.days_late - used, deadline)
 
-    def _late_days_before(self, student: str) -> int | None:
-        """How many the assignments that were due earlier have left. None without a budget."""
-        if not (rules := late_day_rules(self.assignment.course)):
+    def _late_days_left(self) -> int | None:
+        """After the assignments that were due earlier. None if the course has no budget."""
+        database, assignment = self._book.database, self._book.assignment
+        if not (rules := late_day_rules(assignment.course)):
             return None
         query = "SELECT 1 FROM attempts WHERE assignment = ? AND act NOT IN undone LIMIT 1"
         for name, error in rules.broken.items():
-            if name != self._name and self.database.value(query, name):
+            if name != self._name and database.value(query, name):
                 raise InputError(error)
-        left, own_place = rules.budget, deadline_order(self.assignment)
+        left, own_place = rules.budget, deadline_order(assignment)
         for other in rules.assignments:
             deadline = other.spec.deadline
             if not left or not deadline or deadline_order(other) >= own_place:
                 break
-            book = Gradebook(self.database, other)
-            attempts = book.attempts.of(student) if other.name != self._name else []
-            if rivals := book._contenders(student, attempts):
-                left -= late_days_to_spend(book._lateness(rivals[0], attempts), deadline, left)
+            if other.name != self._name:
+                earlier = StudentRecord(Gradebook(database, other), self.student)
+                left -= late_days_to_spend(earlier.lateness(), deadline, left)
         return left

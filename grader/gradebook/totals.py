@@ -19,7 +19,7 @@ from grader.errors import InputError
 from grader.gradebook.database import Database
 from grader.gradebook.deadlines import end_of_grace
 from grader.gradebook.fingerprint import Fingerprint
-from grader.gradebook.grades import Gradebook
+from grader.gradebook.grades import Gradebook, StudentRecord
 from grader.gradebook.lateness import deadline_order
 from grader.gradebook.people import People
 from grader.messages import say
@@ -121,7 +121,7 @@ def _scores(book: Gradebook, totals: list[StudentTotal], now: datetime) -> list[
     if are_files_waiting := bool(book.attempts.waiting()):
         absent = "file_waiting"
 
-    def standing(grade: Grade) -> Standing:
+    def standing(record: StudentRecord, grade: Grade) -> Standing:
         if grade.status == "not_submitted":
             until = book.extension(grade.id)
             end = end_of_grace(spec.deadline, until) if spec.deadline else until
@@ -130,7 +130,7 @@ def _scores(book: Gradebook, totals: list[StudentTotal], now: datetime) -> list[
             return "not_due" if end and now <= end else absent
         if grade.is_held:
             return "held"
-        if grade.status == "pending" or book.is_outdated(grade.id, fingerprint):
+        if grade.status == "pending" or record.is_outdated(fingerprint):
             return "ungraded"
         if grade.status == "grader_error":
             return "grader_error"
@@ -138,8 +138,9 @@ def _scores(book: Gradebook, totals: list[StudentTotal], now: datetime) -> list[
 
     scores, has_work = [], are_files_waiting
     for total in totals:
-        grade = book.grade(total.id, outline=True, late_days=total.late_days_left)
-        used, state = grade.late_days.used if grade.late_days else 0, standing(grade)
+        record = StudentRecord(book, total.id)
+        grade = record.grade(outline=True, late_days=total.late_days_left)
+        used, state = grade.late_days.used if grade.late_days else 0, standing(record, grade)
         total.late_days_left -= used
         score = grade.score if state in ("graded", "missing") else None
         scores.append(TermScore(state, score, spec.max_score, used))

@@ -11,7 +11,7 @@ from grader.assignment import Assignment
 from grader.errors import InputError
 from grader.files import zipped
 from grader.gradebook.fingerprint import Fingerprint
-from grader.gradebook.grades import Gradebook
+from grader.gradebook.grades import Gradebook, StudentRecord
 from grader.gradebook.people import Identity
 from grader.lms.download import SYSTEMS
 from grader.lms.files import LMS, PeopleSheet, PersonRow, columns_headed, name_key
@@ -74,7 +74,7 @@ def export(
             "this assignment's sheet, or grade with --roster so that students have its ids."
         )
     if outdated := sum(
-        grades[student].status == "pending" or book.is_outdated(student, fingerprint)
+        grades[student].status == "pending" or StudentRecord(book, student).is_outdated(fingerprint)
         for student in rows
     ):
         raise InputError(

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from os.path import lexists
 from pathlib import Path
 from typing import Any
@@ -27,10 +26,13 @@ DATA_FILES = ("grades.csv", "junit.xml", "results.json")
 PAGE_FOLDERS = ("feedback", "staff")
 
 
-def student_files(out: Path, student: str) -> list[Path]:
-    """Their own page, the staff's page about them, and their executed notebook."""
-    feedback, staff = (out.joinpath(folder, page_name(student)) for folder in PAGE_FOLDERS)
-    return [feedback, staff, staff.with_suffix(".ipynb")]
+def student_files(out: Path, student: str) -> list[str]:
+    """Their own page, the staff's page about them, and their executed notebook.
+
+    They are text, because making a Path for each would slow the rerun of a large class.
+    """
+    name = page_name(student).removesuffix(".html")
+    return [f"{out}/feedback/{name}.html", f"{out}/staff/{name}.html", f"{out}/staff/{name}.ipynb"]
 
 
 def data_files(
@@ -67,11 +69,12 @@ def _table(table: TableVerdict) -> dict[str, object]:
 
 
 def _student(spec: Spec, grade: Grade) -> dict[str, object]:
+    score = grade.score
     return {
         "id": grade.id,
         "name": printable(grade.name),
         "status": grade.status,
-        "score": None if grade.score is None else number(grade.score),
+        "score": None if score is None else number(score),
         "submitted_at": grade.submitted_at,
         "late": grade.late,
         "penalty_percent": number(grade.penalty_percent),
@@ -81,7 +84,7 @@ def _student(spec: Spec, grade: Grade) -> dict[str, object]:
         "attention": [clip(pick(each, "en"), 500) for each in grade.reasons_to_look[:MOST_REASONS]],
         "exercises": {
             each.id: {
-                "score": None if grade.score is None else number(grade.score_of(each.id)),
+                "score": None if score is None else number(grade.score_of(each.id)),
                 "max_score": number(each.points),
                 "outcome": grade.outcome_of(each.id, each.points),
                 "manual": each.manual,
@@ -150,11 +153,10 @@ def _checksums_from_results(path: Path) -> list[str]:
 
 
 class ClassReport:
-    """Writes each student's pages as they come, and holds on to only an outline of their grade."""
+    """Writes each student's pages as they come, and at the end the class's files."""
 
     def __init__(self, assignment: Assignment, out: Path, language: str, label: str = "") -> None:
         self._assignment, self._out, self._language, self._label = assignment, out, language, label
-        self.grades: dict[str, Grade] = {}
         for folder in PAGE_FOLDERS:
             (out / folder).mkdir(parents=True, exist_ok=True)
 
@@ -162,10 +164,9 @@ class ClassReport:
         """A student who handed in nothing has a row and no pages."""
         if grade.status != "not_submitted":
             pages = Pages(self._assignment.spec, grade, self._language)
-            feedback, staff, notebook = student_files(self._out, grade.id)
+            feedback, staff, notebook = map(Path, student_files(self._out, grade.id))
             write_page(feedback, pages.page("student"), label=self._label)
             self._write_for_staff(pages, grade, staff, notebook)
-        self.keep(replace(grade, result=grade.result.outline()))
 
     def _write_for_staff(self, pages: Pages, grade: Grade, page: Path, notebook: Path) -> None:
         """Jupyter saves a notebook that was only opened, so an edited one does not stop the run."""
@@ -179,13 +180,15 @@ class ClassReport:
             notebook.unlink(missing_ok=True)
         write_page(page, pages.page("staff", **links), companions, self._label)
 
-    def keep(self, grade: Grade) -> None:
-        """Add a student whose pages from an earlier run are still right."""
-        self.grades[grade.id] = grade
-
-    def finish(self, unmatched: Sequence[Text] = (), tables: Sequence[TableVerdict] = ()) -> None:
+    def finish(
+        self,
+        grades: Sequence[Grade],
+        unmatched: Sequence[Text] = (),
+        tables: Sequence[TableVerdict] = (),
+    ) -> None:
+        """`grades` are the whole class's. Outlines will do."""
         assignment, spec = self._assignment, self._assignment.spec
-        grades = [grade for _, grade in sorted(self.grades.items())]
+        grades = sorted(grades, key=lambda grade: grade.id)
         index = class_page(spec, grades, self._language, unmatched, tables)
         files = data_files(assignment, grades, unmatched, tables)
         require_class_files_ours(self._out)

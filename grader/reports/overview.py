@@ -56,8 +56,8 @@ def class_body(
 
     `link` gives the address of a student's page. `tables` are worked out if they are not given.
     """
-    graded = [grade for grade in grades if grade.status == "graded" and grade.score is not None]
-    scores = [grade.score or 0 for grade in graded]
+    counted = class_scores(grades)
+    graded, scores = [grade for grade in grades if grade.id in counted], list(counted.values())
     return render(
         "class.html",
         language,
@@ -74,6 +74,12 @@ def class_body(
         unmatched=unmatched,
         link=cache(link),
     )
+
+
+def class_scores(grades: Sequence[Grade]) -> dict[str, float]:
+    """The scores that statistics are made of. Work that is held back is not yet anyone's."""
+    graded = (grade for grade in grades if grade.status == "graded" and not grade.is_held)
+    return {grade.id: score for grade in graded if (score := grade.score) is not None}
 
 
 @cache
@@ -122,7 +128,10 @@ def _attention(spec: Spec, grades: Sequence[Grade]) -> list[_Group]:
         if exercise.manual
     }
     groups: dict[tuple[str, ...], _Group] = {}
-    for grade in sorted(grades, key=lambda each: (each.score is not None, each.status == "graded")):
+    flagged = (grade for grade in grades if grade.reasons_to_look or grade.awaiting_marks)
+    for grade in sorted(
+        flagged, key=lambda each: (each.score is not None, each.status == "graded")
+    ):
         waiting = [unmarked[name] for name in grade.awaiting_marks if name in unmarked]
         for reason in grade.reasons_to_look[:MOST_REASONS] + waiting:
             groups.setdefault(tuple(reason.values()), _Group(reason)).students[grade.id] = grade

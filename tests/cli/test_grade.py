@@ -109,9 +109,12 @@ def test_a_resubmission_counts_and_an_older_mark_is_flagged(course):
 
 def test_marks_and_results_follow_a_student_to_another_id(course):
     succeed(course, "override", "bob", "half", "1", "--reason", "Nearly.")
+    grade(course)
     for ann, bob in (("0002", "0001"), ("0001", "0002")):  # The first roster has them swapped.
         write(course, {"roster.csv": f"학번,Username\n{ann},ann\n{bob},bob\n0003,cy\n"})
-        assert "0 graded now" in grade(course, "--roster", "roster.csv")
+        said = grade(course, "--roster", "roster.csv")
+        assert "0 graded now" in said
+        assert "Score changed" not in said
         assert scores(course / "out") == {ann: 10, bob: 7, "0003": 4}
     succeed(course, "override", "0003", "double", "1", "--reason", "A start.")
     grade(course)

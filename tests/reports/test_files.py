@@ -31,10 +31,12 @@ TABLES = [
 
 def write(out, grades):
     report = ClassReport(assignment(out), out, "en")
+    rows = []
     for each in grades:
         report.add(each)
-    report.finish([verbatim("`notes.txt` matches no one.")], TABLES)
-    return list(report.grades.values())
+        rows.append(replace(each, result=each.result.outline()))
+    report.finish(rows, [verbatim("`notes.txt` matches no one.")], TABLES)
+    return rows
 
 
 def files(out):
@@ -122,9 +124,8 @@ def test_stored_rows_give_the_same_files_again(tmp_path):
     stored = msgspec.json.encode(write(tmp_path, CLASS))
     before = files(tmp_path)
     report = ClassReport(assignment(tmp_path), tmp_path, "en")
-    for row in reversed(msgspec.json.decode(stored, type=list[Grade])):
-        report.keep(row)
-    report.finish([verbatim("`notes.txt` matches no one.")], TABLES)
+    rows = msgspec.json.decode(stored, type=list[Grade])[::-1]
+    report.finish(rows, [verbatim("`notes.txt` matches no one.")], TABLES)
     assert files(tmp_path) == before
 
 

@@ -106,10 +106,12 @@ def graded(tmp_path_factory):
     assert {result.status for result in results.values()} == {"graded"}
     assignment = load_assignment(course, "demo")
     report = ClassReport(assignment, course / "out", "en")
+    grades = []
     for name, result in results.items():
         marks = {"shout": Mark(1, MARKUP)} if name == MARKUP else {}
-        report.add(Grade(result, MARKUP, marks, attention=[verbatim(MARKUP)]))
-    report.finish([verbatim(MARKUP)])
+        grades.append(Grade(result, MARKUP, marks, attention=[verbatim(MARKUP)]))
+        report.add(grades[-1])
+    report.finish(grades, [verbatim(MARKUP)])
     return assignment.spec, results, course / "out"
 
 
