@@ -16,7 +16,6 @@ from grader.cli.gradebook import (
     print_csv,
 )
 from grader.errors import InputError
-from grader.gradebook.database import Database
 from grader.gradebook.deadlines import zoned
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.history import acting, find_act, history, undo
@@ -24,7 +23,7 @@ from grader.gradebook.invitations import Invitations
 from grader.gradebook.people import FILE, NUMBER, SELF, SERVICE, TEAM, Identity, People
 from grader.intake.submission import UNPRINTABLE, clean_name, safe_id
 from grader.lms.enrol import enrol, folded
-from grader.lms.identify import SYSTEM_NAMED, spellings
+from grader.lms.identify import spellings
 from grader.lms.importing import assign, discard, waiting_files
 from grader.lms.roster import read_groups, read_roster
 from grader.messages import pick
@@ -52,7 +51,7 @@ def people_command(roster: Path | None, add: str | None, name: str) -> None:
             students = set(enrol(database, sheet, author()))
             after = People.of(database)
             click.echo(f"Students on this roster: {len(students)}. On any: {len(after.roster)}.")
-            if others := sorted(set(_members(after)) - students - after.dropped):
+            if others := sorted(set(after.everyone()) - students - after.dropped):
                 click.echo(count_or_list("In the course and not on this roster", others))
         elif add:
             student, name = safe_id(add.strip()), clean_name(name.strip())
@@ -63,27 +62,12 @@ def people_command(roster: Path | None, add: str | None, name: str) -> None:
                 people.enrol(act, student, name or people.name(student))
             click.echo(f"{student} is on the roster.")
         else:
-            _print_people(database, people)
+            _print_people(people)
 
 
-def _members(people: People) -> list[str]:
-    """Everyone, less those who are known only from an import that was undone."""
-    query = "SELECT DISTINCT identity FROM attempts WHERE act NOT IN undone"
-    with_work = {number for (number,) in people.database.run(query)}
-
-    def counts(identity: Identity) -> bool:
-        return identity.number in with_work or identity.issuer not in (FILE, *SYSTEM_NAMED)
-
-    return [
-        student
-        for student in people.everyone()
-        if student in people.roster or any(map(counts, people.identities_of(student)))
-    ]
-
-
-def _print_people(database: Database, people: People) -> None:
+def _print_people(people: People) -> None:
     rows = [("id", "name", "role", "identities")]
-    for student in _members(people):
+    for student in people.everyone():
         role = "student" if student in people.roster else "not on a roster"
         own = (
             each for each in people.identities_of(student) if each.issuer not in (FILE, SELF, TEAM)
@@ -93,7 +77,7 @@ def _print_people(database: Database, people: People) -> None:
         }
         role = "dropped" if student in people.dropped else role
         rows.append((student, people.name(student), role, " ".join(sorted(known))))
-    staff = {each.id for each in Invitations(database).live() if each.is_staff}
+    staff = {each.id for each in Invitations(people.database).live() if each.is_staff}
     rows += [(name, name, "staff", "link") for name in sorted(staff)]
     print_csv(rows)
 

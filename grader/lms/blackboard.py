@@ -43,7 +43,7 @@ class Blackboard(LMS):
         for owner, (name, user) in receipts.items():
             rest = owner[len(title) :] if owner.startswith(title) else owner.rpartition("_")[2]
             user = user or rest
-            found.append(Submitter(user, name, _attempts(by_owner[owner]), self, user))
+            found.append(Submitter(user, name, _attempts(by_owner[owner]), self))
         return found
 
     def maximums(self, sheet: PeopleSheet, column: int) -> list[str]:

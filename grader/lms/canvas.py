@@ -42,7 +42,7 @@ class Canvas(LMS):
             files.sort(key=lambda pair: int(pair[0]["attachment"] or 0))
             name, last_attachment = files[0][0]["name"] or "", files[-1][0]["attachment"] or "0"
             revision = int(last_attachment[:18])  # SQLite's integers hold no more digits.
-            found.append(Submitter(user, name, [_attempt(files)], self, user, revision))
+            found.append(Submitter(user, name, [_attempt(files)], self, revision))
         return found
 
     def is_download(self, by_owner: dict[str, NamedFiles], others: list[ListedFile]) -> bool:

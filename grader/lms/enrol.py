@@ -18,12 +18,12 @@ from grader.lms.identify import (
     Claim,
     Directory,
     Evidence,
+    RowIndex,
     StudentIndex,
     is_from_roster,
     settle_rivals,
     spellings,
     student_ids,
-    systems_of,
 )
 
 
@@ -134,26 +134,19 @@ def _look_up(
     roster: PeopleSheet, people: People, assignment: str
 ) -> tuple[dict[int, str], dict[int, set[str]]]:
     """By row: the student whom its best id names, and those whom only its other ids name."""
-    by_id, by_alias, by_account = StudentIndex(), StudentIndex(), StudentIndex()
+    index = RowIndex(roster, people, assignment, people.roster, only_rosters=True)
+    by_id = StudentIndex()
     for student in people.roster:
-        own = people.identities_of(student)
         by_id.add(student, student)
-        # An id that is an LMS's own number says nothing outside that LMS.
-        if not any(each.handle == student and each.issuer in SYSTEM_NAMED for each in own):
-            by_alias.add(student, student)
-        for each in own:
-            if each.issuer in (ID, NUMBER):
-                by_alias.add(each.handle, student)
-                if student.startswith(f"{each.handle}~"):  # It clashed with an id in another case.
-                    by_id.add(each.handle, student)
-            elif roster.lms in systems_of(each, assignment) and is_from_roster(each):
-                by_account.add(each.handle, student)
+        for each in people.identities_of(student):
+            if each.issuer == NUMBER and student.startswith(f"{each.handle}~"):
+                by_id.add(each.handle, student)  # It clashed with an id in another case.
 
     listed_ids = {safe_id(row.ids[0]) for row in roster.rows if row.has_number}
     found, earlier_ids = {}, {}
     for row, aliases in zip(roster.rows, _aliases(roster), strict=True):
         id = safe_id(row.ids[0])
-        matches = by_account.get(row.account).union(*map(by_alias.get, aliases))
+        matches = index.get(row.account, aliases)
         if row.has_number:
             same = {each for each in by_id.get(id) if each == id or each not in listed_ids}
             earlier_ids[row.index] = matches - same - listed_ids
@@ -268,7 +261,6 @@ def as_submitter(database: Database, identity: Identity) -> Submitter:
         rows = database.run(
             f"{query} WHERE assignment = ? AND identity = ?", identity.assignment, identity.number
         )
-        submitter.lms_id = identity.handle
         submitter.attempts = [Upload([ListedFile((path,)) for (path,) in rows])]
     return submitter
 

@@ -86,12 +86,11 @@ class Submitter:
     """Someone's work in a download. `identify` decides which student that is."""
 
     id: str
+    """Their account in the LMS, or else what a pattern or their file's name calls them."""
     name: str = ""
     attempts: list[Upload] = field(default_factory=list)
     """Oldest first."""
     lms: "LMS | None" = None
-    lms_id: str = ""
-    """Their account in that LMS."""
     revision: int = 0
     """Higher for later work, where the LMS numbers its uploads but gives no times."""
     feedback_folder: str = ""

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -166,7 +166,7 @@ class Directory:
         return Claim(frozenset(unsure.union(*earlier)))
 
     def _by_account(self, submitter: Submitter, lms: LMS, section: Collection[str]) -> Claim:
-        account = submitter.lms_id
+        account = submitter.id
         if lms.uses_logins and len(called := self._called(account)) == 1:
             return Claim(frozenset(called), Evidence.ACCOUNT)
         if lms.team_headings and (members := self.teams.get(name_key(submitter.name))):
@@ -194,7 +194,7 @@ class Directory:
     def _by_lms_name(self, submitter: Submitter, lms: LMS, section: Collection[str]) -> Claim:
         """For an account that no roster lists: by its holder's name, and by ids in its uploads."""
         named, numbered = self._named(submitter.name), self.named_in_uploads(submitter)
-        if len(submitter.lms_id) > 3 and (called := self._called(submitter.lms_id)):
+        if len(submitter.id) > 3 and (called := self._called(submitter.id)):
             numbered.append(called)
         if self._max_group > 1:  # The other ids are those of partners.
             numbered = [each for each in numbered if each & named] or numbered
@@ -222,12 +222,13 @@ class Directory:
         `Kim Min Su` is not Kim Min.
         """
         words, found, reach = words_in(text), [], 0
-        for start, end in _runs(len(words)):
-            run = words[start:end]
-            by_id, by_name = self._with_id(run), self._names.get(name_key("".join(run)), set())
-            if start >= reach and (by_id or by_name):  # `kim.minsu` is not also `kim`.
-                found.append((start, end, by_id, by_name))
-                reach = end
+        for start in range(len(words)):
+            for end in range(min(len(words), start + _MAX_WORDS), start, -1):
+                run = words[start:end]
+                by_id, by_name = self._with_id(run), self._names.get(name_key("".join(run)), set())
+                if start >= reach and (by_id or by_name):  # `kim.minsu` is not also `kim`.
+                    found.append((start, end, by_id, by_name))
+                    reach = end
         explained = {-1, len(words)}.union(*(range(start, end) for start, end, _, _ in found))
         explained.update(at for at, word in enumerate(words) if self._is_routine(word))
         numbered, named, unsure = [], [], set()
@@ -305,13 +306,6 @@ def systems_of(identity: Identity, assignment: str) -> list[LMS]:
     return [lms for lms in systems if is_here or not lms.sheet_is_for_one_assignment]
 
 
-def _runs(count: int) -> Iterator[tuple[int, int]]:
-    """Where every run of words starts and ends, from left to right and longest first."""
-    for start in range(count):
-        for end in range(min(count, start + _MAX_WORDS), start, -1):
-            yield start, end
-
-
 def spellings(name: str) -> set[str]:
     """With the family name first or last. Moodle may add the student's number."""
     words = re.split(r"[\s,]+", LONG_NUMBER.sub("", name))
@@ -323,35 +317,14 @@ def match_rows(
     sheet: PeopleSheet, people: People, assignment: str, students: Iterable[str]
 ) -> tuple[dict[str, PersonRow], set[str]]:
     """The row of each student who clearly has one, and the students whose row is in doubt."""
-    by_account, by_id, in_this_lms = StudentIndex(), StudentIndex(), set()
+    # Where teams hand in, the numbers in a download are not the students' own.
     has_teams = any(row.team for row in sheet.rows)
-    for student in students:
-        own = [
-            each for each in people.identities_of(student) if people.owners[each.number][1:] == []
-        ]
-        # An LMS's own number for someone says nothing of their student number.
-        numbers = {
-            each.handle
-            for each in own
-            if any(not lms.uses_logins for lms in systems_of(each, each.assignment))
-        }
-        if student not in numbers or any(each.issuer == NUMBER for each in own):
-            by_id.add(student, student)
-        for identity in own:
-            systems = systems_of(identity, assignment)
-            # Where teams hand in, the numbers in the download are not the students' own.
-            if sheet.lms in systems and (is_from_roster(identity) or not has_teams):
-                by_account.add(identity.handle, student)
-                in_this_lms |= {student} if identity.issuer != ANY_LMS else set()
-            is_login = identity.issuer in (ID, NUMBER) or any(lms.uses_logins for lms in systems)
-            if is_login and identity.handle not in numbers:
-                by_id.add(identity.handle, student)
+    index = RowIndex(sheet, people, assignment, students, only_rosters=has_teams)
     rows: dict[str, PersonRow] = {}
     doubtful: set[str] = set()
     for row in sheet.rows:
-        certain = by_account.get(row.account)
-        found = certain.union(*map(by_id.get, student_ids(sheet, row)))
-        has_other_account = row.account and (found & in_this_lms) - certain
+        found = index.get(row.account, student_ids(sheet, row))
+        has_other_account = row.account and (found & index.has_account) - index.get(row.account)
         if len(found) > 1 or has_other_account or found & rows.keys():
             doubtful |= found
         rows |= dict.fromkeys(found, row)
@@ -364,6 +337,44 @@ def student_ids(sheet: PeopleSheet, row: PersonRow) -> list[str]:
     if sheet.lms and not sheet.lms.uses_logins and row.account:
         ids.remove(row.account)
     return ids
+
+
+class RowIndex:
+    """Students by what a row of this sheet may call them: an account in its LMS, or an id.
+
+    With `only_rosters`, it leaves out the accounts that only a download has shown.
+    """
+
+    def __init__(
+        self,
+        sheet: PeopleSheet,
+        people: People,
+        assignment: str,
+        students: Iterable[str],
+        *,
+        only_rosters: bool,
+    ) -> None:
+        self._by_account, self._by_id = StudentIndex(), StudentIndex()
+        self.has_account: set[str] = set()
+        for student in students:
+            ids, lms_numbers = {student}, set()
+            own = people.identities_of(student)
+            for each in (each for each in own if people.owners[each.number] == [student]):
+                systems = systems_of(each, each.assignment)
+                is_trusted = is_from_roster(each) or not only_rosters
+                if any(not lms.uses_logins for lms in systems):
+                    lms_numbers.add(each.handle)
+                elif each.issuer == ID or (systems and is_trusted):
+                    ids.add(each.handle)
+                if is_trusted and sheet.lms in systems_of(each, assignment):
+                    self._by_account.add(each.handle, student)
+                    self.has_account |= {student} if each.issuer != ANY_LMS else set()
+            # An LMS's own number for someone says nothing of their student number.
+            for id in (ids - lms_numbers) | {each.handle for each in own if each.issuer == NUMBER}:
+                self._by_id.add(id, student)
+
+    def get(self, account: str, ids: Iterable[str] = ()) -> set[str]:
+        return self._by_account.get(account).union(*map(self._by_id.get, ids))
 
 
 class StudentIndex:

@@ -188,7 +188,7 @@ class _Import:
     def _same_as_before(self, submitter: Submitter) -> Identity | None:
         """The identity of this account or, for a plain file, of these bytes under this name."""
         if submitter.lms:
-            candidates = self._earlier[submitter.lms.name, submitter.lms_id]
+            candidates = self._earlier[submitter.lms.name, submitter.id]
             if candidates and candidates[-1].number not in self._people.discarded:
                 return candidates[-1]
         else:
@@ -353,11 +353,9 @@ class _Import:
         )
 
     def _identity(self, submitter: Submitter) -> Identity:
-        issuer, handle = (
-            (submitter.lms.name, submitter.lms_id) if submitter.lms else (FILE, submitter.id)
-        )
+        issuer = submitter.lms.name if submitter.lms else FILE
         about = submitter.name, self._name, _label(submitter), self._origin
-        return Identity(issuer, handle, *about, self._doubts.get(submitter, ""))
+        return Identity(issuer, submitter.id, *about, self._doubts.get(submitter, ""))
 
     def _form_groups(self, owners: dict[Submitter, list[str]]) -> None:
         """One member hands in through the LMS, with everyone's id in the file's name."""

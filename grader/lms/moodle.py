@@ -29,7 +29,7 @@ class Moodle(LMS):
         return [self._submitter(number, files) for number, files in by_owner.items()]
 
     def _submitter(self, number: str, files: NamedFiles) -> Submitter:
-        submitter = Submitter(number, files[0][0]["name"], [upload := Upload()], self, number)
+        submitter = Submitter(number, files[0][0]["name"], [upload := Upload()], self)
         for match, file in files:
             if match["plugin"] == "file" or not submitter.feedback_folder:
                 submitter.feedback_folder = match["folder"]
