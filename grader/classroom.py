@@ -18,11 +18,12 @@ from grader.gradebook.attempts import Attempt
 from grader.gradebook.database import FILE_NAME, Database
 from grader.gradebook.fingerprint import Fingerprint, digest, stamp
 from grader.gradebook.grades import Gradebook, StudentRecord
-from grader.gradebook.people import People
+from grader.gradebook.people import Identity, People
 from grader.intake.submission import Submission, litter_in
 from grader.lms.download import open_download
-from grader.lms.importing import Imported, WaitingFile, import_download, waiting_files
+from grader.lms.importing import Imported, import_download, waiting_files
 from grader.lms.roster import read_roster
+from grader.messages import Text
 from grader.reports.files import (
     CLASS_PAGE,
     DATA_FILES,
@@ -70,7 +71,7 @@ class RunSummary:
     superseded: list[str] = field(default_factory=list)
     """The attempt that counts is not the one in the download."""
     held_imports: list[int] = field(default_factory=list)
-    waiting: list[WaitingFile] = field(default_factory=list)
+    waiting: dict[Identity, Text] = field(default_factory=dict)
     tables: list[TableVerdict] = field(default_factory=list)
     changes: dict[str, list[str]] = field(default_factory=dict)
     """The scores that differ from the last run's, by cause."""
@@ -253,7 +254,7 @@ class ClassRun:
         # Working the verdicts out would take longer than all the rest of an unchanged rerun.
         if (tables := stored.get("tables", key, list[TableVerdict])) is None:
             stored.put("tables", {key: (tables := table_verdicts(spec))})
-        summary.tables, unmatched = tables, [each.text for each in summary.waiting]
+        summary.tables, unmatched = tables, list(summary.waiting.values())
         shown = digest(self._style, sorted(self._written.items()), unmatched)
         # The folders are among them because pages of people who have left must go.
         files = [self._options.out / name for name in (CLASS_PAGE, *DATA_FILES, *PAGE_FOLDERS)]

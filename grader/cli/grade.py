@@ -143,7 +143,7 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
     remarks = {
         "Did not submit": [each.id for each in grades if each.status == "not_submitted"],
         "Files that match no one for certain; see `grader waiting`": [
-            each.identity.label or each.identity.handle for each in summary.waiting
+            each.label or each.handle for each in summary.waiting
         ],
         "Taken for a class; if the zip is one student's, undo and grade it alone in a folder": (
             summary.imported.may_be_one_students

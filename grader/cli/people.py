@@ -104,9 +104,9 @@ def waiting_command(assignment: str | None) -> None:
         names = [assignment] if assignment else assignment_names(Path.cwd())
         books = [Gradebook(database, load_assignment(Path.cwd(), name)) for name in names]
         lines = [
-            f"{book.assignment.name}  #{each.identity.number}  {pick(each.text, 'en')}"
+            f"{book.assignment.name}  #{file.number}  {pick(text, 'en')}"
             for book in books
-            for each in waiting_files(book)
+            for file, text in waiting_files(book).items()
         ]
     if lines:
         lines.append("Next: `grader assign ASSIGNMENT FILE STUDENT`, or `grader discard`.")

@@ -270,7 +270,10 @@ def _is_class(find_id: FindId, title: Collection[str], zip_name: str, items: lis
     works = [item for item in items if _may_hold_code(item)]
     if len(works) < 2 or len(works) > MAX_OWN_WORKS:
         return len(works) > 1
-    if _has_one_student_number(zip_name, works):
+    # The zip is named with a student's or a group's numbers, and its few works with no other.
+    outside = set(STUDENT_NUMBER.findall(zip_name))
+    inside = {number for work in works for number in re.findall(r"\d{4,}", _top_name(work))}
+    if outside and inside <= outside and len(works) <= MAX_WORKS_UNDER_ONE_NUMBER:
         return False
     imported = [_imported_names(work) for work in works]
     separate = [
@@ -284,7 +287,7 @@ def _is_class(find_id: FindId, title: Collection[str], zip_name: str, items: lis
 
 def _are_one_students(works: list[str], zip_name: str, title: Collection[str]) -> bool:
     """A class's works are named after its students, and one student's after what they hold."""
-    if is_named_as_class(zip_name):
+    if _is_named_as_class(zip_name):
         return False
     outside = words_in(without_extensions(zip_name))
     shared = {*title, *outside}
@@ -302,15 +305,15 @@ def _may_name_someone(words: list[str], title: Collection[str]) -> bool:
     return is_number or has_long_number or not all(is_routine_word(each, title) for each in others)
 
 
-def is_named_as_class(zip_name: str) -> bool:
+def may_be_one_students(zip_name: str, found: list[Submitter]) -> bool:
+    """A zip was read as a small class, though no LMS, id or word shows that it is one."""
+    ids = (each.lms or each.is_named_by_pattern or re.search(r"\d{5}", each.id) for each in found)
+    is_small = 1 < len(found) <= MAX_WORKS_UNDER_ONE_NUMBER
+    return is_small and not any(ids) and not _is_named_as_class(zip_name)
+
+
+def _is_named_as_class(zip_name: str) -> bool:
     return any(map(CLASS_WORD.fullmatch, words_in(without_extensions(zip_name))))
-
-
-def _has_one_student_number(zip_name: str, works: list[Item]) -> bool:
-    """The zip is named with a student's number, and its few works with no other."""
-    own = set(STUDENT_NUMBER.findall(zip_name))
-    inside = {number for work in works for number in re.findall(r"\d{4,}", _top_name(work))}
-    return len(own) == 1 and inside <= own and len(works) <= MAX_WORKS_UNDER_ONE_NUMBER
 
 
 def _is_helper(work: Item, imported_by_others: list[set[str]]) -> bool:

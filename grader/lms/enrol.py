@@ -26,6 +26,8 @@ from grader.lms.identify import (
     student_ids,
 )
 
+_NO_ID = re.compile(r"(?i)\d{,4}|\W*|n/?a|none|null")
+
 
 def enrol(database: Database, roster: PeopleSheet, author: str, assignment: str = "") -> list[str]:
     """Returns each row's student. A roster that says nothing new leaves no trace."""
@@ -67,15 +69,11 @@ def _key(identity: Identity) -> tuple[str, str, str]:
 def _aliases(roster: PeopleSheet) -> list[list[str]]:
     """Each row's ids, less those that tell nobody apart: a row's number, or "N/A" in many rows."""
     ids = [list(dict.fromkeys(student_ids(roster, row))) for row in roster.rows]
-    uses = Counter(id.casefold() for own in ids for id in own)
+    uses = Counter(id.casefold() for own in ids for id in own if not _NO_ID.fullmatch(id))
     return [
-        [id for id in own if id == row.ids[0] or (uses[id.casefold()] == 1 and _is_telling(id))]
+        [id for id in own if id == row.ids[0] or uses[id.casefold()] == 1]
         for row, own in zip(roster.rows, ids, strict=True)
     ]
-
-
-def _is_telling(id: str) -> bool:
-    return not re.fullmatch(r"\d{,4}|\W*|n/?a|none|null", id, re.IGNORECASE)
 
 
 def _identities(
@@ -185,7 +183,8 @@ def _same_names(
         for student in students
         if len(students) == claims[student] == 1 and not (row.has_number and student in numbered)
     ]
-    return pairs if 2 * (len(found) + len(pairs)) > len(roster.rows) else []
+    shorter = min(len(roster.rows), max(len(people.roster), 2))  # One namesake may be chance.
+    return pairs if 2 * (len(found) + len(pairs)) > shorter else []
 
 
 def _match_again(database: Database, act: int, before: People) -> None:
@@ -207,15 +206,14 @@ def _match_again(database: Database, act: int, before: People) -> None:
             claim, owners = claims[submitter], people.owners[own[0].number]
             if listed.intersection(before.owners[own[0].number]):
                 is_mistaken = not claim.owners and directory.is_another_account(submitter, owners)
-                was_renamed = any(before.roster.get(id) != people.roster.get(id) for id in owners)
-                is_moved = (
-                    is_mistaken
-                    or _is_certain(claim, submitter)
-                    or bool(was_renamed and claim.owners)
-                )
+                renamed = any(before.roster.get(id) != people.roster.get(id) for id in owners)
+                # Anyone can type a number into an upload's name, so there it takes the account.
+                enough = Evidence.ACCOUNT if submitter.lms else Evidence.NUMBER
+                is_moved = is_mistaken or claim.evidence >= (Evidence.NAME if renamed else enough)
             else:
                 # An id that a file or an LMS gave may now be a different student's.
-                is_moved = bool(claim.owners or people.roster.keys() & owners)
+                is_taken = people.roster.keys() & owners and claim.students != set(owners)
+                is_moved = bool(claim.owners or is_taken)
                 for student in owners:
                     moves[student].add(tuple(claim.owners if is_moved else owners))
             if is_moved and claim.owners != owners:
@@ -227,11 +225,6 @@ def _match_again(database: Database, act: int, before: People) -> None:
             for identity in people.identities_of(student):
                 if identity.issuer in (SELF, ID) and identity.number in before.identities:
                     people.tie(act, identity.number, target)
-
-
-def _is_certain(claim: Claim, submitter: Submitter) -> bool:
-    """Enough to take work away from a student who is on the roster."""
-    return claim.evidence >= (Evidence.ACCOUNT if submitter.lms else Evidence.NUMBER)
 
 
 def _works(people: People) -> dict[str, list[list[Identity]]]:

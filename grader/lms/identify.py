@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from grader.assignment import Spec
 from grader.gradebook.people import FILE, ID, NUMBER, TEAM, Identity, People
-from grader.intake.submission import listed, without_extensions
+from grader.intake.submission import without_extensions
 from grader.lms.download import SYSTEMS
 from grader.lms.files import (
     LMS,
@@ -19,7 +19,6 @@ from grader.lms.files import (
     name_key,
     words_in,
 )
-from grader.messages import Text, say
 
 SYSTEM_NAMED = {lms.name: lms for lms in SYSTEMS}
 ANY_LMS = "lms"
@@ -51,12 +50,6 @@ class Claim:
     @property
     def owners(self) -> list[str]:
         return sorted(self.students) if self.evidence else []
-
-    @property
-    def why_nobodys(self) -> Text:
-        if not self.students:
-            return say("gradebook.matches_no_one")
-        return say("gradebook.may_be", ids=listed(self.students))
 
 
 class Directory:

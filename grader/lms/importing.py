@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +12,14 @@ from grader.gradebook.attempts import Attempt, HashedSubmission
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.history import acting
 from grader.gradebook.people import FILE, Identity
-from grader.intake.submission import clean_name, safe_id, without_extensions
-from grader.lms.download import MAX_WORKS_UNDER_ONE_NUMBER, is_named_as_class, open_download
+from grader.intake.submission import clean_name, listed, safe_id, without_extensions
+from grader.lms.download import STUDENT_NUMBER, may_be_one_students, open_download
 from grader.lms.enrol import as_submitter, enrol, folded, unused_id
 from grader.lms.files import PeopleSheet, Submitter, Upload, name_key
 from grader.lms.identify import FROM_ROSTER, LONG_NUMBER, Claim, Directory, Evidence, settle_rivals
 from grader.messages import Text, say
 
-_SECTION = re.compile(r"(?i)(?:\b|_)sec(?:t|tion)?[\W_]*\w{1,3}\b|분반|\d반")
+_SECTION = re.compile(r"(?i)(?:\b|_)sec(?:t|tion)?[\W_]*\w{1,3}\b|분반|[\da-z]반")
 
 
 @dataclass
@@ -36,17 +36,6 @@ class Imported:
     """The works of a small zip that was read as a class, though nothing shows that it is one."""
 
 
-@dataclass
-class WaitingFile:
-    identity: Identity
-    reason: Text
-
-    @property
-    def text(self) -> Text:
-        path = self.identity.label or self.identity.handle
-        return say("gradebook.unmatched", path=path, reason=self.reason)
-
-
 def import_download(
     book: Gradebook,
     path: Path,
@@ -61,25 +50,28 @@ def import_download(
     `origin` tells it from other downloads, and is by default its path.
     """
     with book.database.transaction(durable=False):  # The download itself is still on disk.
-        section = set(enrol(book.database, roster, author, book.assignment.name)) if roster else ()
+        section = set(enrol(book.database, roster, author, book.assignment.name) if roster else ())
         run = _Import(book, author, clean_name(origin or str(path.resolve())), section)
         title = run.directory.title_words
         with open_download(path, pattern, leave_out, run.find_student, title) as submitters:
             imported = run.record(submitters, has_pattern=bool(pattern))
-    if path.is_file() and 1 < len(submitters) <= MAX_WORKS_UNDER_ONE_NUMBER:
-        is_class = is_named_as_class(origin or path.name) or any(map(run.is_someone, submitters))
-        imported.may_be_one_students = [] if is_class else [each.id for each in submitters]
+    if path.is_file() and may_be_one_students(origin or path.name, submitters):
+        ids = [each.id for each in submitters]
+        are_listed = book.people.roster and any(map(run.find_student, ids))
+        imported.may_be_one_students = [] if are_listed else ids
     return imported
 
 
-def waiting_files(book: Gradebook) -> list[WaitingFile]:
+def waiting_files(book: Gradebook) -> dict[Identity, Text]:
+    """Each with a line that names it, and says whose it may be."""
     if not (identities := book.attempts.waiting()):
-        return []
-    directory = _directory(book)
-    return [
-        WaitingFile(each, directory.claim(as_submitter(book.database, each)).why_nobodys)
-        for each in identities
-    ]
+        return {}
+    directory, lines = _directory(book), {}
+    for each in identities:
+        maybe = directory.claim(as_submitter(book.database, each)).students
+        why = say("gradebook.may_be" if maybe else "gradebook.matches_no_one", ids=listed(maybe))
+        lines[each] = say("gradebook.unmatched", path=each.label or each.handle, reason=why)
+    return lines
 
 
 def assign(book: Gradebook, identities: Sequence[Identity], owners: list[str], author: str) -> None:
@@ -108,7 +100,7 @@ def _directory(book: Gradebook) -> Directory:
 class _Import:
     """It goes by the people as they were when it began, so its own guesses prove nothing."""
 
-    def __init__(self, book: Gradebook, author: str, origin: str, section: Collection[str]) -> None:
+    def __init__(self, book: Gradebook, author: str, origin: str, section: set[str]) -> None:
         self._book, self._author, self._origin, self._section = book, author, origin, section
         self._people, self._name = book.people, book.assignment.name
         self._imported = Imported(listed=set(section))
@@ -119,9 +111,10 @@ class _Import:
             self._attempts[attempt.identity].append(attempt)
         self._earlier: dict[tuple[str, str], list[Identity]] = defaultdict(list)
         for each in self._people.identities.values():
-            if each.assignment == self._name and each.origin != FROM_ROSTER:
-                name = each.label if each.issuer == FILE else each.handle
-                self._earlier[each.issuer, name].append(each)
+            if each.issuer == FILE:
+                self._earlier[FILE, each.label].append(each)
+            elif each.assignment == self._name and each.origin != FROM_ROSTER:
+                self._earlier[each.issuer, each.handle].append(each)
         self._doubts: dict[Submitter, str] = {}
         self._works: dict[Upload, str] = {}
         self._submissions: Counter[str] = Counter()
@@ -138,33 +131,32 @@ class _Import:
         claim = self.directory.claim(Submitter(without_extensions(file_name)), self._section)
         return min(claim.students, default=None)
 
-    def is_someone(self, submitter: Submitter) -> bool:
-        """An LMS, a pattern, a student number or the roster shows that it is a student's."""
-        has_id = submitter.lms or submitter.is_named_by_pattern or LONG_NUMBER.search(submitter.id)
-        return bool(has_id or (self._people.roster and self.find_student(submitter.id)))
-
     def record(self, submitters: list[Submitter], *, has_pattern: bool) -> Imported:
-        labels = Counter(map(_label, submitters))
-        claims = {each: self._claim(each, labels[_label(each)] == 1) for each in submitters}
+        regulars, labels = self._regulars(submitters), Counter(map(_label, submitters))
+        claims = {
+            each: self._claim(each, regulars if labels[_label(each)] == 1 else set())
+            for each in submitters
+        }
         claims = _join_files(settle_rivals(claims))
         self._imported.count = len(claims)
         known = {each: identity for each in claims if (identity := self._same_as_before(each))}
         owners = {each: self._owners(claims[each], known.get(each)) for each in claims}
         # Work that had no owner before is checked against what its new owners already have.
-        fresh = [each for each in claims if not (each in known and self._is_settled(known[each]))]
-        doubtful = self._maybe_another_section(fresh, claims, owners)
-        for submitter in fresh:
-            if submitter in doubtful or self._takes_over(submitter, owners[submitter]):
-                owners[submitter] = []
+        doubtful = self._maybe_another_section(claims, owners, regulars)
+        for each in claims:
+            is_fresh = not (each in known and self._is_settled(known[each]))
+            if is_fresh and (each in doubtful or self._takes_over(each, owners[each])):
+                owners[each] = []
         if not self._people.roster:
-            strangers = [each for each in claims if each not in known and not owners[each]]
-            if has_pattern:
-                strangers = [each for each in strangers if each.lms or each.is_named_by_pattern]
+            strangers = [
+                each
+                for each in claims
+                if not (each in known or owners[each] or self._partners_in(each))
+                and (each.lms or each.is_named_by_pattern or not has_pattern)
+            ]
             doubtful |= {each for each in strangers if len(claims[each].students) > 1}
             owners |= self._name_strangers(strangers, owners, doubtful)
-        self._submissions.update(
-            each for own in owners.values() for each in self._with_partners(own)
-        )
+        self._submissions.update(each for own in owners.values() for each in self._groups_of(own))
         for submitter, claim in claims.items():
             if submitter.lms and submitter.name and claim.evidence == Evidence.NUMBER:
                 self._doubts[submitter] = "gradebook.tied_by_number"
@@ -172,18 +164,42 @@ class _Import:
         self._form_groups(owners)
         return self._imported
 
-    def _claim(self, submitter: Submitter, is_name_unique: bool) -> Claim:
-        claim = self.directory.claim(submitter, self._section)
+    def _regulars(self, submitters: list[Submitter]) -> set[str]:
+        """The students whose files came among mostly these names before, as in the same section."""
+        downloads = defaultdict(list)
+        query = "SELECT DISTINCT act, identity FROM attempts WHERE act NOT IN undone"
+        for act, number in self._book.database.run(query):
+            if (identity := self._people.identities[number]).issuer == FILE:
+                downloads[act].append(identity)
+        names, regulars = {each.id for each in submitters}, set[str]()
+        # The largest download of this assignment, or else of any, has the last word.
+        by_size = sorted(downloads.values(), key=len)
+        for files in sorted(by_size, key=lambda files: files[0].assignment == self._name):
+            students = {id for each in files for id in self._people.owners[each.number]}
+            is_alike = 2 * sum(each.handle in names for each in files) > min(len(files), len(names))
+            regulars = regulars | students if is_alike else regulars - students
+        return regulars
+
+    def _claim(self, submitter: Submitter, regulars: set[str]) -> Claim:
+        claim, owners = self.directory.claim(submitter, self._section), self._people.owners
         if self._people.roster or submitter.lms:
             return claim
-        if submitter.is_named_by_pattern or LONG_NUMBER.fullmatch(submitter.id):
-            by_id = Claim(frozenset([safe_id(submitter.id)]), Evidence.NUMBER)
-            return claim if claim.owners else by_id
-        # With no roster, the same name in the same folder is the same student as last time.
-        for identity in reversed(self._earlier[FILE, _label(submitter)] if is_name_unique else []):
-            if identity.origin == self._origin and (owners := self._people.owners[identity.number]):
-                return Claim(frozenset(owners), Evidence.ACCOUNT)
-        return claim
+        has_id = submitter.is_named_by_pattern or LONG_NUMBER.fullmatch(submitter.id)
+        if ids := self._partners_in(submitter) or (has_id and {safe_id(submitter.id)}):
+            return claim if claim.owners else Claim(frozenset(ids), Evidence.NUMBER)
+        # With no roster, the same name among the same classmates is the same student. Only a file
+        # from the same folder is sure enough to replace their work.
+        namesakes = self._earlier[FILE, _label(submitter)]
+        earlier = [each for each in namesakes if regulars.intersection(owners[each.number])]
+        if any(self._attempts_of(owners[each.number]) for each in earlier):
+            earlier = [each for each in earlier if each.origin == self._origin]
+        found = {frozenset(owners[each.number]) for each in earlier}
+        return Claim(found.pop(), Evidence.ACCOUNT) if len(found) == 1 else claim
+
+    def _partners_in(self, submitter: Submitter) -> set[str]:
+        """The student numbers in a plain file's name, if they are enough for a group."""
+        numbers = set(STUDENT_NUMBER.findall("" if submitter.lms else submitter.id))
+        return numbers if 1 < len(numbers) <= self._book.assignment.spec.max_group else set()
 
     def _same_as_before(self, submitter: Submitter) -> Identity | None:
         """The identity of this account or, for a plain file, of these bytes under this name."""
@@ -206,17 +222,18 @@ class _Import:
             self._works[upload] = HashedSubmission(upload.read()).work
         return self._works[upload]
 
-    def _is_settled(self, identity: Identity) -> bool:
-        return (
-            bool(self._people.owners[identity.number]) or identity.number in self._people.discarded
-        )
+    def _is_settled(self, known: Identity) -> bool:
+        return bool(self._people.owners[known.number]) or known.number in self._people.discarded
 
     def _is_listed(self, students: list[str]) -> bool:
         return any(student in self._people.roster for student in students)
 
-    def _attempts_of(self, student: str) -> list[Attempt]:
-        own = self._people.identities_of(student)
-        return [attempt for each in own for attempt in self._attempts.get(each.number, ())]
+    def _attempts_of(self, students: Iterable[str]) -> set[Attempt]:
+        own = (each for student in students for each in self._people.identities_of(student))
+        return {attempt for each in own for attempt in self._attempts.get(each.number, ())}
+
+    def _groups_of(self, students: list[str]) -> set[str]:
+        return {each for student in students for each in self._people.group_of(student, self._name)}
 
     def _owners(self, claim: Claim, known: Identity | None) -> list[str]:
         """Work that is known keeps its owner, unless this download shows better."""
@@ -226,12 +243,12 @@ class _Import:
         if known.number in self._people.assigned or not before:
             return before
         is_numbered = claim.evidence >= Evidence.NUMBER
-        is_elsewhere = bool(self._section) and not any(each in self._section for each in before)
-        if self._is_listed(before):
-            moves = self._is_listed(claim.owners) and (is_numbered or is_elsewhere)
-            return claim.owners if moves else before
+        is_elsewhere = bool(self._section) and self._section.isdisjoint(before)
         if self._is_listed(claim.owners):
-            return claim.owners
+            moves = is_numbered or is_elsewhere or not self._is_listed(before)
+            return claim.owners if moves else before
+        if self._is_listed(before):
+            return before
         if is_elsewhere:  # The download's roster has no place for it. Marked work stays, flagged.
             return before if any(map(self._book.markings, before)) else []
         return claim.owners if is_numbered else before
@@ -241,42 +258,31 @@ class _Import:
         if submitter.lms or len(owners) < 2:
             return False
         for student in owners:
-            attempts = self._attempts_of(student)
-            partners = self._people.group_of(student, self._name)
+            attempts = self._attempts_of([student])
             sharers = (self._people.owners[each.identity] for each in attempts)
-            is_with_them = set(owners) <= set(partners).union(*sharers)
+            is_with_them = set(owners) <= self._groups_of([student]).union(*sharers)
             is_same_work = any(each.work == self._work(submitter) for each in attempts)
             if attempts and not (is_with_them or is_same_work):
                 return True
         return False
 
     def _maybe_another_section(
-        self,
-        fresh: list[Submitter],
-        claims: dict[Submitter, Claim],
-        owners: dict[Submitter, list[str]],
+        self, claims: dict[Submitter, Claim], owners: dict[Submitter, list[str]], regulars: set[str]
     ) -> set[Submitter]:
-        """A known name among strangers, from another folder, may be another student's `kim.py`."""
-        origins = {each: self._earlier_origins(owners[each]) for each in claims}
-        familiar = sum(bool(origins[each]) or self._is_listed(owners[each]) for each in claims)
-        are_others_strangers = 2 * (familiar - 1) < len(claims) - 1
+        """A known name among strangers, or in another section's folder, may be another `kim.py`."""
+        known = [ids for ids in owners.values() if self._is_listed(ids) or self._attempts_of(ids)]
 
-        def is_doubtful(submitter: Submitter) -> bool:
-            if submitter.lms or claims[submitter].evidence != Evidence.NAME:
+        def is_doubtful(own: list[str]) -> bool:
+            identities = (self._people.identities[each.identity] for each in self._attempts_of(own))
+            origins = {each.origin for each in identities}
+            is_at_home = self._origin in origins and regulars.intersection(own)
+            if not origins or "" in origins or is_at_home or self._section.intersection(own):
                 return False
-            if any(each in self._section for each in owners[submitter]):
-                return False
-            earlier = origins[submitter]
-            if not earlier or earlier & {self._origin, ""}:
-                return False
-            names = (Path(each).name for each in (self._origin, *earlier))
-            return are_others_strangers or all(map(_SECTION.search, names))
+            are_sections = (_are_two_sections(self._origin, each) for each in origins)
+            return 2 * len(known) <= len(owners) or all(are_sections)
 
-        return set(filter(is_doubtful, fresh))
-
-    def _earlier_origins(self, students: list[str]) -> set[str]:
-        attempts = (each for student in students for each in self._attempts_of(student))
-        return {self._people.identities[each.identity].origin for each in attempts}
+        by_name = (each for each in claims if claims[each].evidence == Evidence.NAME)
+        return {each for each in by_name if not each.lms and is_doubtful(owners[each])}
 
     def _name_strangers(
         self,
@@ -297,16 +303,13 @@ class _Import:
                 key = folded(safe_id(wanted))
             student = None if key in in_download else existing.get(key)
             if submitter in doubtful:
-                self._doubts[submitter] = "gradebook.other_section"
-            if not student or submitter in doubtful or self._has_other_name(student, submitter):
+                self._doubts[submitter], student = "gradebook.other_section", None
+            names = {name_key(submitter.name), name_key(self._people.name(student or ""))} - {""}
+            if not student or len(names) > 1:
                 student = unused_id(wanted, taken)
             named[submitter] = [student]
             in_download.add(folded(student))
         return named
-
-    def _has_other_name(self, student: str, submitter: Submitter) -> bool:
-        known = self._people.name(student)
-        return bool(known and submitter.name) and name_key(known) != name_key(submitter.name)
 
     def _record(self, submitter: Submitter, known: Identity | None, owners: list[str]) -> None:
         people, attempts = self._people, self._book.attempts
@@ -325,7 +328,7 @@ class _Import:
                 continue
             if not (time or revision) and any(each.work == work for each in earlier):
                 # Two works of one student that lie side by side must not take turns at each run.
-                if any(self._submissions[each] > 1 for each in self._with_partners(owners)):
+                if any(self._submissions[each] > 1 for each in self._groups_of(owners)):
                     continue
                 self._imported.went_back += owners
             number = number or people.add_identity(self._identity(submitter), owners)
@@ -334,23 +337,11 @@ class _Import:
         if submitter.lms and not number:  # Its work came another way, but the account is news.
             people.add_identity(self._identity(submitter), owners)
 
-    def _with_partners(self, students: list[str]) -> set[str]:
-        return {each for student in students for each in self._people.group_of(student, self._name)}
-
     def _earlier_attempts(self, identity: int | None, owners: list[str]) -> list[Attempt]:
         """Those of the identity, and those that all of its owners already share, oldest first."""
-        theirs = [
-            {
-                each
-                for member in self._with_partners([student])
-                for each in self._attempts_of(member)
-            }
-            for student in owners
-        ]
+        theirs = [self._attempts_of(self._groups_of([student])) for student in owners]
         shared = set.intersection(*theirs) if theirs else set()
-        return sorted(
-            shared.union(self._attempts.get(identity or 0, ())), key=lambda each: each.number
-        )
+        return sorted(shared.union(self._attempts[identity or 0]), key=lambda each: each.number)
 
     def _identity(self, submitter: Submitter) -> Identity:
         issuer = submitter.lms.name if submitter.lms else FILE
@@ -374,7 +365,7 @@ class _Import:
         memberships = Counter(student for group in groups for student in group)
 
         def is_free(student: str) -> bool:
-            works_alone = student not in named and self._attempts_of(student)
+            works_alone = student not in named and self._attempts_of([student])
             return memberships[student] == 1 and student not in decided and not works_alone
 
         for members in sorted(map(sorted, groups)):
@@ -391,6 +382,12 @@ def _join_files(claims: dict[Submitter, Claim]) -> dict[Submitter, Claim]:
             kept.attempts[0].files += submitter.attempts[0].files
             kept.sources += submitter.sources
     return {submitter: claims[submitter] for submitter in first.values()}
+
+
+def _are_two_sections(one: str, other: str) -> bool:
+    """Both paths are named like sections in the steps where they differ."""
+    first, second = set(Path(one).parts), set(Path(other).parts)
+    return all(any(map(_SECTION.search, steps)) for steps in (first - second, second - first))
 
 
 def _label(submitter: Submitter) -> str:

@@ -190,7 +190,7 @@ def _graded_class(context: Context) -> ClassList:
 
 
 def _unmatched(assignment: LoadedAssignment) -> list[Text]:
-    return [each.text for each in waiting_files(assignment.book)]
+    return list(waiting_files(assignment.book).values())
 
 
 def _roster(context: Context) -> PeopleSheet | None:

@@ -52,7 +52,7 @@ class Course:
         return {id: b"".join(each.files.values()) for id, each in self.counted(assignment).items()}
 
     def waiting(self, assignment="sums"):
-        return sorted(each.identity.label for each in waiting_files(self.book(assignment)))
+        return sorted(each.label for each in waiting_files(self.book(assignment)))
 
     def doubts(self, student, assignment="sums"):
         return " ".join(each["en"] for each in self.book(assignment).grade(student).attention)

@@ -225,6 +225,69 @@ def test_two_sections_files_of_one_name_do_not_merge(course, names):
     assert course.work() == {"kim": b"a2", "kim~2": b"b2", "lee": b"lee", "park": b"park"}
 
 
+@pytest.mark.parametrize("roster", [None, f"id,name\n{KIM},Kim\n{LEE},Lee\n"])
+def test_two_sections_do_not_merge_when_their_downloads_have_one_path(course, roster):
+    for attempt in (b"1", b"2"):
+        course.receive({"kim.py": b"a" + attempt, "lee.py": b"lee"}, roster, name="a.zip")
+        course.receive({"kim.py": b"b" + attempt, "park.py": b"park"}, name="a.zip")
+        work = course.work()
+        assert work[KIM if roster else "kim"] == b"a" + attempt
+        assert "kim.py" in course.waiting() if roster else work["kim~2"] == b"b" + attempt
+
+
+def test_a_download_that_grows_or_shrinks_is_still_the_same_sections(course):
+    course.receive({"kim.py": b"1", "lee.py": b"lee"}, name="a.zip")
+    others = {f"{name}.py": b"" for name in ("cho", "han", "park")}
+    course.receive({"kim.py": b"2", "lee.py": b"lee", **others}, name="a.zip")
+    work = course.receive({"kim.py": b"3", "cho.py": b"4"}, name="a.zip").work()
+    assert work == {"kim": b"3", "lee": b"lee", "cho": b"4", "han": b"", "park": b""}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "are_two"),
+    [
+        ("sec1/hw", "sec2/hw", True),
+        ("A반", "B반", True),
+        ("sec1/hw", "sec1/late", False),
+        ("sec1", "sec1/late", False),
+    ],
+)
+def test_folders_named_like_two_sections_keep_a_name_apart(course, first, second, are_two):
+    course.receive({"kim.py": b"a"}, name=first).receive({"kim.py": b"b"}, name=second)
+    assert course.work() == ({"kim": b"a", "kim~2": b"b"} if are_two else {"kim": b"b"})
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_each_sections_namesake_is_known_by_their_classmates_next_time(course, order):
+    def receive(section, assignment):
+        files = {"kim.py": section.encode(), f"{section}1.py": b"", f"{section}2.py": b""}
+        return course.receive(files, assignment=assignment).work(assignment)
+
+    receive("a", "sums")
+    expected = receive("b", "sums")
+    receive(order[0], "next")
+    assert receive(order[1], "next") == expected
+
+
+def test_a_pair_of_student_numbers_needs_no_roster(pairs):
+    files = {f"hw_{KIM}_{LEE}.py": b"1", f"{PARK}_20260302.py": b"dated"}
+    assert pairs.receive(files).work() == {KIM: b"1", LEE: b"1", f"{PARK}_20260302": b"dated"}
+    mark(pairs, LEE)
+    pairs.receive({f"{KIM}_{PARK}.py": b"2"}).enrol(REGISTRAR)
+    assert (pairs.work()[KIM], pairs.work()[LEE], marks(pairs)) == (b"1", b"1", {LEE: 1})
+
+
+def test_a_zip_with_two_student_numbers_is_the_pairs(pairs):
+    pairs.receive({"neuron.py": b"1", "xor.py": b"2"}, name=f"{KIM}_{LEE}.zip")
+    assert list(pairs.work()) == [KIM, LEE]
+
+
+def test_a_sections_sheet_joins_a_longer_roster_by_name_in_either_order(course):
+    course.receive(CANVAS, "Student,ID,Section\n김민수,4821,A\n이서연,4822,A\n")
+    course.enrol(REGISTRAR + "20260004,최하늘\n20260005,정우진\n")
+    assert course.work() == BOTH
+
+
 def test_a_name_that_two_sections_share_is_not_guessed_in_a_third_folder(course):
     course.receive({"kim.py": b"a", "lee.py": b""}).receive({"kim.py": b"b", "park.py": b""})
     work = course.receive({"kim.py": b"c"}).work()
