@@ -57,12 +57,15 @@ def class_body(
     `link` gives the address of a student's page. `tables` are worked out if they are not given.
     """
     counted = class_scores(grades)
-    graded, scores = [grade for grade in grades if grade.id in counted], list(counted.values())
+    scores, names = list(counted.values()), [each.id for each in spec.exercises]
+    earned = {grade.id: {name: grade.score_of(name) for name in names} for grade in grades}
+    graded = [earned[student] for student in counted]
     return render(
         "class.html",
         language,
         spec=spec,
         grades=grades,
+        earned=earned,
         required={each.id: 0 if each.extra_credit else each.points for each in spec.exercises},
         counts=Counter(grade.status for grade in grades),
         averages=(fmean(scores), median(scores)) if scores else None,
@@ -93,9 +96,9 @@ def _bands(scores: list[float], max_score: float) -> list[int]:
     return [counts[band] for band in range(BANDS)]
 
 
-def _rates(exercise: Exercise, graded: list[Grade]) -> tuple[float, float]:
+def _rates(exercise: Exercise, graded: list[dict[str, float]]) -> tuple[float, float]:
     """The percentages of students with full marks, and with at least some."""
-    scores = [grade.score_of(exercise.id) for grade in graded]
+    scores = [earned[exercise.id] for earned in graded]
     full = sum(score >= exercise.points for score in scores)
     return 100 * full / len(scores), 100 * sum(score > 0 for score in scores) / len(scores)
 

@@ -66,6 +66,10 @@ def test_extra_credit_adds_to_the_score_and_not_to_the_maximum(course):
     assert "Every exercise is right" in feedback(course, "ann")
 
 
+def test_the_class_page_shows_what_late_work_lost(course):
+    assert (course / "out/index.html").read_text("utf-8").count(">late −20%<") == 1
+
+
 def test_leaving_extra_credit_out_is_no_failure(course):
     assert "Every required exercise is right" in feedback(course, "bob")
     assert "Extra credit: third" in feedback(course, "bob")
