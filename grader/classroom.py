@@ -33,7 +33,7 @@ from grader.reports.files import (
     student_files,
 )
 from grader.reports.html import page_name
-from grader.reports.outputs import is_ours, notes_in, require_ours
+from grader.reports.outputs import is_ours, notes_in, require_folder, require_ours
 from grader.reports.tables import TableVerdict, table_verdicts
 from grader.results import Grade, Result
 
@@ -99,8 +99,7 @@ class Written(NamedTuple):
 
 def grade_class(assignment: Assignment, options: GradeOptions) -> RunSummary:
     fingerprint, path, out = Fingerprint(assignment), options.path, options.out
-    if out.is_relative_to(assignment.folder.resolve()):
-        raise InputError("--out would become part of the assignment. Put it outside.")
+    require_folder(out, [assignment.folder], PAGE_FOLDERS)
     if not path and not (assignment.course / FILE_NAME).exists():
         raise InputError("This course has no gradebook yet. Name a folder, a zip or a file.")
     if path and path.is_dir() and assignment.course.is_relative_to(path.resolve()):
@@ -353,9 +352,6 @@ def _output_within(path: Path, out: Path) -> Path | None:
 @contextmanager
 def _claimed(out: Path, tell: Callable[[str], None]) -> Iterator[None]:
     """Have the folder to oneself, and clear away the drafts that a killed run left in it."""
-    for each in (*(out / folder for folder in PAGE_FOLDERS), out, *out.parents):
-        if each.exists() and not each.is_dir():
-            raise InputError(f"--out needs a folder where the file {each} is. Name another.")
     new_folders = [each for each in (out, *out.parents) if not each.exists()]
     out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:

@@ -17,12 +17,11 @@ from grader.cli.gradebook import (
     open_database,
     open_gradebook,
 )
-from grader.errors import InputError
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.totals import course_totals
 from grader.intake.submission import Submission, clean_name
 from grader.messages import pick
-from grader.reports.outputs import notes_in, require_ours, write_page
+from grader.reports.outputs import notes_in, require_folder, require_ours, write_page
 from grader.reports.similar import PAGE_NAME, similar_page
 from grader.reports.totals import totals_csv, totals_page
 from grader.similarity import compare
@@ -84,11 +83,7 @@ def similar_command(assignment: str, out: Path, top: int, language: str | None) 
 
 
 def _check_folder(out: Path) -> None:
-    if any(each.exists() and not each.is_dir() for each in (out, *out.parents)):
-        raise InputError(f"--out must be a folder, and a file is in the way of {out}.")
-    folders = (Path("assignments", name).resolve() for name in assignment_names(Path.cwd()))
-    if any(map(out.resolve().is_relative_to, folders)):
-        raise InputError("--out would become part of the assignment. Put it outside.")
+    require_folder(out, (Path("assignments", name) for name in assignment_names(Path.cwd())))
 
 
 def _counted_work(book: Gradebook) -> Iterator[tuple[str, Submission]]:

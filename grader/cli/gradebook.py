@@ -17,7 +17,7 @@ from grader.gradebook.deadlines import read_time, zoned
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.people import People
 from grader.intake.submission import safe_id
-from grader.lms.export import export
+from grader.lms.export import Export, export, is_earlier_export
 from grader.messages import LANGUAGES
 from grader.reports.outputs import checksum, require_ours
 from grader.sheets import write_csv
@@ -259,7 +259,8 @@ def export_command(
                 book.database.insert("exports", [checksum(data)], "OR IGNORE")
             written = {each for (each,) in book.database.run("SELECT hash FROM exports")}
             for path in files:
-                require_ours(path, written)
+                if not _can_do_without(path, sheet, done):
+                    require_ours(path, written)
     for path, data in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, data)
@@ -270,3 +271,14 @@ def export_command(
         click.echo(count_or_list(remark, students))
     if feedback:
         click.echo(f"Their feedback pages, for Moodle: {feedback}")
+
+
+def _can_do_without(path: Path, sheet: Path, done: Export) -> bool:
+    """The downloaded sheet if it is only added to, or an export from before checksums were kept."""
+    if not path.is_file() or path.is_symlink():
+        return False
+    if path.samefile(sheet):
+        return done.only_adds
+    upgrade = Path(f"{FILE_NAME}.format-1")
+    is_older = upgrade.exists() and path.stat().st_mtime <= upgrade.stat().st_mtime
+    return is_older and is_earlier_export(path, sheet, done.heading)

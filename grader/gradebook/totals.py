@@ -29,7 +29,7 @@ from grader.results import Grade
 
 def course_totals(course: Path, database: Database, now: datetime) -> CourseTotals:
     rules, names = load_course_spec(course), require_assignments(course)
-    categories = [_with_members(each, names) for each in rules.categories]
+    categories = load_categories(course)
     assignments = sorted((load_assignment(course, name) for name in names), key=deadline_order)
     books = [Gradebook(database, each) for each in assignments]
     language, people = mode(each.spec.language for each in assignments), People.of(database)
@@ -39,14 +39,11 @@ def course_totals(course: Path, database: Database, now: datetime) -> CourseTota
 
     for book in books:
         name = book.assignment.name
-        homes = sum(name in each.assignments for each in categories)
-        if homes > 1:
-            raise InputError(f"{COURSE_FILE}: {name} is in {homes} categories. Keep it in one.")
         # Even an assignment that counts for nothing may use up late days.
         scores = _scores(book, totals.students, now)
         if not scores:
             totals.left_out.append(say("totals.no_work", assignment=name))
-        elif categories and not homes:
+        elif categories and not any(name in each.assignments for each in categories):
             totals.left_out.append(say("totals.no_category", assignment=name))
         else:
             totals.max_scores[name] = book.assignment.spec.max_score
@@ -97,13 +94,22 @@ def _percent(scores: list[TermScore]) -> float | None:
     return 100 * sum(each.score or 0 for each in kept) / possible if possible else None
 
 
+def load_categories(course: Path) -> list[Category]:
+    """With the assignments' names in place of the patterns."""
+    names = require_assignments(course)
+    categories = [_with_members(each, names) for each in load_course_spec(course).categories]
+    for name in names:
+        if (homes := sum(name in each.assignments for each in categories)) > 1:
+            raise InputError(f"{COURSE_FILE}: {name} is in {homes} categories. Keep it in one.")
+    return categories
+
+
 def _with_members(category: Category, names: list[str]) -> Category:
-    """With the assignments' names in place of its patterns."""
     for pattern in category.assignments:
-        if pattern not in names and "*" not in pattern:  # A pattern may be for ones yet to come.
+        if pattern not in names and "*" not in pattern:
             raise InputError(
                 f"{COURSE_FILE}: no assignment is named {pattern!r}. "
-                f"This course has: {', '.join(names)}."
+                f"This course has: {', '.join(names)}. For one yet to come, write '{pattern}*'."
             )
     members = [
         name

@@ -3,9 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from grader.assignment import Assignment
 from grader.errors import InputError
@@ -35,6 +37,8 @@ class Export:
     concerned: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """Whom each remark is about, by its message's key."""
     feedback: bytes = b""
+    only_adds: bool = True
+    """The sheet still holds everything that the downloaded one did."""
 
     @property
     def remarks(self) -> dict[str, list[str]]:
@@ -96,8 +100,10 @@ def export(
             score = maximum
         cell = target.format(score)
         changes[row.index, target.index], done.filled[student] = cell, row
-        if before[:1].isdigit() and _comparable(before) != _comparable(cell):
-            done.concerned["gradebook.replaced_grade"].append(student)
+        if before and _comparable(before) != _comparable(cell):
+            done.only_adds = False
+            if before[0].isdigit():
+                done.concerned["gradebook.replaced_grade"].append(student)
         if any(mark.stale for mark in grade.marks.values()):
             done.concerned["gradebook.filled_stale"].append(student)
         elif grade.reasons_to_look:
@@ -111,11 +117,28 @@ def export(
     }
     done.concerned |= {remark: ids for remark, ids in left_out.items() if ids}
     columns = sheet.lms.upload_columns(sheet, target.index) if sheet.lms else None
+    done.only_adds &= not columns or len(columns) == len(sheet.header)
     done.sheet = sheet.file.filled(changes, columns)
     if feedback_language and feedback_path:
         feedback = FeedbackZip(book, feedback_language, feedback_path, done)
         done.feedback = zipped(feedback.of_teams(rows) if has_teams else feedback.of_students())
     return done
+
+
+def is_earlier_export(path: Path, sheet: Path, heading: str) -> bool:
+    """Whether a file looks like the sheet with one column filled in, or like a zip of feedback."""
+
+    def without_grades(path: Path) -> bytes:
+        sheet = read_people(path)
+        column = sheet.header.index(heading)
+        return sheet.file.filled({(row.index, column): "" for row in sheet.rows})
+
+    with suppress(InputError, ValueError, BadZipFile):
+        if not is_zipfile(path):
+            return without_grades(path) == without_grades(sheet)
+        with ZipFile(path) as archive:
+            return all(name.endswith("/feedback.html") for name in archive.namelist())
+    return False
 
 
 def _reason_to_leave(grade: Grade, cell: str, lms: LMS | None) -> str | None:

@@ -6,8 +6,9 @@ So a folder is still recognised after it was copied, and without its gradebook.
 """
 
 import hashlib
+import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,12 +39,25 @@ def write_page(
 
 
 def require_ours(path: Path, checksums: Collection[str] = ()) -> None:
-    """`checksums` are those of files that Grader is known to have written."""
-    if (path.exists() or path.is_symlink()) and not is_ours(path, checksums):
+    """`checksums` are those of files that Grader is known to have written.
+
+    An empty file may be replaced too: it holds nothing, and a power cut can leave ours so.
+    """
+    is_empty = _is_plain_file(path) and not path.stat().st_size
+    if os.path.lexists(path) and not is_empty and not is_ours(path, checksums):
         raise InputError(
             f"Grader did not write {path}, or it has been edited since, so it is not replaced. "
             "Move or rename it, or write somewhere else."
         )
+
+
+def require_folder(out: Path, assignments: Iterable[Path], inside: Iterable[str] = ()) -> None:
+    """It, and the folders `inside` it, exist or can be made, and would change no assignment."""
+    if any(out.resolve().is_relative_to(folder.resolve()) for folder in assignments):
+        raise InputError("--out would become part of the assignment. Put it outside.")
+    for each in (*(out / folder for folder in inside), out, *out.parents):
+        if each.exists() and not each.is_dir():
+            raise InputError(f"--out needs a folder where the file {each} is. Name another.")
 
 
 def is_ours(path: Path, checksums: Collection[str] = ()) -> bool:

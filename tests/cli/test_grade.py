@@ -14,7 +14,18 @@ from pathlib import Path
 import pytest
 
 from grader.reports.html import short_hash
-from tests.classes import FOUR, SIX, TEN, column, edit, make_course, scores, succeed, write
+from tests.classes import (
+    FOUR,
+    SIX,
+    TEN,
+    column,
+    edit,
+    make_course,
+    scores,
+    succeed,
+    write,
+    write_zip,
+)
 from tests.support import GRADER, REPOSITORY, run_grader
 
 CLASS = {"ann.py": TEN, "bob.py": SIX, "cy.py": FOUR}
@@ -310,8 +321,50 @@ def test_export_replaces_only_what_it_wrote(course):
         succeed(course, "override", "ann", "half", score, "--reason", "Nearly.")
         succeed(course, "export", "sheet.csv", "--out", "upload.csv")
     edit(course / "upload.csv", "ann,8", "ann,9")
-    for name in ("upload.csv", "sheet.csv"):
+    write(course, {"copy.csv": "id,score\nann,3\n"})
+    for name in ("upload.csv", "copy.csv"):
         assert f"did not write {name}" in refusal(course, "export", "sheet.csv", "--out", name)
+
+
+def test_export_fills_the_downloaded_sheet_in_place_unless_some_of_it_would_be_lost(course):
+    write(course, {"sheet.csv": "id,score\nann,\nbob,6.0\n"})
+    succeed(course, "export", "sheet.csv", "--out", "sheet.csv")
+    assert column(course / "sheet.csv", "score") == ["10", "6"]
+    canvas = "Student,ID,SIS User ID,Section,Quiz (1),Sums (2)\nAnn,1,ann,A,5,\n"
+    for sheet in ("id,score\nann,7\n", "id,score\nann,ask me\n", canvas):
+        write(course, {"sheet.csv": sheet})
+        assert "did not write" in refusal(course, "export", "sheet.csv", "--out", "sheet.csv")
+
+
+def test_export_replaces_an_export_from_before_the_upgrade_and_no_other_old_file(course):
+    heading = "Identifier,ID number,Grade\nParticipant 1,"
+    write(course, {"sheet.csv": heading + "ann,\n", "upload.csv": heading + "ann,7\n"})
+    write(course, {"other.csv": heading + "bob,7\n", "notes.csv": "mine"})
+    write_zip(course / "back.zip", {"Ann_1_assignsubmission_file/feedback.html": "<p>"})
+    write_zip(course / "work.zip", {"Ann_1_assignsubmission_file/hw.py": TEN})
+    shutil.copyfile(course / "gradebook.db", course / "gradebook.db.format-1")
+    for name in ("other.csv", "notes.csv", "work.zip"):
+        assert "did not write" in refusal(course, "export", "sheet.csv", "--out", name)
+    succeed(course, "export", "sheet.csv", "--out", "upload.csv", "--feedback", "back.zip")
+    assert column(course / "upload.csv", "Grade") == ["10"]
+    edit(course / "upload.csv", "ann,10", "ann,9")
+    assert "did not write" in refusal(course, "export", "sheet.csv", "--out", "upload.csv")
+
+
+def test_files_that_a_power_cut_left_empty_are_written_again(course):
+    grade(course)
+    names = ("index.html", "grades.csv", "feedback/ann.html")
+    before = [(course / "out" / name).read_bytes() for name in names]
+    write(course / "out", dict.fromkeys(names, ""))
+    grade(course)
+    assert [(course / "out" / name).read_bytes() for name in names] == before
+
+
+def test_work_that_is_held_back_stays_out_of_the_statistics(course):
+    write(course / "wrong", {f"new{number}.py": f"x = {number}" for number in range(5)})
+    said = succeed(course, "grade", "wrong", "--out", "out", "--jobs", 1)
+    assert "held back" in said
+    assert "Mean 6.7, median 6," in said
 
 
 def test_the_workflows_own_command_grades_a_class(course):
