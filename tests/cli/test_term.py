@@ -137,6 +137,12 @@ def test_totals_replace_only_their_own_files(course, tmp_path, name):
     assert (tmp_path / name).read_text() == "mine"
 
 
+def test_verify_checks_the_course_file(tmp_path):
+    course = write(classes.make_course(tmp_path), {"assignments/course.toml": "late_day = 3"})
+    run = run_grader("verify", "sums", cwd=course)
+    assert (run.returncode, "Write late_days = 3" in run.stderr) == (2, True)
+
+
 def test_an_extension_needs_no_deadline_and_says_when_it_shortens_one(tmp_path):
     course = classes.make_course(tmp_path)
     assert "due Fri 2027-03-19 18:00" in succeed(course, "extend", "ann", "2027-03-19 18:00")
