@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from grader.errors import InputError
 from grader.gradebook.attempts import Attempt, HashedSubmission
 from grader.gradebook.deadlines import due, end_of_grace
 from grader.gradebook.grades import Gradebook
+from grader.gradebook.lateness import late_day_rules
 from grader.gradebook.people import SERVICE
 from grader.intake.submission import Submission
 from grader.messages import say
@@ -81,6 +83,14 @@ class AssignmentStatus:
         self.uploads = [each for each in self._attempts if each.source == SERVICE]
         self.attempts_left = book.attempts_left(student)
         self.counted = book.counted(student)
+
+    @property
+    def may_use_late_days(self) -> bool:
+        assignment = self.assignment.book.assignment
+        if (deadline := assignment.spec.deadline) and deadline.max_late_days != 0:
+            with suppress(InputError):  # The staff's page tells of a course file that is broken.
+                return bool(late_day_rules(assignment.course))
+        return False
 
     def receipts(self) -> list[Receipt]:
         """Newest first."""
