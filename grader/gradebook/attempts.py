@@ -18,8 +18,10 @@ from grader.gradebook.history import PERMANENT, acting, find_act
 from grader.gradebook.people import Identity, People
 from grader.intake.submission import Submission
 
-# An import is held back if this share of its submissions have no answer at all. A handful of
-# blank submissions is ordinary, so it takes several, or two that would replace answers.
+# An import is held back if this share of its submissions have no answer at all, or if most would
+# replace answers with none. A handful of blank submissions is ordinary, so it takes several, or two
+# that would replace answers. One is enough where the LMS orders its uploads, since grading the
+# right download again would not bring the answers back.
 BLANK_SHARE, SEVERAL = 0.8, 5
 
 _SELECT = """
@@ -202,12 +204,15 @@ class Attempts:
         query = "SELECT target FROM acts WHERE kind = 'accept' AND NOT is_undone"
         accepted = {act for (act,) in self.database.run(query)}
         query = (
-            "SELECT act, size, is_held FROM imports JOIN acts ON act = number WHERE assignment = ?"
+            "SELECT act, size, is_held, max(revision > 0 OR submitted_at NOT NULL) "
+            "FROM imports JOIN attempts USING (act) WHERE assignment = ? GROUP BY act"
         )
         has_changed = False
-        for act, size, was_held in self.database.run(query, name):
-            is_telling = len(blank[act]) >= SEVERAL or sum(blank[act]) >= 2
-            is_held = is_telling and len(blank[act]) >= BLANK_SHARE * size and act not in accepted
+        for act, size, was_held, is_ordered in self.database.run(query, name):
+            blanks, losses = len(blank[act]), sum(blank[act])
+            is_telling = blanks >= SEVERAL or losses >= (1 if is_ordered else 2)
+            is_most = blanks >= BLANK_SHARE * size or 2 * losses > size
+            is_held = is_telling and is_most and act not in accepted
             if is_held != was_held:
                 self.database.run("UPDATE imports SET is_held = ? WHERE act = ?", is_held, act)
                 has_changed = True

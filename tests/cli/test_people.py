@@ -70,6 +70,22 @@ def test_another_assignments_download_is_held_back_until_accepted_and_can_be_und
     assert regraded(course) == {KIM: 10, LEE: 4, PARK: 0}
 
 
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("kim_4{0}1_{1}0{0}_hw.py", 1), ("Sums_u{0}_attempt_2027-03-0{1}-09-00-00_hw.py", 3)],
+)
+def test_a_small_class_keeps_its_grades_from_another_assignments_download(tmp_path, name, size):
+    course = make_course(tmp_path)
+    write_zip(course / "right.zip", {name.format(at, 1): TEN for at in range(size)})
+    others = ["y = 1", "y = 2", TEN + "y = 3"][:size]
+    write_zip(course / "wrong.zip", {name.format(at, 2): code for at, code in enumerate(others)})
+    right = regraded(course, "right.zip")
+    assert list(right.values()) == [10] * size
+    assert regraded(course, "wrong.zip") == right
+    do(course, "accept", "2")
+    assert 0 in regraded(course).values()
+
+
 def test_a_later_roster_finds_a_pair_and_an_undone_import_leaves_nobody(course):
     (course / "gradebook.db").unlink()
     write(course, {"b/덧셈_김민수_박지호.py": TEN, "c/typo.py": TEN})
