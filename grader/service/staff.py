@@ -18,7 +18,7 @@ from grader.assignment import COURSE_FILE
 from grader.errors import InputError
 from grader.gradebook.deadlines import due, read_time
 from grader.gradebook.fingerprint import digest, stamp
-from grader.intake.submission import safe_id
+from grader.intake.submission import listed, safe_id
 from grader.lms.export import export
 from grader.lms.files import PeopleSheet
 from grader.lms.importing import import_download, waiting_files
@@ -155,6 +155,8 @@ def import_work(context: Context) -> Response:
         for student in sorted(imported.works)
         for reason in book.grade(student, outline=True).attention
     ]
+    if works := imported.may_be_one_students:
+        remarks.append(say("gradebook.may_be_one_students", ids=listed(works)))
     return context.page("imported.html", count=imported.count, remarks=remarks)
 
 

@@ -296,6 +296,10 @@ def test_an_lms_download_goes_in_and_its_sheet_comes_back(service, tmp_path):
     page = service.ask("Ann", "POST", "/staff/sums/sheet", files=files).text
     address = html.unescape(re.search(r'href="data:text/csv;base64,(.*?)"', page)[1])
     assert re.fullmatch(rb"id,Sums\ns15,6(\.0+)?\ns24,\n", base64.b64decode(address))
+    own = write_zip(tmp_path / "kim.zip", {"neuron.py": SIX, "xor.py": SIX})
+    files = {"file": ("kim.zip", own.read_bytes())}
+    assert "taken for a class" in service.ask("Ann", "POST", "/staff/sums/import", files=files).text
+    assert run_grader("undo", cwd=service.course).returncode == 0
     files = {"file": ("all.zip", SIX), "roster": ("people.csv", "colour\nred\n")}
     refused = service.ask("Ann", "POST", "/staff/sums/import", files=files)
     assert refused.json()["error"].startswith("people.csv has no column")
