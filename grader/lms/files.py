@@ -23,8 +23,9 @@ _ROUTINE_WORD = re.compile(
         |solutions?|answers?|submi(?:ssion|t|tted)|final|draft|copy|fixed|new|old|late|revised
         |practice|scratch|tests?|notes?|main|work|code|notebook|untitled|report|helpers?|utils?
         |demo|examples?|lecture|handout|starter|backup|temp|tmp|my|of|the|and|with|by
+        |experiments?|exploration|playground|sandbox|scratchpad|extra|bonus|tutorial|template
         |과제|숙제|실습|연습|문제|주차|제출용?|최종본?|수정본?|복사본|사본|풀이|답안
-        |예제|테스트|\d
+        |예제|테스트|실험|복습|보고서|\d
     )+""",
     re.VERBOSE,
 )

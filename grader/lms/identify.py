@@ -27,6 +27,7 @@ FROM_ROSTER = "roster"
 """The origin of an identity that a roster gave."""
 LONG_NUMBER = re.compile(r"\d{5,}")
 _TEAM_NAME = re.compile(r"(?i)\b(?:team|group)\b|\d ?조$|(?:팀|모둠|그룹)\b")
+_DOCUMENT = re.compile(r"(?i)\.(?:pdf|html?|docx?|hwpx?|pptx?|png|jpe?g)$")
 _MAX_WORDS = 8
 
 
@@ -281,6 +282,8 @@ def _winners(rivals: dict[Submitter, Claim]) -> list[Submitter]:
     numbered = [each for each in own if evidence[each] >= Evidence.NUMBER]
     if len({rivals[each].students for each in numbered}) == 1:
         return numbered
+    # A PDF or a report under the same name is no rival to the code.
+    own = [each for each in own if not any(map(_DOCUMENT.search, each.sources))] or own
     return own if len(own) == 1 else []
 
 

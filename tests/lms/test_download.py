@@ -64,6 +64,7 @@ def test_a_zip_is_a_class_when_it_holds_several_works(tmp_path, files, ids):
         ("hw_20260302", ["kim.ipynb", "lee.ipynb"], True),
         ("kim", ["hw.ipynb", "practice.ipynb"], False),
         ("김민수", ["과제1.ipynb", "연습.ipynb", "덧셈 최종.ipynb"], False),
+        ("kim", ["hw.ipynb", "experiments.ipynb", "playground.ipynb"], False),
         ("kim_hw1", ["kim_part1.py", "kim_part2.py"], False),
         ("kim", ["sums2.ipynb", "neuron.ipynb", "Copy of Sums.ipynb"], False),
         ("hw", ["hw.ipynb", "scratch.ipynb"], False),

@@ -201,6 +201,15 @@ def test_a_name_among_routine_words_is_certain(course, name):
     assert course.receive({name: b"kim"}, REGISTRAR).work() == {KIM: b"kim"}
 
 
+@pytest.mark.parametrize(
+    ("other", "work"),
+    [("김민수_보고서.pdf", {KIM: b"kim"}), ("김민수.ipynb", {}), ("김민수.zip", {})],
+)
+def test_only_other_code_under_the_same_name_keeps_a_file_waiting(course, other, work):
+    course.receive({"김민수.py": b"kim", other: b"other"}, REGISTRAR)
+    assert (course.work(), other in course.waiting()) == (work, True)
+
+
 def test_a_namesake_who_enrols_later_makes_no_new_file_certain(course):
     course.receive({"김민수.py": b"kim"}, REGISTRAR, name="a").enrol("id,name\n20260009,김민수\n")
     course.receive({"김민수.py": b"other"}, name="a")
