@@ -25,7 +25,8 @@ _SHIPPED = [
     PACKAGE / folder / name
     for folder, names in {
         ".": "__init__.py errors.py exhibits.py files.py notebooks.py results.py source.py",
-        "checker": "commands.py display.py local.py magics.py submit.py threads.py",
+        "checker": "alarm.py cells.py commands.py display.py local.py magics.py submit.py "
+        "threads.py",
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
         "runs.py suite.py",
         "guest": "agent.py cells.py dead_code.py libraries.py needs.py newer_syntax.py programs.py "

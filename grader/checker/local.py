@@ -1,50 +1,40 @@
 """Run a student's code for the tests in the checker's own process, as a sandbox would run it."""
 
-import _thread
 import builtins
-import importlib
 import io
 import os
 import posixpath
 import re
 import shutil
-import signal
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from itertools import islice, product
 from pathlib import Path
-from traceback import walk_stack
-from types import FrameType, ModuleType
-from typing import Any, NoReturn, TypeVar
+from types import ModuleType
+from typing import Any
 from unittest.mock import patch
 
-from grader.checker.magics import FileCommands, NotRun, as_python, with_variables
+from grader.checker.alarm import Alarm, is_fatal
+from grader.checker.cells import LocalRunner
+from grader.checker.magics import as_python
 from grader.guest import libraries
 from grader.guest.agent import Agent
-from grader.guest.cells import CellRunner, summary_of
 from grader.guest.needs import needed_places
-from grader.guest.newer_syntax import NewerSyntax
 from grader.guest.programs import MainFile, put_input, standard_streams_restored
 from grader.guest.snapshots import GlobalSnapshots
-from grader.messages import Text, say, verbatim
+from grader.messages import Text, say
 from grader.notebooks import as_utf8, program_text, source_text
 from grader.results import Cell, Place
 from grader.runner.budget import Step, TimeBudget
 from grader.source import imports
 from grader.wire.tree import MAX_PRINTED, Stopped, Tree
 
-Value = TypeVar("Value")
-
 _PATH = re.compile(r"""(?<=["'])[\w./ -]{1,200}(?=["'])|(?<![\w./-])[\w./-]{1,200}\.\w+""")
 _MOST_BYTES_COPIED, _MOST_FILES_COPIED = 100_000_000, 2000
-_TICK_SECONDS = 0.01
-# Code may wait three times its allowance and three seconds more, since a laptop may be busy.
-_WAITING_FACTOR, _WAITING_GRACE = 3, 3
 
 
 class Session:
@@ -196,7 +186,7 @@ class LocalProgram:
         self._agent = None
 
     def _agent_for(self, namespace: dict[str, Any], folder: Path) -> Agent:
-        return Agent(namespace, folder, lambda request: self._serve(request), _is_fatal)
+        return Agent(namespace, folder, lambda request: self._serve(request), is_fatal)
 
     def _run_until_it_survives(self) -> None:
         """As in the grader, a statement that hangs is left out of a fresh run."""
@@ -218,7 +208,7 @@ class LocalProgram:
         cells = {cell.number: cell.source for cell in self._cells}
         return needed_places(cells, self._helpers, self._answers, as_python)
 
-    def _start(self, left_out: dict[Step, Text]) -> "LocalRunner":
+    def _start(self, left_out: dict[Step, Text]) -> LocalRunner:
         self._forget_helpers()
         self._reset_files()
         if not self._session:  # A notebook's own random numbers are left alone.
@@ -235,7 +225,7 @@ class LocalProgram:
             namespace, snapshots, self._scratch, self.is_script, self._alarm, self._budget, left_out
         )
 
-    def _run(self, runner: "LocalRunner") -> str:
+    def _run(self, runner: LocalRunner) -> str:
         printed = _BoundedOutput()
         with redirect_stdout(printed.as_stream()), redirect_stderr(_BoundedOutput().as_stream()):
             for cell in self._cells:
@@ -273,199 +263,6 @@ class LocalProgram:
         }
         for name in [name for name in sys.modules if name.partition(".")[0] in helpers]:
             del sys.modules[name]
-
-
-class LocalRunner(CellRunner):
-    """Runs cells with no IPython. The translated magics reach it by the name `_magic`."""
-
-    def __init__(
-        self,
-        namespace: dict[str, Any],
-        snapshots: GlobalSnapshots,
-        folder: Path,
-        is_script: bool,
-        alarm: "Alarm",
-        budget: TimeBudget,
-        left_out: dict[Step, Text],
-    ) -> None:
-        super().__init__(namespace, snapshots, folder, is_script)
-        self._alarm, self._budget, self._left_out = alarm, budget, left_out
-        self._is_charged, self.seconds, self.place = True, 0.0, ""
-        self.step: Step = (0, 0)
-        self.errors: list[tuple[int, int, Text]] = []
-        namespace["_magic"] = self
-
-    def start_cell(self, number: int) -> bool:
-        """Parsing the cell is its step 0, which can take too long like any other."""
-        self.end_statement()
-        self._number, self._line, self.step = number, 1, (number, -1)
-        return self.may_run()
-
-    def end_statement(self) -> None:
-        if not self._is_charged:
-            self._budget.charge(self.step, used := self._alarm.used)
-            self._is_charged, self.seconds = True, self.seconds + used
-
-    def translate(self, source: str) -> str:
-        return as_python(source)
-
-    def may_run(self) -> bool:
-        self.end_statement()
-        self.step = (self._number, self.step[1] + 1)
-        self.place = (self._helper or f"{self._number}:{self._line}") if self.step[1] else ""
-        self._alarm.allow(self._budget.allowance(self.step, self.place))
-        why = self._left_out.get(self.step)
-        if not (why or self._budget.allows(self.step)):
-            why = say("checker.out_of_time")
-        if why:
-            self._note(self._line, why)
-        self._is_charged = bool(why)
-        return not why
-
-    def is_fatal(self, error: BaseException) -> bool:
-        return _is_fatal(error)
-
-    def report(self, kind: str, error: BaseException, line: int) -> None:
-        if kind == "unused":
-            why = say("runner.unused", name=error)
-        elif isinstance(error, NewerSyntax):
-            why = say("checker.newer_python", needed=error.msg)
-        elif isinstance(error, NotRun):
-            why = say("checker.shell")
-        else:
-            why = verbatim(f"`{': '.join(filter(None, summary_of(error)))}`")
-        self._note(line, why)
-
-    def system(self, script: str, has_variables: bool = True) -> list[str]:
-        """Returns the lines that it printed, for `files = !ls`."""
-        script = with_variables(script, self._main.namespace) if has_variables else script
-        try:
-            return FileCommands(self._folder).run(script).splitlines()
-        except NotRun as error:
-            self.report("error", error, self._line)
-            return []
-        finally:
-            importlib.invalidate_caches()
-
-    def go_to(self, folder: str) -> None:
-        folder = with_variables(folder, self._main.namespace).strip(" \"'")
-        os.chdir(FileCommands(self._folder).path(folder))
-        sys.path_importer_cache.clear()
-
-    def write_file(self, appends: str | None, name: str, text: str) -> None:
-        path = FileCommands(self._folder).path(name.strip(" \"'"))
-        with path.open("a" if appends else "w", encoding="utf-8") as file:
-            file.write(text.removesuffix("\n") + "\n")
-        importlib.invalidate_caches()
-
-    def run_file(self, name: str, is_interactive: bool) -> None:
-        file = Path(f"{name.removesuffix('.py')}.py").resolve()
-        own = {"__name__": "__main__", "__file__": str(file)}
-        names = self._main.namespace if is_interactive else dict(own)
-        with patch.object(sys, "path", [str(file.parent), *sys.path]):
-            self.run_helper(str(file), names)
-        self._main.namespace.update({name: names[name] for name in names if name not in own})
-
-    def _note(self, line: int, why: Text) -> None:
-        if self._helper:
-            why = say("runner.in_helper", place=self._helper, advice=why)
-        self.errors.append((self._number, line, why))
-
-
-class Alarm:
-    """Stops slow code. It raises at every tick, because a bare `except:` can swallow one."""
-
-    def __init__(self) -> None:
-        self._is_timing = False
-        self.allow(0)
-
-    def allow(self, seconds: float) -> None:
-        self._tick()
-        self._cpu_start, self._wall_start = time.thread_time(), time.monotonic()
-        self.seconds = self._cpu_left = seconds
-        self._wall_left = seconds * _WAITING_FACTOR + _WAITING_GRACE
-
-    @property
-    def used(self) -> float:
-        """CPU seconds since the last `allow`."""
-        running = time.thread_time() - self._cpu_start if self._is_timing else 0
-        return self.seconds - self._cpu_left + running
-
-    def time(self, action: Callable[[], Value]) -> Value:
-        """Only what runs in here uses up the allowance."""
-        if self._is_timing:
-            return action()
-        self._cpu_start, self._wall_start = time.thread_time(), time.monotonic()
-        trace = sys.gettrace()
-        try:
-            self._is_timing = True
-            value = action()
-            self._tick()
-        finally:
-            self._is_timing = False
-            if sys.gettrace() is not trace:
-                sys.settrace(trace)
-            self._cpu_left -= time.thread_time() - self._cpu_start
-            self._wall_left -= time.monotonic() - self._wall_start
-        return value
-
-    @contextmanager
-    def ticking(self) -> Iterator[None]:
-        with ExitStack() as undo:
-            # Signals reach only the main thread.
-            if threading.current_thread() is threading.main_thread():
-                has_timer = hasattr(signal, "setitimer")
-                number = signal.SIGALRM if has_timer else signal.SIGTERM
-                previous = signal.signal(number, self._tick)
-                undo.callback(signal.signal, number, previous or signal.SIG_DFL)
-                if has_timer:
-                    timer = signal.setitimer(signal.ITIMER_REAL, _TICK_SECONDS, _TICK_SECONDS)
-                    undo.callback(signal.setitimer, signal.ITIMER_REAL, *timer)
-                else:
-                    undo.enter_context(_ticking_thread(number))
-            yield
-
-    def _tick(self, *_: object) -> None:
-        if self._is_timing and time.thread_time() - self._cpu_start > self._cpu_left:
-            _stop(Stopped("time"))
-        if self._is_timing and time.monotonic() - self._wall_start > self._wall_left:
-            _stop(Stopped("waiting"))
-
-
-def _stop(stop: Stopped) -> NoReturn:
-    """Raise it here, and again at the student's next line, which may be an `except:`."""
-
-    def raise_again(_frame: FrameType, event: str, _value: object) -> Any:
-        if event == "line":
-            raise stop
-        return raise_again
-
-    for frame, _ in walk_stack(sys._getframe()):
-        if frame.f_code is Alarm.time.__code__:
-            break
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package != "grader" and package not in sys.stdlib_module_names:
-            frame.f_trace = raise_again
-    sys.settrace(lambda *_: None)  # Without one, Python ignores the frames' own.
-    raise stop
-
-
-@contextmanager
-def _ticking_thread(number: signal.Signals) -> Iterator[None]:
-    """For Windows. It cannot cut short one long call into C, such as a `sleep`."""
-    done = threading.Event()
-
-    def tick() -> None:
-        while not done.wait(_TICK_SECONDS):
-            _thread.interrupt_main(number)
-
-    thread = threading.Thread(target=tick, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
 
 
 class _BoundedOutput(io.BytesIO):
@@ -538,7 +335,3 @@ def _input(prompt: object = "") -> str:
     if line := sys.stdin.readline():
         return line.removesuffix("\n")
     raise EOFError("EOF when reading a line")
-
-
-def _is_fatal(error: BaseException) -> bool:
-    return isinstance(error, Stopped | KeyboardInterrupt)

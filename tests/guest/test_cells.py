@@ -5,7 +5,8 @@ from random import Random
 
 import pytest
 
-from grader.checker.local import Alarm, LocalRunner
+from grader.checker.alarm import Alarm
+from grader.checker.cells import LocalRunner
 from grader.guest.snapshots import GlobalSnapshots
 from grader.runner.budget import TimeBudget
 
