@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
-from itertools import chain, islice
+from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,10 +16,10 @@ from grader.errors import GraderFault, InputError
 from grader.files import remove_drafts
 from grader.gradebook.attempts import Attempt
 from grader.gradebook.database import FILE_NAME, Database
-from grader.gradebook.fingerprint import Fingerprint, digest, stamp
+from grader.gradebook.fingerprint import Fingerprint, digest, stamps
 from grader.gradebook.grades import Gradebook, StudentRecord
 from grader.gradebook.people import Identity, People
-from grader.intake.submission import Submission, litter_in
+from grader.intake.submission import litter_in
 from grader.lms.download import open_download
 from grader.lms.importing import Imported, import_download, waiting_files
 from grader.lms.roster import read_roster
@@ -28,9 +28,11 @@ from grader.reports.files import (
     CLASS_PAGE,
     DATA_FILES,
     PAGE_FOLDERS,
-    ClassReport,
     require_class_files_ours,
     student_files,
+    student_pages_in,
+    write_class_files,
+    write_student_pages,
 )
 from grader.reports.html import page_name
 from grader.reports.outputs import is_ours, notes_in, require_folder, require_ours
@@ -40,8 +42,8 @@ from grader.results import Grade, Result
 if TYPE_CHECKING:
     from grader.grading.pool import Executor
 
-_WHOLE_CLASS = ""  # No student has this id.
 _SAMPLE = "sample"  # The label of pages that show nobody's real work.
+_result_key = attrgetter("identity", "checksum")  # Attempts that agree in these share one result.
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class ReportedScore:
 
 
 class Written(NamedTuple):
-    """A student's pages, or the class's files. They are written again if either part changes."""
+    """A student's pages. They are written again if either part changes."""
 
     shown: str
     """A digest of what they show."""
@@ -147,20 +149,14 @@ class ClassRun:
         self._done: dict[str, tuple[StudentRecord, Grade]] = {}
         self._style = digest(options.language, book.assignment.spec, fingerprint.software)
         self._folder_key = digest(os.fsencode(options.out))
-        self._before = book.cache.get("written", self._folder_key, dict[str, Written]) or {}
         self._written: dict[str, Written] = {}
-
-    @cached_property
-    def _report(self) -> ClassReport:
-        """It makes folders, which a run that is refused must not leave behind."""
-        label = "" if self._book.database.path else _SAMPLE
-        return ClassReport(self._book.assignment, self._options.out, self._options.language, label)
 
     def require_pages_ours(self) -> None:
         """Only pages that have been touched since the last run are read."""
+        last_run = self._book.cache.get("written", self._folder_key, dict[str, Written]) or {}
         for student in self._students:
-            files, before = student_files(self._options.out, student), self._before.get(student)
-            if before and before.stamps == _stamps(files):
+            files, before = student_files(self._options.out, student), last_run.get(student)
+            if before and before.stamps == stamps(files):
                 self._written[student] = before
             elif self._book.counted(student):
                 for page in files[:2]:  # An edited notebook is left alone, and stops nothing.
@@ -168,100 +164,99 @@ class ClassRun:
 
     def run(self) -> RunSummary:
         book, summary = self._book, self._summary
+        for folder in PAGE_FOLDERS:  # They mark it as an output folder, even if the run is killed.
+            (self._options.out / folder).mkdir(exist_ok=True)
         with ExitStack() as stack:
             executor = cache(lambda: stack.enter_context(self._options.executor()))
             # A result can change which attempt counts, which may then need grading in its turn.
             # Each round grades an attempt that no round has, or finishes the pages, so this ends.
             while len(self._done) < len(self._students):
-                work = self._ungraded()
-                if first := list(islice(work, 1)):
-                    for attempt, result in executor().grade_all(
-                        book.assignment, chain(first, work)
-                    ):
+                if attempts := self._finish_graded():
+                    work = ((each, book.attempts.read(each)) for each in attempts)
+                    for attempt, result in executor().grade_all(book.assignment, work):
                         self._store(attempt, result)
                 if book.attempts.review_imports():
                     self._done.clear()
         self._refuse_if_edited()
-        for student in self._students:
-            record, grade = self._done[student]
+        for student, (record, grade) in sorted(self._done.items()):
             summary.grades.append(grade)
             given = summary.imported.works.get(student)
             if given and record.counted and record.counted.work != given:
                 summary.superseded.append(student)
         summary.waiting, summary.held_imports = waiting_files(book), book.attempts.held_imports()
+        # Working the verdicts out would take longer than all the rest of an unchanged rerun.
+        if (tables := book.cache.get("tables", self._style, list[TableVerdict])) is None:
+            book.cache.put(
+                "tables", {self._style: (tables := table_verdicts(book.assignment.spec))}
+            )
+        summary.tables = tables
         self._write_class_files()
         summary.changes = _score_changes(book, self._done.values())
         return summary
 
-    def _ungraded(self) -> Iterator[tuple[Attempt, Submission]]:
-        """Finish the students who have nothing left to grade, and then give the others' work.
+    def _finish_graded(self) -> list[Attempt]:
+        """Finish the students who have nothing left to grade. Returns the others' attempts.
 
-        It is read only as workers ask for more, and a group's work is given once.
+        Each is given once in a run, even if a group shares it or the grader fails on it.
         """
-        ungraded: list[Attempt] = []
+        ungraded: dict[tuple[int, str], Attempt] = {}
         with People.pinned(self._book.database):
             for student in sorted(set(self._students) - self._done.keys()):
                 record = StudentRecord(self._book, student)
                 attempts = record.ungraded(self._fingerprint, retry_errors=True)
-                if all(map(self._was_tried, attempts)):
+                if untried := [each for each in attempts if _result_key(each) not in self._tried]:
+                    ungraded |= {_result_key(each): each for each in untried}
+                else:
                     self._finish(record)
-                ungraded += attempts
-        for attempt in ungraded:
-            if not self._was_tried(attempt):
-                self._tried.add((attempt.identity, attempt.checksum))
-                yield attempt, self._book.attempts.read(attempt)
-
-    def _was_tried(self, attempt: Attempt) -> bool:
-        """A `grader_error` is tried again, but only once in a run."""
-        return (attempt.identity, attempt.checksum) in self._tried
+        self._tried.update(ungraded)
+        return list(ungraded.values())
 
     def _store(self, attempt: Attempt, result: Result) -> None:
         self._refuse_if_edited()
-        book = self._book
-        is_first = book.results.store(attempt, result, self._fingerprint)
-        for student in book.teammates(attempt.student):
+        self._book.results.store(attempt, result, self._fingerprint)
+        for student in self._book.teammates(attempt.student):
             self._summary.graded.add(student)
             self._done.pop(student, None)  # Their pages may show another attempt of theirs.
         # Pages are written while the workers carry on, unless the attempt may yet be held back.
-        record = StudentRecord(book, attempt.student)
-        if is_first and result.has_answers and attempt == record.counted:
-            self._finish(record, result)
+        record = StudentRecord(self._book, attempt.student)
+        if result.has_answers and attempt == record.counted:
+            self._finish(record)
 
-    def _finish(self, record: StudentRecord, result: Result | None = None) -> None:
-        """Bring a student's pages up to date. `result` is the stored one, if it is at hand."""
+    def _finish(self, record: StudentRecord) -> None:
+        """Work out a student's grade, and bring their pages up to date."""
+        book, out = self._book, self._options.out
         student, attempt, grade = record.student, record.counted, record.grade(outline=True)
         shown, written = digest(self._style, grade, record.label), self._written.get(student)
         if not written or written.shown != shown:
-            whole = result or (self._book.results.read(attempt) if attempt else grade.result)
-            if attempt and "pending" in (grade.status, whole.status):
-                if self._was_tried(attempt):
+            whole = replace(grade, result=book.results.read(attempt)) if attempt else grade
+            if attempt and whole.status == "pending":
+                if _result_key(attempt) in self._tried:
                     raise GraderFault(
                         f"A result that was just saved in {FILE_NAME} cannot be read back. "
                         "Run again, and if this recurs, check the disk."
                     )
                 return  # It was damaged and is now deleted, so the next round grades it again.
-            self._report.add(replace(grade, result=replace(whole, id=student)))
-            files = student_files(self._options.out, student)
-            self._written[student] = Written(shown, _stamps(files))
+            label = "" if book.database.path else _SAMPLE
+            write_student_pages(out, book.assignment.spec, whole, self._options.language, label)
+            self._written[student] = Written(shown, stamps(student_files(out, student)))
         self._done[student] = record, grade
         if self._summary.graded:
             self._options.show_progress(len(self._done), len(self._students))
 
     def _write_class_files(self) -> None:
-        stored, spec, summary = self._book.cache, self._book.assignment.spec, self._summary
-        key = digest(spec.tables, self._fingerprint.software)
-        # Working the verdicts out would take longer than all the rest of an unchanged rerun.
-        if (tables := stored.get("tables", key, list[TableVerdict])) is None:
-            stored.put("tables", {key: (tables := table_verdicts(spec))})
-        summary.tables, unmatched = tables, list(summary.waiting.values())
+        book, out, summary = self._book, self._options.out, self._summary
+        unmatched = list(summary.waiting.values())
         shown = digest(self._style, sorted(self._written.items()), unmatched)
         # The folders are among them because pages of people who have left must go.
-        files = [self._options.out / name for name in (CLASS_PAGE, *DATA_FILES, *PAGE_FOLDERS)]
-        if Written(shown, _stamps(files)) != self._before.get(_WHOLE_CLASS):
-            self._report.finish(summary.grades, unmatched, tables)
-            written = self._written | {_WHOLE_CLASS: Written(shown, _stamps(files))}
-            with self._book.database.transaction():  # It waits for the disk, for the whole run.
-                stored.put("written", {self._folder_key: written})
+        files = [out / name for name in (CLASS_PAGE, *DATA_FILES, *PAGE_FOLDERS)]
+        if shown + stamps(files) != book.cache.get("class files", self._folder_key, str):
+            language = self._options.language
+            write_class_files(
+                out, book.assignment, summary.grades, language, unmatched, summary.tables
+            )
+            with book.database.transaction():  # It waits for the disk, for the whole run.
+                book.cache.put("written", {self._folder_key: self._written})
+                book.cache.put("class files", {self._folder_key: shown + stamps(files)})
 
     def _refuse_if_edited(self) -> None:
         if self._fingerprint.edited():
@@ -308,14 +303,10 @@ def _score_changes(
     return changes
 
 
-def _stamps(files: Iterable[Path | str]) -> str:
-    return digest(*map(stamp, files))
-
-
 def _refuse_real_class(out: Path, course: Path) -> None:
     """A run on samples knows no real student, so it would delete or replace their pages."""
-    pages = [page for folder in PAGE_FOLDERS for page in (out / folder).glob("*.html")]
-    names = {page.name for page in pages if _SAMPLE not in notes_in(page) and is_ours(page)}
+    ours = filter(is_ours, student_pages_in(out))
+    names = {page.name for page in ours if _SAMPLE not in notes_in(page)}
     if names and (course / FILE_NAME).exists():
         with Database(course) as database:
             if not names.isdisjoint(map(page_name, People.of(database).everyone())):

@@ -22,7 +22,7 @@ from grader.gradebook.totals import course_totals
 from grader.intake.submission import Submission, clean_name
 from grader.messages import pick
 from grader.reports.outputs import notes_in, require_folder, require_ours, write_page
-from grader.reports.similar import PAGE_NAME, similar_page
+from grader.reports.similar import similar_page
 from grader.reports.totals import totals_csv, totals_page
 from grader.similarity import compare
 
@@ -43,7 +43,6 @@ def totals_command(out: Path, language: str | None) -> None:
     with open_database() as database:
         totals = course_totals(course_here(), database, datetime.now(UTC))
     language = language or totals.language
-    out.mkdir(parents=True, exist_ok=True)
     write_page(page, totals_page(totals, language), {sheet.name: totals_csv(totals, language)})
 
     unknown, counted = totals.unknown(), ", ".join(totals.max_scores) or "none"
@@ -64,14 +63,13 @@ def totals_command(out: Path, language: str | None) -> None:
 @language_option
 def similar_command(assignment: str, out: Path, top: int, language: str | None) -> None:
     """Show the most alike submissions side by side. It runs no code and changes no grade."""
-    page = out / PAGE_NAME
+    page = out / "similar.html"
     _check_folder(out)
     require_ours(page)
     with open_gradebook(assignment) as book:
         spec = book.assignment.spec
         release = draft_release(book.assignment)
         found = compare(_counted_work(book), release.files, spec.names, top)
-    out.mkdir(parents=True, exist_ok=True)
     write_page(page, similar_page(spec, found, language or spec.language))
 
     click.echo(f"Submissions compared: {found.compared}. Pairs listed: {len(found.pairs)}.")

@@ -18,7 +18,7 @@ from grader.gradebook.grades import Gradebook
 from grader.gradebook.people import People
 from grader.intake.submission import safe_id
 from grader.lms.export import Export, export, is_earlier_export
-from grader.messages import LANGUAGES
+from grader.messages import LANGUAGES, say
 from grader.reports.outputs import checksum, require_ours
 from grader.sheets import write_csv
 
@@ -267,8 +267,8 @@ def export_command(
     click.echo(f"Filled in {len(done.filled)} grades under {done.heading!r}: {out}")
     for maximum in sorted(done.scaled_to):
         click.echo(f"Scores out of {spec.max_score:g} were scaled to the sheet's {maximum:g}.")
-    for remark, students in done.remarks.items():
-        click.echo(count_or_list(remark, students))
+    for remark, students in done.concerned.items():
+        click.echo(count_or_list(say(remark)["en"], students))
     if feedback:
         click.echo(f"Their feedback pages, for Moodle: {feedback}")
 

@@ -27,9 +27,9 @@ class Fingerprint:
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
-        files = assignment.files()
-        self._files = stamps(files)
-        self._folders = stamps({file.parent for file in files})
+        self._files = assignment.files()
+        self._folders = {file.parent for file in self._files}
+        self._file_stamps, self._folder_stamps = stamps(self._files), stamps(self._folders)
         # The spec counts as it was understood, less the rules that apply after grading.
         spec = msgspec.to_builtins(assignment.spec)
         spec.update(deadline=None, max_attempts=1, draft=False)
@@ -37,19 +37,19 @@ class Fingerprint:
         del spec["max_group"]
         for exercise in spec["exercise"]:
             del exercise["extra_credit"]
-        others = (file for file in files if file != assignment.folder / SPEC_FILE)
+        others = (file for file in self._files if file != assignment.folder / SPEC_FILE)
         self.tests = digest(spec, _contents(others, assignment.course))
         self.software = _software()
 
     def edited(self) -> bool:
         """Whether the assignment has been written to since. Cheap enough for every result."""
-        if stamps(self._files) != self._files:
+        if stamps(self._files) != self._file_stamps:
             return True
         # A folder also changes when an editor leaves a swap file in it.
-        if (folders := stamps(self._folders)) != self._folders:
-            if self._assignment.files() != list(self._files):
+        if (folders := stamps(self._folders)) != self._folder_stamps:
+            if self._assignment.files() != self._files:
                 return True
-            self._folders = folders
+            self._folder_stamps = folders
         return False
 
 
@@ -66,8 +66,8 @@ def stamp(path: Path | str) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, ...]]:
-    return {path: stamp(path) for path in paths}
+def stamps(paths: Iterable[Path | str]) -> str:
+    return digest(*map(stamp, paths))
 
 
 def deciding_packages(assignment: Assignment) -> list[str]:

@@ -19,7 +19,6 @@ from grader.lms.download import SYSTEMS
 from grader.lms.files import LMS, PeopleSheet, PersonRow, columns_headed, name_key
 from grader.lms.identify import SYSTEM_NAMED, Directory, is_from_roster, match_rows, student_ids
 from grader.lms.roster import read_people
-from grader.messages import say
 from grader.reports.feedback import feedback_page
 from grader.results import Grade
 
@@ -39,11 +38,6 @@ class Export:
     feedback: bytes = b""
     only_adds: bool = True
     """The sheet still holds everything that the downloaded one did."""
-
-    @property
-    def remarks(self) -> dict[str, list[str]]:
-        """The same in English, for the command line."""
-        return {say(key)["en"]: students for key, students in self.concerned.items()}
 
 
 def export(

@@ -11,12 +11,12 @@ from urllib.parse import quote
 import msgspec
 
 from grader.assignment import Assignment, Spec
-from grader.messages import Text, pick
+from grader.messages import Text, pick, say
 from grader.reports.executed import executed_notebook
 from grader.reports.feedback import Pages
-from grader.reports.html import clip, number, page_name, printable, render
+from grader.reports.html import clip, document, number, page_name, printable, render
 from grader.reports.outputs import checksum, is_ours, notes_in, require_ours, write_page
-from grader.reports.overview import MOST_REASONS, class_page
+from grader.reports.overview import MOST_REASONS, class_body, class_script
 from grader.reports.tables import TableVerdict, table_verdicts
 from grader.results import Grade
 from grader.sheets import write_csv
@@ -33,6 +33,10 @@ def student_files(out: Path, student: str) -> list[str]:
     """
     name = page_name(student).removesuffix(".html")
     return [f"{out}/feedback/{name}.html", f"{out}/staff/{name}.html", f"{out}/staff/{name}.ipynb"]
+
+
+def student_pages_in(out: Path) -> list[Path]:
+    return [page for folder in PAGE_FOLDERS for page in (out / folder).glob("*.html")]
 
 
 def data_files(
@@ -152,54 +156,44 @@ def _checksums_from_results(path: Path) -> list[str]:
     return []
 
 
-class ClassReport:
-    """Writes each student's pages as they come, and at the end the class's files."""
+def write_student_pages(
+    out: Path, spec: Spec, grade: Grade, language: str, label: str = ""
+) -> None:
+    """A student who handed in nothing has a row and no pages."""
+    if grade.status == "not_submitted":
+        return
+    pages, data = Pages(spec, grade, language), executed_notebook(grade.result)
+    feedback, staff, notebook = map(Path, student_files(out, grade.id))
+    write_page(feedback, pages.page("student"), label=label)
+    links, companions = {"class_link": f"../{CLASS_PAGE}"}, {}
+    # Jupyter saves a notebook that was only opened, so an edited one does not stop the run.
+    if lexists(notebook) and not is_ours(notebook, [*notes_in(staff), checksum(data)]):
+        links["edited_file"] = notebook.name
+    elif grade.result.cells:
+        links["notebook_link"], companions = f"./{quote(notebook.name)}", {notebook.name: data}
+    else:
+        notebook.unlink(missing_ok=True)
+    write_page(staff, pages.page("staff", **links), companions, label)
 
-    def __init__(self, assignment: Assignment, out: Path, language: str, label: str = "") -> None:
-        self._assignment, self._out, self._language, self._label = assignment, out, language, label
-        for folder in PAGE_FOLDERS:
-            (out / folder).mkdir(parents=True, exist_ok=True)
 
-    def add(self, grade: Grade) -> None:
-        """A student who handed in nothing has a row and no pages."""
-        if grade.status != "not_submitted":
-            pages = Pages(self._assignment.spec, grade, self._language)
-            feedback, staff, notebook = map(Path, student_files(self._out, grade.id))
-            write_page(feedback, pages.page("student"), label=self._label)
-            self._write_for_staff(pages, grade, staff, notebook)
-
-    def _write_for_staff(self, pages: Pages, grade: Grade, page: Path, notebook: Path) -> None:
-        """Jupyter saves a notebook that was only opened, so an edited one does not stop the run."""
-        data = executed_notebook(grade.result)
-        links, companions = {"class_link": f"../{CLASS_PAGE}"}, {}
-        if lexists(notebook) and not is_ours(notebook, [*notes_in(page), checksum(data)]):
-            links["edited_file"] = notebook.name
-        elif grade.result.cells:
-            links["notebook_link"], companions = f"./{quote(notebook.name)}", {notebook.name: data}
-        else:
-            notebook.unlink(missing_ok=True)
-        write_page(page, pages.page("staff", **links), companions, self._label)
-
-    def finish(
-        self,
-        grades: Sequence[Grade],
-        unmatched: Sequence[Text] = (),
-        tables: Sequence[TableVerdict] = (),
-    ) -> None:
-        """`grades` are the whole class's. Outlines will do."""
-        assignment, spec = self._assignment, self._assignment.spec
-        grades = sorted(grades, key=lambda grade: grade.id)
-        index = class_page(spec, grades, self._language, unmatched, tables)
-        files = data_files(assignment, grades, unmatched, tables)
-        require_class_files_ours(self._out)
-        write_page(self._out / CLASS_PAGE, index, files)
-        handed_in = (each for each in grades if each.status != "not_submitted")
-        self._remove_pages_except({page_name(each.id) for each in handed_in})
-
-    def _remove_pages_except(self, current: set[str]) -> None:
-        for folder in PAGE_FOLDERS:
-            for path in (self._out / folder).iterdir():
-                if path.name not in current and is_ours(path):
-                    if is_ours(notebook := path.with_suffix(".ipynb"), notes_in(path)):
-                        notebook.unlink()
-                    path.unlink(missing_ok=True)
+def write_class_files(
+    out: Path,
+    assignment: Assignment,
+    grades: Sequence[Grade],
+    language: str,
+    unmatched: Sequence[Text] = (),
+    tables: Sequence[TableVerdict] = (),
+) -> None:
+    """It also removes the pages of anyone who has no grade here. Outlines of grades will do."""
+    spec, grades = assignment.spec, sorted(grades, key=lambda grade: grade.id)
+    body = class_body(spec, grades, language, unmatched, tables=tables)
+    title = pick(say("class.title", assignment=spec.title), language)
+    page = document(body, title, language, class_script())
+    require_class_files_ours(out)
+    write_page(out / CLASS_PAGE, page, data_files(assignment, grades, unmatched, tables))
+    current = {page_name(each.id) for each in grades if each.status != "not_submitted"}
+    for path in student_pages_in(out):
+        if path.name not in current and is_ours(path):
+            if is_ours(notebook := path.with_suffix(".ipynb"), notes_in(path)):
+                notebook.unlink()
+            path.unlink(missing_ok=True)

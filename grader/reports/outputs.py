@@ -30,6 +30,7 @@ def write_page(
     require_ours(path)
     page, companions = html.encode(), companions or {}
     words = [checksum(path.name.encode() + page), *map(checksum, companions.values()), label]
+    path.parent.mkdir(parents=True, exist_ok=True)
     # Wherever this is killed, no file is left that the page on disk does not vouch for.
     for name in companions:
         path.with_name(name).unlink(missing_ok=True)

@@ -10,8 +10,8 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from grader.assignment import Exercise, Spec
-from grader.messages import Text, pick, say
-from grader.reports.html import TEMPLATES, document, page_name, render
+from grader.messages import Text, say
+from grader.reports.html import TEMPLATES, page_name, render
 from grader.reports.tables import TableVerdict, table_verdicts
 from grader.results import Grade
 
@@ -30,18 +30,6 @@ class _Group:
 
 def staff_link(student: str) -> str:
     return f"staff/{quote(page_name(student))}"
-
-
-def class_page(
-    spec: Spec,
-    grades: Sequence[Grade],
-    language: str,
-    unmatched: Sequence[Text] = (),
-    tables: Sequence[TableVerdict] = (),
-) -> str:
-    body = class_body(spec, grades, language, unmatched, tables=tables)
-    title = pick(say("class.title", assignment=spec.title), language)
-    return document(body, title, language, script=class_script())
 
 
 def class_body(

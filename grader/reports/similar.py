@@ -8,7 +8,6 @@ from grader.reports.html import clip, document, render
 from grader.reports.listing import highlight
 from grader.similarity import MAX_PASSAGES, MAX_STATEMENTS, MIN_SCORE, Passage, Similarity
 
-PAGE_NAME = "similar.html"
 LONGEST_LINE = 200
 MOST_LINES = 60
 CONTEXT_LINES = 8

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from grader.messages import verbatim
-from grader.reports.files import ClassReport
+from grader.reports.files import write_class_files, write_student_pages
 from grader.reports.html import page_name
 from grader.reports.tables import TableVerdict
 from grader.results import Grade, Hint, Mark, Result
@@ -23,6 +23,7 @@ CLASS = [
     Grade(Result("absent", "not_submitted")),
     Grade(Result("fault", "grader_error")),
 ]
+UNMATCHED = [verbatim("`notes.txt` matches no one.")]
 TABLES = [
     TableVerdict(name="rows", separable=True, statement=verbatim("Yes."), w=["1/2", "2"], b="-3"),
     TableVerdict(name="cross", separable=False, statement=verbatim("No."), witness=["1", "1"]),
@@ -30,12 +31,11 @@ TABLES = [
 
 
 def write(out, grades):
-    report = ClassReport(assignment(out), out, "en")
     rows = []
     for each in grades:
-        report.add(each)
+        write_student_pages(out, assignment(out).spec, each, "en")
         rows.append(replace(each, result=each.result.outline()))
-    report.finish(rows, [verbatim("`notes.txt` matches no one.")], TABLES)
+    write_class_files(out, assignment(out), rows, "en", UNMATCHED, TABLES)
     return rows
 
 
@@ -123,9 +123,8 @@ def test_only_those_who_handed_in_get_pages(out):
 def test_stored_rows_give_the_same_files_again(tmp_path):
     stored = msgspec.json.encode(write(tmp_path, CLASS))
     before = files(tmp_path)
-    report = ClassReport(assignment(tmp_path), tmp_path, "en")
     rows = msgspec.json.decode(stored, type=list[Grade])[::-1]
-    report.finish(rows, [verbatim("`notes.txt` matches no one.")], TABLES)
+    write_class_files(tmp_path, assignment(tmp_path), rows, "en", UNMATCHED, TABLES)
     assert files(tmp_path) == before
 
 

@@ -7,11 +7,10 @@ import pytest
 from grader.assignment import load_assignment
 from grader.messages import verbatim
 from grader.reports.feedback import Pages
-from grader.reports.files import ClassReport
-from grader.reports.overview import class_page
+from grader.reports.files import write_class_files, write_student_pages
 from grader.results import Grade, Mark, Result
 from tests.browser import new_page
-from tests.reports.grades import SPEC, check, exercise, grade
+from tests.reports.grades import assignment, check, exercise, grade
 from tests.support import grade_all, make_course, notebook
 
 pytest_plugins = ["tests.browser"]
@@ -105,13 +104,12 @@ def graded(tmp_path_factory):
     results = grade_all(course, "demo", files)
     assert {result.status for result in results.values()} == {"graded"}
     assignment = load_assignment(course, "demo")
-    report = ClassReport(assignment, course / "out", "en")
     grades = []
     for name, result in results.items():
         marks = {"shout": Mark(1, MARKUP)} if name == MARKUP else {}
         grades.append(Grade(result, MARKUP, marks, attention=[verbatim(MARKUP)]))
-        report.add(grades[-1])
-    report.finish(grades, [verbatim(MARKUP)])
+        write_student_pages(course / "out", assignment.spec, grades[-1], "en")
+    write_class_files(course / "out", assignment, grades, "en", [verbatim(MARKUP)])
     return assignment.spec, results, course / "out"
 
 
@@ -173,9 +171,8 @@ def test_a_class_of_3000_can_be_searched_and_sorted(page, tmp_path):
     rows = [*map(student, range(2999)), Grade(Result("last", "grader_error"))]
     rows[2500].name = "김예시"
     rows[2500].marks = {"mean": Mark(0, ""), "spread": Mark(5.5, "")}
-    index = tmp_path / "index.html"
-    index.write_text(class_page(SPEC, rows, "en"), "utf-8")
-    page.goto(index.as_uri())
+    write_class_files(tmp_path, assignment(tmp_path), rows, "en")
+    page.goto((tmp_path / "index.html").as_uri())
     ids = page.locator(".roll tbody td:first-child")
     assert ids.count() == 200
     assert page.inner_text("#mistakes summary").split("\n")[0] == "1999"
