@@ -1,6 +1,7 @@
 """The `grader` command. A subcommand NAME is the function NAME_command of one module here."""
 
 import errno
+import gc
 import io
 import os
 import sys
@@ -46,6 +47,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        gc.set_threshold(50_000)  # With the usual 700, collecting slows every command.
         module = import_module(f"{__name__}.{COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command

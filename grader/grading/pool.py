@@ -34,6 +34,7 @@ Tag = TypeVar("Tag")
 TRIES = 5
 _SECONDS_TO_EXIT = 0.5
 _SET_PARENT_DEATH_SIGNAL = 1
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 class WorkerLost(GraderFault):
@@ -270,6 +271,7 @@ def _be_a_worker(coordinator: Connection) -> NoReturn:
 
         grader = Grader(assignment, warm)
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
         while True:
             submission, public_only = coordinator.recv()
