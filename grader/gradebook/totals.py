@@ -97,26 +97,21 @@ def _percent(scores: list[TermScore]) -> float | None:
 def load_categories(course: Path) -> list[Category]:
     """With the assignments' names in place of the patterns."""
     names = require_assignments(course)
-    categories = [_with_members(each, names) for each in load_course_spec(course).categories]
+    categories = []
+    for category in load_course_spec(course).categories:
+        patterns = category.assignments
+        if unknown := [each for each in patterns if each not in names and "*" not in each]:
+            raise InputError(
+                f"{COURSE_FILE}: no assignment is named {unknown[0]!r}. This course has: "
+                f"{', '.join(names)}. For one yet to come, write '{unknown[0]}*'."
+            )
+        matching = {name for each in patterns for name in names if fnmatchcase(name, each)}
+        members = [name for name in names if name in patterns or name in matching]
+        categories.append(replace(category, assignments=members))
     for name in names:
         if (homes := sum(name in each.assignments for each in categories)) > 1:
             raise InputError(f"{COURSE_FILE}: {name} is in {homes} categories. Keep it in one.")
     return categories
-
-
-def _with_members(category: Category, names: list[str]) -> Category:
-    for pattern in category.assignments:
-        if pattern not in names and "*" not in pattern:
-            raise InputError(
-                f"{COURSE_FILE}: no assignment is named {pattern!r}. "
-                f"This course has: {', '.join(names)}. For one yet to come, write '{pattern}*'."
-            )
-    members = [
-        name
-        for name in names
-        if any(name == each or fnmatchcase(name, each) for each in category.assignments)
-    ]
-    return replace(category, assignments=members)
 
 
 def _scores(book: Gradebook, totals: list[StudentTotal], now: datetime) -> list[TermScore]:
