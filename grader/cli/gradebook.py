@@ -255,10 +255,9 @@ def export_command(
         files = {out: done.sheet} | ({feedback: done.feedback} if feedback else {})
         # A sheet has no room for a signature, so the gradebook keeps its checksum.
         with book.database.transaction():
-            for data in files.values():
+            for path, data in files.items():
                 book.database.insert("exports", [checksum(data)], "OR IGNORE")
-            written = {each for (each,) in book.database.run("SELECT hash FROM exports")}
-            for path in files:
+                written = {each for (each,) in book.database.run("SELECT hash FROM exports")}
                 if not _can_do_without(path, sheet, done):
                     require_ours(path, written)
     for path, data in files.items():

@@ -234,17 +234,14 @@ class GradeColumn:
         self._headings = list(map(_split_heading, sheet.header))
         self.index = self._named(wanted) if wanted else self._titled_like(assignment)
         self.heading = sheet.header[self.index]
-        stated = [lms.maximums(sheet, self.index) for lms in SYSTEMS]
-        maximums = next(filter(any, stated), [""] * len(sheet.rows))
-        self._maximums = {row.index: text for row, text in zip(sheet.rows, maximums, strict=True)}
-        self._has_maximums = any(maximums)
+        stated = next(filter(any, [lms.maximums(sheet, self.index) for lms in SYSTEMS]), [])
+        self._maximums = {row.index: text for row, text in zip(sheet.rows, stated, strict=False)}
         self._decimal_mark = self._find_decimal_mark()
 
     def maximum(self, row: PersonRow) -> float | None:
         """What the LMS takes as full marks, if the sheet says."""
-        if not self._has_maximums:
+        if (written := self._maximums.get(row.index)) is None:
             return None
-        written = self._maximums[row.index]
         number = re.fullmatch(r"(\d+|\d{1,3}(?:[.,]\d{3})+(?=[.,]))(?:[.,](\d+))?", written)
         if number is None or len(number[2] or "") == 3:  # 1,000 could be one or a thousand.
             raise InputError(
@@ -262,8 +259,8 @@ class GradeColumn:
         return f"{score:.2f}".rstrip("0").rstrip(".").replace(".", self._decimal_mark)
 
     def _find_decimal_mark(self) -> str:
-        for row in self._sheet.rows:
-            for number in (self._maximums[row.index], row.cell(self.index)) if row.ids else ():
+        for row in (each for each in self._sheet.rows if each.ids):
+            for number in (self._maximums.get(row.index, ""), row.cell(self.index)):
                 if decimals := re.fullmatch(r"[\d.,]+([.,])\d+", number):
                     return decimals[1]
         return "," if self._sheet.file.separator == ";" else "."
