@@ -297,9 +297,9 @@ class Grade:
 
     @property
     def score(self) -> float | None:
-        if self.result.score is None or self.needs_newer_python:
+        if (tested := self.result.score) is None or self.needs_newer_python:
             return None
-        return round(self.earned * (1 - self.penalty_percent / 100), 2)
+        return round((self.earned if self.marks else tested) * (1 - self.penalty_percent / 100), 2)
 
     def for_student(self) -> "Grade":
         return replace(self, result=self.result.for_student(), attention=[])
