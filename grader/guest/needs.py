@@ -12,7 +12,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
 from grader.guest.statements import IMPORTS, Translate, never_finishes, statements_of
 
@@ -20,10 +19,14 @@ _WRITES_A_MODULE = re.compile(r"\A\s*%%(?:write)?file +(\S+\.py) *\n")
 _WRAPPING_MAGIC = re.compile(r"(?m)^[ \t]*%%capture\b.*|(?<![^\s=])%time +")
 _FILE_NAME = re.compile(r"\b\w+\.[A-Za-z]\w*")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_BINDINGS = (ast.Assign, ast.AnnAssign, ast.NamedExpr, ast.For, ast.comprehension, ast.withitem)
 # These functions and libraries leave their arguments as they are, but for the few listed below.
 _READERS = {*dir(builtins), "np", "numpy", "math", "plt", "pd", "time"}
 _WRITERS = {"setattr", "next", "shuffle", "copyto", "put", "at", "fill_diagonal", "out"}
-_OUTPUT = "print"
+# What these return shares nothing with their arguments.
+_MAKERS = {"len", "range", "int", "float", "zeros", "ones", "zeros_like", "array", "dot", "shape"}
+_OUTPUT = "<output>"
+_UNCHANGEABLE = (ast.Constant, ast.UnaryOp, ast.unaryop, ast.Tuple, ast.Load)
 
 
 @dataclass
@@ -37,10 +40,13 @@ class Effects:
     may_set: set[str] = field(default_factory=set)
     changes: set[str] = field(default_factory=set)
     """Perhaps, in place."""
+    rewrites: set[str] = field(default_factory=set)
+    """The globals that its functions assign, the files that it names, and the output."""
     attributes: set[str] = field(default_factory=set)
     is_definition: bool = False
     """If so, it reads and changes names only when something calls it."""
-    is_import: bool = False
+    makes_data: bool = True
+    """A library, a function or a constant is not data, and no call changes it."""
 
 
 def needed_places(
@@ -54,18 +60,19 @@ def needed_places(
     `answers` has each exercise's names. Where there are none, its tests may look at any name, and
     at what is printed.
     """
-    modules = dict(modules)
-    main: list[Effects] = []
+    modules, sources = dict(modules), []
     for number, source in cells.items():
         if magic := _WRITES_A_MODULE.match(source):
             modules[magic[1]] = source[magic.end() :]
         else:
-            main += _effects_in(source, str(number), translate)
+            sources.append((str(number), source))
+    own = {part.removesuffix(".py") for path in modules for part in path.split("/")}
+    main = list(_effects_in(sources, own, translate))
     helpers = [
-        list(_effects_in(source, PurePosixPath(path).name, translate))
+        list(_effects_in([(path.rpartition("/")[2], source)], own, translate))
         for path, source in modules.items()
     ]
-    everything = {name for each in main for name in each.sets | each.may_set} | {_OUTPUT}
+    everything = {name for each in main for name in each.sets | each.may_set} - {"_"} | {_OUTPUT}
     wanted = set[str]().union(*(names or everything for names in answers or [[]]))
     in_main, in_helpers = _needed_in(main, wanted), list[Effects]()
     # A module's names are taken by `import` or as attributes, also by other modules.
@@ -77,14 +84,15 @@ def needed_places(
 
 def _needed_in(statements: list[Effects], answers: set[str]) -> list[Effects]:
     """Work upwards from the end, keeping the set of names whose values still matter."""
-    modules = {name for each in statements if each.is_import for name in each.sets}
+    data = {name for each in statements if each.makes_data for name in each.sets | each.may_set}
+    data.update(*(each.rewrites for each in statements))
     defined = {name for each in statements if each.is_definition for name in each.sets}
     # Using a name can read what a function of that name reads, and change what it was made from.
     called_reads, linked = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     for each in statements:
         for name in each.sets | each.may_set:
             called_reads[name] |= each.reads if each.is_definition else each.reads & defined
-            linked[name] |= each.changes | (each.reads & defined)
+            linked[name] |= each.changes | each.rewrites | (each.reads & defined)
             if not each.is_definition:
                 linked[name] |= each.reads
 
@@ -92,8 +100,8 @@ def _needed_in(statements: list[Effects], answers: set[str]) -> list[Effects]:
     read_late = _closure(answers, called_reads) - answers
     wanted, needed = set(answers), []
     for each in reversed(statements):
-        touched = each.changes | (each.reads & defined)
-        changed = set() if each.is_definition else _closure(touched, linked) - modules - defined
+        touched = each.changes | each.rewrites | (each.reads & defined)
+        changed = set() if each.is_definition else _closure(touched, linked) & data
         if any(name in wanted or name in read_late for name in each.sets | each.may_set | changed):
             needed.append(each)
             wanted = (wanted - each.sets) | _closure(each.reads, called_reads)
@@ -109,43 +117,83 @@ def _closure(names: set[str], leads_to: Mapping[str, set[str]]) -> set[str]:
     return found
 
 
-def _effects_in(source: str, file: str, translate: Translate) -> Iterator[Effects]:
-    for statement in statements_of(_WRAPPING_MAGIC.sub("", source), translate):
-        if isinstance(statement, ast.stmt) and not never_finishes(statement):
-            with suppress(SyntaxError, RecursionError):  # It will not run either.
-                yield _effects_of(statement, f"{file}:{statement.lineno}")
+def _effects_in(
+    sources: list[tuple[str, str]], own_modules: set[str], translate: Translate
+) -> Iterator[Effects]:
+    readers = set(_READERS)
+    for file, source in sources:
+        for statement in statements_of(_WRAPPING_MAGIC.sub("", source), translate):
+            if isinstance(statement, ast.stmt) and not never_finishes(statement):
+                with suppress(SyntaxError, RecursionError):  # It will not run either.
+                    effects = _effects_of(statement, f"{file}:{statement.lineno}", readers)
+                    effects.makes_data &= not _imports_a_library(statement, own_modules)
+                    if _only_reads_arguments(statement, readers):
+                        readers |= effects.sets
+                    elif effects.makes_data or effects.is_definition:
+                        readers -= effects.sets
+                    yield effects
 
 
-def _effects_of(statement: ast.stmt, place: str) -> Effects:
-    effects = Effects(place, is_import=isinstance(statement, IMPORTS))
-    value = getattr(statement, "value", None)
+def _effects_of(statement: ast.stmt, place: str, readers: set[str]) -> Effects:
+    effects, value = Effects(place), getattr(statement, "value", None)
     effects.is_definition = isinstance(statement, _DEFINITIONS) or isinstance(value, ast.Lambda)
+    is_constant = value and all(isinstance(each, _UNCHANGEABLE) for each in ast.walk(value))
+    effects.makes_data = not (effects.is_definition or is_constant)
     bound = _note_symbols(statement, effects)
-    touched = set[str]()
     for node in ast.walk(statement):
         match node:
-            case ast.Call():
-                touched.update(_touched_by(node))
+            case ast.Call(ast.Name("print")):
+                effects.rewrites.add(_OUTPUT)
+            case ast.Expr(ast.Constant() as docstring):
+                docstring.value = ""  # It names no file, whatever it says.
             case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
-                touched.add(_root(node))
                 if not effects.is_definition:
                     effects.may_set.add(_root(node))
             case ast.AugAssign(ast.Name(name)) if name in bound:
                 effects.reads.add(name)
-                touched.add(name)
             case ast.For(iter=ast.Name(name)) if not effects.is_definition:
-                touched.add(name)  # Its items can be changed through the loop's variable.
+                effects.changes.add(name)  # Its items can be changed through the loop's variable.
             case ast.Attribute(attr=name) | ast.alias(name):
                 effects.attributes.add(name)
             case ast.Constant(str(text)):
                 effects.reads.update(files := _FILE_NAME.findall(text))
-                touched.update(files)
-    effects.changes |= touched & effects.reads
+                effects.rewrites.update(files)
+    effects.changes |= set(_touched_in(statement, readers)) & effects.reads
     is_certain = effects.is_definition or not hasattr(statement, "body")
     (effects.sets if is_certain else effects.may_set).update(bound)
     if isinstance(statement, ast.Expr):
         effects.sets.add("_")
     return effects
+
+
+def _imports_a_library(statement: ast.stmt, own_modules: set[str]) -> bool:
+    return isinstance(statement, IMPORTS) and own_modules.isdisjoint(
+        re.findall(r"\w+", ast.unparse(statement))
+    )
+
+
+def _only_reads_arguments(function: ast.stmt, readers: set[str]) -> bool:
+    if not isinstance(function, ast.FunctionDef) or function.decorator_list:
+        return False
+    given = {each.arg for each in ast.walk(function) if isinstance(each, ast.arg)}
+    leads_to = defaultdict[str, set[str]](set)
+    for node in ast.walk(function):
+        if isinstance(node, _BINDINGS):
+            head = (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
+            names = [name for each in head for name in _parts_of(each)]
+            for target in (each for each in names if isinstance(each.ctx, ast.Store)):
+                leads_to[target.id].update(each.id for each in names)
+    return given.isdisjoint(_closure(set(_touched_in(function, readers)), leads_to))
+
+
+def _parts_of(node: ast.AST) -> Iterator[ast.Name]:
+    """The names whose objects this expression may hand on. Arithmetic makes a new one."""
+    last_word = getattr(called := getattr(node, "func", node), "attr", getattr(called, "id", ""))
+    if isinstance(node, ast.Name):
+        yield node
+    elif not isinstance(node, ast.BinOp | ast.Compare) and last_word not in _MAKERS:
+        for child in ast.iter_child_nodes(node):
+            yield from _parts_of(child)
 
 
 def _note_symbols(statement: ast.stmt, effects: Effects) -> set[str]:
@@ -160,20 +208,28 @@ def _note_symbols(statement: ast.stmt, effects: Effects) -> set[str]:
                 if symbol.is_referenced():
                     effects.reads.add(symbol.get_name())
                 if symbol.is_assigned() or symbol.is_imported():
-                    (bound if table is module else effects.changes).add(symbol.get_name())
+                    (bound if table is module else effects.rewrites).add(symbol.get_name())
     return bound
 
 
-def _touched_by(call: ast.Call) -> set[str]:
-    root = _root(call.func)
-    words = {root, getattr(call.func, "attr", ""), *(each.arg for each in call.keywords)}
-    if root in _READERS and not words & _WRITERS:
-        return {root} & {_OUTPUT}
-    return {root, *map(_root, (*call.args, *call.keywords))}
+def _touched_in(statement: ast.stmt, readers: set[str]) -> Iterator[str]:
+    """The names whose objects it may change in place."""
+    for node in ast.walk(statement):
+        match node:
+            case ast.Call(function, arguments, keywords):
+                root = _root(function)
+                words = {root, getattr(function, "attr", ""), *(each.arg for each in keywords)}
+                if root not in readers or words & _WRITERS:
+                    given = (function, *arguments, *keywords)
+                    yield from (name.id for each in given for name in _parts_of(each))
+            case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
+                yield _root(node)
+            case ast.AugAssign(ast.Name(name)):
+                yield name
 
 
 def _root(node: ast.AST) -> str:
     """`model`, for `model.layers[0].fit`."""
-    while isinstance(node, ast.Attribute | ast.Subscript | ast.Starred | ast.keyword):
+    while isinstance(node, ast.Attribute | ast.Subscript):
         node = node.value
     return node.id if isinstance(node, ast.Name) else ""

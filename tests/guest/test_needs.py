@@ -5,7 +5,16 @@ import pytest
 from grader.checker.magics import as_python
 from grader.guest.needs import needed_places
 
-SLOW = "import numpy as np\ndef slow(*_): pass\n"
+SLOW = "import numpy as np\nfrom library import slow\n"
+TRAIN = """
+def step(w, x): return int(np.dot(w, x) > 0)
+def train(X, y):
+    w = np.zeros(X.shape[1])
+    while w.any():
+        for x, label in zip(X, y):
+            w += (label - step(w, x)) * x
+    return w
+"""
 NEEDED = [
     "answer = slow()  # ?",
     "a, b = slow()  # ?\nc = a\nanswer = c",
@@ -31,6 +40,18 @@ NEEDED = [
     "slow()  # ?\nanswer = _",
     "w = slow()  # ?\nif slow: w = 0\nanswer = w",
     "import torch  # ?\ndef answer(): return torch",
+    "def fit(w): w[0] = 1\nw = [0]\nfit(w)  # ?\nanswer = w[0]",
+    "def fit(w): w += [1]\ndef run(v): fit(v)\nw = []\nrun(w)  # ?\nanswer = w[0]",
+    "def fit(net):\n    for n, w in enumerate(net): w -= 1\nnet = []\nfit(net)  # ?\nanswer = net",
+    "def fit(net):\n    opt = slow(net.all())\n    opt.step()\nn = []\nfit(n)  # ?\nanswer = n",
+    "def fit(w): pass\ndef fit(w): w.pop()\nw = [0]\nfit(w)  # ?\nanswer = w",
+    "def first(w): return w[0]\nw = [[0]]\nfirst(w).pop()  # ?\nanswer = w",
+    "w = [0]\nslow([w], 1)  # ?\nanswer = w",
+    "input = [0]\ninput.pop()  # ?\nanswer = input",
+    "from mine import model\nmodel.fit()  # ?\nanswer = model",
+    "import mine\nmine.train()  # ?\ndef answer(x): return mine.predict(x)",
+    "n = 0\ndef count():\n    global n\n    n += 1\ncount()  # ?\nanswer = n",
+    "def save(): open('w.txt', 'w')\nsave()  # ?\nanswer = open('w.txt').read()",
 ]
 NOT_NEEDED = [
     "answer = 1\nslow()  # ?",
@@ -42,18 +63,23 @@ NOT_NEEDED = [
     "def answer(X, w): return X\nX = [1]\nw, b = answer(X, 0)  # ?",
     "w = [1]\ndef answer(x): return np.dot(w, x)\nwhile answer(1): pass  # ?",
     "def answer():\n    for i in range(9): pass\ni = 0\nwhile i < 9: pass  # ?",
+    f"{TRAIN}X = np.eye(2)\ntrain(X, [0, 1])  # ?\nanswer = train(X, [1, 1])",
+    "def answer(): print(1)\nwhile answer: print(answer())  # ?",
+    "def answer(X): return range(len(X))\nX = list(range(4))\nanswer(X)  # ?",
+    "rate, shape = -0.1, (2, 2)\ndef answer(x): return rate * x\nslow(rate, shape)  # ?",
+    "def answer():\n    'Trains, e.g. by steps.'\nanswer()  # ?",
 ]
 
 
 @pytest.mark.parametrize("code", NEEDED + NOT_NEEDED)
 def test_a_statement_is_needed_if_it_can_change_an_answer(code):
     line = code[: code.index("# ?")].count("\n") + 1
-    places = needed_places({1: SLOW, 2: code}, {}, [["answer"]], as_python)
+    places = needed_places({1: SLOW, 2: code}, {"mine.py": ""}, [["answer"]], as_python)
     assert (f"2:{line}" in places) == (code in NEEDED)
 
 
 def test_an_exercise_that_names_no_answer_may_need_any_name_or_output():
-    cells = {1: "x = slow()", 2: "print(slow())", 3: "while 1 > 0: pass"}
+    cells = {1: "x = slow()", 2: "print(slow())", 3: "while 1 > 0: pass", 4: "slow()"}
     assert set(needed_places(cells, {}, [[]], as_python)) == {"1:1", "2:1"}
 
 
