@@ -105,7 +105,6 @@ class LocalProgram:
         limits = spec["limits"]
         self._budget = TimeBudget(limits["statement_seconds"], limits["submission_seconds"])
         self._answers = [each["names"] for each in spec["exercise"]]
-        self._seconds_to_finish = 0.0
         self.errors: list[tuple[Place | None, Text]] = []
         """Top-level statements that failed."""
 
@@ -142,8 +141,10 @@ class LocalProgram:
         return self._output or ""
 
     def allow(self, seconds: float) -> None:
-        if self._ran_whole or not self._agent:
-            self._ran_whole = False
+        if self._ran_whole:
+            self._budget.excuse_a_replay()
+            self._ran_whole, self._agent = False, None
+        if not self._agent:
             if self._session:
                 self._reset_files()
                 self._agent = self._agent_for(self._session.namespace, self._home)
@@ -160,18 +161,16 @@ class LocalProgram:
     @contextmanager
     def afresh(self) -> Iterator[MainFile]:
         self._ran_whole = self.is_tested_whole = True
-        limits = self._spec["limits"]
-        runner = self._start({})
+        test_seconds = self._spec["limits"]["test_seconds"]
+        runner = self._start(self._budget.for_a_run(test_seconds), {})
         assert self._agent
         self._agent.runner = runner
         if self._session:  # Its cells lack the one that set the checker up.
             vars(sys.modules["__main__"]).update(check=lambda *_: None, submit=lambda *_: None)
-        self._alarm.allow(
-            max(limits["statement_seconds"], limits["test_seconds"]) + self._seconds_to_finish
-        )
+        runner.start_cell(0)
         sources = program_text(self._cells, self.is_script)
         yield MainFile(self._script or "notebook.ipynb", self.is_script, sources, self._module)
-        self._alarm.allow(limits["test_seconds"])
+        self._alarm.allow(test_seconds)
 
     def place(self, cell: int, line: int) -> Place | None:
         starts = {each.number: each.first_line for each in self._cells}
@@ -191,7 +190,7 @@ class LocalProgram:
     def _run_until_it_survives(self) -> None:
         """As in the grader, a statement that hangs is left out of a fresh run."""
         while True:
-            runner = self._start(self._left_out)
+            runner = self._start(self._budget, self._left_out)
             try:
                 self._output = self._run(runner)
             except Stopped as stop:
@@ -200,7 +199,6 @@ class LocalProgram:
                 if not (stop.timed_out and reconsider(self._find_needed)):
                     self._left_out[runner.step] = self.explain(stop)
             else:
-                self._seconds_to_finish = runner.seconds
                 self.errors = [(self.place(cell, line), why) for cell, line, why in runner.errors]
                 return
 
@@ -208,7 +206,7 @@ class LocalProgram:
         cells = {cell.number: cell.source for cell in self._cells}
         return needed_places(cells, self._helpers, self._answers, as_python)
 
-    def _start(self, left_out: dict[Step, Text]) -> LocalRunner:
+    def _start(self, budget: TimeBudget, left_out: dict[Step, Text]) -> LocalRunner:
         self._forget_helpers()
         self._reset_files()
         if not self._session:  # A notebook's own random numbers are left alone.
@@ -222,7 +220,7 @@ class LocalProgram:
         snapshots = self._agent.definitions
         snapshots.expect(self._answers, self.is_script)
         return LocalRunner(
-            namespace, snapshots, self._scratch, self.is_script, self._alarm, self._budget, left_out
+            namespace, snapshots, self._scratch, self.is_script, self._alarm, budget, left_out
         )
 
     def _run(self, runner: LocalRunner) -> str:

@@ -26,6 +26,7 @@ from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple
 
 from grader.guest.cells import CellRunner
+from grader.wire.tree import Stopped
 
 MAX_STREAM_BYTES = 2_000_000
 # What a right program may raise when it is run with no input, arguments or files.
@@ -209,6 +210,8 @@ class Interpreter:
                     self._run_statement(statement, file, is_notebook)
 
     def _run_statement(self, statement: ast.stmt, file: str, is_notebook: bool) -> None:
+        if not self._runner.may_run():  # Each statement has a time limit of its own.
+            raise Stopped("time")
         try:
             code = self._compile(ast.Module([statement], []), file, "exec")
             if waiting := eval(code, self._namespace):

@@ -24,11 +24,11 @@ class TimeBudget:
         self._statement, self._submission = statement_seconds, submission_seconds
         self._ration = self._statement * _RATIONED_FRACTION
         self._charged: dict[Step, float] = {}
-        self._spent = self._replayed = 0.0
+        self._spent = self._replayed = self._to_finish = 0.0
         self._needed: Collection[str] | None = None
         self._long_tries_failed = 0
 
-    def allowance(self, step: Step, place: str) -> float:
+    def allowance(self, step: Step, place: str = "") -> float:
         """`place` names the statement as `needed_places` does."""
         if self._replayed > self._submission * _REPLAYS_BEFORE_RATIONING:
             return self._ration
@@ -63,7 +63,17 @@ class TimeBudget:
             self._long_tries_failed += 1
             seconds = self._usual_allowance
         self._spent += seconds
+        self._to_finish += 0 if fatal else seconds
         self._charged[step] = seconds
+
+    def for_a_run(self, test_seconds: float) -> "TimeBudget":
+        """A test's run of the whole program may be as slow as the first run, and then some."""
+        seconds = max(self._statement, test_seconds) + self._to_finish
+        return TimeBudget(seconds, max(self._submission, 2 * seconds))
+
+    def excuse_a_replay(self) -> None:
+        """The one that follows such a run is the test's doing, and not the student's."""
+        self._replayed -= self._to_finish
 
     @property
     def _usual_allowance(self) -> float:

@@ -67,8 +67,9 @@ class SandboxedProgram:
         self._budget = TimeBudget(limits.statement_seconds, limits.submission_seconds)
         self._fatal: dict[Step, Incident] = {}
         self._sandbox: Sandbox | None = None
-        self._ran_whole = self._was_refused_a_process = False
-        self._allowed, self._seconds_to_finish = limits.test_seconds, 0.0
+        self._run_budget: TimeBudget | None = None  # Set once a test has run the whole program.
+        self._was_refused_a_process = False
+        self._allowed = limits.test_seconds
         self.cells = work.cells
 
     def run(self) -> None:
@@ -118,17 +119,29 @@ class SandboxedProgram:
         return _printed(self.cells)
 
     def allow(self, seconds: float) -> None:
-        if self._ran_whole:
+        if self._run_budget:
             self.close()
+            self._budget.excuse_a_replay()
+            self._run_budget = None
         if not self._sandbox:
             self._run_until_it_survives()
         self._allow(seconds)
 
     def ask(self, request: list[Tree], serve: Callable[[list[Tree]], list[Tree]]) -> list[Tree]:
         assert self._sandbox
+        channel, meter, step = self._sandbox.channel, self._sandbox.meter, (0, 0)
         with self._closing_if_stopped():
-            answer = _expect(Answer, self._sandbox.channel.ask(request, serve))
-            self._sandbox.meter.settle()
+            message = channel.ask(request, serve)
+            while isinstance(message, Starting) and (budget := self._run_budget):
+                meter.settle()
+                budget.charge(step, meter.used)
+                if not budget.allows(step := (0, step[1] + 1)):
+                    raise Stopped("time")
+                self._allow(budget.allowance(step))
+                channel.send(MayRun(True))
+                message = channel.receive()
+            answer = _expect(Answer, message)
+            meter.settle()
         return answer.body
 
     @contextmanager
@@ -136,8 +149,9 @@ class SandboxedProgram:
         self.close()
         work, limits = self._work, self._limits
         sandbox = self._sandbox = self._warm.open_sandbox(self._files)
-        self._ran_whole, self.cells = True, excuse_lack_of_input(self.cells)
-        self._allow(max(limits.statement_seconds, limits.test_seconds) + self._seconds_to_finish)
+        self.cells = excuse_lack_of_input(self.cells)
+        self._run_budget = self._budget.for_a_run(limits.test_seconds)
+        self._allow(self._run_budget.allowance((0, 0)))
         with self._closing_if_stopped():
             sandbox.channel.send(Begin(work.folder, work.main_file, work.is_script, []))
         sources = program_text(work.cells, work.is_script)
@@ -155,27 +169,17 @@ class SandboxedProgram:
         self._sandbox.meter.allow(seconds)
         self._allowed = seconds
 
-    def _start(self, budget: TimeBudget, fatal: Mapping[Step, Incident]) -> "Run":
-        self._sandbox = self._warm.open_sandbox(self._files)
-        self._ran_whole = False
-        return Run(self._sandbox, self._work, self._limits, budget, fatal)
-
-    def _execute(self, run: "Run") -> list[Cell]:
-        with self._closing_if_stopped():
-            return self._loop.run_until_complete(run.execute(self._answers))
-
     def _run_until_it_survives(self) -> list[Cell]:
         while not self._budget.is_beyond_replay:
-            run = self._start(self._budget, self._fatal)
+            self._sandbox = self._warm.open_sandbox(self._files)
+            run = Run(self._sandbox, self._work, self._limits, self._budget, self._fatal)
             try:
-                cells = self._execute(run)
+                with self._closing_if_stopped():
+                    return self._loop.run_until_complete(run.execute(self._answers))
             except Stopped as stop:
                 reconsider = partial(self._budget.reconsider, run.step, run.place)
                 if not (stop.timed_out and reconsider(self._find_needed)):
                     self._fatal[run.step] = run.blame(stop)
-            else:
-                self._seconds_to_finish = run.seconds
-                return cells
         raise Stopped("time")
 
     def _find_needed(self) -> list[str]:
@@ -227,7 +231,6 @@ class Run:
         self._adviser = Adviser(work.is_script)
         self._incidents: dict[int, list[Incident]] = defaultdict(list)
         self._is_out_of_time = False
-        self.seconds = 0.0
         # Our code in the sandbox keeps within these, but student code can take its place.
         self._room = {
             "text": limits.output_kb * 1000,
@@ -312,7 +315,6 @@ class Run:
 
     def _end_statement(self) -> None:
         self._meter.settle()
-        self.seconds += self._meter.used
         if not self._is_out_of_time:
             self._budget.charge(self.step, self._meter.used)
 

@@ -145,6 +145,7 @@ def test_status(submission):
 SECRET = 'import pytest\n@pytest.mark.exercise("all")\ndef test_it(submission): submission.run(77177).expect("n?\\n" + str(77177**2))'
 READ, SQUARE = 'import sys\nn = int(input("n?\\n"))\n', "print(n * n)\n"
 REFUSE = "if n < 0:\n    print('invalid')\n    sys.exit()\n"
+THINK = "import time\ndef think():\n    end = time.thread_time() + 0.2\n    while time.thread_time() < end: pass\n"
 SPEC = 'title = "t"\nexercise = [{id = "all", points = 4}]\n[limits]\nstatement_seconds = 0.3\ntest_seconds = 0.3'
 CLASS = {
     "script": READ + REFUSE + SQUARE,
@@ -154,6 +155,7 @@ CLASS = {
     + SQUARE,
     "unused_import": "import absent, math\n" + READ + REFUSE + "print(int(math.pow(n, 2)))",
     "notebook": notebook("from google.colab import drive\n" + READ, "def f(:", REFUSE, SQUARE),
+    "slow": THINK + READ + REFUSE + "if n == 3: think()\n" * 3 + SQUARE,
     "wrong": READ + "print(n + n, '<b>')\n",
     "raises": READ + "print(n * m)\nprint(9)\n",
     "unparsed": READ + REFUSE + SQUARE + "print(\n",
@@ -216,7 +218,7 @@ def transcript(check):
     return {each.label["en"]: each.text for each in check.failure.transcript}
 
 
-@pytest.mark.parametrize("name", ["script", "exported", "unused_import", "notebook"])
+@pytest.mark.parametrize("name", ["script", "exported", "unused_import", "notebook", "slow"])
 def test_a_right_program_earns_everything(results, name):
     assert [check.failure for check in results[name].checks] == [None] * 4
 
@@ -268,6 +270,26 @@ def test_the_checker_shows_the_same_failure(course, results, tmp_path):
     square = checked(course, tmp_path, {"hw.py": CLASS["wrong"].encode()})[0]
     assert dict(square["transcript"]) == transcript(results["wrong"].checks[0])
     assert square["grid"][2] == ["2", "'9'", "'6 <b>'"]
+
+
+def test_the_checker_gives_each_statement_of_a_run_its_time(course, tmp_path):
+    checks = checked(course, tmp_path, {"hw.py": CLASS["slow"].encode()})
+    assert [check["outcome"] for check in checks] == ["passed"] * 3
+
+
+def test_runs_between_other_tests_do_not_use_up_a_slow_programs_replays(tmp_path):
+    limits = "limits = {statement_seconds = 0.25, submission_seconds = 0.4}"
+    spec = f'title = "t"\n{limits}\nexercise = [{{id = "all", points = 1}}]'
+    tests = """
+        import pytest
+        @pytest.mark.exercise("all")
+        @pytest.mark.parametrize("again", range(3))
+        def test_both(submission, student, again):
+            assert student.n == int(submission.run())
+    """
+    course = make_course(tmp_path, {"assignment.toml": spec, "test_public.py": tests})
+    result = grade_all(course, "demo", {"kim": THINK + "n = think() or 3\nprint(n)"})["kim"]
+    assert (result.score, result.attention) == (1, [])
 
 
 def test_the_checker_runs_a_notebook_that_is_open_in_jupyter(course, tmp_path):
