@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ class LocalRunner(CellRunner):
     ) -> None:
         super().__init__(namespace, snapshots, folder, is_script)
         self._alarm, self._budget, self._left_out = alarm, budget, left_out
-        self._is_charged, self.seconds, self.place = True, 0.0, ""
+        self._is_charged, self.place = True, ""
         self.step: Step = (0, 0)
         self.errors: list[tuple[int, int, Text]] = []
         namespace["_magic"] = self
@@ -44,8 +45,8 @@ class LocalRunner(CellRunner):
 
     def end_statement(self) -> None:
         if not self._is_charged:
-            self._budget.charge(self.step, used := self._alarm.used)
-            self._is_charged, self.seconds = True, self.seconds + used
+            self._budget.charge(self.step, self._alarm.used)
+            self._is_charged = True
 
     def translate(self, source: str) -> str:
         return as_python(source)
@@ -99,11 +100,12 @@ class LocalRunner(CellRunner):
             file.write(text.removesuffix("\n") + "\n")
         importlib.invalidate_caches()
 
-    def run_file(self, name: str, is_interactive: bool) -> None:
-        file = Path(f"{name.removesuffix('.py')}.py").resolve()
+    def run_file(self, is_interactive: str | None, command: str) -> None:
+        argv = shlex.split(with_variables(command, self._main.namespace), comments=True)
+        file = Path(f"{argv[0].removesuffix('.py')}.py").resolve()
         own = {"__name__": "__main__", "__file__": str(file)}
         names = self._main.namespace if is_interactive else dict(own)
-        with patch.object(sys, "path", [str(file.parent), *sys.path]):
+        with patch.multiple(sys, path=[str(file.parent), *sys.path], argv=argv):
             self.run_helper(str(file), names)
         self._main.namespace.update({name: names[name] for name in names if name not in own})
 

@@ -28,7 +28,7 @@ _CALLS: list[tuple[str, Any]] = [
         r"^([ \t]*)%timeit +(?:-(?:[nrp] *\d+|[qotc]+) +)*(.+)",
         lambda magic: f"{magic[1]}exec({f'def f(): {magic[2]}'!r} '\\nf()', globals(), {{}})",
     ),
-    (r"""^([ \t]*)%run +(-i +)?["']?([\w./-]+).*""", r"\1_magic.run_file('\3', bool('\2'))"),
+    (r"^([ \t]*)%run +(-i +)?(.+)", lambda magic: f"{magic[1]}_magic.run_file{magic.groups()[1:]}"),
     (r"^([ \t]*)%cd +(?:-q +)?(.+)", lambda magic: f"{magic[1]}_magic.go_to({magic[2]!r})"),
     (
         r"^([ \t]*)%(?:set_)?env +(\w+)[= ] *(.*)",

@@ -55,6 +55,10 @@ class Scope:
     has_ended: bool = False
     """Python would have ended the cell, or the whole file, at an earlier statement."""
 
+    @property
+    def is_program(self) -> bool:
+        return self.namespace.get("__name__") == "__main__"
+
 
 class CellRunner(ABC):
     """A subclass says what IPython's syntax means, which statements run, and where errors go."""
@@ -127,8 +131,7 @@ class CellRunner(ABC):
         try:
             self._run_nested(decode_source(Path(file).read_bytes()), helper)
             # Its importer would have failed too. For a file that is run, `exit()` is a normal end.
-            is_run = namespace.get("__name__") == "__main__"
-            if helper.shield and not (is_run and helper.has_ended) and self._is_in_cell:
+            if helper.shield and not (helper.is_program and helper.has_ended) and self._is_in_cell:
                 importer.shield = importer.shield or self._new_shield(importer)
         finally:
             self._remove_shield(helper)
@@ -152,7 +155,10 @@ class CellRunner(ABC):
     def handle(self, error: BaseException) -> None:
         if self.is_fatal(error) or (isinstance(error, ImportError) and self._has_fallback()):
             raise error
-        self._scope.has_ended |= isinstance(error, SystemExit)
+        if isinstance(error, SystemExit):
+            self._scope.has_ended = True
+            if self._scope is not self._main and self._scope.is_program and not error.code:
+                return  # A file that `%run` started has ended well.
         # The statement's own frame comes first. Those below it may be in any cell.
         cell, line = next(iter(places_of(error)), (None, 0))
         self.report("error", error, self._line_to_blame(line if cell == self._number else None))
@@ -183,24 +189,20 @@ class CellRunner(ABC):
                 self.report("syntax", statement.error, self._line)
                 continue
             had_ended = scope.has_ended
-            if self._is_allowed() and not (had_ended and self._has_nothing_to_supply(scope)):
+            # In a notebook, a later cell may still need something from this one.
+            is_last_code = had_ended and self._is_script and scope is self._main
+            is_useless = is_last_code and scope.shield and scope.shield.lacks_nothing
+            if self._is_allowed() and not is_useless:
                 self._execute(statement, scope, shows_value and statement is statements[-1])
             scope.has_ended |= never_finishes(statement)
             if scope.has_ended and not had_ended:
                 self._remove_shield(scope)
                 scope.shield = self._new_shield(scope)
 
-    def _has_nothing_to_supply(self, scope: Scope) -> bool:
-        """In a notebook, a later cell may still need something from this one."""
-        answers = self._snapshots.answers
-        if not (answers and self._is_script and scope is self._main and scope.shield):
-            return False
-        return scope.shield.protects(self._snapshots.read_by_answers())
-
     def _new_shield(self, scope: Scope) -> Shield:
         if scope is self._main:
             self._snapshots.cut()
-        return Shield(scope.namespace, self._snapshots.answers, self._files)
+        return Shield(scope.namespace, self._snapshots, self._files)
 
     def _remove_shield(self, scope: Scope) -> None:
         shield, scope.shield = scope.shield, None

@@ -13,10 +13,10 @@ import sys
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from grader.guest.snapshots import codes_in
+from grader.guest.snapshots import GlobalSnapshots, codes_in, globals_in
 
 _LARGEST_FILE_KEPT = 10_000_000
 _MOST_WORDS_READ = 50
@@ -28,18 +28,23 @@ class Shield:
     """Protects one namespace, from when it is made until `remove` is called."""
 
     def __init__(
-        self, namespace: dict[str, Any], answers: Collection[str], files: Collection[str]
+        self, namespace: dict[str, Any], snapshots: GlobalSnapshots, files: Collection[str]
     ) -> None:
         """`files` are those of the student's code, as its functions name them."""
-        self._namespace, self._answers, self._files = namespace, answers, files
+        self._namespace, self._files = namespace, files
+        answers = self._answers = snapshots.answers
+        self._read_by_answers = snapshots.read_by_answers()
         self._protected = {
             name: value
             for name, value in namespace.items()
             if not _is_placeholder(value, none_counts=name in answers)
         }
         self._untouched = {name: each for name, each in self._protected.items() if name in answers}
-        self._copies: dict[int, Any] = {}  # Shared, so two names for one list get one copy.
+        # One memo, so that two names for one list get one copy. What is in it is never copied.
+        shared = (*sys.modules.values(), sys.stdin, sys.stdout, sys.stderr)
+        self._copies: dict[int, Any] = {id(each): each for each in shared}
         self._lent: set[tuple[int, str]] = set()
+        self._kept_files: set[str] = set()
         self._undo = ExitStack()
         self._undo.callback(os.chdir, Path.cwd())
         self._undo.callback(random.setstate, random.getstate())
@@ -47,7 +52,10 @@ class Shield:
             self._undo.callback(numpy_random.set_state, numpy_random.get_state())
 
     def cover(self, statement: CodeType) -> bool:
-        """Put copies in the place of all that it can reach. False if something cannot be copied."""
+        """Put copies in the place of all that it can reach. Returns whether it may run."""
+        self._may_supply = any(
+            name not in self._protected for name in globals_in(statement, "STORE_NAME")
+        )
         names: set[str] = set()
         holders: dict[int, Any] = {}
         pending: list[Any] = [FunctionType(statement, self._namespace)]
@@ -60,12 +68,15 @@ class Shield:
                 # An attribute's name may turn up after its class or module did.
                 found = (each for holder in holders.values() for each in self._lend(holder, names))
                 pending = [each for each in found if id(each) not in holders]
-        except Exception:  # An open file or a generator, say.
+        except Exception:  # It reaches something that can be neither copied nor lent.
             return False
         return True
 
-    def protects(self, names: Iterable[str]) -> bool:
-        return all(name in self._protected or name in vars(builtins) for name in names)
+    @property
+    def lacks_nothing(self) -> bool:
+        """Whether every answer, and all that it reads, was there before."""
+        missing = self._read_by_answers.difference(self._protected, vars(builtins))
+        return bool(self._answers) and not missing
 
     def newly_replaced_answers(self) -> list[str]:
         """Those that the code has bound to something other than their copies."""
@@ -101,7 +112,8 @@ class Shield:
         if value.__code__.co_filename not in self._files:
             return found
         found.append(self._lend_attribute(value, "__defaults__"))
-        found += [self._lend_attribute(cell, "cell_contents") for cell in value.__closure__ or ()]
+        cells = (each for each in value.__closure__ or () if each != CellType())  # Not empty.
+        found += [self._lend_attribute(cell, "cell_contents") for cell in cells]
         for code in codes_in(value.__code__):
             names.update(code.co_names)
             found += [self._lend_global(value.__globals__, name) for name in code.co_names]
@@ -121,38 +133,47 @@ class Shield:
 
     def _lend_attribute(self, holder: Any, name: str, *, copies: bool = True) -> Any:
         value = vars(holder)[name] if isinstance(holder, type) else getattr(holder, name)
-        if self._is_first_use(holder, name) and not _is_placeholder(value, none_counts=False):
+        if (id(holder), name) not in self._lent and not _is_placeholder(value, none_counts=False):
+            _put_back(holder, name, self._copy(value) if copies else value)
             self._undo.callback(_put_back, holder, name, value)
-            if copies:
-                _put_back(holder, name, self._copy(value))
+        self._lent.add((id(holder), name))
         return value
 
     def _lend_global(self, namespace: dict[str, Any], name: str) -> Any:
-        value = namespace.get(name)
-        if namespace is self._namespace:
-            if name not in _OURS and name in self._protected and self._protected[name] is value:
+        if name not in namespace or name in _OURS:
+            return None
+        value = namespace[name]
+        if namespace is not self._namespace:
+            if (id(namespace), name) not in self._lent:
                 namespace[name] = self._copy(value)
-        elif name in namespace and self._is_first_use(namespace, name):
-            self._undo.callback(namespace.__setitem__, name, value)
-            namespace[name] = self._copy(value)
+                self._undo.callback(namespace.__setitem__, name, value)
+                self._lent.add((id(namespace), name))
+        elif name in self._protected and self._protected[name] is value:
+            try:
+                namespace[name] = self._copy(value)
+            except Exception:  # A file, a generator, or data too large to be held twice.
+                if name in self._read_by_answers or not self._may_supply:
+                    raise
         return value
 
     def _keep_files(self, texts: Iterable[str]) -> None:
         """A file that the code names may be about to be overwritten."""
-        for text in texts:
-            if os.path.isfile(text) and self._is_first_use(None, text):  # noqa: PTH113
-                file = Path(text).resolve()
-                if file.is_relative_to(Path.cwd()) and file.stat().st_size <= _LARGEST_FILE_KEPT:
-                    self._undo.callback(file.write_bytes, file.read_bytes())
+        for text in filter(os.path.isfile, set(texts) - self._kept_files):
+            self._kept_files.add(text)
+            file = Path(text).resolve()
+            if file.is_relative_to(Path.cwd()) and file.stat().st_size <= _LARGEST_FILE_KEPT:
+                self._undo.callback(file.write_bytes, file.read_bytes())
 
     def _copy(self, value: Any) -> Any:
-        is_shared = isinstance(value, ModuleType | staticmethod | classmethod | property)
-        return value if is_shared else copy.deepcopy(value, self._copies)
-
-    def _is_first_use(self, holder: object, name: str) -> bool:
-        is_first = (id(holder), name) not in self._lent
-        self._lent.add((id(holder), name))
-        return is_first
+        if hasattr(type(value), "__get__"):  # A method or a property.
+            return value
+        size = len(self._copies)
+        try:
+            return copy.deepcopy(value, self._copies)
+        except Exception:
+            while len(self._copies) > size:  # Or the next statement would get half a copy.
+                self._copies.popitem()
+            raise
 
     def _is_students(self, holder: Any) -> bool:
         module = holder if isinstance(holder, ModuleType) else sys.modules.get(holder.__module__)

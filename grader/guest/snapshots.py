@@ -98,7 +98,7 @@ class GlobalSnapshots:
 
     def read_by_answers(self) -> set[str]:
         """The answers, and every global that they read."""
-        return set[str]().union(*map(self._globals_read_by, self.answers))
+        return set[str]().union(*map(self._globals_read_by, self.answers or self.history))
 
     def snapshots_to_try(self, function: object) -> list[int]:
         """Those in which its globals differ from the present ones, and from each other."""
@@ -193,7 +193,7 @@ class GlobalSnapshots:
             names = set[str]().union(*self._made_from.get(name, ()))
             with suppress(Exception):
                 for code in self._codes_of(self._namespace.get(name), set()):
-                    names.update(_globals_in(code, "LOAD_GLOBAL"))
+                    names.update(globals_in(code, "LOAD_GLOBAL"))
             pending += names - found - self.answers
             found |= names
         return found
@@ -221,7 +221,7 @@ class GlobalSnapshots:
         pending, seen = [function], set[int]()
         while pending:
             for code in self._codes_of(pending.pop(), seen):
-                own_state.update(_globals_in(code, "STORE_GLOBAL"))
+                own_state.update(globals_in(code, "STORE_GLOBAL"))
                 pending += map(self._namespace.get, set(code.co_names) - names)
                 names.update(code.co_names)
         # A built-in is kept as absent, because a later `sum = 0` hides it.
@@ -246,10 +246,10 @@ def names_used_by(statement: CodeType) -> Iterator[str]:
     yield from statement.co_names
     for code in statement.co_consts:
         if isinstance(code, CodeType):
-            yield from _globals_in(code, "LOAD_NAME")  # Only a class body has this instruction.
+            yield from globals_in(code, "LOAD_NAME")  # Only a class body has this instruction.
             if code.co_name.endswith(("comp>", "<genexpr>")):
                 for inner in codes_in(code):
-                    yield from _globals_in(inner, "LOAD_GLOBAL")
+                    yield from globals_in(inner, "LOAD_GLOBAL")
 
 
 def _set(namespace: Globals, name: str, value: object) -> None:
@@ -266,7 +266,7 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
             yield from codes_in(constant)
 
 
-def _globals_in(code: CodeType, operation: str) -> list[str]:
+def globals_in(code: CodeType, operation: str) -> list[str]:
     if dis.opmap[operation] not in code.co_code[::2]:  # This is much quicker than `dis`.
         return []
     return [each.argval for each in dis.get_instructions(code) if each.opname == operation]

@@ -29,8 +29,8 @@ _MESSAGE_TYPES = {
     "result": "execute_result",
     "update": "update_display_data",
 }
-# What Jupyter is to call a statement that was stopped, and so raised nothing.
-_STOPS = {"timeout": "Timeout", "crashed": "Crash"}
+# What Jupyter is to call a statement that was stopped or left out, and so raised nothing.
+_STOPS = {"timeout": "Timeout", "crashed": "Crash", "newer_python": "SyntaxError"}
 
 # No link, picture, class, id or style, and nothing that could close an element of the page.
 _TABLE_TAGS = {"table", "caption", "thead", "tbody", "tfoot", "tr", "th", "td"}

@@ -27,6 +27,10 @@ NOTEBOOKS = {
         "# only a comment",
     ],
     "history": ["'a'", "x = 1", "'b'", "'c'", "_, __, ___, _1, Out[3], sorted(Out), In[2]"],
+    "slow": [
+        "import time\nend = time.thread_time() + 0.3\nwhile time.thread_time() < end: a = 'found'",
+        "time.thread_time() >= end, a",
+    ],
     "never_run": [
         "w, kept = [1], 'first'\ndef f(): return 1",
         "Notes, do not run:\nw.append(2)\nkept = 'second'\ndef f(): return 2",
@@ -65,6 +69,8 @@ NOTEBOOKS = {
         "import asyncio\nasync def h():\n    await asyncio.sleep(0)\n    return 5\nawait h()",
         "def depth(k): return k and 1 + depth(k - 1)\ndepth(2000)",
         "g, P",
+        "d = {'a': 1}\nimport random\nrandom.Random(7).random(), random.Random().random() < 1",
+        'f"{d["a"]}"',  # A value from Python 3.12 on, and an error before.
         "  1 + 2",
         ">>> 2 ** 5",
     ],
@@ -86,6 +92,9 @@ NOTEBOOKS = {
         "a = %time 6 * 7\nfrom IPython.display import clear_output\nclear_output()",
         "a",
         "get_ipython() is not None",
+        "%%writefile prog.py\nimport sys\nsaid = sys.argv[1:]\nprint(said)\nsys.exit()\nsaid = 0",
+        "%run prog.py one 'two words'",
+        "said",
     ],
     "shell": [
         "name = 'a b'\n!mkdir -p lib/sub && echo {name} > lib/x && cp lib/x lib/sub && touch lib/y",
@@ -100,6 +109,8 @@ NOTEBOOKS = {
         "import os, subprocess, sys\nsubprocess.check_output([sys.executable, 'run.py', 'two'])",
         "slow = subprocess.Popen(['sleep', '9'], start_new_session=True)\nos.killpg(slow.pid, 9)\nslow.wait()",
         "os.system('exit 2')",
+        "%%writefile up.py\nimport sys\nopen('up.txt', 'w').write(open(0).read().upper())\nsys.exit('stop')\nprint(1)",
+        "said = !echo abc | python3 up.py; echo $?; cat up.txt\nsaid",
     ],
     "processes": [
         "import multiprocessing as mp, os, random, time\ncalls = []\ndef square(x):\n    calls.append(x)\n    return x * x",
@@ -143,8 +154,12 @@ def comparable(outputs):
 
 @pytest.fixture(scope="module")
 def ours(tmp_path_factory):
+    files = {name: notebook(*cells) for name, cells in NOTEBOOKS.items()}
+    tight = {"assignment.toml": f"limits.statement_seconds = 0.1\n{PRINTS['assignment.toml']}"}
     course = make_course(tmp_path_factory.mktemp("course"), PRINTS)
-    return grade_all(course, "demo", {name: notebook(*cells) for name, cells in NOTEBOOKS.items()})
+    make_course(course, PRINTS | tight, "tight")
+    slow = grade_all(course, "tight", {"slow": files.pop("slow")})
+    return slow | grade_all(course, "demo", files)
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)

@@ -69,6 +69,28 @@ DRAFTS = {
         "open('k.txt', 'w').write('0')\nimport os; os.mkdir('a'); os.chdir('a')",
     ),
     "a_generator": ("k = (2 for _ in 'a')\ndouble = lambda x: next(k) * x\n", "list(k)"),
+    "a_generator_for_a_name": (
+        "k = (2 for _ in 'a')\ndouble = lambda x: next(k) * x\n",
+        "a = [*k]",
+    ),
+}
+WRITTEN = "with open('k.txt', 'w') as f: f.write('12')\n"
+# What deepcopy refuses, and a statement that needs it to supply `pair`.
+HARD_TO_COPY = {
+    "closed_file": (WRITTEN, "with open('k.txt') as f: pair = [*map(int, f.read())]"),
+    "open_file": (f"{WRITTEN}f = open('k.txt')\n", "text = f.read()\npair = [*map(int, text)]"),
+    "generator": ("g = (n for n in (1, 2))\n", "list(g)\npair = list(g)"),
+    "half_copied": ("d = {'a': 1, 'keys': {2: 0}.keys()}\n", "print(d)\npair = d['a'], *d['keys']"),
+    "deep": ("h = 2\nfor _ in range(4000): h = [h]\n", "pair = len(h), 2"),
+    "module": ("import math\nk = [2, math]\ndouble = lambda x: k[0] * x\n", "pair = 1, k[0]"),
+    "cached": (
+        "import functools\nclass C:\n    @functools.cached_property\n    def v(self): return 1\n",
+        "pair = C().v, 2",
+    ),
+    "empty_closure": (
+        "def make():\n    return lambda: 1 or z\n    z = 0\none = make()\n",
+        "pair = one(), 2",
+    ),
 }
 STOPS = {
     "exit": "exit()",
@@ -104,6 +126,10 @@ RIGHT = {
     # In each of these the draft also supplies `pair`, which shows that it was run.
     **{f"exit_{name}": f"{a}exit()\n{b}\n{PAIR}" for name, (a, b) in DRAFTS.items()},
     **{f"notes_{name}": notebook(a, f"{NOTES}{b}\n{PAIR}") for name, (a, b) in DRAFTS.items()},
+    **{f"hard_{name}": notebook(DOUBLE + a, NOTES + b) for name, (a, b) in HARD_TO_COPY.items()},
+    "spares_a_generator": notebook(
+        "g = (n for n in (1, 2))", f"{NOTES}list(g)", f"pair = *g,\n{DOUBLE}"
+    ),
     **{f"stop_{name}": f"{DOUBLE}{stop}\ndouble = 0\n{PAIR}" for name, stop in STOPS.items()},
     **{f"fills_{name}": f"{code}\nexit()\n{BOTH}" for name, code in PLACEHOLDERS.items()},
     "fills_from_a_broken_cell": notebook(PLACEHOLDERS["dots"], f"{BOTH}print(1"),
@@ -136,6 +162,10 @@ RIGHT = {
     "file_that_is_run_and_exits": {
         "hw.ipynb": notebook("double = 0", "%run mine.py", PAIR),
         "mine.py": f"{DOUBLE}import sys\nsys.exit()\ndouble = 0".encode(),
+    },
+    "file_that_is_run_with_arguments": {
+        "hw.ipynb": notebook("n = 2", "%run 'mine.py' 1 {n}", DOUBLE),
+        "mine.py": b"import sys\npair = [*map(int, sys.argv[1:])]",
     },
     "timeit": notebook(
         BOTH, "%%timeit -n 5 -r1 pair = 0\ndouble = 0", "%timeit pair = 0", "%%timeit\npair += [3]"
