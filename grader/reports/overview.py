@@ -95,7 +95,7 @@ def _mistakes(grades: Sequence[Grade]) -> list[_Group]:
     groups: dict[str, _Group] = {}
     for grade in grades:
         for name, exercise in grade.result.exercises.items():
-            for hint in exercise.hints:
+            for hint in () if exercise.needs_newer_python else exercise.hints:
                 group = groups.setdefault(hint.key, _Group(hint.text))
                 if hint.text != group.text:
                     group.text = _first_sentence(group.text)
