@@ -59,7 +59,9 @@ def _acknowledgement(context: Context, attempt: Attempt) -> Json:
 
 def _result(context: Context, grade: Grade, *, is_scored: bool) -> Json:
     result, spec, language = grade.result, context.assignment.spec, context.language
-    notes = list(result.notes)
+    incidents = (each for cell in result.cells for each in cell.incidents)
+    # `submit()` shows no code, so it would not say why a right answer is missing.
+    notes = result.notes + [each.advice for each in incidents if each.kind == "newer_python"][:1]
     if result.status == "grader_error":
         notes += [say("page.grader_error_why"), say("page.grader_error_next")]
     exercises = {

@@ -117,6 +117,14 @@ def test_staff_download_an_attempt_as_an_executed_notebook(service):
     assert service.get("Ann", link).json()["cells"][0]["outputs"][0]["text"] == "hello\n"
 
 
+def test_syntax_from_a_newer_python_is_explained_and_is_nobodys_mistake(service):
+    submission = service.hand_in("s19", RIGHT.replace("def double(", "def double[T]("))
+    is_old = sys.version_info < (3, 12)
+    assert ("Python 3.12" in "".join(service.result("s19", submission)["notes"])) == is_old
+    assert service.grades()["s19"]["score"] == (None if is_old else 10)
+    assert "did not take effect" not in service.get("Ann", "/staff/sums?lang=en").text
+
+
 def test_an_upload_gets_a_receipt_and_public_results(service):
     submission = service.hand_in("s03", SIX, "C:\\숙제\\과제.py")
     result = service.get(
