@@ -36,9 +36,7 @@ def totals_command(out: Path, language: str | None) -> None:
     Weights and dropped scores come from assignments/course.toml. The exit status is 1 if a
     total is incomplete because a grade is not known yet.
     """
-    page, sheet = out / "totals.html", out / "totals.csv"
-    _check_folder(out)
-    require_ours(page)
+    page, sheet = _writable_page(out, "totals.html"), out / "totals.csv"
     require_ours(sheet, notes_in(page))
     with open_database() as database:
         totals = course_totals(course_here(), database, datetime.now(UTC))
@@ -63,9 +61,7 @@ def totals_command(out: Path, language: str | None) -> None:
 @language_option
 def similar_command(assignment: str, out: Path, top: int, language: str | None) -> None:
     """Show the most alike submissions side by side. It runs no code and changes no grade."""
-    page = out / "similar.html"
-    _check_folder(out)
-    require_ours(page)
+    page = _writable_page(out, "similar.html")
     with open_gradebook(assignment) as book:
         spec = book.assignment.spec
         release = draft_release(book.assignment)
@@ -80,8 +76,10 @@ def similar_command(assignment: str, out: Path, top: int, language: str | None) 
     click.echo(f"This is evidence to read, not a verdict. Open {page}")
 
 
-def _check_folder(out: Path) -> None:
-    require_folder(out, (Path("assignments", name) for name in assignment_names(Path.cwd())))
+def _writable_page(out: Path, name: str) -> Path:
+    require_folder(out, (Path("assignments", each) for each in assignment_names(Path.cwd())))
+    require_ours(out / name)
+    return out / name
 
 
 def _counted_work(book: Gradebook) -> Iterator[tuple[str, Submission]]:

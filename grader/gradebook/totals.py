@@ -119,15 +119,13 @@ def _scores(book: Gradebook, totals: list[StudentTotal], now: datetime) -> list[
     fingerprint, spec = Fingerprint(book.assignment), book.assignment.spec
     # Work is not called missing while some may be waiting, or may be in a download yet to come.
     absent: Standing = "held" if book.attempts.held_imports() else "missing"
-    if are_files_waiting := bool(book.attempts.waiting()):
+    if book.attempts.waiting():
         absent = "file_waiting"
 
     def standing(record: StudentRecord, grade: Grade) -> Standing:
-        if grade.status == "not_submitted":
+        if grade.status == "not_submitted" and not grade.marks:
             until = book.extension(grade.id)
             end = end_of_grace(spec.deadline, until) if spec.deadline else until
-            if grade.marks:
-                return "graded"
             return "not_due" if end and now <= end else absent
         if grade.is_held:
             return "held"
@@ -137,7 +135,7 @@ def _scores(book: Gradebook, totals: list[StudentTotal], now: datetime) -> list[
             return "grader_error"
         return "unmarked" if grade.awaiting_marks else "graded"
 
-    scores, has_work = [], are_files_waiting
+    scores, has_work = [], absent == "file_waiting"
     for total in totals:
         record = StudentRecord(book, total.id)
         grade = record.grade(outline=True, late_days=total.late_days_left)
