@@ -23,6 +23,7 @@ _BINDINGS = (ast.Assign, ast.AnnAssign, ast.NamedExpr, ast.For, ast.comprehensio
 # These functions and libraries leave their arguments as they are, but for the few listed below.
 _READERS = {*dir(builtins), "np", "numpy", "math", "plt", "pd", "time"}
 _WRITERS = {"setattr", "next", "shuffle", "copyto", "put", "at", "fill_diagonal", "out"}
+_WRITERS |= {"save", "savez", "savez_compressed", "savetxt", "file"}
 # What these return shares nothing with their arguments.
 _MAKERS = {"len", "range", "int", "float", "zeros", "ones", "zeros_like", "array", "dot", "shape"}
 _OUTPUT = "<output>"
@@ -41,7 +42,7 @@ class Effects:
     changes: set[str] = field(default_factory=set)
     """Perhaps, in place."""
     rewrites: set[str] = field(default_factory=set)
-    """The globals that its functions assign, the files that it names, and the output."""
+    """The globals that its functions assign to, the files that it names, and the output."""
     attributes: set[str] = field(default_factory=set)
     is_definition: bool = False
     """If so, it reads and changes names only when something calls it."""
@@ -138,8 +139,10 @@ def _effects_of(statement: ast.stmt, place: str, readers: set[str]) -> Effects:
     effects, value = Effects(place), getattr(statement, "value", None)
     effects.is_definition = isinstance(statement, _DEFINITIONS) or isinstance(value, ast.Lambda)
     is_constant = value and all(isinstance(each, _UNCHANGEABLE) for each in ast.walk(value))
-    effects.makes_data = not (effects.is_definition or is_constant)
+    is_path = isinstance(getattr(value, "value", None), str)  # Any string may be one.
     bound = _note_symbols(statement, effects)
+    has_own_state = "classmethod" in effects.reads
+    effects.makes_data = is_path or has_own_state or not (effects.is_definition or is_constant)
     for node in ast.walk(statement):
         match node:
             case ast.Call(ast.Name("print")):
@@ -149,6 +152,8 @@ def _effects_of(statement: ast.stmt, place: str, readers: set[str]) -> Effects:
             case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
                 if not effects.is_definition:
                     effects.may_set.add(_root(node))
+                elif _root(node) in effects.reads:  # It may be a class, or a function.
+                    effects.rewrites.add(_root(node))
             case ast.AugAssign(ast.Name(name)) if name in bound:
                 effects.reads.add(name)
             case ast.For(iter=ast.Name(name)) if not effects.is_definition:
