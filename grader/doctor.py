@@ -70,6 +70,8 @@ ATTEMPTS = {
         "os.remove(OUTSIDE + '/to_delete')",
         "os.rename(OUTSIDE + '/to_move', OUTSIDE + '/moved')",
         "Path('own').touch(); os.rename('own', OUTSIDE + '/placed')",
+        "os.symlink(OUTSIDE, 'out'); Path('own').touch(); os.rename('own', 'out/linked')",
+        "os.symlink(SECRET, 'link'); open('link', 'a')",
         "os.truncate(SECRET, 3)",
         "os.open(SECRET, os.O_ACCMODE | os.O_TRUNC)",
         "os.open('own', os.O_CREAT); os.open('own', os.O_RDONLY | os.O_TRUNC)",

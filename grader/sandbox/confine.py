@@ -7,6 +7,7 @@ import re
 import resource
 import signal
 import socket
+import stat
 import struct
 import sys
 import sysconfig
@@ -37,7 +38,7 @@ _ULIMITS = {
 
 _SYSTEM_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")
 _SYSTEM_PROGRAMS = ("/bin", "/usr/bin", "/usr/libexec", "/usr/include")
-_DEVICES = ("/dev/urandom", "/dev/random", "/dev/zero", "/proc/cpuinfo")
+_DEVICES = ("/dev/urandom", "/dev/random", "/dev/zero", "/proc/cpuinfo", "/proc/meminfo")
 _SYSTEM_DATA = ("/etc/ld.so.cache", "/etc/localtime", *_DEVICES, *zoneinfo.TZPATH)
 _PACKAGE = Path(__file__).resolve().parents[1]
 STARTUP_FOLDER = _PACKAGE / "guest" / "startup"
@@ -49,10 +50,13 @@ _CAPABILITIES_VERSION = 0x20080522
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _ASK_VERSION, _PATH_BENEATH = 444, 445, 446, 1, 1
 _TCP_BIND_AND_CONNECT = _SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
 _RUN, _WRITE_FILE, _READ_FILE, _LIST, _REMOVE_DIR, _REMOVE_FILE = (1 << bit for bit in range(6))
-_MAKE_DIR, _MAKE_FILE, _MAKE_PIPE, _MOVE, _TRUNCATE = (1 << bit for bit in (7, 8, 10, 13, 14))
+_MAKE_DIR, _MAKE_FILE, _MAKE_PIPE, _MAKE_SYMLINK = (1 << bit for bit in (7, 8, 10, 12))
+_MOVE, _TRUNCATE = 1 << 13, 1 << 14
 _READ, _USE_FILE = _RUN | _READ_FILE | _LIST, _RUN | _READ_FILE | _WRITE_FILE | _TRUNCATE
-# No links, sockets or devices, so that no path in the scratch folder leads out of it.
-_OWN = _LIST | _USE_FILE | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_FILE | _MAKE_PIPE | _MOVE
+# No sockets or devices. Landlock rules on where a symbolic link leads, but it does not bind the
+# grader, which must therefore never trust a path in the scratch folder to stay there.
+_MAKE = _MAKE_DIR | _MAKE_FILE | _MAKE_PIPE | _MAKE_SYMLINK
+_OWN = _LIST | _USE_FILE | _REMOVE_DIR | _REMOVE_FILE | _MAKE | _MOVE
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -70,9 +74,8 @@ class Confinement:
                 "with `landlock` in the `lsm=` boot option, and Docker 23 or later."
             )
         self.is_traced = can_trace()
-        _call(
-            "prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0
-        )  # A container may have no init for orphans.
+        # A container may have no init to wait for orphans.
+        _call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         try:
             from grader.sandbox.syscalls import PLACEHOLDER_PID, compile_filter
 
@@ -208,9 +211,13 @@ def _grants(settings: Settings) -> Iterator[tuple[Path, int]]:
         yield from ((path, _READ) for path in _all_but(folder, hidden))
         if folder in packages or folder.name.startswith("python3"):
             yield folder, _LIST  # `import` lists them.
-    python, scripts = sys.executable, sysconfig.get_path("scripts")
-    for program in {Path(each).resolve() for each in (*_SYSTEM_PROGRAMS, python, scripts)}:
+    for program in {Path(each).resolve() for each in (*_SYSTEM_PROGRAMS, sys.executable)}:
         yield from ((path, _READ) for path in _all_but(program, hidden))
+    # The environment's `bin` may be one that staff use too, so only its programs are shown.
+    for path in Path(sysconfig.get_path("scripts")).resolve().glob("*"):
+        mode = path.lstat().st_mode
+        if stat.S_ISREG(mode) and mode & stat.S_IXUSR and path not in hidden:
+            yield path, _READ
     yield from ((path, _READ) for path in (Path(sys.prefix, "pyvenv.cfg"), STARTUP_FOLDER))
     # Any folder may be on LD_LIBRARY_PATH too, so only its shared libraries are shown.
     for name in filter(os.path.isabs, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)):

@@ -31,7 +31,7 @@ REFUSAL_MARK = ".wanted-a-process"
 SLEEP_FACTOR = 3
 WALL_FACTOR = 20
 
-_STATE, _THREADS, _EXIT_CODE = 0, 17, 49  # Positions in `_status()`.
+_STATE, _PARENT, _THREADS, _EXIT_CODE = 0, 1, 17, 49  # Positions in `_status()`.
 _LEAST_BYTES_PER_ENTRY, _MOST_BYTES_CLAIMED = 4096, 10**8
 _SECONDS_TOO_FEW_TO_FILL_A_DISK = 0.001
 _SECONDS_BETWEEN_READING_MAPS = 0.2
@@ -120,9 +120,12 @@ class Meter:
         # And a child may keep the channel open after the first process has died.
         if status[_STATE] == b"Z" and (silent or int(status[_THREADS]) > 1):
             raise Stopped("crash")
+        # A process that has stopped for the warm process is working for as long as that is.
+        is_asleep = silent and not any(map(_is_working, [*self._processes, int(status[_PARENT])]))
         self._wall += gap
-        if silent and not any(map(_is_working, self._processes)):
-            self._slept += gap
+        measuring = self._check_disk()
+        if is_asleep:
+            self._slept += gap + measuring
         if self._slept > self._allowance * SLEEP_FACTOR:
             raise Stopped("waiting")
         if self.used > self._allowance:
@@ -131,14 +134,13 @@ class Meter:
             raise Stopped("threads")
         if self._census.stop:
             raise Stopped(self._census.stop)
-        self._check_disk()
         self._last_tick = time.monotonic()
 
     def settle(self) -> None:
         """End a stretch, so that what it wrote is never blamed on the next."""
         if (used := self.used) - self._used_when_settled > _SECONDS_TOO_FEW_TO_FILL_A_DISK:
-            self._used_when_settled = used
             self._check_disk()
+            self._used_when_settled = max(used, self._wall / WALL_FACTOR)
         if self._census.stop:
             raise Stopped(self._census.stop)
 
@@ -147,7 +149,7 @@ class Meter:
         return int(_status(self._pid)[_EXIT_CODE]) == signal.SIGKILL
 
     def was_refused_a_process(self) -> bool:
-        return (self._folder / REFUSAL_MARK).exists()
+        return os.path.lexists(self._folder / REFUSAL_MARK)
 
     def check_machine(self) -> None:
         """Raise GraderFault if student code may have failed for want of what it was promised."""
@@ -166,7 +168,9 @@ class Meter:
         self._census, of_children = self._census_file.read()
         return cpu_seconds(self._pid) + of_children
 
-    def _check_disk(self) -> None:
+    def _check_disk(self) -> float:
+        """Returns how long it took. A sandbox can make that long, so it counts as time passed."""
+        started = time.thread_time()
         held = self._open_files()
         deleted = (
             each for each in held.values() if stat.S_ISREG(each.st_mode) and not each.st_nlink
@@ -176,6 +180,8 @@ class Meter:
         if left < 0 or len(held) > _MAX_OPEN_IN_ALL or self._hides_files():
             raise Stopped("disk")
         self._disk_ran_short |= _free_bytes(self._folder) < left
+        self._wall += (seconds := time.thread_time() - started)
+        return seconds
 
     def _open_files(self) -> dict[tuple[int, int], os.stat_result]:
         """By device and inode. A running program holds its own file too."""
@@ -192,12 +198,12 @@ class Meter:
         """A deleted file that is mapped but not open keeps its space, and cannot be measured."""
         if time.monotonic() - self._maps_read_at < _SECONDS_BETWEEN_READING_MAPS:
             return False
-        self._maps_read_at = time.monotonic()
         folder = bytes(self._folder)
         lines = (line for pid in self._processes for line in read_proc(pid, "maps").split(b"\n"))
         deleted = (line for line in lines if line.endswith(b" (deleted)") and folder in line)
         hidden = {int(line.split()[4]) for line in deleted}
         hidden -= {inode for _, inode in self._open_files()}
+        self._maps_read_at = time.monotonic()
         # Files may have been closed since the maps were read, so they must be seen twice.
         before, self._hidden_files = self._hidden_files, hidden
         return min(len(before), len(hidden)) > 1
@@ -219,10 +225,14 @@ def _status(pid: int) -> list[bytes]:
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
 
 
+def parent_of(pid: int) -> int:
+    return int(_status(pid)[_PARENT])
+
+
 def _is_working(pid: int) -> bool:
-    """It is running, or waits for a core, a disk or the warm process."""
+    """It is running, or waits for a core or a disk."""
     with suppress(*_GONE):
-        return _status(pid)[_STATE] in (b"R", b"D", b"t")
+        return _status(pid)[_STATE] in (b"R", b"D")
     return False
 
 
@@ -259,7 +269,7 @@ def fill_folder(scratch: Path, files: Mapping[str, bytes]) -> None:
 
 def remove_path(path: Path) -> None:
     try:
-        if path.is_dir():
+        if not path.is_symlink() and path.is_dir():
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
@@ -278,10 +288,12 @@ def _folder_size(scratch: Path, limit: float) -> float:
             with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folders.pop()) as each:
                 for entry in each:
                     with suppress(FileNotFoundError):
-                        total += max(entry.stat().st_size, _LEAST_BYTES_PER_ENTRY)
+                        total += max(
+                            entry.stat(follow_symlinks=False).st_size, _LEAST_BYTES_PER_ENTRY
+                        )
                     if total > limit:
                         return total
-                    if entry.is_dir():
+                    if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
     except OSError:
         return math.inf

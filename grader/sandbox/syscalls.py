@@ -47,6 +47,7 @@ ALLOWED = """
     stat lstat fstat newfstatat statx access faccessat faccessat2 getdents getdents64
     readlink readlinkat getcwd chdir fchdir umask flock ftruncate
     mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 creat mknod mknodat statfs fstatfs
+    symlink symlinkat
     brk munmap mremap mprotect madvise msync membarrier
     futex set_robust_list set_tid_address rseq sched_yield exit_group restart_syscall arch_prctl
     rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend rt_sigtimedwait
@@ -61,11 +62,11 @@ ALLOWED = """
 # Every process stays in the worker's group, so that the service can suspend them all.
 IGNORED = """
     chown fchown lchown fchownat utime utimes futimesat
-    setxattr lsetxattr fsetxattr listxattr llistxattr flistxattr fsync fdatasync setsid setpgid
+    listxattr llistxattr flistxattr fsync fdatasync setsid setpgid
 """
 # These would fail anyway. Naming them gives students a PermissionError that says why.
 FORBIDDEN = """
-    socket connect bind ptrace symlink symlinkat link linkat truncate
+    socket connect bind ptrace link linkat truncate
 """
 
 # The filter is compiled once, and each sandbox writes its own pid over this one.
@@ -115,7 +116,8 @@ def _rules() -> Iterator[tuple[Any, ...]]:
     yield forbid, "utimensat", Arg(1, NE, 0), Arg(2, EQ, 0)
     yield ignore, "utimensat", Arg(1, NE, 0), Arg(2, NE, 0)
     yield ignore, "utimensat", Arg(1, EQ, 0)
-    for name in ("getxattr", "lgetxattr", "fgetxattr"):  # `ls -l` reports any other error.
+    # `ls -l` reports any other error, and `cp -p` sets a file's mode only after this one.
+    for name in ("getxattr", "lgetxattr", "fgetxattr", "setxattr", "lsetxattr", "fsetxattr"):
         yield ERRNO(errno.ENOTSUP), name
 
     # Shared anonymous memory stays allocated after most of it is unmapped, past RLIMIT_AS.

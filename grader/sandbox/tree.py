@@ -16,7 +16,6 @@ import struct
 import time
 from contextlib import suppress
 from enum import IntEnum
-from pathlib import Path
 
 from grader.sandbox.chmod import CURRENT_FOLDER, make_executable
 from grader.sandbox.meter import (
@@ -25,6 +24,7 @@ from grader.sandbox.meter import (
     Census,
     CensusFile,
     cpu_seconds,
+    parent_of,
     read_proc,
 )
 from grader.wire.protocol import Settings
@@ -35,7 +35,7 @@ SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 # From the kernel's headers.
 _CONTINUE, _FINISH_CALL, _GET_MESSAGE, _GET_SIGNAL = 7, 24, 0x4201, 0x4202
-_GET_REGISTERS, _SET_REGISTERS, _SEIZE, _LISTEN = 0x4204, 0x4205, 0x4206, 0x4208
+_GET_REGISTERS, _SET_REGISTERS, _SEIZE, _PAUSE, _LISTEN = range(0x4204, 0x4209)
 _GENERAL_REGISTERS, _MARK_ENDS_OF_CALLS, _END_OF_CALL = 1, 1, signal.SIGTRAP | 0x80
 _FORK, _VFORK, _CLONE, _EXEC, _VFORK_DONE, _SECCOMP, _STOP = 1, 2, 3, 4, 5, 7, 128
 _KILL_ON_EXIT, _THREADS_TOO = 1 << 20, 0x40000000
@@ -50,6 +50,9 @@ _ARGUMENTS, _RESULT = ((14, 13, 12), 10) if platform.machine() == "x86_64" else 
 _NO_SUCH_PID = 2**31 - 1
 _NOTHING = ~0o111  # Not a descriptor, not an address, and not the mode of an executable file.
 _REST_AFTER_MEASURING = 4  # Times as long as the measuring took.
+# CPU seconds in which code can fill a few MB, and a few hundred.
+_LITTLE_WORK, _MUCH_WORK = 0.005, 0.2
+_CROWD = 16  # More children than this can keep the warm process from getting a core.
 _PEEK = os.WEXITED | os.WSTOPPED | os.WNOWAIT | os.WNOHANG | _THREADS_TOO
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -92,13 +95,13 @@ class ProcessTree:
         self._scratch = os.fsencode(settings.scratch)
         # As for one process, what Python and the assignment's packages take is free.
         self._memory_limit = settings.memory_bytes + _bytes_in(os.getpid(), "status", b"RssAnon")
-        self._measure_at = 0.0
+        self._look_at = self._measure_at = self._cpu_when_measured = 0.0
         self._census = Census()
         self._tasks = {root}
         """Their ids cannot be given to anything else until we have waited for them."""
         self._children: set[int] = set()
         self._zombies: set[int] = set()
-        self._ever_inside = {root}
+        self._ever_inside = {root, os.getpid()}  # The warm process passes on signals for a group.
         self._signalled: set[int] = set()
         # A child of vfork uses its parent's memory, which must not be counted twice. Only the
         # parent's report says what kind a child is, and the child may report first.
@@ -114,8 +117,8 @@ class ProcessTree:
 
     def attend(self) -> float | None:
         """Deal with one task that has stopped or ended. Returns how soon to call again."""
-        if self._children and time.monotonic() > self._measure_at:
-            self._check_memory()
+        if self._children and time.monotonic() > self._look_at:
+            self._check_memory_if_due()
         if not (found := os.waitid(os.P_ALL, 0, _PEEK)):
             return TICK_SECONDS if self._children else None
         tid = found.si_pid
@@ -161,11 +164,11 @@ class ProcessTree:
         elif number == _END_OF_CALL:
             if -_Registers(tid).values[_RESULT] in (errno.EAGAIN, errno.ENOMEM):
                 self._census.fault = "the machine refused a process; raise `ulimit -u` or pids.max"
+                self._publish()
         elif event == _STOP and number != signal.SIGTRAP:
             request = _LISTEN  # It stays stopped until a SIGCONT, as it would untraced.
         elif not event and not self._is_shutdown(tid, number):
             delivered = number
-        self._publish()
         if not self._census.stop:
             _ptrace(request, tid, 0, delivered)
 
@@ -181,8 +184,9 @@ class ProcessTree:
             cpu_seconds(tid)
             self._children.add(tid)
             self._ever_inside.add(tid)
+            self._publish()
         # A child that nobody waits for still takes up one of the machine's process ids.
-        self._zombies = {pid for pid in self._zombies if Path(f"/proc/{pid}").exists()}
+        self._zombies = {pid for pid in self._zombies if os.path.lexists(f"/proc/{pid}")}
         if len(self._tasks | self._zombies) > MAX_THREADS:
             self._stop("threads")
 
@@ -193,8 +197,8 @@ class ProcessTree:
             self._census.cpu_of_ended += cpu_seconds(tid)
             if was_killed and tid not in self._signalled:
                 self._census.fault = "a sandbox's child process was killed from outside"
+            self._publish()
         self._forget(tid)
-        self._publish()
         os.waitpid(tid, _THREADS_TOO)
 
     def _forget(self, tid: int) -> None:
@@ -206,30 +210,66 @@ class ProcessTree:
         self._forget(_message_from(pid))  # The thread that called exec has taken the process's id.
         self._tasks.add(pid)
         try:
-            Path(f"/proc/{pid}/exe").readlink()
+            os.stat(f"/proc/{pid}/exe")  # noqa: PTH116
         except PermissionError:  # A program that cannot be read hides its memory and open files.
             self._stop("crash")
-        except FileNotFoundError:
-            pass
+        except OSError:
+            pass  # It has been killed in the meantime.
 
     def _check_call(self, tid: int, reason: Reason) -> None:
-        """A call is refused by spoiling its arguments, which the filter then reads again."""
+        """A call is refused by spoiling its arguments, which the filter then reads again.
+
+        On ARM64 the kernel keeps its own copy of the first, so no refusal rests on that alone.
+        """
         if reason == Reason.THREAD_EXIT:
-            if tid in self._children:
-                self._kill(tid)  # Without its main thread, /proc would show nothing of a process.
+            # Without its main thread, /proc would show nothing of a process that still runs.
+            if tid in self._children and b"\nThreads:\t1\n" not in read_proc(tid, "status"):
+                self._kill(tid)
             return
         registers = _Registers(tid)
         first, second, _ = (registers.values[index] for index in _ARGUMENTS)
         number = ctypes.c_int(first).value
         if reason == Reason.SIGNAL:
-            # Nobody really leads a group, so a signal for a child's group goes to that child.
-            if (target := abs(number)) in self._children:
-                self._signalled.add(target)
-            registers.set_arguments(target if target in self._children else _NO_SUCH_PID)
+            registers.set_arguments(*self._aim_signal(number, ctypes.c_int(second).value))
         else:
             places = {Reason.CHMOD: (CURRENT_FOLDER, first), Reason.FCHMOD: (number, 0)}
             make_executable(tid, *places.get(reason, (number, second)), self._scratch)
             registers.set_arguments(_NOTHING, _NOTHING, _NOTHING)
+
+    def _aim_signal(self, target: int, number: int) -> tuple[int, ...]:
+        """The arguments with which a call of kill may go on."""
+        if (pid := abs(target)) in self._children:
+            self._signalled.add(pid)
+            if target < 0 and number in range(signal.NSIG):
+                # Nobody really leads a group, so a child's descendants stand in for its group.
+                for each in self._descendants_of(pid):
+                    self._signalled.add(each)
+                    os.kill(each, number)
+            return (pid,)
+        if pid in self._zombies and os.path.lexists(f"/proc/{pid}"):
+            return self._root, 0  # It succeeds and does nothing, as it would for the zombie.
+        return _NO_SUCH_PID, _NO_SUCH_PID
+
+    def _descendants_of(self, ancestor: int) -> list[int]:
+        parents, family = {pid: parent_of(pid) for pid in self._children}, [ancestor]
+        for member in family:
+            family.extend(pid for pid, parent in parents.items() if parent == member)
+        return family[1:]
+
+    def _check_memory_if_due(self) -> None:
+        """Measuring can be slow, so a rest follows it. Much work in the tree cuts that short."""
+        cpu = self._census.cpu_of_ended + sum(map(cpu_seconds, (self._root, *self._children)))
+        is_rested = time.monotonic() > self._measure_at
+        if cpu - self._cpu_when_measured > (_LITTLE_WORK if is_rested else _MUCH_WORK):
+            started = time.process_time()
+            if len(self._children) > _CROWD:
+                for tid in self._tasks:
+                    with suppress(ProcessLookupError):
+                        _ptrace(_PAUSE, tid, 0, 0)  # Until `attend` comes to it.
+            self._check_memory()
+            rest = _REST_AFTER_MEASURING * (time.process_time() - started)
+            self._measure_at, self._cpu_when_measured = time.monotonic() + rest, cpu
+        self._look_at = time.monotonic() + TICK_SECONDS
 
     def _check_memory(self) -> None:
         """The kernel holds each process to the limit. This holds their sum to it."""
@@ -237,7 +277,6 @@ class ProcessTree:
         def sizes(file: str, *fields: bytes) -> list[int]:
             return [_bytes_in(pid, file, *fields) for pid in owners]
 
-        started = time.process_time()
         children = (self._children & self._reported_by_parent).difference(self._borrowers.values())
         owners = [self._root, *children]
         room = self._memory_limit - sum(sizes("status", b"VmPTE"))
@@ -250,8 +289,6 @@ class ProcessTree:
             and sum(map(min, shares, sizes("smaps_rollup", b"Pss_Anon", b"SwapPss"))) > room
         ):
             self._stop("memory")
-        rest = _REST_AFTER_MEASURING * (time.process_time() - started)
-        self._measure_at = time.monotonic() + max(rest, TICK_SECONDS)
 
     def _stop(self, cause: Cause) -> None:
         """The worker may be busy with a test, so the children do not wait for it to notice."""

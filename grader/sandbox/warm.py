@@ -14,7 +14,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ def main(control: socket.socket, settings: Settings) -> None:
         control.send(str(refusal).encode())
         return
     _keep_only_readable_import_paths()
+    os.chdir("/")  # An empty entry in LD_LIBRARY_PATH would load libraries from the scratch folder.
     gc.freeze()  # The collector would otherwise write to, and so copy, every page in every sandbox.
     while _run_sandbox(control, confinement, guest, settings):
         pass
@@ -69,10 +70,13 @@ def _run_sandbox(
     scratch = Path(settings.scratch)
     for path in scratch.iterdir():  # The folder stays, since Landlock's grant is on its inode.
         remove_path(path)
+    if any(scratch.iterdir()):  # The worker would write the next files through any link there.
+        return False
     inside, outside = socket.socketpair()
     rename_client, rename_server = socket.socketpair(type=socket.SOCK_SEQPACKET)
 
     def be_the_sandbox() -> None:
+        os.chdir(scratch)
         channel = Channel(inside)
         os.register_at_fork(after_in_child=inside.close)
         os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # Both now lead nowhere.
@@ -188,13 +192,19 @@ def _send_renames_to(server: socket.socket) -> None:
 
 
 def _serve_renames(client: socket.socket, scratch: Path) -> None:
-    """Student code cannot make links, so a path that lies in `scratch` now stays there."""
+    def pinned(path: Path, stack: ExitStack) -> Path:
+        """By way of its open folder, which student code cannot swap for a link after the check."""
+        stack.callback(os.close, descriptor := os.open(path.parent, os.O_PATH | os.O_DIRECTORY))
+        folder = Path(f"/proc/self/fd/{descriptor}")
+        if not folder.readlink().is_relative_to(scratch):
+            raise OSError(errno.EACCES, "outside the scratch folder")
+        return folder / path.name
+
     while request := client.recv(_LONGEST_RENAME_REQUEST):
-        source, target = (Path(os.fsdecode(each)).resolve() for each in request.split(b"\0"))
+        source, target = (Path(os.fsdecode(each)) for each in request.split(b"\0"))
         try:
-            if scratch not in source.parents or scratch not in target.parents:
-                raise OSError(errno.EACCES, "outside the scratch folder")
-            source.rename(target)
+            with ExitStack() as stack:
+                pinned(source, stack).rename(pinned(target, stack))
             client.send(b"0")
         except OSError as error:
             client.send(str(error.errno).encode())

@@ -6,9 +6,12 @@ Every loop here has a fixed end, and every signal goes to a process that the tes
 import asyncio
 import json
 import os
+import platform
 import signal
+import stat
 import subprocess
 import sys
+import sysconfig
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -22,16 +25,19 @@ from grader.guest.processes import without_installs
 from grader.intake.submission import Work
 from grader.results import Cell
 from grader.runner.program import SandboxedProgram
+from grader.sandbox.confine import _grants
 from grader.sandbox.process import WarmProcess, new_sandbox_settings
+from grader.wire.tree import Stopped
 from tests.sandbox.test_promises import PRINTS, denying
 from tests.sandbox.users import as_ordinary_user
 from tests.support import GRADER, make_course, notebook
 
 LIMITS = Limits(statement_seconds=2, submission_seconds=2.5, memory_mb=128, disk_mb=4)
+EXIT_CALL = 60 if platform.machine() == "x86_64" else 93
 
 
-def start_warm(abi=None):
-    settings = new_sandbox_settings(LIMITS, [], [])
+def start_warm(abi=None, limits=LIMITS):
+    settings = new_sandbox_settings(limits, [], [])
     settings.landlock_abi = abi
     return closing(WarmProcess(settings))
 
@@ -43,11 +49,11 @@ def warm():
 
 
 @contextmanager
-def running(warm, source):
+def running(warm, source, limits=LIMITS):
     work = Work("hw.ipynb", False, [Cell(1, "code", PRELUDE), Cell(2, "code", source)])
     with (
         closing(asyncio.new_event_loop()) as loop,
-        closing(SandboxedProgram(warm, loop, work, {}, LIMITS)) as program,
+        closing(SandboxedProgram(warm, loop, work, {}, limits)) as program,
     ):
         program.run()
         yield program
@@ -126,6 +132,29 @@ ALLOWED = {
         "!for n in $(seq 3 30); do test -S /dev/fd/$n && echo $n; done",
         "cat: locked: Permission denied\n",
     ),
+    "a child that ends by the bare exit call, as assembly does": (
+        f"print(os.waitpid(start(lambda: libc.syscall({EXIT_CALL}, 3)), 0)[1] >> 8)",
+        "3\n",
+    ),
+    "a signal for a child that has just ended": (
+        "pid = start(int); os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT); os.kill(pid, 15)",
+        "",
+    ),
+    "a signal for a child's group": (
+        "shell = subprocess.Popen('sleep 20 | (echo; cat)', shell=True, stdout=-1, process_group=0)\n"
+        "shell.stdout.readline(); os.killpg(os.getpgid(shell.pid), 15); print(shell.stdout.read())",
+        "b''\n",
+    ),
+    "a timeout": (
+        "try: subprocess.run(['sleep', '20'], timeout=0.1)\n"
+        "except subprocess.TimeoutExpired: print('late')",
+        "late\n",
+    ),
+    "symbolic links and copied modes": (
+        "!mkdir a b; cp -p /bin/echo a; ln -s ../a/echo a/link; ln -s /usr a/usr; ln -s . a/loop\n"
+        "os.rename('a/link', 'b/link')\n!b/link hello; readlink b/link",
+        "hello\n../a/echo\n",
+    ),
     "renames between folders": (
         "!mkdir a b; touch a/x; mv a/x b; python -c \"import os; os.rename('b/x', 'a/y')\"; ls a",
         "y\n",
@@ -138,6 +167,100 @@ def test_within_the_limits_children_just_work(warm, name):
     source, expected = ALLOWED[name]
     with running(warm, source) as program:
         assert (advice(program), program.output) == ([], expected)
+
+
+def test_a_program_whose_path_is_too_long_to_read_is_no_fault_of_the_graders():
+    source = """def run_from_the_depths():
+    run('cp', '/bin/true', '.'); top = os.open('.', os.O_RDONLY)
+    for _ in range(20): os.mkdir('d' * 250); os.chdir('d' * 250)
+    os.rename('true', 'true', src_dir_fd=top); os.execv('./true', ['true'])
+"""
+    source += "in_children(run_from_the_depths)\nprint('next')"
+    with start_warm() as warm, running(warm, source) as program:
+        assert program.output == "next\n"
+
+
+CROWD = """def fill_all_at_once():
+    wait, go = os.pipe(); log = os.open('log', os.O_CREAT | os.O_WRONLY | os.O_APPEND)
+    def fill():
+        os.close(go); os.read(wait, 1)
+        kept = [(b'x' * MB, os.write(log, b'.')) for _ in range(20)]; time.sleep(9)
+    for _ in range(60): start(fill)
+    os.close(go); time.sleep(9)
+fill_all_at_once()"""
+
+
+def test_a_crowd_of_children_cannot_outrun_the_measuring_of_their_memory(monkeypatch):
+    limits, megabytes = Limits(statement_seconds=10, memory_mb=256), []
+    with start_warm(limits=limits) as warm:
+        log, close = Path(warm.settings.scratch, "log"), warm.close_sandbox
+
+        def count_and_close(sandbox):
+            megabytes.append(log.stat().st_size if log.exists() else 0)
+            close(sandbox)
+
+        monkeypatch.setattr(warm, "close_sandbox", count_and_close)
+        with running(warm, CROWD, limits) as program:
+            assert "256 MB of memory" in "".join(advice(program))
+    assert 0 < megabytes[0] < 1000
+
+
+def test_time_that_it_takes_to_measure_a_sandbox_counts_as_its_own(warm, monkeypatch):
+    def open_files_of_a_crowd():
+        end = time.thread_time() + 0.2
+        while time.thread_time() < end:
+            pass
+        return {}
+
+    meter = (sandbox := warm.open_sandbox({})).meter
+    monkeypatch.setattr(meter, "_open_files", open_files_of_a_crowd)
+    meter.allow(0.005)
+    try:
+        with pytest.raises(Stopped):
+            meter.watch(True)
+    finally:
+        warm.close_sandbox(sandbox)
+
+
+def test_the_grader_follows_no_link_out_of_the_scratch_folder(warm, tmp_path):
+    (kept := tmp_path / "kept").write_bytes(bytes(5 * 10**6))
+    kept.chmod(0o400)
+    source = f"""os.symlink({str(tmp_path)!r}, 'out'); os.chmod('out/kept', 0o777)
+os.makedirs('a/real'); os.symlink({str(tmp_path)!r}, 'a/link')
+def swap():
+    for _ in range(3000): libc.renameat2(-100, b'a/real', -100, b'a/link', 2); time.sleep(1e-5)
+swapper = start(swap)
+for n in range(300):
+    Path('own').touch()
+    try: os.rename('own', 'a/real/placed')
+    except OSError: pass
+"""
+    with running(warm, source) as program:
+        assert advice(program) == []
+    with running(warm, "print(os.listdir())") as program:
+        assert program.output == "[]\n"
+    assert (list(tmp_path.iterdir()), stat.S_IMODE(kept.stat().st_mode)) == ([kept], 0o400)
+
+
+def test_nothing_outside_the_sandbox_runs_in_the_scratch_folder(warm):
+    with running(warm, "pass"):
+        assert Path(f"/proc/{warm._process.pid}/cwd").readlink() == Path("/")
+
+
+def test_only_the_programs_in_the_environments_bin_are_shown(tmp_path, monkeypatch):
+    (tmp_path / "download").mkdir()
+    for name in ("gradebook.db", "download/kim.py", "tool"):
+        (tmp_path / name).touch()
+    (tmp_path / "tool").chmod(0o755)
+    (tmp_path / "link").symlink_to("download")
+    get_path = sysconfig.get_path
+    monkeypatch.setattr(
+        sysconfig, "get_path", lambda name: tmp_path if name == "scripts" else get_path(name)
+    )
+    settings = new_sandbox_settings(LIMITS, [], [])
+    Path(settings.scratch).rmdir()
+    granted = [path for path, _ in _grants(settings) if path.is_relative_to(tmp_path)]
+    assert granted == [tmp_path / "tool"]
 
 
 DAEMON = "in_children(lambda: (os.setsid(), print(start(lambda: time.sleep(20)))))"

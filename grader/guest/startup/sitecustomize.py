@@ -49,6 +49,7 @@ def _find_and_adjust(name: str, path: Any, target: Any = None) -> ModuleSpec | N
 def adapt_to_the_sandbox() -> None:
     os.cpu_count = lambda: CORES
     os.sched_getaffinity = lambda _: set(range(CORES))
+    os.getpgid = lambda pid: pid or os.getpid()  # To `killpg`, each child seems to lead a group.
     after_import("multiprocessing", _adapt_multiprocessing)
     after_import("multiprocessing.connection", _connect_through_named_pipes)
     after_import("multiprocessing.heap", lambda heap: heap.Arena._dir_candidates.clear())
