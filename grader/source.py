@@ -25,10 +25,10 @@ _IMPORT = re.compile(
     r"""(?:^|[;:])[ \t]*(?:
         from[ \t]+(?P<module>[\w.]+)[ \t]*\bimport\b[ \t]*(?P<names>\([\w\s,]*|[^;\n]*)
         | import[ \t]+(?P<modules>[^;\n]*)
-        | %run[ ]+(?:-i[ ]+)?(?P<script>\S+)
     )""",
     re.VERBOSE | re.MULTILINE,
 )
+_RUN = re.compile(r"""(?m)^[ \t]*%run +(?:-i +)?('[^'\n]+'|"[^"\n]+"|\S+)""")
 
 
 class Block(NamedTuple):
@@ -50,11 +50,10 @@ class Block(NamedTuple):
 def imports(source: str) -> dict[str, set[str]]:
     """Each imported module, by its name as written, with the names that are taken from it."""
     found: dict[str, set[str]] = {}
-    source = re.sub(r"""(?m)^([ \t]*%run +(?:-i +)?)(['"])(\S+)\2""", r"\1\3", source)  # Unquote.
+    for script in _RUN.findall(without_comments(source)):
+        found[script.strip("'\"").removesuffix(".py").replace("/", ".")] = {"*"}
     for match in _IMPORT.finditer(without_strings_and_comments(source).replace("\\\n", " ")):
-        if script := match["script"]:
-            found.setdefault(script.removesuffix(".py").replace("/", "."), set()).add("*")
-        elif module := match["module"]:
+        if module := match["module"]:
             found.setdefault(module, set()).update(_listed(match["names"]))
         else:
             for module in _listed(match["modules"]):

@@ -72,6 +72,10 @@ def test_imports_are_found_in_code_that_does_not_parse():
     assert imports(source) == {"a.b": set(), "d": set(), "e": {"g", "i"}, "lib.j": {"*"}}
 
 
+def test_a_script_that_is_run_may_have_spaces_in_its_name():
+    assert imports("%run 'my file.py' --fast\n# %run old.py") == {"my file": {"*"}}
+
+
 @pytest.mark.parametrize("line", ["%run gates.py", "%run -i 'gates.py'", '  %run "gates.py"  # x'])
 def test_running_a_script_imports_all_of_it(line):
     assert imports(line) == {"gates": {"*"}}

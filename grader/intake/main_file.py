@@ -85,7 +85,7 @@ class Candidate:
             if module.startswith("."):
                 found["."] = set()
             found |= {name: set() for name in names if name not in found}  # `from lib import gates`
-            for part in re.findall(r"\w+", module)[-10:]:
+            for part in re.findall(r"[^.]+", module)[-10:]:
                 found.setdefault(part, set()).update(names)
         return found
 
