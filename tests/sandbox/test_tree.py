@@ -228,9 +228,9 @@ def test_the_grader_follows_no_link_out_of_the_scratch_folder(warm, tmp_path):
     source = f"""os.symlink({str(tmp_path)!r}, 'out'); os.chmod('out/kept', 0o777)
 os.makedirs('a/real'); os.symlink({str(tmp_path)!r}, 'a/link')
 def swap():
-    for _ in range(3000): libc.renameat2(-100, b'a/real', -100, b'a/link', 2); time.sleep(1e-5)
+    for _ in range(30000): libc.renameat2(-100, b'a/real', -100, b'a/link', 2)
 swapper = start(swap)
-for n in range(300):
+for n in range(1000):
     Path('own').touch()
     try: os.rename('own', 'a/real/placed')
     except OSError: pass
