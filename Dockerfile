@@ -2,7 +2,7 @@
 FROM python:3.12-slim
 
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends libseccomp2 make \
+    && apt-get install -y --no-install-recommends libseccomp2 make bzip2 unzip xz-utils \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /opt/grader-source

@@ -91,6 +91,7 @@ def doctor_command() -> None:
 
     found = breaches()
     from grader.sandbox.confine import kernel_abi
+    from grader.sandbox.process import missing_programs
     from grader.sandbox.tree import can_trace
 
     click.echo(f"Linux {platform.release()}, Landlock ABI {kernel_abi()}, seccomp. Student code:")
@@ -106,4 +107,6 @@ def doctor_command() -> None:
             "and process pools fail, and the class page names each submission that tried one. "
             "docs/sandbox.md says how to allow it."
         )
+    if missing := missing_programs():
+        click.echo(f"Shell lines often use these, so install them: {', '.join(missing)}.")
     click.echo("Grading is safe on this machine.")

@@ -6,6 +6,7 @@ see does not depend on when a limit happened to strike.
 """
 
 import asyncio
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -25,7 +26,7 @@ from grader.results import Cell, Incident, Place
 from grader.runner.advice import Adviser, excuse_lack_of_input, explain_stop, in_helper, why_stopped
 from grader.runner.budget import Step, TimeBudget
 from grader.runner.outputs import CellOutcome, execute_cells
-from grader.sandbox.process import Sandbox, WarmProcess
+from grader.sandbox.process import Sandbox, WarmProcess, missing_programs
 from grader.wire.protocol import (
     MAX_HTML_BYTES,
     MAX_IMAGE_BYTES,
@@ -91,6 +92,8 @@ class SandboxedProgram:
             self._sandbox and self._sandbox.meter.was_refused_a_process()
         ):
             return [say("runner.no_processes")]
+        if wanted := [name for name in missing_programs() if self._mentions(name)]:
+            return [say("runner.missing_programs", names=", ".join(wanted))]
         if self._budget.ran_out:
             return [say("runner.cut_short")]
         return [say("runner.slow_to_replay")] if self._budget.replays_are_costly else []
@@ -163,6 +166,9 @@ class SandboxedProgram:
 
     def explain(self, stop: Stopped) -> Text:
         return why_stopped(stop, self._allowed, self._limits)
+
+    def _mentions(self, program: str) -> bool:
+        return any(re.search(rf"(?<![\w.]){program}(?![\w.(])", each) for each in self.sources)
 
     def _allow(self, seconds: float) -> None:
         assert self._sandbox

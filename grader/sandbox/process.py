@@ -24,6 +24,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -38,6 +39,9 @@ _THREADED_LIBRARIES = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "BLIS")
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in _THREADED_LIBRARIES}
 # What Python and its libraries need in order to start, and nothing else of the user's.
 _INHERITED = ("LD_LIBRARY_PATH", "PYTHONPATH", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+_PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"
+# Notebooks take these for granted, and a small container may lack them.
+_USUAL_PROGRAMS = ("bash", "bunzip2", "gunzip", "gzip", "tar", "unzip", "xz")
 _START_SECONDS = 60
 # The kernel's own CPU limit is this many times a submission's, so the meter always acts first.
 _BACKSTOP_FACTOR = 60
@@ -69,6 +73,11 @@ def new_sandbox_settings(limits: Limits, packages: list[str], private: Sequence[
         output_bytes=limits.output_kb * 1000,
         cpu_seconds=math.ceil(_BACKSTOP_FACTOR * max(longest, Limits().submission_seconds)),
     )
+
+
+@cache
+def missing_programs() -> list[str]:
+    return [name for name in _USUAL_PROGRAMS if not shutil.which(name, path=_PATH)]
 
 
 class Sandbox:
@@ -154,7 +163,7 @@ def _environment(folder: Path) -> dict[str, str]:
         "GRADER_SANDBOX": "1",  # So that a student's checker does nothing.
         "GRADER_SCRATCH": str(folder),
         "JOBLIB_TEMP_FOLDER": str(folder),
-        "PATH": f"{Path(sys.executable).parent}:{os.defpath}",
+        "PATH": _PATH,
         "SHELL": shutil.which("bash", path=os.defpath) or "/bin/sh",
         "HOME": str(folder),
         "TMPDIR": str(folder),

@@ -339,6 +339,14 @@ def test_without_ptrace_there_is_one_process_and_staff_are_told(tmp_path):
     assert ([each["score"] for each in students], told) == ([1, 1, 0], [True, False, True])
 
 
+def test_staff_are_told_of_a_submission_that_needs_a_program_the_machine_lacks(warm, monkeypatch):
+    monkeypatch.setattr("grader.runner.program.missing_programs", lambda: ["bash", "unzip"])
+    with running(warm, "!unzip data.zip") as program:
+        assert "this machine lacks (unzip)" in program.attention[0]["en"]
+    with running(warm, "def unzip(pairs): return zip(*pairs)") as program:
+        assert program.attention == []
+
+
 @pytest.mark.parametrize(
     ("commands", "left"),
     [
