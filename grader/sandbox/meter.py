@@ -153,7 +153,10 @@ class Meter:
 
     def check_machine(self) -> None:
         """Raise GraderFault if student code may have failed for want of what it was promised."""
-        if self._disk_ran_short or not has_room(self._folder, _LEAST_BYTES_PER_ENTRY):
+        if not has_room(self._folder, _LEAST_BYTES_PER_ENTRY):
+            # Unless the student has filled it, by passing the assignment's limit.
+            self._disk_ran_short |= self._bytes_left(self._open_files()) >= 0
+        if self._disk_ran_short:
             raise GraderFault(f"the disk under {self._folder.parent} is full; free some space")
         if self._threads_refused != [file.read_bytes() for file in _refusal_counters()]:
             raise GraderFault("the machine refused a thread; raise its cgroup's pids.max")
@@ -171,17 +174,21 @@ class Meter:
     def _check_disk(self) -> float:
         """Returns how long it took. A sandbox can make that long, so it counts as time passed."""
         started = time.thread_time()
-        held = self._open_files()
+        # The free space is read before and after, since the sandbox writes and deletes meanwhile.
+        free = _free_bytes(self._folder)
+        left = self._bytes_left(held := self._open_files())
+        if left < 0 or len(held) > _MAX_OPEN_IN_ALL or self._hides_files():
+            raise Stopped("disk")
+        self._disk_ran_short |= free < left and _free_bytes(self._folder) < left
+        self._wall += (seconds := time.thread_time() - started)
+        return seconds
+
+    def _bytes_left(self, held: Mapping[tuple[int, int], os.stat_result]) -> float:
         deleted = (
             each for each in held.values() if stat.S_ISREG(each.st_mode) and not each.st_nlink
         )
         left = self._disk_limit - sum(each.st_size for each in deleted)
-        left -= _folder_size(self._folder, left)
-        if left < 0 or len(held) > _MAX_OPEN_IN_ALL or self._hides_files():
-            raise Stopped("disk")
-        self._disk_ran_short |= _free_bytes(self._folder) < left
-        self._wall += (seconds := time.thread_time() - started)
-        return seconds
+        return left - _folder_size(self._folder, left)
 
     def _open_files(self) -> dict[tuple[int, int], os.stat_result]:
         """By device and inode. A running program holds its own file too."""

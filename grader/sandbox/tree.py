@@ -93,8 +93,7 @@ class ProcessTree:
     def __init__(self, root: int, census_file: CensusFile, settings: Settings) -> None:
         self._root, self._census_file = root, census_file
         self._scratch = os.fsencode(settings.scratch)
-        # As for one process, what Python and the assignment's packages take is free.
-        self._memory_limit = settings.memory_bytes + _bytes_in(os.getpid(), "status", b"RssAnon")
+        self._memory_limit = settings.memory_bytes
         self._look_at = self._measure_at = self._cpu_when_measured = 0.0
         self._census = Census()
         self._tasks = {root}
@@ -279,7 +278,9 @@ class ProcessTree:
 
         children = (self._children & self._reported_by_parent).difference(self._borrowers.values())
         owners = [self._root, *children]
-        room = self._memory_limit - sum(sizes("status", b"VmPTE"))
+        # As for one process, what Python and the assignment's packages take is free.
+        room = self._memory_limit + _bytes_in(os.getpid(), "status", b"RssAnon")
+        room -= sum(sizes("status", b"VmPTE"))
         # The first sum is quick, but counts a page once for each process that shares it. In the
         # second, a process that ends passes its share to those that are read later, so it is
         # taken twice.

@@ -117,6 +117,15 @@ def test_a_temporary_disk_that_is_too_small_is_named(option, course, tmp_path):
     assert not (course / "out/results.json").exists()
 
 
+def test_a_student_who_fills_a_small_disk_gets_a_grade_all_the_same(course, tmp_path):
+    fill = "for n in 1 2 3 4; do head -c 19000000 /dev/zero > $n & done; wait"
+    (course / "kim.py").write_text(f"import os\nos.system({fill!r})\na = 0")
+    setup = f"mount -t tmpfs -o size=20200k none {tmp_path} && export TMPDIR={tmp_path}"
+    done = grade_after(setup, course, [*as_root(), "unshare", "--mount"])
+    assert done.returncode == 0, done.stderr
+    assert score(course) == 0
+
+
 @pytest.fixture(scope="module")
 def warm():
     with closing(WarmProcess(new_sandbox_settings(Limits(), [], []))) as warm:
