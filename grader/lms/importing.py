@@ -6,13 +6,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from posixpath import basename
 
 from grader.errors import InputError
 from grader.gradebook.attempts import Attempt, HashedSubmission
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.history import acting
 from grader.gradebook.people import FILE, Identity
-from grader.intake.submission import clean_name, listed, safe_id, without_extensions
+from grader.intake.archives import Unpacked
+from grader.intake.submission import (
+    Submission,
+    Unreadable,
+    clean_name,
+    listed,
+    safe_id,
+    without_extensions,
+)
 from grader.lms.download import STUDENT_NUMBER, may_be_one_students, open_download
 from grader.lms.enrol import as_submitter, enrol, folded, unused_id
 from grader.lms.files import PeopleSheet, Submitter, Upload, name_key
@@ -323,6 +332,8 @@ class _Import:
             time, revision, hashed = upload.submitted_at, submitter.revision, None
             if not (work := self._works.get(upload)):
                 work = (hashed := HashedSubmission(upload.read())).work
+            if not submitter.lms and (original := self._original_of(upload, earlier)):
+                work = original.work
             self._imported.works |= dict.fromkeys(owners, work)
             if not attempts.is_new(earlier, work, time, revision):
                 continue
@@ -336,6 +347,13 @@ class _Import:
             earlier.append(attempts.record(number, hashed, act=self._act, revision=revision))
         if submitter.lms and not number:  # Its work came another way, but the account is news.
             people.add_identity(self._identity(submitter), owners)
+
+    def _original_of(self, upload: Upload, earlier: list[Attempt]) -> Attempt | None:
+        """The attempt with a time that this is a copy of, perhaps unzipped or zipped anew."""
+        if not (timed := [each for each in reversed(earlier) if each.submitted_at]):
+            return None
+        copy, read = _contents(upload.read()), self._book.attempts.read
+        return next((each for each in timed if copy and _contents(read(each)) == copy), None)
 
     def _earlier_attempts(self, identity: int | None, owners: list[str]) -> list[Attempt]:
         """Those of the identity, and those that all of its owners already share, oldest first."""
@@ -388,6 +406,17 @@ def _are_two_sections(one: str, other: str) -> bool:
     """Both paths are named like sections in the steps where they differ."""
     first, second = set(Path(one).parts), set(Path(other).parts)
     return all(any(map(_SECTION.search, steps)) for steps in (first - second, second - first))
+
+
+def _contents(submission: Submission) -> list[tuple[str, bytes]]:
+    """Its files by name, wherever they lie in folders and zips. Empty if they cannot be read."""
+    unpacked = Unpacked()
+    try:
+        unpacked.add(sorted(submission.files.items()))
+    except Unreadable:
+        return []
+    files = [(basename(path), data) for path, data in unpacked.files.items()]
+    return sorted(files) if files[1:] else [("", data) for _, data in files]
 
 
 def _label(submitter: Submitter) -> str:

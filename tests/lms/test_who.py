@@ -1,12 +1,17 @@
 """Work reaches the right student or waits, in whatever order rosters and downloads come."""
 
 import random
+from datetime import UTC, datetime
 from itertools import permutations
 
 import pytest
 
 from grader.errors import InputError
+from grader.gradebook.attempts import HashedSubmission
+from grader.gradebook.people import SERVICE
+from grader.intake.submission import Submission
 from grader.lms.importing import assign, discard
+from tests.intake.support import zipped
 from tests.lms.support import Course
 
 KIM, LEE, PARK = "20260001", "20260002", "20260003"
@@ -510,3 +515,17 @@ def test_whatever_came_before_a_second_run_changes_nothing(pairs, seed):
         download = files, chance.choice(rosters), None, "sums", chance.choice(["a.zip", "b.zip"])
         first = pairs.receive(*download).work(), pairs.waiting()
         assert (pairs.receive(*download).work(), pairs.waiting()) == first
+
+
+@pytest.mark.parametrize("is_unzipped", [True, False])
+def test_a_repacked_copy_of_an_upload_is_the_same_attempt(course, is_unzipped):
+    files = {"hw.py": b"import gates", "gates.py": b"AND = 1"}
+    course.enrol("id,name\n20260001,Sample Ann\n")
+    book = course.book()
+    upload = Submission("", {"hw.zip": zipped(files)}, datetime(2027, 3, 17, tzinfo=UTC))
+    book.attempts.record(book.people.own_identity("20260001", SERVICE), HashedSubmission(upload))
+    copy = {f"20260001/{name}": data for name, data in files.items()}
+    course.receive(copy if is_unzipped else {"20260001.zip": zipped(copy)})
+    assert [each.source for each in book.attempts.of("20260001")] == [SERVICE]
+    course.receive(copy | {"20260001/gates.py": b"AND = 2"})
+    assert len(book.attempts.of("20260001")) == 2
