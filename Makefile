@@ -20,7 +20,7 @@ serve: setup
 
 test: dev
 	@.ci/browser
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: dev
 	$(BIN)/ruff check .

@@ -125,7 +125,7 @@ def _tidy(typed: str) -> str:
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
-@click.option("--jobs", type=click.IntRange(1), metavar="N", help="By default, one for each core.")
+@click.option("--jobs", type=click.IntRange(1), metavar="N", help="By default, the cores, up to 8.")
 @click.option(
     "--max-upload",
     type=click.IntRange(1, MAX_BYTES // 10**6),

@@ -17,7 +17,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 from types import FrameType, FunctionType, ModuleType, SimpleNamespace
@@ -317,9 +317,14 @@ class Agent:
         self._rewind(function)
         if not self._is_uncached:
             self._is_uncached = True
-            if _CACHED in set(map(type, gc.get_objects())):  # This is much quicker than the search.
+            if self._has_caches:
                 self._replace_everywhere(_uncached)
         return _uncached(function)
+
+    @cached_property
+    def _has_caches(self) -> bool:
+        """Asking the collector once is much quicker than a search for each test."""
+        return _CACHED in set(map(type, gc.get_objects()))
 
     def _do_apply(self, name: str, *operands: Any) -> Any:
         return getattr(operator if name in OPERATORS else builtins, name)(*operands)

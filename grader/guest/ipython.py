@@ -15,7 +15,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.syspathcontext import prepended_to_syspath
 from traitlets.config import Config
 
-from grader.guest import libraries
+from grader.guest import figures
 from grader.guest.cells import CellRunner
 from grader.guest.processes import StandardStreams, run_shell_line, without_installs
 from grader.wire.protocol import MAX_HTML_BYTES, MAX_IMAGE_BYTES, MAX_IMAGES, MAX_OUTPUTS, Shown
@@ -122,7 +122,7 @@ class Console:
                 if not self._has_room_for_images:
                     self.flooded = True
                 elif (figure := pyplot.figure(number)).get_children()[1:]:  # It is not blank.
-                    self.show_image("png", libraries.render(figure))
+                    self.show_image("png", figures.render(figure))
         finally:
             pyplot.close("all")
 
@@ -233,7 +233,7 @@ class Shell(InteractiveShell):
         shell.console = console
         formatter: Any = shell.display_formatter
         formatter.active_types = _SHOWN_TYPES
-        formatter.formatters["image/png"].for_type("matplotlib.figure.Figure", libraries.render)
+        formatter.formatters["image/png"].for_type("matplotlib.figure.Figure", figures.render)
         for name in ("pandas.DataFrame", "pandas.core.frame.DataFrame"):  # pandas 3, and 2.
             formatter.formatters["text/html"].for_type(name, _as_table)
         # A model's diagram is slow to make, and means nothing without its styles.

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from grader.errors import SandboxUnavailable
-from grader.guest import libraries
+from grader.guest import figures, libraries
 from grader.guest.agent import Agent
 from grader.guest.cells import CellRunner, places_of, summary_of
 from grader.guest.ipython import Console, Shell
@@ -52,7 +52,7 @@ class Guest:
         self._shell = Shell.create(Console(settings.output_bytes), self._scratch)
         adapt_to_the_sandbox()
         after_import("multiprocessing.spawn", write_script_on_demand)
-        libraries.use_own_backend(self._shell.console.show_figures)
+        figures.use_own_backend(self._shell.console.show_figures)
         for package in settings.packages:
             try:
                 importlib.import_module(package)

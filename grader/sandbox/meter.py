@@ -15,7 +15,7 @@ import tempfile
 import time
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -288,20 +288,26 @@ def remove_path(path: Path) -> None:
 
 def _folder_size(scratch: Path, limit: float) -> float:
     """The bytes in it, counted no further than `limit`. What cannot be counted is too much."""
-    total, folders = 0, [str(scratch)]
+    total = 0
     try:
+        folders = [(scratch, scratch.lstat())]
         while folders:
-            # Student code may remove a folder or a file while it is being counted.
-            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folders.pop()) as each:
-                for entry in each:
-                    with suppress(FileNotFoundError):
-                        total += max(
-                            entry.stat(follow_symlinks=False).st_size, _LEAST_BYTES_PER_ENTRY
-                        )
-                    if total > limit:
-                        return total
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
+            for path, status in _entries(*folders.pop()):
+                total += max(status.st_size, _LEAST_BYTES_PER_ENTRY)
+                if total > limit:
+                    return total
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append((path, status))
     except OSError:
         return math.inf
     return total
+
+
+def _entries(folder: Path, known: os.stat_result) -> Iterator[tuple[Path, os.stat_result]]:
+    """Student code may meanwhile remove anything, or swap a folder for a link to another."""
+    with ExitStack() as stack, suppress(FileNotFoundError, NotADirectoryError):
+        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+        if os.path.samestat(os.fstat(descriptor), known):
+            for entry in stack.enter_context(os.scandir(descriptor)):
+                with suppress(FileNotFoundError):
+                    yield folder / entry.name, entry.stat(follow_symlinks=False)

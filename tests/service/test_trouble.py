@@ -201,7 +201,7 @@ def test_a_student_never_waits_for_a_hidden_test(tmp_path):
         service.staff("release", released="no")
 
         service.hand_in("s02", "import time\ntime.sleep(50)")
-        until(lambda: "T" in states())  # The hidden test is suspended while an upload runs.
+        until(lambda: {"T", "t"} & {*states()})  # The hidden test is suspended meanwhile.
         service.process.kill()
     until(lambda: not processes_in(course))
 
