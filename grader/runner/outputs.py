@@ -56,13 +56,19 @@ async def execute_cells(
     cells: list[Cell], run_cell: Callable[[Cell], CellOutcome]
 ) -> dict[int, list[Output]]:
     """Each cell's outputs at the end, by its number. A later cell may update an earlier one's."""
-    nodes = [NotebookNode(cell_type="code", source=cell.source, metadata={}) for cell in cells]
+    nodes = [
+        NotebookNode(cell_type="code", source=cell.source, metadata={}, outputs=[])
+        for cell in cells
+    ]
     notebook = NotebookNode(cells=nodes, metadata={})
     client: Any = NotebookClient(notebook, record_timing=False, allow_errors=True)
-    client.kc = _KernelClient(cells, run_cell)
+    client.kc = kernel = _KernelClient()
     with _unvalidated():
-        for index, node in enumerate(nodes):
-            await client.async_execute_cell(node, index)
+        for index, (cell, node) in enumerate(zip(cells, nodes, strict=True)):
+            shown, incidents = run_cell(cell)
+            if shown or incidents:  # Most cells only define something, and leave nothing to build.
+                kernel.reply(index + 1, shown, list(_errors(cell, incidents)))
+                await client.async_execute_cell(node, index)
     return {
         cell.number: list(map(_as_stored, node.outputs))
         for cell, node in zip(cells, nodes, strict=True)
@@ -93,30 +99,29 @@ def clean_html(html: str) -> str:
 
 
 class _KernelClient:
-    """As much of a Jupyter kernel client as nbclient needs. It is asked for the cells in order."""
+    """As much of a Jupyter kernel client as nbclient needs."""
 
-    def __init__(self, cells: list[Cell], run_cell: Callable[[Cell], CellOutcome]) -> None:
-        self._cells, self._run_cell = enumerate(cells, 1), run_cell
+    def __init__(self) -> None:
         self._places = Counter[str]()
         self.iopub_channel, self.shell_channel = _Messages(), _Messages()
 
-    def execute(self, source: str, **_: bool) -> str:
-        count, cell = next(self._cells)
-        shown, incidents = self._run_cell(cell)
+    def reply(self, count: int, shown: list[Shown], errors: list[_JupyterMessage]) -> None:
+        """Have the messages of a cell that has run ready for nbclient."""
         for each in shown:
             self._places[each.display_id] += each.role != "update"
             if each.role != "update" and self._places[each.display_id] > _MAX_PLACES:
                 each.display_id = ""
-        errors = list(_errors(cell, incidents))
         for kind, content in (*_messages(shown, count), *errors):
             self.iopub_channel.put(kind, content)
         self.iopub_channel.put("status", {"execution_state": "idle"})
         reply = {"status": "error", **errors[0][1]} if errors else {"status": "ok"}
         self.shell_channel.put("execute_reply", reply)
+
+    def execute(self, source: str, **_: bool) -> str:
         return "cell"
 
     def is_alive(self) -> bool:
-        return True  # If it were not, `execute` would have raised.
+        return True  # If it were not, running the cell would have raised.
 
 
 class _Messages(deque[dict[str, Any]]):

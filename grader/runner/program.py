@@ -136,8 +136,7 @@ class SandboxedProgram:
         with self._closing_if_stopped():
             message = channel.ask(request, serve)
             while isinstance(message, Starting) and (budget := self._run_budget):
-                meter.settle()
-                budget.charge(step, meter.used)
+                budget.charge(step, meter.settle())
                 if not budget.allows(step := (0, step[1] + 1)):
                     raise Stopped("time")
                 self._allow(budget.allowance(step))
@@ -320,9 +319,9 @@ class Run:
         return False
 
     def _end_statement(self) -> None:
-        self._meter.settle()
+        used = self._meter.settle()
         if not self._is_out_of_time:
-            self._budget.charge(self.step, self._meter.used)
+            self._budget.charge(self.step, used)
 
     def _take_room(self, finished: Finished) -> None:
         self._room["text"] -= sum(len(each.text) for each in finished.shown)

@@ -136,13 +136,14 @@ class Meter:
             raise Stopped(self._census.stop)
         self._last_tick = time.monotonic()
 
-    def settle(self) -> None:
-        """End a stretch, so that what it wrote is never blamed on the next."""
+    def settle(self) -> float:
+        """End a stretch, so that what it wrote is never blamed on the next. Returns its time."""
         if (used := self.used) - self._used_when_settled > _SECONDS_TOO_FEW_TO_FILL_A_DISK:
             self._check_disk()
-            self._used_when_settled = max(used, self._wall / WALL_FACTOR)
+            used = self._used_when_settled = max(used, self._wall / WALL_FACTOR)
         if self._census.stop:
             raise Stopped(self._census.stop)
+        return used
 
     def was_killed(self) -> bool:
         """The kernel notes how a process ends before it closes the process's sockets."""

@@ -10,7 +10,7 @@ from grader.checks import fail
 from grader.messages import say
 from grader.toolkit.answers import Inputs, answers_at, as_number, outputs_at, scattered
 from grader.toolkit.assertions import answers_by_point, assert_among, assert_outputs
-from grader.toolkit.separability import Separable, separate
+from grader.toolkit.separability import is_separable
 from grader.toolkit.table import Table
 
 
@@ -54,4 +54,4 @@ def probes(table: Table) -> list[Inputs]:
 
 @lru_cache(maxsize=1024)  # Many students choose much the same line.
 def _divided(points: tuple[Inputs, ...], outputs: tuple[Any, ...]) -> bool:
-    return isinstance(separate(points, [each == outputs[0] for each in outputs]), Separable)
+    return is_separable(points, [each == outputs[0] for each in outputs])

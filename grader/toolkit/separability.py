@@ -74,6 +74,11 @@ def separate(points: Points, labels: Sequence[bool]) -> Separable | Inseparable:
     return _plane(w, Fraction(round((start + end) / 2 * scale), scale))
 
 
+def is_separable(points: Points, labels: Sequence[bool]) -> bool:
+    """As exact as `separate`, and quicker, since it does not look for round numbers."""
+    return not isinstance(_decide(_IntegerTable(points, labels)), Inseparable)
+
+
 def widest_separator(points: Points, labels: Sequence[bool]) -> Separable | Inseparable:
     """As `separate`, with a plane whose margin is the widest to twelve digits."""
     table = _IntegerTable(points, labels)
