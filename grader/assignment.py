@@ -18,7 +18,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from grader.errors import InputError
-from grader.files import contents_under, files_under
+from grader.files import contents_under, files_under, matches
 from grader.messages import Text, say, verbatim
 
 SPEC_FILE = "assignment.toml"
@@ -87,6 +87,8 @@ class Exercise(SpecSection):
     rubric: Annotated[list[Criterion], 'rubric = [{ text = "Gives a reason", points = 2 }]'] = []
     extra_credit: Annotated[bool, "extra_credit = true"] = False
     """Its points add to the score, and not to the maximum."""
+    tests: Annotated[list[str], 'tests = ["test_sums.py::TestMean"]'] = []
+    """Patterns for its tests in a `[suite]`. A test belongs to the first exercise that matches."""
 
     @property
     def title(self) -> Text:
@@ -96,6 +98,17 @@ class Exercise(SpecSection):
     @property
     def names(self) -> list[str]:
         return [each.removeprefix("class ").partition("(")[0].strip() for each in self.defines]
+
+
+class SuiteSpec(SpecSection):
+    """Tests that were written for plain pytest. They lie in the assignment's folder `suite/`."""
+
+    student: Annotated[list[str], Meta(min_length=1), 'student = ["sums.py"]']
+    """The modules and packages that students write, by their paths in that folder."""
+    given: Annotated[list[str], 'given = ["words.txt", "data/*"]'] = []
+    """Patterns for the files there that students get, and that their code can read."""
+    hidden: Annotated[list[str], 'hidden = ["test_more.py", "test_sums.py::test_large"]'] = []
+    """Patterns for the tests that students do not get."""
 
 
 class TableSpec(SpecSection):
@@ -126,6 +139,7 @@ class Spec(SpecSection):
     draft: Annotated[bool, "draft = true"] = False
     """The service leaves it out."""
     tables: Annotated[dict[Identifier, TableSpec], "[tables.NAME] above each table"] = {}
+    suite: Annotated[SuiteSpec | None, "[suite] above `student`"] = None
 
     @property
     def title(self) -> Text:
@@ -184,16 +198,28 @@ class Assignment:
         return self.course / "assignments" / self.name
 
     @property
+    def suite_folder(self) -> Path:
+        return self.folder / "suite"
+
+    @property
     def solution_folder(self) -> Path:
         return self.course / "solutions" / self.name
 
     def solutions(self) -> dict[str, dict[str, bytes]]:
         """For solution.py and solution.ipynb, if there: that file and its helpers, by path."""
+        if suite := self.spec.suite:
+            files = contents_under(self.solution_folder).items()
+            return {
+                "solution": {name: data for name, data in files if matches(name, suite.student)}
+            }
         mains = (self.solution_folder / name for name in ("solution.py", "solution.ipynb"))
         return {main.name: _with_helpers(main) for main in mains if main.is_file()}
 
     def data_files(self) -> dict[str, bytes]:
         """What students get beside their own files, by path: everything under data/."""
+        if suite := self.spec.suite:
+            files = contents_under(self.suite_folder).items()
+            return {name: data for name, data in files if matches(name, suite.given)}
         return {f"data/{name}": data for name, data in contents_under(self.folder / "data").items()}
 
     def files(self) -> list[Path]:
@@ -253,6 +279,7 @@ _SECTIONS: dict[type[SpecSection], Sections] = {
         "[[exercise]]": Exercise,
         "[limits]": Limits,
         "[deadline]": Deadline,
+        "[suite]": SuiteSpec,
         "[tables.NAME]": TableSpec,
     },
     CourseSpec: {"": CourseSpec, "[[category]]": Category},

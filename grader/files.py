@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from math import inf
@@ -86,3 +87,14 @@ def decode_with_encoding(data: bytes) -> tuple[str, str]:
     if match is None or "\0" in str(match):
         raise NotText("not text in UTF-8, UTF-16, CP949 or CP1252")
     return str(match), match.encoding
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a pattern names this file or test, or a folder, file or class that holds it.
+
+    Only `*` is special, since the name of a test with parameters has brackets in it.
+    """
+    return any(
+        re.fullmatch(re.escape(each).replace(r"\*", ".*") + r"((/|::|\[).*)?", name, re.DOTALL)
+        for each in patterns
+    )
