@@ -45,6 +45,16 @@ def start_course(course: Path) -> None:
 
 def start_assignment(course: Path, name: str) -> list[str]:
     """Returns the paths of the new files."""
+    check_new_name(course, name)
+    files = {}
+    for template, text in contents_under(_TEMPLATES / "new").items():
+        path = template.replace("/", f"/{name}/", 1).removesuffix(".in")
+        files[path] = text.replace(b"@NAME@", name.encode())
+    _write_new(course, files)
+    return list(files)
+
+
+def check_new_name(course: Path, name: str) -> None:
     if not (course / "assignments").is_dir():
         raise InputError(
             f"{course} is no course. Run this from a course's root, or make one: `grader init DIR`."
@@ -56,12 +66,6 @@ def start_assignment(course: Path, name: str) -> list[str]:
     for folder in (*course.glob("assignments/*"), *course.glob("solutions/*")):
         if folder.name.casefold() == name.casefold():  # They are one folder on macOS and Windows.
             raise InputError(f"{folder.relative_to(course)} exists already. Choose another name.")
-    files = {}
-    for template, text in contents_under(_TEMPLATES / "new").items():
-        path = template.replace("/", f"/{name}/", 1).removesuffix(".in")
-        files[path] = text.replace(b"@NAME@", name.encode())
-    _write_new(course, files)
-    return list(files)
 
 
 def _write_new(folder: Path, files: dict[str, bytes]) -> None:

@@ -31,6 +31,7 @@ COMMANDS = {
     "similar": ("course", "Show the most alike submissions side by side."),
     "init": ("author", "Start a course, with the example assignments."),
     "new": ("author", "Start an assignment."),
+    "import": ("importing", "Make an assignment of a notebook, or of a folder of tests."),
     "verify": ("author", "Prove an assignment sound before students see it."),
     "release": ("author", "Write what students get."),
     "invite": ("serve", "Make personal links to the service."),
