@@ -6,6 +6,11 @@ class InputError(Exception):
 
     exit_status = 2
 
+    def __init__(self, why: str | dict[str, str], *, at_terminal: str = "") -> None:
+        """Give a message from `say` if a page may show it. Only commands add `at_terminal`."""
+        self.text = {"en": why} if isinstance(why, str) else why
+        super().__init__(f"{self.text['en']} {at_terminal}".rstrip())
+
 
 class GraderFault(Exception):
     """The grader, or the machine under it, could not do its job."""
