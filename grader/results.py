@@ -90,6 +90,8 @@ class ExerciseResult:
     """The student's answer, in an exercise that staff mark by hand."""
     needs_newer_python: bool = False
     """It lost points, perhaps only because the grader's Python could not read some of the code."""
+    answer_cells: list[int] = field(default_factory=list)
+    """The numbers of the cells that hold the answer, where the assignment marks them."""
 
 
 @dataclass

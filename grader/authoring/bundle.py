@@ -28,7 +28,7 @@ _SHIPPED = [
         "checker": "alarm.py cells.py commands.py display.py local.py magics.py submit.py "
         "threads.py",
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
-        "runs.py suite.py",
+        "claims.py runs.py suite.py",
         "guest": "agent.py cells.py dead_code.py libraries.py needs.py newer_syntax.py programs.py "
         "snapshots.py statements.py tracing.py",
         "guest/startup": "sitecustomize.py",
