@@ -12,7 +12,7 @@ from grader.assignment import Assignment, Deadline, Exercise
 from grader.errors import InputError
 from grader.gradebook.attempts import Attempt, Attempts
 from grader.gradebook.database import Cache, Database, slots
-from grader.gradebook.deadlines import due, end_of_grace, instant, zoned
+from grader.gradebook.deadlines import days_late, due, end_of_grace, instant, zoned
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.history import acting
 from grader.gradebook.lateness import (
@@ -305,6 +305,18 @@ class StudentRecord:
         if self.counted:
             grade.is_held = self.counted.is_held
             add_lateness(grade, self._same_work, self._deadline, self._book.extension(self.student))
+        return grade
+
+    def late_cost(self, time: datetime | None = None) -> Grade:
+        """`lateness` with its penalty or, given a time, what new work would pay then."""
+        grade = self.lateness()
+        if deadline := self._deadline:
+            if time:
+                grade.days_late = days_late(time, deadline, self._book.extension(self.student))
+            try:
+                self._add_penalty(grade, deadline, None)
+            except InputError:  # A file of the course is broken, so promise no late days.
+                self._add_penalty(grade, deadline, 0)
         return grade
 
     def _deciding(self) -> dict[Attempt, ResultLabel | None]:

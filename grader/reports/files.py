@@ -84,6 +84,7 @@ def _student(spec: Spec, grade: Grade) -> dict[str, object]:
         "penalty_percent": number(grade.penalty_percent),
         "days_late": grade.days_late,
         "late_days": grade.late_days,
+        "after_release": say("gradebook.after_release") in grade.attention,
         "awaiting_marks": grade.awaiting_marks,
         "attention": [clip(pick(each, "en"), 500) for each in grade.reasons_to_look[:MOST_REASONS]],
         "exercises": {
@@ -110,6 +111,9 @@ def _grades_csv(students: list[dict[str, Any]], exercises: list[str]) -> bytes:
         ]
         lateness = ["yes" if each["late"] else "no", each["penalty_percent"]]
         rows.append([each["id"], each["name"], each["status"], each["score"], *scores, *lateness])
+    flags = ["yes" if each.get("after_release") else "no" for each in students]
+    if "yes" in flags:  # Otherwise the file keeps the columns that scripts expect.
+        rows = [[*row, flag] for row, flag in zip(rows, ["after_release", *flags], strict=True)]
     return write_csv(rows)
 
 

@@ -2,11 +2,14 @@
 
 import hashlib
 import re
+from contextvars import ContextVar
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import quote, urlencode
+from zoneinfo import ZoneInfo, available_timezones
 
 from jinja2 import Environment, FileSystemLoader
 from starlette.datastructures import FormData, UploadFile
@@ -24,6 +27,12 @@ from grader.service.course import Course, LoadedAssignment
 from grader.service.scheduler import Scheduler
 
 LANGUAGE_COOKIE = "grader_language"
+ZONE_COOKIE = "grader_zone"
+"""service.js sets it."""
+
+_zone_names = cache(available_timezones)
+_readers_zone: ContextVar[ZoneInfo | None] = ContextVar("readers_zone", default=None)
+"""For the `clock` filter, since a macro cannot see its page's variables."""
 
 
 class Refusal(Exception):
@@ -51,6 +60,10 @@ class Service:
     max_upload: int
     being_marked: dict[tuple[str, str, str], tuple[str, float]] = field(default_factory=dict)
     """For an assignment, an exercise and a marker: whose answer they opened last, and when."""
+    opening_paid_at: dict[str, float] = field(default_factory=dict)
+    """By student: when they will have waited off the CPU time that opening their uploads took."""
+    feedback_zips: dict[str, tuple[str, bytes]] = field(default_factory=dict)
+    """The last one that each member of staff made, with the key in its link."""
 
     @cached_property
     def cookie_name(self) -> str:
@@ -63,6 +76,8 @@ class Context:
         self.service, self.request = service, request
         self.cookie = request.cookies.get(service.cookie_name, "")
         self.language = _language(request)
+        self.zone = _zone(request)
+        """The reader's time zone, once their browser has told it."""
         self.invitation: Invitation | None = None
         self.form = FormData()
         self.now = datetime.now(UTC)
@@ -133,11 +148,21 @@ class Context:
         return self.redirect("staff", self.assignment.name, *steps, **query)
 
     def page(self, template: str, status: int = 200, /, **values: object) -> Response:
-        html = _templates(self.language).get_template(template)
-        response = HTMLResponse(html.render(context=self, url=self.url, **values), status)
+        _readers_zone.set(self.zone)
+        values |= {"is_refusal": status >= 400, "translation": ""}
+        if self.request.method != "GET":
+            # The answer to a form cannot be asked for again, so it brings its translation along.
+            other = copy(self)
+            [other.language] = set(LANGUAGES) - {self.language}
+            values["translation"] = other._render(template, values)
+        response = HTMLResponse(self._render(template, values), status)
         if self.request.query_params.get("lang") == self.language:
             response.set_cookie(LANGUAGE_COOKIE, self.language, max_age=365 * 86400, httponly=True)
         return response
+
+    def _render(self, template: str, values: dict[str, object]) -> str:
+        html = _templates(self.language).get_template(template)
+        return html.render(context=self, url=self.url, **values)
 
 
 def download(name: str, data: bytes) -> Response:
@@ -150,8 +175,16 @@ def file_name(file: UploadFile) -> str:
     return safe_path(file.filename or "").rpartition("/")[2]
 
 
-def clock(time: datetime, spec: Spec) -> str:
-    return f"{zoned(time, spec.deadline):%Y-%m-%d %H:%M:%S %Z}"
+def clock(time: datetime, spec: Spec | None = None) -> str:
+    """On the deadline's clock if there is one, and otherwise on the reader's."""
+    deadline = spec.deadline if spec else None
+    shown = zoned(time, deadline) if deadline else time.astimezone(_readers_zone.get())
+    return f"{shown:%Y-%m-%d %H:%M:%S %Z}"
+
+
+def _zone(request: Request) -> ZoneInfo | None:
+    name = request.cookies.get(ZONE_COOKIE)
+    return ZoneInfo(name) if name and name in _zone_names() else None
 
 
 def _language(request: Request) -> str:
