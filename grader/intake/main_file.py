@@ -124,8 +124,27 @@ def _unless_docstring(string: re.Match[str]) -> str:
     return string[0] if string["alone"] is None else ""
 
 
-def open_submission(submission: Submission, names: Sequence[str]) -> Work:
-    """`names` are those that the assignment asks for. They help to tell the main file."""
+@dataclass
+class Contents:
+    """A submission, unpacked."""
+
+    files: dict[str, bytes]
+    candidates: list[Candidate]
+    refused: dict[str, Text]
+    """What each file without code appears to be."""
+    faults: list[Text]
+    litter: list[Text]
+
+    def refusal(self, otherwise: Text) -> Unreadable:
+        others = [] if self.candidates else [*self.refused.values()]
+        return Unreadable(joined((self.faults or others or [otherwise, *self.litter])[:3]))
+
+    def report_faults(self, work: Work) -> None:
+        work.notes += self.faults[:SHOWN] + self.litter
+        work.attention += self.faults[:SHOWN]
+
+
+def read_contents(submission: Submission) -> Contents:
     if submission.refusal:
         raise Unreadable(submission.refusal)
     unpacked = Unpacked(links=list(submission.links))
@@ -139,9 +158,15 @@ def open_submission(submission: Submission, names: Sequence[str]) -> Work:
     if unpacked.links:
         faults.append(say("intake.links", names=listed(unpacked.links)))
     litter = [say("intake.litter", names=listed(unpacked.litter))] if unpacked.litter else []
+    return Contents(files, candidates, refused, faults, litter)
+
+
+def open_submission(submission: Submission, names: Sequence[str]) -> Work:
+    """`names` are those that the assignment asks for. They help to tell the main file."""
+    contents = read_contents(submission)
+    files, candidates = contents.files, contents.candidates
     if not candidates:
-        reasons = faults or [*refused.values()] or [say("intake.nothing"), *litter]
-        raise Unreadable(joined(reasons[:3]))
+        raise contents.refusal(say("intake.nothing"))
 
     try:
         main, helpers, rivals = _choose_main(candidates, names, submission.id)
@@ -155,10 +180,9 @@ def open_submission(submission: Submission, names: Sequence[str]) -> Work:
     else:
         used = set(_modules_in(root, candidates))
         work, rivals = _open_package(root, used, files, names), [*set(rivals) - used]
-    if rest := {*refused, *(each.path for each in {*candidates} - used)}:
+    if rest := {*contents.refused, *(each.path for each in {*candidates} - used)}:
         work.notes.append(say("intake.not_graded", names=listed(rest)))
-    work.notes += faults[:SHOWN] + litter
-    work.attention += faults[:SHOWN]
+    contents.report_faults(work)
     if rivals:
         others = listed(each.path for each in rivals)
         work.attention.append(say("intake.rivals", name=listed([main.path]), names=others))
