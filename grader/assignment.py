@@ -19,7 +19,10 @@ from msgspec import Meta, Struct, field
 
 from grader.errors import InputError
 from grader.files import contents_under, files_under, matches
+from grader.master.model import Master, Question
+from grader.master.read import load_master
 from grader.messages import Text, say, verbatim
+from grader.source import split_blocks
 
 SPEC_FILE = "assignment.toml"
 SEED_FILE = "assignments/seed.txt"
@@ -111,6 +114,14 @@ class SuiteSpec(SpecSection):
     """Patterns for the tests that students do not get."""
 
 
+class NotebookSpec(SpecSection):
+    """One notebook, in nbgrader's format or Otter's, holds the text, solutions and tests."""
+
+    master: Annotated[str, Meta(pattern=r"^[^/]+\.ipynb$"), 'master = "lab.ipynb"']
+    given: Annotated[list[str], 'given = ["data", "helpers.py"]'] = []
+    """Patterns for the files beside it that students get, and that their code can read."""
+
+
 class TableSpec(SpecSection):
     """A truth table. Its rule is: the larger label where w·x + b > threshold."""
 
@@ -140,6 +151,7 @@ class Spec(SpecSection):
     """The service leaves it out."""
     tables: Annotated[dict[Identifier, TableSpec], "[tables.NAME] above each table"] = {}
     suite: Annotated[SuiteSpec | None, "[suite] above `student`"] = None
+    notebook: Annotated[NotebookSpec | None, "[notebook] above `master`"] = None
 
     @property
     def title(self) -> Text:
@@ -192,6 +204,8 @@ class Assignment:
     """The course's own value, from which hidden data is drawn."""
     gives_feedback: bool = True
     """Whether its diagnoses and pictures run. No grade depends on them."""
+    master: Master | None = None
+    """What the spec's `[notebook]` names. The spec's exercises are then its questions."""
 
     @property
     def folder(self) -> Path:
@@ -207,6 +221,8 @@ class Assignment:
 
     def solutions(self) -> dict[str, dict[str, bytes]]:
         """For solution.py and solution.ipynb, if there: that file and its helpers, by path."""
+        if self.master and (notebook := self.spec.notebook):
+            return {notebook.master: {notebook.master: self.master.reference()}}
         if suite := self.spec.suite:
             files = contents_under(self.solution_folder).items()
             return {
@@ -217,6 +233,14 @@ class Assignment:
 
     def data_files(self) -> dict[str, bytes]:
         """What students get beside their own files, by path: everything under data/."""
+        if notebook := self.spec.notebook:
+            paths = {path.relative_to(self.folder).as_posix() for path in files_under(self.folder)}
+            given = (
+                name
+                for name in paths - {notebook.master, SPEC_FILE}
+                if matches(name, notebook.given)
+            )
+            return {name: (self.folder / name).read_bytes() for name in sorted(given)}
         if suite := self.spec.suite:
             files = contents_under(self.suite_folder).items()
             return {name: data for name, data in files if matches(name, suite.given)}
@@ -224,7 +248,8 @@ class Assignment:
 
     def files(self) -> list[Path]:
         """Every file of the course on which a grade for this assignment can depend."""
-        own = {self.solution_folder / name for each in self.solutions().values() for name in each}
+        solutions = [] if self.master else self.solutions().values()
+        own = {self.solution_folder / name for each in solutions for name in each}
         shared = [*sorted(self.folder.parent.glob("[!.]*.py")), self.course / SEED_FILE]
         return [*files_under(self.folder), *sorted(own), *filter(Path.is_file, shared)]
 
@@ -258,16 +283,55 @@ def load_assignment(course: Path, name: str) -> Assignment:
     if name not in (known := require_assignments(course)):
         raise InputError(f"No assignment named {name!r}. This course has: {', '.join(known)}.")
     file, seed_file = f"assignments/{name}/{SPEC_FILE}", course / SEED_FILE
-    spec = _read_toml(course, file, Spec)
+    document, master = _read_toml(course, file), None
+    if "notebook" in document:
+        spec, master = _with_master(course, file, document)
+    else:
+        spec = _convert(document, file, Spec)
     if mistake := next(_mistakes(spec), None):
         raise InputError(f"{file}: {mistake}.")
     seed = seed_file.read_bytes().decode("utf-8-sig", "replace") if seed_file.is_file() else ""
-    return Assignment(course.resolve(), name, spec, seed.strip())
+    return Assignment(course.resolve(), name, spec, seed.strip(), master=master)
+
+
+def _with_master(course: Path, file: str, document: dict[str, Any]) -> tuple[Spec, Master]:
+    """The master's questions are the exercises. An `[[exercise]]` of the same id adds to one."""
+    written = document.get("exercise") or [{"id": "_"}]
+    if isinstance(written, list) and all(isinstance(each, dict) for each in written):
+        if stated := {key for each in written for key in each} & {"points", "manual", "defines"}:
+            raise InputError(f"{file}: the notebook decides `{min(stated)}`. Take it out here.")
+        written = [{**each, "points": 1} for each in written]
+    spec = _convert({**document, "exercise": written}, file, Spec)
+    assert spec.notebook
+    path = Path(file).with_name(spec.notebook.master)
+    master = load_master(course / path, path.as_posix())
+    added = {each.id: each for each in spec.exercises} if document.get("exercise") else {}
+    spec.exercises = [
+        _exercise(master, each, added.pop(each.id, None)) for each in master.questions
+    ]
+    if added:
+        known = ", ".join(each.id for each in master.questions)
+        raise InputError(f"{file}: the notebook has no question {min(added)!r}. It has: {known}.")
+    return spec, master
+
+
+def _exercise(master: Master, question: Question, added: Exercise | None) -> Exercise:
+    exercise = added or Exercise(question.id, 1)
+    exercise.points, exercise.manual = question.points, question.manual
+    exercise.rubric = exercise.rubric or [Criterion(*each) for each in question.rubric]
+    used = {word for test in question.tests for word in re.findall(r"\w+", test.code)}
+    answers = (each for each in master.cells if each.id in question.answers and each.kind == "code")
+    names = (
+        name for each in answers for block in split_blocks(each.solution) for name in block.names
+    )
+    wanted = (name for name in names if name in used and name.isidentifier())
+    exercise.defines = [name for name in dict.fromkeys(wanted) if not keyword.iskeyword(name)]
+    return exercise
 
 
 def load_course_spec(course: Path) -> CourseSpec:
     is_there = (course / COURSE_FILE).exists()
-    return _read_toml(course, COURSE_FILE, CourseSpec) if is_there else CourseSpec()
+    return _convert(_read_toml(course, COURSE_FILE) if is_there else {}, COURSE_FILE, CourseSpec)
 
 
 Shape = TypeVar("Shape", bound=SpecSection)
@@ -280,19 +344,23 @@ _SECTIONS: dict[type[SpecSection], Sections] = {
         "[limits]": Limits,
         "[deadline]": Deadline,
         "[suite]": SuiteSpec,
+        "[notebook]": NotebookSpec,
         "[tables.NAME]": TableSpec,
     },
     CourseSpec: {"": CourseSpec, "[[category]]": Category},
 }
 
 
-def _read_toml(course: Path, file: str, shape: type[Shape]) -> Shape:
+def _read_toml(course: Path, file: str) -> dict[str, Any]:
     try:
-        document = tomllib.loads((course / file).read_text("utf-8-sig"))
+        return tomllib.loads((course / file).read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{file}: TOML must be UTF-8. Save it again as UTF-8.") from None
     except (tomllib.TOMLDecodeError, OSError, RecursionError) as error:
         raise InputError(f"{file}: {error}. Correct the TOML there.") from None
+
+
+def _convert(document: dict[str, Any], file: str, shape: type[Shape]) -> Shape:
     try:
         return msgspec.convert(document, shape)
     except msgspec.ValidationError as error:
@@ -328,7 +396,9 @@ def _mistakes(spec: Spec) -> Iterator[str]:
     for exercise in spec.exercises:
         if (count := ids.count(exercise.id)) > 1:
             yield f"{count} exercises have the id {exercise.id!r}. Give each its own"
-        yield from (f"exercise {exercise.id!r}: {each}" for each in _exercise_mistakes(exercise))
+        yield from (
+            f"exercise {exercise.id!r}: {each}" for each in _exercise_mistakes(exercise, spec)
+        )
     if all(exercise.extra_credit for exercise in spec.exercises):
         yield "every exercise is extra credit, so there is no maximum. Make one of them required"
     for name, table in spec.tables.items():
@@ -344,11 +414,11 @@ def _mistakes(spec: Spec) -> Iterator[str]:
             yield f'deadline: {deadline.timezone!r} is no time zone. Use one such as "Asia/Seoul"'
 
 
-def _exercise_mistakes(exercise: Exercise) -> Iterator[str]:
+def _exercise_mistakes(exercise: Exercise, spec: Spec) -> Iterator[str]:
     for name in exercise.names:
         if not name.isidentifier() or keyword.iskeyword(name):
             yield f'{name!r} is no Python name. Write defines = ["total", "mean(values)"]'
-    if exercise.manual and len(exercise.defines) != 1:
+    if exercise.manual and len(exercise.defines) != 1 and not spec.notebook:
         yield 'a written answer needs one name to hold it. Add defines = ["answer"]'
     if exercise.rubric and not exercise.manual:
         yield "only a written answer has a rubric. Add manual = true"
