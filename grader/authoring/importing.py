@@ -24,7 +24,7 @@ _SHOWN_LOSSES = 10
 
 
 @dataclass
-class Imported:
+class Converted:
     """What a reader made of another tool's assignment."""
 
     files: dict[str, bytes]
@@ -36,7 +36,7 @@ class Imported:
     missing_packages: list[str] = field(default_factory=list)
 
 
-def add_assignment(course: Path, name: str, imported: Imported) -> list[str]:
+def add_assignment(course: Path, name: str, imported: Converted) -> list[str]:
     """Returns what to tell the author. Writes nothing unless the reference can be graded."""
     check_new_name(course, name)
     with draft_course(course, name, imported) as draft:
@@ -59,13 +59,13 @@ def add_assignment(course: Path, name: str, imported: Imported) -> list[str]:
     ]
 
 
-def refusal(imported: Imported, reasons: list[str]) -> InputError:
+def refusal(imported: Converted, reasons: list[str]) -> InputError:
     lines = ["The reference solution earns no points, so nothing was written."]
     return InputError("\n  ".join([*lines, *_to_install(imported), *reasons[:_SHOWN_LOSSES]]))
 
 
 @contextmanager
-def draft_course(course: Path, name: str, imported: Imported) -> Iterator[Assignment]:
+def draft_course(course: Path, name: str, imported: Converted) -> Iterator[Assignment]:
     """The assignment, in a course of its own that is deleted afterwards."""
     draft = draft_beside(course / name)
     files = {f"assignments/{name}/{path}": data for path, data in imported.files.items()}
@@ -94,7 +94,7 @@ def _move_in(draft: Assignment, course: Path) -> None:
         raise
 
 
-def _to_install(imported: Imported) -> list[str]:
+def _to_install(imported: Converted) -> list[str]:
     names = ", ".join(imported.missing_packages)
     return [f"It imports packages that are not installed: {names}. Install them."] if names else []
 

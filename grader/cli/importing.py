@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from grader.authoring.importing import Imported, add_assignment
+from grader.authoring.importing import Converted, add_assignment
 from grader.authoring.scaffold import check_new_name
 from grader.errors import InputError
 
@@ -38,9 +38,9 @@ def import_command(
     click.echo("\n".join(add_assignment(course, name, imported)))
 
 
-def _read_suite(source: Path, students: list[str]) -> Imported:
+def _read_suite(source: Path, students: list[str]) -> Converted:
     raise InputError("A folder of tests cannot be imported yet.")
 
 
-def _read_notebook(source: Path) -> Imported:
+def _read_notebook(source: Path) -> Converted:
     raise InputError("A notebook cannot be imported yet.")
