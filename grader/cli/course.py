@@ -1,7 +1,5 @@
 """The commands that look at a whole class."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -17,14 +15,13 @@ from grader.cli.gradebook import (
     open_database,
     open_gradebook,
 )
-from grader.gradebook.grades import Gradebook
+from grader.gradebook.alike import alike_work
 from grader.gradebook.totals import course_totals
-from grader.intake.submission import Submission, clean_name
+from grader.intake.submission import clean_name
 from grader.messages import pick
 from grader.reports.outputs import notes_in, require_folder, require_ours, write_page
 from grader.reports.similar import similar_page
 from grader.reports.totals import totals_csv, totals_page
-from grader.similarity import compare
 
 
 @click.command()
@@ -65,7 +62,7 @@ def similar_command(assignment: str, out: Path, top: int, language: str | None) 
     with open_gradebook(assignment) as book:
         spec = book.assignment.spec
         release = draft_release(book.assignment)
-        found = compare(_counted_work(book), release.files, spec.names, top)
+        found = alike_work(book, release.files, top).found
     write_page(page, similar_page(spec, found, language or spec.language))
 
     click.echo(f"Submissions compared: {found.compared}. Pairs listed: {len(found.pairs)}.")
@@ -80,13 +77,3 @@ def _writable_page(out: Path, name: str) -> Path:
     require_folder(out, (Path("assignments", each) for each in assignment_names(Path.cwd())))
     require_ours(out / name)
     return out / name
-
-
-def _counted_work(book: Gradebook) -> Iterator[tuple[str, Submission]]:
-    """Each attempt that counts, with who handed it in. A group's attempt comes once."""
-    members = defaultdict(list)
-    for student in book.students():
-        if attempt := book.counted(student):
-            members[attempt.number].append((f"{student} {book.people.name(student)}", attempt))
-    for group in members.values():
-        yield ", ".join(who.strip() for who, _ in group), book.attempts.read(group[0][1])

@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,8 +13,7 @@ from grader.errors import InputError
 from grader.files import write_atomically
 from grader.gradebook.database import FILE_NAME, Database
 from grader.gradebook.deadlines import read_time, zoned
-from grader.gradebook.grades import Gradebook
-from grader.gradebook.people import People
+from grader.gradebook.grades import Gradebook, read_score
 from grader.intake.submission import safe_id
 from grader.lms.export import Export, export, is_earlier_export
 from grader.messages import LANGUAGES, say
@@ -49,15 +47,6 @@ def open_gradebook(assignment: str, *, create: bool = False) -> Iterator[Gradebo
         yield Gradebook(database, loaded)
 
 
-def known_student(people: People, typed: str, assignment: str = "") -> str:
-    if (student := people.find(typed, assignment)) is None:
-        raise InputError(
-            f"The gradebook has no student {typed!r}. `grader people` lists them, "
-            "and `grader people ROSTER` adds more."
-        )
-    return student
-
-
 def author() -> str:
     """Who is running the command, for the history."""
     try:
@@ -75,11 +64,6 @@ def course_here() -> Path:
     course = Path.cwd().resolve()
     require_assignments(course)
     return course
-
-
-def personal_link(url: str, token: str) -> str:
-    """Browsers send a fragment to no server, so the token reaches no log and no referrer."""
-    return f"{url.rstrip('/')}/join#{token}"
 
 
 def in_ci() -> bool:
@@ -130,9 +114,7 @@ def override_command(
         raise InputError('Say why, for the student to read: add --reason "...".')
     with open_gradebook(assignment) as book:
         students = (
-            book.students()
-            if student is None
-            else [known_student(book.people, student, assignment)]
+            book.students() if student is None else [book.people.require(student, assignment)]
         )
         if history or exercise is None:
             lines = _history(book, students, exercise and book.exercise(exercise).id)
@@ -141,18 +123,12 @@ def override_command(
         [student], marked = students, book.exercise(exercise)
         if clear and marked.id not in book.grade(student, outline=True).marks:
             raise InputError(f"{student} has no mark for {marked.id}. --history lists the marks.")
-        points = None if score is None else _number(score)
+        points = None if score is None else read_score(score)
         students = book.teammates(student) if group else students
         book.mark(students, marked, points, reason.strip(), author())
         now = "is back with the tests" if clear else f"is {points:g} of {marked.points:g}"
         who = ", ".join(students)
         click.echo(f"{who}: {marked.id} {now}. Run `grader grade` again to update the pages.")
-
-
-def _number(typed: str) -> float:
-    if not re.fullmatch(r"-?(\d+|\d*[.,]\d\d?)", typed.strip()):
-        raise InputError(f"{typed!r} is no score. Give a number such as 7 or 7.25.")
-    return float(typed.replace(",", ".")) + 0  # The sum turns -0 into 0.
 
 
 def _history(book: Gradebook, students: list[str], exercise: str | None) -> list[str]:

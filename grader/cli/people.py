@@ -1,6 +1,5 @@
 """The commands that say who is who, whose work is whose, and which of it counts."""
 
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,23 +9,21 @@ from grader.assignment import assignment_names, load_assignment
 from grader.cli.gradebook import (
     author,
     count_or_list,
-    known_student,
     open_database,
     open_gradebook,
     print_csv,
 )
 from grader.errors import InputError
 from grader.gradebook.deadlines import zoned
-from grader.gradebook.grades import Gradebook
-from grader.gradebook.history import acting, find_act, history, undo
+from grader.gradebook.grades import MOST_GRANTED, Gradebook
+from grader.gradebook.history import find_act, history, last_act, undo
 from grader.gradebook.invitations import Invitations
-from grader.gradebook.people import FILE, NUMBER, SELF, SERVICE, TEAM, Identity, People
-from grader.intake.submission import UNPRINTABLE, clean_name, safe_id
-from grader.lms.enrol import enrol, folded
-from grader.lms.identify import spellings
-from grader.lms.importing import assign, discard, waiting_files
+from grader.gradebook.people import Identity, People
+from grader.intake.submission import UNPRINTABLE, clean_name
+from grader.lms.enrol import add_student, enrol, join_students
+from grader.lms.importing import assign, discard, movable_files, waiting_files
 from grader.lms.roster import read_groups, read_roster
-from grader.messages import pick
+from grader.messages import pick, say
 
 REGRADE = "Run `grader grade` again to update the pages."
 
@@ -35,15 +32,16 @@ REGRADE = "Run `grader grade` again to update the pages."
 @click.argument("roster", type=Path, required=False)
 @click.option("--add", metavar="ID", help="Put one student on the roster, or rename one.")
 @click.option("--name", default="", help="That student's name.")
-def people_command(roster: Path | None, add: str | None, name: str) -> None:
+@click.option("--email", default="", help="That student's address, for mailing their link.")
+def people_command(roster: Path | None, add: str | None, name: str, email: str) -> None:
     """List the course's people as CSV, or add to them from a ROSTER.
 
     A roster only adds. To take a student out, use `grader drop`.
     """
-    if (roster and add is not None) or (name and add is None):
+    if (roster and add is not None) or ((name or email) and add is None):
         raise InputError("Give a ROSTER, or --add ID with --name NAME, or neither.")
     if add is not None and not add.strip():
-        raise InputError("The id is empty. Write it out.")
+        raise InputError(say("people.empty_id"))
     sheet = read_roster(roster) if roster else None
     with open_database(create=bool(sheet or add)) as database:
         people = People.of(database)
@@ -54,12 +52,7 @@ def people_command(roster: Path | None, add: str | None, name: str) -> None:
             if others := sorted(set(after.everyone()) - students - after.dropped):
                 click.echo(count_or_list("In the course and not on this roster", others))
         elif add:
-            student, name = safe_id(add.strip()), clean_name(name.strip())
-            alike = [each for each in people.everyone() if folded(each) == folded(student)]
-            if alike and student not in alike:
-                raise InputError(f"The course has a student {alike[0]}. Spell the id that way.")
-            with acting(database, author(), "roster", "", f"{student}: added") as act:
-                people.enrol(act, student, name or people.name(student))
+            student = add_student(database, add, name, email.strip(), author())
             click.echo(f"{student} is on the roster.")
         else:
             _print_people(people)
@@ -67,17 +60,14 @@ def people_command(roster: Path | None, add: str | None, name: str) -> None:
 
 def _print_people(people: People) -> None:
     rows = [("id", "name", "role", "identities")]
+    links = Invitations(people.database).live()
+    linked = {each.id for each in links if not each.is_staff}
     for student in people.everyone():
         role = "student" if student in people.roster else "not on a roster"
-        own = (
-            each for each in people.identities_of(student) if each.issuer not in (FILE, SELF, TEAM)
-        )
-        known = {
-            "link" if each.issuer == SERVICE else f"{each.issuer}:{each.handle}" for each in own
-        }
+        known = people.known_as(student) + ["link"] * (student in linked)
         role = "dropped" if student in people.dropped else role
         rows.append((student, people.name(student), role, " ".join(sorted(known))))
-    staff = {each.id for each in Invitations(people.database).live() if each.is_staff}
+    staff = {each.id for each in links if each.is_staff}
     rows += [(name, name, "staff", "link") for name in sorted(staff)]
     print_csv(rows)
 
@@ -89,9 +79,7 @@ def drop_command(student: str, clear: bool) -> None:
     """Take a student out of every list, statistic and export. Their work is kept."""
     with open_database() as database:
         people = People.of(database)
-        student = known_student(people, student)
-        if clear != (student in people.dropped):
-            raise InputError(f"{student} {'is not' if clear else 'is already'} dropped.")
+        student = people.require(student)
         people.set_dropped(student, not clear, author())
     click.echo(f"{student} is {'back in the course' if clear else 'dropped'}. {REGRADE}")
 
@@ -129,9 +117,7 @@ def assign_command(assignment: str, file: str, students: tuple[str, ...]) -> Non
     """
     with open_gradebook(assignment) as book:
         people = book.people
-        owners = list(dict.fromkeys(known_student(people, each, assignment) for each in students))
-        if dropped := sorted(people.dropped & owners):
-            raise InputError(f"{dropped[0]} is dropped. First `grader drop {dropped[0]} --clear`.")
+        owners = people.require_all(students, assignment)
         if identities := _files_called(book, file):
             assign(book, identities, owners, author())
             lines = [f"{file} now belongs to {' and '.join(owners)}."]
@@ -142,29 +128,11 @@ def assign_command(assignment: str, file: str, students: tuple[str, ...]) -> Non
                 - {each.number for each in identities}
             ]
         elif (old := people.find(file, assignment)) and len(owners) == 1:
-            _join(people, old, owners[0])
+            join_students(people, old, owners[0], author())
             lines = [f"{old} and {owners[0]} are one student now, in every assignment."]
         else:
             raise InputError(f"{file!r} is no file of {assignment}. `grader waiting` lists them.")
     _echo([*lines, REGRADE])
-
-
-def _join(people: People, old: str, new: str) -> None:
-    """Typing `20260001` for the file `20260001.py` must not join two different people."""
-    if old == new:
-        raise InputError(f"That is {new} already. To move a file, give its whole name.")
-    names = [spellings(people.name(each)) for each in (old, new)]
-    have_numbers = all(
-        any(each.issuer == NUMBER for each in people.identities_of(student))
-        for student in (old, new)
-    )
-    if have_numbers and all(names) and names[0].isdisjoint(names[1]):
-        raise InputError(
-            f"The roster gives {old} and {new} different names. To move a file, give its whole "
-            "name. To join the students, first give them one name with `grader people --add`."
-        )
-    with acting(people.database, author(), "assign", "", f"{old} is {new}") as act:
-        people.merge(act, {old: new})
 
 
 @click.command()
@@ -173,10 +141,9 @@ def _join(people: People, old: str, new: str) -> None:
 def discard_command(assignment: str, files: tuple[str, ...]) -> None:
     """Take FILES off the waiting list. They are kept, and `grader undo` brings them back."""
     with open_gradebook(assignment) as book:
-        waiting = book.attempts.waiting()
         identities: list[Identity] = []
         for file in files:
-            if not (found := [each for each in _files_called(book, file) if each in waiting]):
+            if not (found := _files_called(book, file)):
                 raise InputError(f"{file!r} is not waiting. `grader waiting` lists what is.")
             identities += [each for each in found if each not in identities]
         discard(book, identities, author())
@@ -186,8 +153,7 @@ def discard_command(assignment: str, files: tuple[str, ...]) -> None:
 def _files_called(book: Gradebook, typed: str) -> list[Identity]:
     """By number, or by name: a waiting file's if there is one, or else one that has an owner."""
     people, typed = book.people, clean_name(typed).rstrip("/")
-    files = [people.identities[number] for number in book.attempts.identities()]
-    files = [each for each in files if each.issuer != SERVICE]  # An upload's owner is certain.
+    files = movable_files(book)
     named = [
         each for each in files if typed in (f"#{each.number}", each.label, *each.label.split(", "))
     ]
@@ -204,7 +170,9 @@ def _files_called(book: Gradebook, typed: str) -> list[Identity]:
 @click.argument("student")
 @click.option("--choose", type=int, metavar="N", help="Have attempt N count, whatever comes later.")
 @click.option("--latest", is_flag=True, help="Have the latest attempt count again.")
-@click.option("--grant", type=click.IntRange(1, 1000), metavar="N", help="Allow N more uploads.")
+@click.option(
+    "--grant", type=click.IntRange(1, MOST_GRANTED), metavar="N", help="Allow N more uploads."
+)
 def attempts_command(
     assignment: str, student: str, choose: int | None, latest: bool, grant: int | None
 ) -> None:
@@ -212,7 +180,7 @@ def attempts_command(
     if latest and choose is not None:
         raise InputError("Give one of --choose and --latest.")
     with open_gradebook(assignment) as book:
-        student = known_student(book.people, student, assignment)
+        student = book.people.require(student, assignment)
         attempts = book.attempts.of(student)
         if choose is not None and not 1 <= choose <= len(attempts):
             raise InputError(f"{student} has no attempt {choose}. Leave out --choose to list them.")
@@ -253,15 +221,10 @@ def group_command(assignment: str, students: tuple[str, ...], sheet: Path | None
         raise InputError("Give students or --list, not both.")
     typed = read_groups(sheet) if sheet else [list(students)] if students else []
     with open_gradebook(assignment) as book:
-        people = book.people
-        groups = [sorted({known_student(people, id, assignment) for id in each}) for each in typed]
-        memberships = Counter(id for each in groups for id in each)
-        if twice := [id for id, count in memberships.items() if count > 1]:
-            raise InputError(f"{twice[0]} is in two groups. Keep one of them.")
-        if groups:
-            book.set_groups(groups, author())
-        found = {tuple(sorted(book.teammates(student))) for student in book.students()}
-    _echo([" + ".join(each) for each in sorted(found) if each[1:]] or ["There are no groups."])
+        if typed:
+            book.set_groups([book.people.require_all(each, assignment) for each in typed], author())
+        groups = book.groups()
+    _echo([" + ".join(each) for each in groups] or ["There are no groups."])
 
 
 @click.command()
@@ -285,11 +248,10 @@ def history_command(assignment: str | None) -> None:
 def undo_command(number: int | None) -> None:
     """Undo an act, such as an import, a roster or a mark, by its number in `grader history`.
 
-    By default it is the last one. Undoing is an act too, so it can be undone in its turn.
+    By default it is the last thing that staff did. Undoing is an act too, and can be undone.
     """
     with open_database() as database:
-        last = database.value("SELECT max(number) FROM acts")
-        if not (number := number or last):
+        if not (number := number or last_act(database)):
             raise InputError("Nothing has been done yet.")
         act = undo(database, number, author())
     _echo([f"Undid act {act.number} ({act.kind}): {act.summary}", REGRADE])

@@ -1,6 +1,5 @@
 """The commands of the service: `serve` and `invite`."""
 
-import re
 import shlex
 import sys
 from collections import Counter
@@ -14,13 +13,12 @@ from grader.cli.gradebook import (
     author,
     count_or_list,
     course_here,
-    personal_link,
     print_csv,
     usable_cores,
 )
 from grader.errors import InputError
 from grader.gradebook.database import FILE_NAME, Database
-from grader.gradebook.invitations import Invitations
+from grader.gradebook.invitations import Invitations, links_table, personal_link, require_address
 from grader.gradebook.people import People
 from grader.intake.submission import MAX_BYTES, clean_name
 from grader.lms.enrol import enrol
@@ -66,8 +64,7 @@ def invite_command(
     """
     if bool(roster or staff) + bool(revoke) + lists != 1 or (only and not roster):
         raise InputError("Give a ROSTER or --staff NAME, or else one of --revoke ID and --list.")
-    if not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url):
-        raise InputError(f"{url!r} is no address. Write --url as https://grader.example.edu.")
+    require_address(url)
     sheet = read_roster(roster) if roster else None
     with Database(course_here()) as database, database.transaction():
         invitations = Invitations(database)
@@ -96,13 +93,13 @@ def _students(database: Database, roster: PeopleSheet, only: tuple[str, ...]) ->
 def _invite(
     invitations: Invitations, students: list[str], staff: list[str], url: str, *, replaces: bool
 ) -> None:
-    invited = {False: set(students), True: set(staff)}
-    earlier = [each for each in invitations.live() if each.id in invited[each.is_staff]]
-    if replaces:
-        invitations.revoke(earlier)
-    tokens = [*invitations.add(students).items(), *invitations.add(staff, is_staff=True).items()]
+    earlier = invitations.of(set(students)) + invitations.of(set(staff), is_staff=True)
+    tokens = [
+        *invitations.add(students, author(), replace=replaces).items(),
+        *invitations.add(staff, author(), is_staff=True, replace=replaces).items(),
+    ]
     # Before the commit: if the links cannot be written, the old ones must not end.
-    print_csv([("id", "token", "link"), *((id, t, personal_link(url, t)) for id, t in tokens)])
+    print_csv(links_table(url, tokens))
     if again := list(dict.fromkeys(each.id for each in earlier)):
         fate = "no longer work" if replaces else "still work, until --replace or --revoke ends them"
         click.echo(count_or_list(f"Invited before, and the earlier links {fate}", again), err=True)
@@ -112,7 +109,7 @@ def _revoke(invitations: Invitations, ids: list[str]) -> None:
     links = [each for each in invitations.live() if each.id in ids]
     if unknown := set(ids) - {each.id for each in links}:
         raise InputError(f"{min(unknown)!r} has no link, so nothing was revoked. See --list.")
-    invitations.revoke(links)
+    invitations.revoke(links, author())
     click.echo(count_or_list("Signed out, with no link left", ids))
 
 
@@ -169,7 +166,7 @@ def _welcome(url: str, invitations: Invitations, drafts: Iterable[str]) -> None:
     invite = shlex.join([*program, "invite", "--url", url])
     if not any(each.is_staff for each in invitations.live()):
         if sys.stdout.isatty():  # Anything else may be a log.
-            token = invitations.add([author()], is_staff=True)[author()]
+            token = invitations.add([author()], author(), is_staff=True)[author()]
             click.echo(f"Your staff link, shown only this once: {personal_link(url, token)}")
         else:
             click.echo(f"For a staff link, run: {invite} --staff NAME")

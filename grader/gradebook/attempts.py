@@ -17,6 +17,7 @@ from grader.gradebook.fingerprint import digest
 from grader.gradebook.history import PERMANENT, acting, find_act
 from grader.gradebook.people import Identity, People
 from grader.intake.submission import Submission
+from grader.messages import say
 
 # An import is held back if this share of its submissions have no answer at all, or if most would
 # replace answers with none. A handful of blank submissions is ordinary, so it takes several, or two
@@ -225,9 +226,9 @@ class Attempts:
 
     def accept_import(self, number: int, author: str) -> None:
         if number not in self.held_imports():
-            raise InputError(f"Act {number} is no import that is held back.")
-        name, summary = self.assignment.name, f"Accepted: {find_act(self.database, number).summary}"
-        with acting(self.database, author, "accept", name, summary, number):
+            raise InputError(say("people.not_held", act=number))
+        summary = say("acts.accepted", what=find_act(self.database, number).text)
+        with acting(self.database, author, "accept", self.assignment.name, summary, number):
             self.review_imports()
 
     def _latest(self, attempts: list[Attempt]) -> list[Attempt]:

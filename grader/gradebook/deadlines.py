@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from grader.assignment import Deadline
 from grader.errors import InputError
+from grader.messages import say
 
 
 def zoned(time: datetime, deadline: Deadline | None) -> datetime:
@@ -60,7 +61,7 @@ def read_time(typed: str, deadline: Deadline | None) -> datetime:
     span = re.fullmatch(r"\+? ?(\d{1,3}) ?(\D+)", re.sub(r"^(\+.*일)$", r"\1간", text))
     if span and span[2] in UNITS:
         if deadline is None:
-            raise InputError(f"There is no deadline to count {typed!r} from. Give a date.")
+            raise InputError(say("people.no_deadline", typed=typed))
         length = int(span[1]) * UNITS[span[2]]
         if UNITS[span[2]] < timedelta(days=1):
             return zoned(instant(deadline.at, deadline) + length, deadline)
@@ -68,18 +69,16 @@ def read_time(typed: str, deadline: Deadline | None) -> datetime:
     clock = CLOCK.search(text)
     days = _days(text[: clock.start()] if clock else text)
     if len(days) > 1:
-        raise InputError(f"{typed!r} could be {' or '.join(map(str, days))}. Write it as that.")
+        raise InputError(say("people.two_days", typed=typed, one=days[0], other=days[1]))
     try:
         [day] = days
         if not 1970 < day.year < 3000:
             raise ValueError
         moment = _moment(day, clock) if clock else datetime.combine(day, time(23, 59, 59))
     except ValueError:
-        raise InputError(
-            f"Cannot read {typed!r} as a time. Write it as 2027-03-19 18:00, or as '3 days'."
-        ) from None
+        raise InputError(say("people.no_time", typed=typed[:100])) from None
     if instant(moment, deadline) != instant(moment.replace(fold=1), deadline):
-        raise InputError(f"The clocks change at {typed!r}. Add an offset, such as +01:00.")
+        raise InputError(say("people.clocks_change", typed=typed))
     return zoned(moment, deadline)
 
 

@@ -1,8 +1,10 @@
 """What staff decided about an assignment, and how that and the tests' results add up to grades."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from functools import cached_property
 
@@ -16,6 +18,7 @@ from grader.gradebook.deadlines import days_late, due, end_of_grace, instant, zo
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.history import acting
 from grader.gradebook.lateness import (
+    LateDayRules,
     add_lateness,
     deadline_order,
     late_day_rules,
@@ -24,10 +27,12 @@ from grader.gradebook.lateness import (
 )
 from grader.gradebook.people import SELF, SERVICE, Decision, People
 from grader.gradebook.results import ResultLabel, Results
+from grader.gradebook.schedule import schedule_changes, scheduled
 from grader.messages import Text, say
 from grader.results import Grade, LateDays, Mark, Result
 
 STUDENTS_PER_READ = 100
+MOST_GRANTED = 1000
 _LIVE_MARKS = "marks JOIN acts ON act = acts.number WHERE marks.assignment = ? AND NOT is_undone"
 
 
@@ -51,15 +56,23 @@ class MarkConflict(InputError):
     """Someone else changed a mark after it was last seen."""
 
     def __init__(self, current: Marking) -> None:
-        super().__init__(f"{current.author} has just changed this mark. Look at it again.")
+        super().__init__(say("people.mark_changed", author=current.author))
         self.current = current
+
+
+def read_score(typed: str) -> float:
+    if not re.fullmatch(r"-?(\d+|\d*[.,]\d\d?)", typed.strip()):
+        raise InputError(say("people.no_score", typed=typed[:100]))
+    return float(typed.replace(",", ".")) + 0  # The sum turns -0 into 0.
 
 
 class Gradebook:
     """One assignment's part of the database. Cheap to make, and safe to share between threads."""
 
     def __init__(self, database: Database, assignment: Assignment) -> None:
-        self.database, self.assignment = database, assignment
+        self.database, self.in_file = database, assignment
+        self.assignment = assignment = scheduled(database, assignment)
+        """As `in_file`, unless staff have opened it or moved its deadline in the browser."""
         self.attempts = Attempts(database, assignment)
         self.cache = Cache(database, assignment.name)
         self.results = Results(database, assignment.name, is_public=False)
@@ -79,6 +92,26 @@ class Gradebook:
         found = {student for each in identities for student in people.owners[each]}
         decided = people.decided(self._name, "extension") | people.decided(self._name, "group")
         return sorted(found.union(people.roster, decided) - people.dropped)
+
+    def handed_in(self) -> set[str]:
+        """The students who have an attempt, their own or their group's."""
+        identities, people = self.attempts.identities(), self.people
+        owners = {student for each in identities for student in people.owners[each]}
+        groups = (people.group_of(student, self._name) for student in owners)
+        return owners.union(*groups) - people.dropped
+
+    def has_work(self) -> bool:
+        """Whether any student has an attempt or a mark, or a file waits."""
+        identities, people = self.attempts.identities(), self.people
+        owners = (student for each in identities for student in people.owners[each])
+        if any(each not in people.dropped for each in owners) or self.attempts.waiting():
+            return True
+        marked = self.database.run(f"SELECT DISTINCT identity FROM {_LIVE_MARKS}", self._name)
+        students = {each for (number,) in marked for each in self.people.owners[number]}
+        marks = (self.latest_markings(each).values() for each in students - people.dropped)
+        return any(each.score is not None for own in marks for each in own) or bool(
+            self.handed_in()
+        )
 
     def counted(self, student: str) -> Attempt | None:
         """The attempt that the student's grade comes from."""
@@ -106,7 +139,9 @@ class Gradebook:
         alike = [each for each in self.exercises if each.casefold() == typed.casefold()]
         if exercise := self.exercises.get(alike[0] if len(alike) == 1 else typed):
             return exercise
-        raise InputError(f"No exercise {typed!r}. Name one of: {', '.join(self.exercises)}.")
+        raise InputError(
+            say("people.no_exercise", typed=typed[:100], ids=", ".join(self.exercises))
+        )
 
     def mark(
         self,
@@ -119,17 +154,20 @@ class Gradebook:
         seen: int | None = None,
         attempt: Attempt | None = None,
         criteria: Sequence[int] = (),
+        act: int | None = None,
     ) -> None:
         """Set a mark by hand, or with a score of None give the exercise back to the tests.
 
         `seen` is the number of the last Marking that the author saw for the first student, or 0
         for none; if there is a later one, MarkConflict is raised and nothing changes.
         `attempt` is the one that the author read, by default the one that counts.
+        `act` is one that is under way, if the mark is part of it.
         """
         if score is not None and not (math.isfinite(score) and 0 <= score <= exercise.points):
-            raise InputError(f"Give {exercise.id} a score from 0 to {exercise.points:g}.")
-        change = "cleared" if score is None else f"set to {score:g}"
-        with self._acting(author, "mark", f"{', '.join(students)}: {exercise.id} {change}") as act:
+            raise InputError(say("people.score_range", exercise=exercise.id, most=exercise.points))
+        about = {"students": ", ".join(students), "exercise": exercise.id, "score": score}
+        summary = say("acts.mark_cleared" if score is None else "acts.marked", **about)
+        with nullcontext(act) if act else self._acting(author, "mark", summary) as act:
             current = self.latest_markings(students[0]).get(exercise.id)
             if current and seen not in (None, current.number):
                 raise MarkConflict(current)
@@ -170,15 +208,25 @@ class Gradebook:
         sharing = people.owners[attempt.identity] if attempt else []
         return list(dict.fromkeys([student, *sharing, *people.group_of(student, self._name)]))
 
+    def groups(self) -> list[tuple[str, ...]]:
+        """Everyone who is in a group, or shares the attempt that counts."""
+        with People.pinned(self.database):
+            people = self.people
+            shared = (people.owners[each] for each in self.attempts.identities())
+            sharing = {student for owners in shared if owners[1:] for student in owners}
+            students = sharing.union(people.decided(self._name, "group")) - people.dropped
+            found = {tuple(sorted(self.teammates(student))) for student in students}
+        return sorted(each for each in found if each[1:])
+
     def set_groups(self, groups: Sequence[Sequence[str]], author: str) -> None:
         """Each group's work counts for all its members. A group of one works alone again."""
         most = self.assignment.spec.max_group
         if too_large := next((group for group in groups if len(group) > most), None):
-            raise InputError(
-                f"{', '.join(too_large)} are {len(too_large)}, and {self._name} allows {most}. "
-                "Set max_group in its assignment.toml."
-            )
-        summary = "; ".join(" + ".join(group) for group in groups)
+            raise InputError(say("people.group_too_large", ids=", ".join(too_large), most=most))
+        memberships = Counter(student for group in groups for student in group)
+        if twice := [student for student, count in memberships.items() if count > 1]:
+            raise InputError(say("people.two_groups", student=twice[0]))
+        summary = say("acts.groups", groups="; ".join(" + ".join(group) for group in groups))
         with self._acting(author, "group", summary) as act:
             people = self.people
             for position, group in enumerate(groups):
@@ -186,12 +234,19 @@ class Gradebook:
 
     def choose(self, student: str, attempt: Attempt | None, author: str) -> None:
         """Have this attempt count for the student or, with None, the latest again."""
-        words = f"attempt {attempt.number} counts" if attempt else "the latest attempt counts"
+        words = say("acts.latest_counts")
+        if attempt:
+            numbers = [each.number for each in self.attempts.of(student)]
+            words = say("acts.chosen", position=numbers.index(attempt.number) + 1)
         self._decide([student], "choice", attempt.public_id if attempt else None, words, author)
 
     def grant_attempts(self, student: str, count: int, author: str) -> None:
-        total = int(self.people.decided(self._name, "extra attempts").get(student, 0)) + count
-        self._decide([student], "extra attempts", str(total), f"{total} extra attempts", author)
+        if not 1 <= count <= MOST_GRANTED:
+            raise InputError(say("people.grant_range", most=MOST_GRANTED))
+        with self.database.transaction():
+            total = int(self.people.decided(self._name, "extra attempts").get(student, 0)) + count
+            words = say("acts.granted", total=total)
+            self._decide([student], "extra attempts", str(total), words, author)
 
     def attempts_left(self, student: str) -> int:
         """Only uploads use them up. A group shares its members' attempts."""
@@ -206,13 +261,12 @@ class Gradebook:
         """Give a student a later deadline, or with None take it back."""
         deadline = self._deadline
         if until and deadline and instant(until, deadline) <= due(deadline, None):
-            raise InputError(
-                f"{zoned(until, deadline):%Y-%m-%d %H:%M} is not after the deadline, "
-                f"{deadline.at:%Y-%m-%d %H:%M} ({deadline.timezone}). Give a later time."
-            )
+            times = {"until": zoned(until, deadline), "at": deadline.at, "zone": deadline.timezone}
+            raise InputError(say("people.not_after_deadline", **times))
         time = zoned(until, deadline).isoformat() if until else None
         students = self.teammates(student) if with_group else [student]
-        self._decide(students, "extension", time, f"extension {time or 'cleared'}", author)
+        words = say("acts.extended" if time else "acts.extension_cleared", time=time)
+        self._decide(students, "extension", time, words, author)
 
     def extension(self, student: str) -> datetime | None:
         until = self.people.decided(self._name, "extension").get(student)
@@ -230,7 +284,7 @@ class Gradebook:
         return StudentRecord(self, attempt.student, attempt).lateness().late
 
     def set_released(self, released: bool, author: str) -> None:
-        summary = "Released the grades" if released else "Withdrew the release"
+        summary = say("acts.released" if released else "acts.withdrew")
         with self._acting(author, "release" if released else "withdrawal", summary):
             pass  # The act is all that there is to record.
 
@@ -244,13 +298,14 @@ class Gradebook:
     def is_released_to(self, student: str, time: datetime) -> bool:
         return self.is_released() and not self.is_still_working(student, time)
 
-    def _acting(self, author: str, kind: str, summary: str) -> AbstractContextManager[int]:
+    def _acting(self, author: str, kind: str, summary: Text | str) -> AbstractContextManager[int]:
         return acting(self.database, author, kind, self._name, summary)
 
     def _decide(
-        self, students: list[str], kind: Decision, value: str | None, words: str, author: str
+        self, students: list[str], kind: Decision, value: str | None, words: Text, author: str
     ) -> None:
-        with self._acting(author, kind, f"{', '.join(students)}: {words}") as act:
+        summary = say("acts.about", who=", ".join(students), what=words)
+        with self._acting(author, kind, summary) as act:
             for student in students:
                 self.people.decide(act, student, self._name, kind, value)
 
@@ -369,7 +424,7 @@ class StudentRecord:
         except InputError as error:
             problem = say("gradebook.late_days_unknown", error=error)
             if penalty_percent(grade.days_late, deadline):
-                raise InputError(problem["en"]) from None
+                raise InputError(problem) from None
             grade.attention.append(problem)  # This score is right even so.
         used = late_days_to_spend(grade, deadline, left) if left else 0
         grade.late_days = None if left is None else LateDays(used, left - used)
@@ -385,11 +440,23 @@ class StudentRecord:
             if name != self._name and database.value(query, name):
                 raise InputError(error)
         left, own_place = rules.budget, deadline_order(assignment)
-        for other in rules.assignments:
+        for book in _in_deadline_order(database, rules):
+            other = book.assignment
             deadline = other.spec.deadline
             if not left or not deadline or deadline_order(other) >= own_place:
                 break
             if other.name != self._name:
-                earlier = StudentRecord(Gradebook(database, other), self.student)
+                earlier = StudentRecord(book, self.student)
                 left -= late_days_to_spend(earlier.lateness(), deadline, left)
         return left
+
+
+def _in_deadline_order(database: Database, rules: LateDayRules) -> list[Gradebook]:
+    """Kept until a file is edited or a deadline is moved, since every grade needs it."""
+    version = rules, schedule_changes(database)
+    known, books = database.derived.get("books", (None, []))
+    if known != version:
+        books = [Gradebook(database, each) for each in rules.assignments]
+        books.sort(key=lambda book: deadline_order(book.assignment))
+        database.derived["books"] = version, books
+    return list(books)

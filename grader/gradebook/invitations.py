@@ -4,16 +4,24 @@ Both are long and random, so keeping a fast hash of each is enough, and guessing
 """
 
 import hashlib
+import re
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 
-from grader.gradebook.database import Database, now
+from grader.errors import InputError
+from grader.gradebook.database import Database
+from grader.gradebook.history import acting
 from grader.gradebook.people import SERVICE, STAFF, Identity, People
+from grader.messages import Text, say, verbatim
 
 SIGN_IN_SECONDS = 30 * 24 * 3600
 BROWSERS_PER_LINK = 20
+MOST_NAMED = 5
+_WORKS = """act NOT IN undone AND NOT EXISTS (
+    SELECT 1 FROM revocations WHERE invitation = number AND revocations.act NOT IN undone
+)"""
 
 
 @dataclass(frozen=True)
@@ -33,25 +41,47 @@ class Invitations:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, ids: Iterable[str], *, is_staff: bool = False) -> dict[str, str]:
+    def add(
+        self, ids: Iterable[str], author: str, *, is_staff: bool = False, replace: bool = False
+    ) -> dict[str, str]:
         """A new link for each person. Returns the tokens, which cannot be had again."""
-        tokens = {each: new_secret() for each in ids}
-        with self._database.transaction():
-            people = People.of(self._database)
-            for person, token in tokens.items():
-                if is_staff:
-                    identity = people.add_identity(Identity(STAFF, person), [])
-                else:
-                    identity = people.own_identity(person, SERVICE)
-                self._database.insert("invitations", (None, _hashed(token), identity, None))
+        if not (tokens := {each: new_secret() for each in ids}):
+            return {}
+        summary = say("acts.replaced_links" if replace else "acts.made_links", who=named(tokens))
+        with acting(self._database, author, "link", "", summary) as act:
+            if replace:
+                self.end(act, self.of(tokens, is_staff=is_staff))
+            for person, identity in self.identities(tokens, is_staff=is_staff).items():
+                self.store(act, identity, tokens[person])
         return tokens
 
-    def revoke(self, invitations: Iterable[Invitation]) -> None:
-        """End these links, and so every sign-in made with them. This cannot be undone."""
-        with self._database.transaction():
-            for each in invitations:
-                query = "UPDATE invitations SET revoked_at = ? WHERE number = ?"
-                self._database.run(query, now(), each.number)
+    def identities(self, ids: Iterable[str], *, is_staff: bool = False) -> dict[str, int]:
+        """What each person's next link will belong to."""
+        people = People.of(self._database)
+        if is_staff:
+            return {each: people.add_identity(Identity(STAFF, each), []) for each in ids}
+        return {each: people.own_identity(each, SERVICE) for each in ids}
+
+    def store(self, act: int, identity: int, token: str) -> None:
+        self._database.insert("invitations", (None, act, _hashed(token), identity))
+
+    def revoke(self, links: Sequence[Invitation], author: str) -> None:
+        summary = say("acts.revoked_links", who=named({each.id for each in links}))
+        with acting(self._database, author, "link", "", summary) as act:
+            self.end(act, links)
+
+    def end(self, act: int, links: Iterable[Invitation]) -> None:
+        """Undoing the act brings the links back, but not the browsers that were signed in."""
+        for each in links:
+            self._database.insert("revocations", (each.number, act), "OR IGNORE")
+            self._database.run("DELETE FROM sign_ins WHERE invitation = ?", each.number)
+
+    def of(self, ids: Container[str], *, is_staff: bool = False) -> list[Invitation]:
+        """These people's links that work."""
+        return [each for each in self.live() if each.id in ids and each.is_staff == is_staff]
+
+    def works(self, link: Invitation) -> bool:
+        return bool(self._where("number = ?", link.number))
 
     def live(self) -> list[Invitation]:
         return self._where("true")
@@ -87,7 +117,7 @@ class Invitations:
             self._database.run("DELETE FROM sign_ins WHERE cookie_hash = ?", _hashed(cookie))
 
     def _where(self, condition: str, *values: object) -> list[Invitation]:
-        query = f"SELECT number, identity FROM invitations WHERE revoked_at IS NULL AND {condition}"
+        query = f"SELECT number, identity FROM invitations WHERE {_WORKS} AND {condition}"
         rows, found = self._database.run(f"{query} ORDER BY number", *values), []
         people = People.of(self._database)
         for number, identity in rows:
@@ -97,6 +127,29 @@ class Invitations:
                 [student] = people.owners[identity]
                 found.append(Invitation(number, identity, student, people.name(student), False))
         return found
+
+
+def named(ids: Collection[str]) -> Text:
+    """For an act's summary."""
+    is_many = len(ids) > MOST_NAMED
+    return say("acts.people", count=len(ids)) if is_many else verbatim(", ".join(sorted(ids)))
+
+
+def personal_link(url: str, token: str) -> str:
+    """Browsers send a fragment to no server, so the token reaches no log and no referrer."""
+    return f"{url.rstrip('/')}/join#{token}"
+
+
+def links_table(url: str, tokens: Iterable[tuple[str, str]]) -> list[tuple[str, str, str]]:
+    """The rows of a CSV file for a mail merge."""
+    return [("id", "token", "link"), *((id, t, personal_link(url, t)) for id, t in tokens)]
+
+
+def require_address(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url):
+        why = say("people.no_address", typed=url[:100])
+        raise InputError(why, at_terminal="Write --url as https://grader.example.edu.")
+    return url
 
 
 def new_secret() -> str:

@@ -75,7 +75,6 @@ class LateDayRules:
 
     budget: int
     assignments: list[Assignment] = field(default_factory=list)
-    """In the order in which late days are spent."""
     broken: dict[str, str] = field(default_factory=dict)
     """Why each of the other assignments did not load."""
 
@@ -102,5 +101,4 @@ def _rules(course: Path, budget: int, _stamps: object) -> LateDayRules:
             rules.assignments.append(load_assignment(course, name))
         except InputError as error:
             rules.broken[name] = str(error)
-    rules.assignments.sort(key=deadline_order)
     return rules

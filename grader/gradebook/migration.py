@@ -154,7 +154,7 @@ def _join_doubles(
         return
     summary = f"Joined {len(joined)} ids to students with the same name and login or address"
     time = datetime.now(UTC).isoformat()
-    act = _insert(connection, "acts", None, "roster", "", summary, "upgrade", time, None, False)
+    act = _insert(connection, "acts", None, "roster", "", summary, "upgrade", time, None, 0, "{}")
     for identity, student in connection.execute("SELECT identity, student FROM ties").fetchall():
         if student in joined:
             _insert(connection, "ties", None, act, identity, joined[student])
@@ -221,7 +221,9 @@ def _copy_invitations(connection: sqlite3.Connection) -> list[_Account]:
         issuer, student = ("staff", "") if is_staff else ("service", person)
         if (link := _Account(0, "", issuer, person, student, "")) not in links:
             links[link] = _add_identity(connection, link)
-        _insert(connection, "invitations", number, token_hash, links[link], revoked_at)
+        _insert(connection, "invitations", number, 0, token_hash, links[link])
+        if revoked_at:
+            _insert(connection, "revocations", number, 0)
         if student and not revoked_at:
             invited[student] = _unpack(details) or {}
     return [
@@ -261,7 +263,7 @@ def _copy_decisions(connection: sqlite3.Connection) -> None:
             kind = "release" if row["released"] else "withdrawal"
             summary = "Released the grades" if row["released"] else "Withdrew the release"
         about = kind, row["assignment"], summary, row["author"], row["set_at"]
-        act = _insert(connection, "acts", None, *about, None, False)
+        act = _insert(connection, "acts", None, *about, None, 0, "{}")
         if kind == "mark":
             _insert(connection, "marks", row["number"], act, *(row[each] for each in _MARK))
         elif kind == "extension":

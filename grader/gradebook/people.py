@@ -5,15 +5,17 @@ that was handed in, a link to the service. Work, marks and decisions belong to a
 with it when staff correct whose it is. An identity may be a group's, or as yet nobody's.
 """
 
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal, NamedTuple, Self, TypeAlias
 
 from grader.errors import InputError
 from grader.gradebook.database import Database
 from grader.gradebook.history import PERMANENT, acting
+from grader.messages import say
 
 # Issuers of identities. Each LMS is one too, under its own name.
 NUMBER = "number"
@@ -28,7 +30,11 @@ STAFF = "staff"
 SELF = "self"
 """Holds what was decided about a student, apart from any work."""
 
-Decision: TypeAlias = Literal["extension", "choice", "extra attempts", "group", "drop", "discard"]
+Decision: TypeAlias = Literal[
+    "extension", "choice", "extra attempts", "group", "proposal", "drop", "discard"
+]
+
+EMAIL = re.compile(r"(?a)[\w.+'%-]{1,64}@[\w-]{1,63}(\.[\w-]{1,63}){1,8}")
 
 _VERSION = """
     SELECT (SELECT max(number) FROM ties), (SELECT max(number) FROM people),
@@ -143,8 +149,31 @@ class People:
         here = [each for each in called if each.assignment in ("", assignment)]
         students = sorted({owner for each in here or called for owner in self.owners[each.number]})
         if len(students) > 1:
-            raise InputError(f"{typed!r} could mean {' or '.join(students)}. Give that id instead.")
+            raise InputError(say("people.could_mean", typed=typed, ids=", ".join(students)))
         return students[0] if students else None
+
+    def require(self, typed: str, assignment: str = "") -> str:
+        if (student := self.find(typed, assignment)) is None:
+            raise InputError(
+                say("people.no_such_student", typed=typed[:100]),
+                at_terminal="`grader people` lists them, and `grader people ROSTER` adds more.",
+            )
+        return student
+
+    def require_all(self, typed: Iterable[str], assignment: str = "") -> list[str]:
+        """Each student once, in the order of their ids."""
+        return sorted({self.require(each, assignment) for each in typed})
+
+    def email(self, student: str) -> str:
+        """The address that a roster or staff gave last, or nothing."""
+        own = (each for each in self.identities_of(student) if each.issuer in (NUMBER, ID))
+        return next((each.handle for each in reversed([*own]) if EMAIL.fullmatch(each.handle)), "")
+
+    def known_as(self, student: str) -> list[str]:
+        """Their numbers, logins and accounts, each after its issuer."""
+        hidden = FILE, SELF, TEAM, SERVICE
+        own = (each for each in self.identities_of(student) if each.issuer not in hidden)
+        return sorted({f"{each.issuer}:{each.handle}" for each in own})
 
     def decided(self, assignment: str, kind: Decision) -> dict[str, str]:
         """By student."""
@@ -198,7 +227,10 @@ class People:
 
     def set_dropped(self, student: str, is_dropped: bool, author: str) -> None:
         """A dropped student is in no list, statistic or export, and keeps their work."""
-        summary = f"{student}: {'dropped' if is_dropped else 'back in the course'}"
+        if is_dropped == (student in self.dropped):
+            why = say("people.dropped_already" if is_dropped else "people.not_dropped", id=student)
+            raise InputError(why)
+        summary = say("acts.dropped" if is_dropped else "acts.taken_back", student=student)
         with acting(self.database, author, "drop", "", summary) as act:
             self.decide(act, student, "", "drop", "yes" if is_dropped else None)
 

@@ -10,7 +10,8 @@ CREATE TABLE acts (
     author TEXT NOT NULL,
     time TEXT NOT NULL,
     target INTEGER REFERENCES acts,  -- The act that this one undoes or accepts.
-    is_undone INTEGER NOT NULL DEFAULT 0
+    is_undone INTEGER NOT NULL DEFAULT 0,
+    translations TEXT NOT NULL  -- The summary in other languages, as a JSON object.
 );
 CREATE INDEX acts_by_kind ON acts (kind);
 CREATE INDEX acts_undone ON acts (is_undone);
@@ -128,12 +129,47 @@ CREATE TABLE marks (
 );
 CREATE INDEX marks_by_identity ON marks (assignment, identity);
 
+-- A student's request for a regrade. It is open while it has no reply.
+CREATE TABLE requests (
+    number INTEGER PRIMARY KEY,
+    identity INTEGER NOT NULL REFERENCES identities,
+    assignment TEXT NOT NULL,
+    exercise TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    time TEXT NOT NULL
+);
+
+CREATE TABLE replies (
+    number INTEGER PRIMARY KEY,
+    act INTEGER NOT NULL REFERENCES acts,
+    request INTEGER NOT NULL REFERENCES requests,
+    words TEXT NOT NULL
+);
+CREATE INDEX replies_by_request ON replies (request);
+
+-- What staff set in the browser in the place of assignment.toml. The latest row for a key counts.
+CREATE TABLE schedule (
+    number INTEGER PRIMARY KEY,
+    act INTEGER NOT NULL REFERENCES acts,
+    assignment TEXT NOT NULL,
+    key TEXT NOT NULL,  -- 'draft' or 'deadline'.
+    written TEXT NOT NULL,  -- What the file said. The row holds only while it still does.
+    value TEXT NOT NULL,
+    is_outdated INTEGER NOT NULL
+);
+
 CREATE TABLE invitations (
     number INTEGER PRIMARY KEY,
+    act INTEGER NOT NULL,
     token_hash TEXT NOT NULL UNIQUE,
-    identity INTEGER NOT NULL REFERENCES identities,
-    revoked_at TEXT
+    identity INTEGER NOT NULL REFERENCES identities
 );
+
+CREATE TABLE revocations (
+    invitation INTEGER NOT NULL REFERENCES invitations,
+    act INTEGER NOT NULL,
+    PRIMARY KEY (invitation, act)
+) WITHOUT ROWID;
 
 CREATE TABLE sign_ins (
     number INTEGER PRIMARY KEY,

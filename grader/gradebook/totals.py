@@ -1,6 +1,6 @@
 """Each student's total for the course, from weighted categories less their lowest scores."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -19,7 +19,7 @@ from grader.errors import InputError
 from grader.gradebook.database import Database
 from grader.gradebook.deadlines import end_of_grace
 from grader.gradebook.fingerprint import Fingerprint
-from grader.gradebook.grades import Gradebook, StudentRecord
+from grader.gradebook.grades import STUDENTS_PER_READ, Gradebook, StudentRecord
 from grader.gradebook.lateness import deadline_order
 from grader.gradebook.people import People
 from grader.messages import say
@@ -28,24 +28,37 @@ from grader.results import Grade
 
 
 def course_totals(course: Path, database: Database, now: datetime) -> CourseTotals:
-    rules, names = load_course_spec(course), require_assignments(course)
-    categories = load_categories(course)
-    assignments = sorted((load_assignment(course, name) for name in names), key=deadline_order)
-    books = [Gradebook(database, each) for each in assignments]
-    language, people = mode(each.spec.language for each in assignments), People.of(database)
+    books = [
+        Gradebook(database, load_assignment(course, name)) for name in require_assignments(course)
+    ]
+    students = sorted({student for book in books for student in book.students()})
+    return totals_of(course, {book: Fingerprint(book.assignment) for book in books}, students, now)
+
+
+def totals_of(
+    course: Path,
+    fingerprints: Mapping[Gradebook, Fingerprint],
+    students: Sequence[str],
+    now: datetime,
+    withheld: Container[str] = (),
+) -> CourseTotals:
+    """Of some students. Assignments that are `withheld` only use up late days."""
+    rules, categories = load_course_spec(course), load_categories(course)
+    books = sorted(fingerprints, key=lambda book: deadline_order(book.assignment))
+    language, people = mode(book.assignment.spec.language for book in books), books[0].people
     totals = CourseTotals(rules.late_days, categories, language)
-    for student in sorted({student for book in books for student in book.students()}):
-        totals.students.append(StudentTotal(student, people.name(student), rules.late_days))
+    totals.students = [StudentTotal(each, people.name(each), rules.late_days) for each in students]
 
     for book in books:
         name = book.assignment.name
-        # Even an assignment that counts for nothing may use up late days.
-        scores = _scores(book, totals.students, now)
-        if not scores:
+        if not book.has_work():
             totals.left_out.append(say("totals.no_work", assignment=name))
-        elif categories and not any(name in each.assignments for each in categories):
+            continue
+        # Even an assignment that counts for nothing may use up late days.
+        scores = _scores(book, fingerprints[book], totals.students, now)
+        if categories and not any(name in each.assignments for each in categories):
             totals.left_out.append(say("totals.no_category", assignment=name))
-        else:
+        elif name not in withheld:
             totals.max_scores[name] = book.assignment.spec.max_score
             for total, score in zip(totals.students, scores, strict=True):
                 total.scores[name] = score
@@ -114,9 +127,11 @@ def load_categories(course: Path) -> list[Category]:
     return categories
 
 
-def _scores(book: Gradebook, totals: list[StudentTotal], now: datetime) -> list[TermScore]:
-    """Everyone's, or none if nobody has work or a mark yet. It spends their late days."""
-    fingerprint, spec = Fingerprint(book.assignment), book.assignment.spec
+def _scores(
+    book: Gradebook, fingerprint: Fingerprint, totals: list[StudentTotal], now: datetime
+) -> list[TermScore]:
+    """It spends their late days."""
+    spec = book.assignment.spec
     # Work is not called missing while some may be waiting, or may be in a download yet to come.
     absent: Standing = "held" if book.attempts.held_imports() else "missing"
     if book.attempts.waiting():
@@ -135,13 +150,16 @@ def _scores(book: Gradebook, totals: list[StudentTotal], now: datetime) -> list[
             return "grader_error"
         return "unmarked" if grade.awaiting_marks else "graded"
 
-    scores, has_work = [], absent == "file_waiting"
-    for total in totals:
+    def term_score(total: StudentTotal) -> TermScore:
         record = StudentRecord(book, total.id)
         grade = record.grade(outline=True, late_days=total.late_days_left)
         used, state = grade.late_days.used if grade.late_days else 0, standing(record, grade)
         total.late_days_left -= used
         score = grade.score if state in ("graded", "missing") else None
-        scores.append(TermScore(state, score, spec.max_score, used))
-        has_work = has_work or grade.status != "not_submitted" or bool(grade.marks)
-    return scores if has_work else []
+        return TermScore(state, score, spec.max_score, used)
+
+    scores: list[TermScore] = []
+    for start in range(0, len(totals), STUDENTS_PER_READ):
+        with People.pinned(book.database):
+            scores += map(term_score, totals[start : start + STUDENTS_PER_READ])
+    return scores

@@ -9,8 +9,8 @@ from grader.assignment import Spec, load_assignment
 from grader.errors import InputError
 from grader.gradebook.database import Database
 from grader.gradebook.history import acting
-from grader.gradebook.people import FILE, ID, NUMBER, SELF, TEAM, Identity, People
-from grader.intake.submission import safe_id
+from grader.gradebook.people import EMAIL, FILE, ID, NUMBER, SELF, TEAM, Identity, People
+from grader.intake.submission import clean_name, listed, safe_id
 from grader.lms.files import ListedFile, PeopleSheet, PersonRow, Submitter, Upload
 from grader.lms.identify import (
     FROM_ROSTER,
@@ -25,6 +25,7 @@ from grader.lms.identify import (
     spellings,
     student_ids,
 )
+from grader.messages import say
 
 _NO_ID = re.compile(r"(?i)\d{,4}|\W*|n/?a|none|null")
 
@@ -48,7 +49,7 @@ def enrol(database: Database, roster: PeopleSheet, author: str, assignment: str 
         }
         if new_names or news or merged:
             added = len(names.keys() - before.roster.keys() - set(merged.values()))
-            summary = f"{roster.file.path.name}: {len(names)} students, {added} of them new"
+            summary = say("acts.roster", file=roster.file.path.name, count=len(names), new=added)
             with acting(database, author, "roster", assignment, summary) as act:
                 before.merge(act, merged)
                 for student, name in new_names.items():
@@ -60,6 +61,54 @@ def enrol(database: Database, roster: PeopleSheet, author: str, assignment: str 
                         before.add_identity(identity, owners, act)
                 _match_again(database, act, before)
     return students
+
+
+def add_student(database: Database, typed: str, name: str, email: str, author: str) -> str:
+    """Put one student on the roster, or correct their name or address. Returns their id."""
+    if not typed.strip():
+        raise InputError(say("people.empty_id"))
+    if email and not EMAIL.fullmatch(email):
+        raise InputError(say("people.no_email", typed=email[:100]))
+    student, name = safe_id(typed.strip()), clean_name(name.strip())
+    with database.transaction():
+        people = People.of(database)
+        alike = [each for each in people.everyone() if folded(each) == folded(student)]
+        if alike and student not in alike:
+            raise InputError(say("people.spell_it", student=alike[0]))
+        if email and (owner := people.find(email)) not in (None, student):
+            raise InputError(say("people.email_taken", email=email, student=owner))
+        is_listed = student in people.roster
+        summary = say("acts.corrected" if is_listed else "acts.added", student=student)
+        with acting(database, author, "roster", "", summary) as act:
+            people.enrol(act, student, name or people.name(student))
+            if email and email != people.email(student):
+                people.add_identity(Identity(ID, email, origin=FROM_ROSTER), [student], act)
+    return student
+
+
+def join_students(people: People, old: str, new: str, author: str) -> None:
+    """Give all that is `old`'s to `new`. A slip must not join two different people."""
+    if old == new:
+        hint = "To move a file, give its whole name."
+        raise InputError(say("people.same_student", student=new), at_terminal=hint)
+    require_in_course(people, [new])
+    names = [spellings(people.name(each)) for each in (old, new)]
+    have_numbers = all(
+        any(each.issuer == NUMBER for each in people.identities_of(student))
+        for student in (old, new)
+    )
+    if have_numbers and all(names) and names[0].isdisjoint(names[1]):
+        hint = "`grader people --add` renames one. To move a file, give its whole name."
+        raise InputError(say("people.different_names", old=old, new=new), at_terminal=hint)
+    summary = say("acts.joined", old=old, new=new)
+    with acting(people.database, author, "assign", "", summary) as act:
+        people.merge(act, {old: new})
+
+
+def require_in_course(people: People, students: list[str]) -> None:
+    if dropped := sorted(people.dropped & students):
+        hint = f"Run `grader drop {dropped[0]} --clear`."
+        raise InputError(say("people.is_dropped", student=dropped[0]), at_terminal=hint)
 
 
 def _key(identity: Identity) -> tuple[str, str, str]:
@@ -124,7 +173,7 @@ def _students_of_rows(
     taken = {folded(each) for each in (*people.roster, *found.values())}
     students = [found.get(row.index) or unused_id(row.ids[0], taken) for row in roster.rows]
     if twice := [student for student, count in Counter(students).items() if count > 1]:
-        raise InputError(f"{roster.file.path} has two rows for {twice[0]}. Remove one of them.")
+        raise InputError(say("people.two_rows", file=roster.file.path, student=twice[0]))
     return students, merged
 
 
@@ -150,10 +199,9 @@ def _look_up(
             earlier_ids[row.index] = matches - same - listed_ids
             matches = same
         if len(matches) > 1:
-            raise InputError(
-                f"{roster.file.path}, row {row.index + 1} could be {' or '.join(sorted(matches))}. "
-                "Correct the row or, if they are one student, join them with `grader assign`."
-            )
+            about = {"file": roster.file.path, "row": row.index + 1, "ids": listed(matches)}
+            why = say("people.row_could_be", **about)
+            raise InputError(why, at_terminal="`grader assign` joins them.")
         if matches:
             found[row.index] = min(matches)
     return found, earlier_ids
@@ -193,7 +241,7 @@ def _match_again(database: Database, act: int, before: People) -> None:
     moves: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     # An id from a roster that was undone is no guess either, once this roster repeats it.
     earlier = {id for (id,) in database.run("SELECT id FROM people WHERE act != ?", act)}
-    listed = before.roster.keys() | (people.roster.keys() & earlier)
+    on_rosters = before.roster.keys() | (people.roster.keys() & earlier)
     for assignment, works in _works(people).items():
         directory = Directory(people, assignment, _spec(database, assignment), only_rosters=True)
         identities = {as_submitter(database, own[-1]): own for own in works}
@@ -204,7 +252,7 @@ def _match_again(database: Database, act: int, before: People) -> None:
             claims |= settle_rivals({each: directory.claim(each) for each in alike})
         for submitter, own in identities.items():
             claim, owners = claims[submitter], people.owners[own[0].number]
-            if listed.intersection(before.owners[own[0].number]):
+            if on_rosters.intersection(before.owners[own[0].number]):
                 is_mistaken = not claim.owners and directory.is_another_account(submitter, owners)
                 renamed = any(before.roster.get(id) != people.roster.get(id) for id in owners)
                 # Anyone can type a number into an upload's name, so there it takes the account.

@@ -12,7 +12,7 @@ from grader.errors import InputError
 from grader.gradebook.attempts import Attempt, HashedSubmission
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.history import acting
-from grader.gradebook.people import FILE, Identity
+from grader.gradebook.people import FILE, SERVICE, Identity
 from grader.intake.archives import Unpacked
 from grader.intake.submission import (
     Submission,
@@ -23,7 +23,7 @@ from grader.intake.submission import (
     without_extensions,
 )
 from grader.lms.download import STUDENT_NUMBER, may_be_one_students, open_download
-from grader.lms.enrol import as_submitter, enrol, folded, unused_id
+from grader.lms.enrol import as_submitter, enrol, folded, require_in_course, unused_id
 from grader.lms.files import PeopleSheet, Submitter, Upload, name_key
 from grader.lms.identify import FROM_ROSTER, LONG_NUMBER, Claim, Directory, Evidence, settle_rivals
 from grader.messages import Text, say
@@ -85,18 +85,32 @@ def waiting_files(book: Gradebook) -> dict[Identity, Text]:
 
 def assign(book: Gradebook, identities: Sequence[Identity], owners: list[str], author: str) -> None:
     """Say whose some work is. From now on its account or its file's name is theirs too."""
+    require_in_course(book.people, owners)
     if len(owners) > (most := book.assignment.spec.max_group):
-        raise InputError(f"At most {most} may share this. Set max_group in its assignment.toml.")
-    summary = f"{identities[0].label or identities[0].handle} is {' + '.join(owners)}'s"
+        raise InputError(say("people.group_too_large", ids=", ".join(owners), most=most))
+    file = identities[0].label or identities[0].handle
+    summary = say("acts.assigned", file=file, owners=" + ".join(owners))
     with acting(book.database, author, "assign", book.assignment.name, summary) as act:
         for identity in identities:
             book.people.tie(act, identity.number, owners)
 
 
+def movable_files(book: Gradebook) -> list[Identity]:
+    """Those that staff may assign: all but uploads, whose owner is certain."""
+    numbers, people = book.attempts.identities(), book.people
+    return [
+        people.identities[each] for each in numbers if people.identities[each].issuer != SERVICE
+    ]
+
+
 def discard(book: Gradebook, identities: Sequence[Identity], author: str) -> None:
     """Take files off the waiting list. They are kept, and ignored when they are seen again."""
-    summary = "Discarded " + ", ".join(each.label or each.handle for each in identities)
+    files = ", ".join(each.label or each.handle for each in identities)
+    summary = say("acts.discarded", files=files)
     with acting(book.database, author, "discard", book.assignment.name, summary) as act:
+        if not set(identities) <= set(book.attempts.waiting()):
+            why = say("people.not_waiting", file=files)
+            raise InputError(why, at_terminal="`grader waiting` lists what is.")
         for identity in identities:
             row = None, act, identity.number, book.assignment.name, "discard", "yes"
             book.database.insert("decisions", row)
@@ -131,7 +145,7 @@ class _Import:
 
     @cached_property
     def _act(self) -> int:
-        summary = f"{Path(self._origin).name}: {self._imported.count} submissions"
+        summary = say("acts.imported", file=Path(self._origin).name, count=self._imported.count)
         with acting(self._book.database, self._author, "import", self._name, summary) as act:
             self._book.database.insert("imports", (act, self._imported.count, False))
         return act

@@ -9,6 +9,7 @@ from pathlib import Path
 from grader.errors import InputError
 from grader.lms.download import SYSTEMS
 from grader.lms.files import LMS, PeopleSheet, PersonRow, clean_cell, columns_headed, name_key
+from grader.messages import say
 from grader.sheets import find_header, read_sheet
 
 # Headings, in the form that `name_key` gives. The earlier in a list wins.
@@ -44,22 +45,17 @@ def read_roster(path: Path) -> PeopleSheet:
     for row in sheet.rows:
         if list(map(clean_cell, row.cells)) == sheet.header or not _is_student(row):
             continue
-        where = f"{path}, row {row.index + 1}"
+        where = say("people.row", file=path, row=row.index + 1)
         if not row.ids:
-            raise InputError(f"{where}: {row.name} has no id. Add it, or remove the row.")
+            raise InputError(say("people.row_without_id", where=where, name=row.name))
         id = row.ids[0]
         if re.fullmatch(r"\d[.,]\d+E\+\d+", id, re.IGNORECASE):
-            raise InputError(
-                f"{where}: Excel has rounded an id to {id}. Format the column as text."
-            )
+            raise InputError(say("people.rounded_id", where=where, id=id))
         known = people.setdefault(id, row)
         if name_key(known.name) != name_key(row.name) or known.account != row.account:
-            raise InputError(
-                f"{where}: the id {id} is also that of another student, in row {known.index + 1}. "
-                "Correct one of them."
-            )
+            raise InputError(say("people.id_twice", where=where, id=id, row=known.index + 1))
     if not people:
-        raise InputError(f"{path} lists no students. Put one in each row under the header.")
+        raise InputError(say("people.no_students", file=path))
     return replace(sheet, rows=list(people.values()))
 
 
@@ -68,7 +64,7 @@ def read_groups(path: Path) -> list[list[str]]:
     students = {row.ids[0] for row in read_roster(path).rows}
     sheet = read_people(path)  # It keeps a student's second row, which may name another group.
     if not (columns := columns_headed(sheet.header, *GROUP_HEADINGS)):
-        raise InputError(f"{path} has no column of groups. Head one Group, Team or 조.")
+        raise InputError(say("people.no_group_column", file=path))
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for row in sheet.rows:
         if row.ids and (id := row.ids[0]) in students:
@@ -87,10 +83,7 @@ def read_people(path: Path) -> PeopleSheet:
     file = read_sheet(path, _header_score)
     top = find_header(file.rows, _header_score)
     if top is None:
-        raise InputError(
-            f"{path} has no column of student ids. Head one 학번, ID or Student ID, "
-            "or use the sheet as the LMS gives it, in English or Korean."
-        )
+        raise InputError(say("people.no_id_column", file=path))
     header = list(map(clean_cell, file.rows[top]))
     lms, columns = _system_of(header), _known_columns(header)
     id_columns, *name_columns = (
@@ -98,9 +91,7 @@ def read_people(path: Path) -> PeopleSheet:
     )
     account_column = _among(columns, lms.account_headings)[0] if lms else -1
     if len(columns_headed(header, key := name_key(header[id_columns[0]]))) > 1:
-        raise InputError(
-            f"{path}, row {top + 1}: several columns are headed {key}. Keep one of them."
-        )
+        raise InputError(say("people.two_id_columns", file=path, row=top + 1, heading=key))
 
     number_columns = set(_among(columns, NUMBER_HEADINGS)) - {account_column}
     team_columns = columns_headed(header, *lms.team_headings) if lms else []

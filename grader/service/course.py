@@ -17,6 +17,7 @@ from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.invitations import Invitations
 from grader.gradebook.results import Results
+from grader.gradebook.schedule import follow_file, scheduled
 
 SECONDS_BEFORE_A_RETRY = 30
 
@@ -24,11 +25,11 @@ log = logging.getLogger(__name__)
 
 
 class LoadedAssignment:
-    """An assignment as it is now. An edit to its files replaces this with a new one."""
+    """An assignment as it is now. An edit to its files or its dates replaces this."""
 
     def __init__(self, database: Database, assignment: Assignment) -> None:
-        self.name, self.spec = assignment.name, assignment.spec
         self.book, self.fingerprint = Gradebook(database, assignment), Fingerprint(assignment)
+        self.name, self.spec = assignment.name, self.book.assignment.spec
         self.paused_at: float | None = None
         """Since when it cannot be graded. Uploads are still taken."""
         self.needs_a_worker = True
@@ -59,13 +60,22 @@ class Course:
         """Watched for edits, and neither served nor graded."""
         self.problems: dict[str, str] = {}
         """For staff alone, by assignment: they may quote a hidden test."""
-        self._lock = threading.Lock()
+        self._lock, self._refreshing = threading.Lock(), threading.Lock()
+
+    @property
+    def everything(self) -> dict[str, LoadedAssignment]:
+        """Drafts too."""
+        return self.assignments | self.drafts
 
     def gradable(self) -> dict[str, LoadedAssignment]:
         return {name: each for name, each in self.assignments.items() if not each.paused_at}
 
     def refresh(self) -> None:
-        before = self.assignments | self.drafts
+        with self._refreshing:
+            self._refresh()
+
+    def _refresh(self) -> None:
+        before = self.everything
         # Some editors take a file away for a moment as they save it.
         known = {name for name in before if (self.root / "assignments" / name).is_dir()}
         names = sorted(known.union(assignment_names(self.root)))
@@ -88,19 +98,22 @@ class Course:
             self.problems = others | ({name: problem} if problem else {})
 
     def _reload(self, name: str, known: LoadedAssignment | None) -> LoadedAssignment | None:
-        if known and not known.fingerprint.edited():
+        is_rescheduled = known and scheduled(self.database, known.book.in_file).spec != known.spec
+        if known and not (is_rescheduled or known.fingerprint.edited()):
             # The fix may lie outside the folder: a package installed, or disk space freed.
             paused = known.paused_at
             if paused is None or time.monotonic() - paused < SECONDS_BEFORE_A_RETRY:
                 return known
         try:
             loaded = LoadedAssignment(self.database, load_assignment(self.root, name))
-            if load_assignment(self.root, name) != loaded.book.assignment:
+            if load_assignment(self.root, name) != loaded.book.in_file:
                 return known  # It was edited just now, and the fingerprint may have missed that.
         except (InputError, OSError) as error:
             self.report(name, str(error))
             return self._with_last_good_spec(name) or known
-        self.database.insert("specs", (name, msgspec.msgpack.encode(loaded.spec)), "OR REPLACE")
+        in_file = loaded.book.in_file
+        follow_file(self.database, in_file)
+        self.database.insert("specs", (name, msgspec.msgpack.encode(in_file.spec)), "OR REPLACE")
         if loaded.spec.draft:
             self.report(name, None)  # Otherwise that waits until a worker has loaded the tests.
         return loaded

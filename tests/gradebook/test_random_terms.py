@@ -87,7 +87,7 @@ class Term:
                 assert self.settled <= settled, f"{self.settled - settled} left their students"
             self.settled = settled
             acts = range(first_act, self.last_act() + 1)
-            if acts and self.chance.random() < 0.3:
+            if acts and move != self.upload and self.chance.random() < 0.3:
                 self.check_undoing(acts, before)
 
     # What staff and students do.
@@ -115,7 +115,7 @@ class Term:
     def upload(self, book):
         if students := sorted(self.people.roster.keys() - self.people.dropped):
             student, invitations = self.chance.choice(students), Invitations(self.database)
-            link = invitations.with_token(invitations.add([student])[student])
+            link = invitations.with_token(invitations.add([student], "ta")[student])
             text = self.new_work(NUMBERED[student], book)
             submission = Submission(student, {"hw.py": text.encode()}, datetime.now(UTC))
             book.attempts.record(link.identity, HashedSubmission(submission))
@@ -133,7 +133,7 @@ class Term:
         if waiting := book.attempts.waiting():
             identity = self.chance.choice(waiting)
             person = self.works[self.text(book, book.attempts.through([identity.number])[0])].person
-            if person.number in self.people.roster:
+            if person.number in self.people.roster.keys() - self.people.dropped:
                 assign(book, [identity], [person.number], "ta")
                 self.log.append(f"  {identity.label} to {person.number}")
 
