@@ -93,6 +93,19 @@ class ExerciseResult:
     answer_cells: list[int] = field(default_factory=list)
     """The numbers of the cells that hold the answer, where the assignment marks them."""
 
+    @property
+    def first_wrong(self) -> Check | None:
+        """The first test that found an answer and took points from it."""
+        lost = (check for check in self.checks if check.points and check.failure)
+        return next((check for check in lost if check.outcome != "missing"), None)
+
+    def outline(self) -> "ExerciseResult":
+        """With only that test, and of its failure only the reason."""
+        checks = []
+        if not self.hints and (check := self.first_wrong) and check.failure:
+            checks = [replace(check, failure=Failure(check.failure.reason))]
+        return replace(self, checks=checks, exhibits=[])
+
 
 @dataclass
 class Output:
@@ -163,11 +176,8 @@ class Result:
         return [check for exercise in self.exercises.values() for check in exercise.checks]
 
     def outline(self) -> "Result":
-        """Enough for a list of the class, and far smaller: no cells, checks or exhibits."""
-        exercises = {
-            name: replace(exercise, checks=[], exhibits=[])
-            for name, exercise in self.exercises.items()
-        }
+        """Enough for a list of the class, and far smaller: no cells and few checks."""
+        exercises = {name: exercise.outline() for name, exercise in self.exercises.items()}
         return replace(self, exercises=exercises, cells=[])
 
     def for_student(self) -> "Result":

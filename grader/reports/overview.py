@@ -1,8 +1,8 @@
 """The class page, for staff."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from statistics import fmean, median
 from urllib.parse import quote
@@ -21,11 +21,13 @@ MOST_REASONS = 10
 
 @dataclass
 class _Group:
-    """Students who got the same hint, or need attention for the same reason."""
+    """Students who made the same mistake, or need attention for the same reason."""
 
     text: Text
     students: dict[str, Grade] = field(default_factory=dict)
     exercises: set[str] = field(default_factory=set)
+    test: Text | None = None
+    """The title of the test that they failed, where `text` is what it found."""
 
 
 def staff_link(student: str) -> str:
@@ -48,6 +50,7 @@ def class_body(
     scores, names = list(counted.values()), [each.id for each in spec.exercises]
     earned = {grade.id: {name: grade.score_of(name) for name in names} for grade in grades}
     graded = [earned[student] for student in counted]
+    waiting = Counter(name for each in grades if each.id in counted for name in each.awaiting_marks)
     return render(
         "class.html",
         language,
@@ -57,9 +60,12 @@ def class_body(
         required={each.id: 0 if each.extra_credit else each.points for each in spec.exercises},
         counts=Counter(grade.status for grade in grades),
         averages=(fmean(scores), median(scores)) if scores else None,
+        waiting=waiting,
         bands=_bands(scores, spec.max_score),
         rates=[(exercise, *_rates(exercise, graded)) for exercise in spec.exercises if graded],
-        mistakes=_mistakes(grades),
+        mistakes=sorted(
+            _hinted(grades) + _failed_alike(grades), key=lambda group: -len(group.students)
+        ),
         attention=_attention(spec, grades),
         tables=tables or table_verdicts(spec),
         unmatched=unmatched,
@@ -91,7 +97,7 @@ def _rates(exercise: Exercise, graded: list[dict[str, float]]) -> tuple[float, f
     return 100 * full / len(scores), 100 * sum(score > 0 for score in scores) / len(scores)
 
 
-def _mistakes(grades: Sequence[Grade]) -> list[_Group]:
+def _hinted(grades: Sequence[Grade]) -> list[_Group]:
     groups: dict[str, _Group] = {}
     for grade in grades:
         for name, exercise in grade.result.exercises.items():
@@ -101,7 +107,30 @@ def _mistakes(grades: Sequence[Grade]) -> list[_Group]:
                     group.text = _first_sentence(group.text)
                 group.students[grade.id] = grade
                 group.exercises.add(name)
-    return sorted(groups.values(), key=lambda group: -len(group.students))
+    return list(groups.values())
+
+
+def _failed_alike(grades: Sequence[Grade]) -> list[_Group]:
+    """Those who got no hint, by the test that they failed and what it found."""
+    tests: dict[tuple[str, str], dict[tuple[str, ...], _Group]] = defaultdict(dict)
+    titles = {}
+    for grade in grades:
+        for name, exercise in grade.result.exercises.items():
+            check = exercise.first_wrong
+            if check and check.failure and not (exercise.hints or exercise.needs_newer_python):
+                reason, titles[name, check.name] = check.failure.reason, check.title
+                group = _Group(reason, exercises={name})
+                group = tests[name, check.name].setdefault(tuple(reason.values()), group)
+                group.students[grade.id] = grade
+    groups = []
+    for test, reasons in tests.items():
+        alike = [group for group in reasons.values() if len(group.students) > 1]
+        alone = [group for group in reasons.values() if len(group.students) == 1]
+        if len(alone) > 1:
+            students = {id: grade for group in alone for id, grade in group.students.items()}
+            alone = [_Group(say("class.each_differently"), students, alone[0].exercises)]
+        groups += (replace(group, test=titles[test]) for group in alike + alone)
+    return groups
 
 
 def _first_sentence(hint: Text) -> Text:

@@ -1,5 +1,8 @@
 """Results built by hand, for tests of what the reports make of them."""
 
+import html
+import re
+
 import msgspec
 
 from grader.assignment import Assignment, Spec
@@ -56,3 +59,9 @@ def grade(id="20260001", cells=None, written=None, **exercises):
     right["why"] = ExerciseResult(0, 6, "failed" if written else "missing", written=written)
     cells = cells or [Cell(1, "code", "def mean(values):\n    return sum(values) / len(values)")]
     return Grade(Result(id, "graded", right | exercises, "work.ipynb", cells=cells))
+
+
+def words(page):
+    """The text of a page, or of a part of one."""
+    spaced = re.sub(r"</t[dh]>", " ", page.rpartition("<main>")[2])
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", spaced)).split())

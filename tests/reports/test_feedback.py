@@ -13,11 +13,7 @@ from grader.messages import verbatim
 from grader.reports.feedback import Pages, feedback_page
 from grader.reports.listing import highlight
 from grader.results import Cell, Grade, Incident, Mark, Output, Place, Result
-from tests.reports.grades import SPEC, check, exercise, grade
-
-
-def words(page):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", page.partition("<main>")[2])).split())
+from tests.reports.grades import SPEC, check, exercise, grade, words
 
 
 def feedback(student):

@@ -8,13 +8,23 @@
   const search = section.querySelector("input");
   const showAll = section.querySelector(".tools button");
   const headers = [...section.querySelectorAll("thead th")];
-  const fold = (words) => words.normalize("NFC").toLowerCase();
+  const box = section.querySelector(".scroll");
+  // Unicode splits most accents from their letters, but not these.
+  const PLAIN = { đ: "d", ð: "d", ı: "i", ł: "l", ø: "o", æ: "ae", œ: "oe", ß: "ss" };
+  const fold = (words) =>
+    words
+      .toLowerCase()
+      .normalize("NFKD")
+      .replace(/[\u0300-\u036f]/g, "")
+      .replace(/[đðıłøæœß]/g, (letter) => PLAIN[letter])
+      .normalize("NFC");
   const read = (row) => {
     const cells = [...row.cells].map((cell) => cell.textContent);
     return { row, cells, words: fold(cells.slice(0, FIRST_SCORE_COLUMN).join(" ")) };
   };
   let students = [...body.rows].map(read);
   let order = () => 0;
+  let sorting = null;
   let limit = FIRST_ROWS;
 
   function show() {
@@ -26,10 +36,10 @@
     showAll.hidden = shown.length === found.length;
   }
 
-  function sortBy(header, column) {
-    const ascending = header.getAttribute("aria-sort") !== "ascending";
+  function sortBy(column, ascending) {
+    sorting = [column, ascending];
     headers.forEach((each) => each.removeAttribute("aria-sort"));
-    header.setAttribute("aria-sort", ascending ? "ascending" : "descending");
+    headers[column].setAttribute("aria-sort", ascending ? "ascending" : "descending");
     const score = (cell) => (Number.isNaN(parseFloat(cell)) ? -1 : parseFloat(cell));
     const compare =
       column < FIRST_SCORE_COLUMN
@@ -49,7 +59,8 @@
     const button = document.createElement("button");
     button.type = "button";
     button.append(...header.childNodes);
-    button.addEventListener("click", () => sortBy(header, column));
+    const isAscending = () => header.getAttribute("aria-sort") === "ascending";
+    button.addEventListener("click", () => sortBy(column, !isAscending()));
     header.append(button);
   });
   // The service sends new rows as results arrive.
@@ -59,7 +70,23 @@
   });
   search.addEventListener("input", show);
   showAll.addEventListener("click", showEveryone);
-  addEventListener("beforeprint", showEveryone);
+  addEventListener("beforeprint", () => {
+    const closed = [...document.querySelectorAll("details:not([open])")];
+    const setOpen = (open) => closed.forEach((details) => (details.open = open));
+    setOpen(true);
+    addEventListener("afterprint", () => setOpen(false), { once: true });
+    showEveryone();
+  });
+  // Back returns to the list as it was left. A browser would only refill the box, and silently.
+  search.autocomplete = "off";
+  const remember = () =>
+    history.replaceState({ words: search.value, sorting, limit, top: box.scrollTop }, "");
+  ["click", "change"].forEach((event) => document.addEventListener(event, remember));
+  const left = history.state ?? { words: "", limit, top: 0 };
+  search.value = left.words;
+  limit = left.limit;
   section.querySelector(".tools").hidden = false;
-  show();
+  if (left.sorting && headers[left.sorting[0]]) sortBy(...left.sorting);
+  else show();
+  box.scrollTop = left.top;
 })();
