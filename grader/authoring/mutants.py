@@ -95,6 +95,15 @@ def _stub(names: set[str], *, fresh: bool = False) -> str:
     return _STUB.format(fresh=fresh) + "".join(f"{name} = _Anything()\n" for name in sorted(names))
 
 
+def equal_to_everything(solution: Solution) -> Iterator[Submission]:
+    """Modules in which every name is an object that equals everything."""
+    names = set().union(*(each.names for each in solution.statements))
+    for fresh in (False, True):
+        code = _stub({name for name in names if not name.startswith("__")}, fresh=fresh).encode()
+        files = {path: code for path in solution.files if path.endswith(".py")}
+        yield Submission("a module that equals everything", solution.files | files)
+
+
 def stubs_of(solution: Solution, exercise: Exercise) -> Iterator[Submission]:
     """The solution with objects that equal everything in the place of this exercise's answer."""
     replaced = [

@@ -9,13 +9,14 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 
 from grader.assignment import SEED_FILE, Assignment, Limits
 from grader.authoring.mutants import Mutant, Solution, mutants_of, stubs_of
-from grader.authoring.release import draft_release
+from grader.authoring.release import Release, draft_release
 from grader.errors import InputError
 from grader.grading.pool import Pool
 from grader.intake.submission import Submission
@@ -66,36 +67,37 @@ class Verification:
                 "Write solution.py or solution.ipynb in it."
             )
         self._as_saved = [Submission(each.name, each.files) for each in self._solutions]
-        self._release = draft_release(assignment)
         self._tested = [each for each in self._spec.exercises if not each.manual]
         self._mutants, self._coarse_mutants = mutants_of(self._solutions, self._spec)
         self._graded: dict[Mutant, Result] = {}
 
+    @cached_property
+    def _release(self) -> Release:
+        return draft_release(self._assignment)
+
     def proofs(self) -> Iterator[Proof]:
         """Each as soon as it is known. Those that need a right solution wait for one."""
+        leaks = self._release.leaks  # A mistake in the handout stops it before any grading.
         with Pool(1) as pool, Pool(self._jobs) as mutant_pool:
-            results = _grade(pool, self._assignment, self._as_saved)
+            results = grade_in_order(pool, self._assignment, self._as_saved)
             unsolved = self._losses(results)
             yield Proof("The solution scores full marks", unsolved and unsolved + self._tables())
             yield Proof("The untouched handout scores 0", self._free_points(pool))
-            yield Proof("The release holds nothing hidden", self._release.leaks)
+            yield Proof("The release holds nothing hidden", leaks)
             if unsolved:
                 return
-            losses = self._losses(_grade(pool, self._assignment, [self._inside_the_starter()]))
+            losses = self._losses(
+                grade_in_order(pool, self._assignment, [self._inside_the_starter()])
+            )
             yield Proof("The solution scores full marks inside the starter too", losses)
             # The checker does in one statement what the limits allow for many, so it may need more.
             faults = self._checker_faults(pool, self._assignment, results[0])
             faults = faults and self._checker_faults(pool, self._with_limits(0.05, 0.3), results[0])
             yield Proof("The checker agrees with the grader", faults)
 
-            for limit_divisor in (_MUTANT_TIME_DIVISOR, _HEADROOM):
-                tight = replace(self._with_limits(limit_divisor, _HEADROOM), gives_feedback=False)
-                again = _grade(mutant_pool, tight, self._as_saved)
-                if not (over_limit := self._losses(again) + _stopped_statements(again)):
-                    break
-            hint = f"With 1/{_HEADROOM} of each limit. Raise it under [limits], or shrink the test"
-            yield Proof("The limits leave room", over_limit and [*over_limit, hint])
-            if not over_limit:
+            tight, room = self._tight_limits(mutant_pool)
+            yield room
+            if not room.faults:
                 yield from self._wrong_answer_proofs(mutant_pool, tight)
                 yield Proof("Two runs agree", self._disagreements(pool, mutant_pool, results))
 
@@ -111,7 +113,7 @@ class Verification:
                     "These still earn full marks. Add a test for each that is a wrong answer:"
                 ]
             yield "\n".join([*lines, *(f"  {each.title}" for each in survivors)])
-        if not self._assignment.seed:
+        if not (self._assignment.seed or self._spec.suite):
             yield (
                 "This course has no seed of its own, so anyone can work out its hidden tests' "
                 "random data. Make one before students hand in:\n"
@@ -120,13 +122,13 @@ class Verification:
 
     def _losses(self, results: list[Result]) -> list[str]:
         """Why these are short of full marks. A written answer need only be there."""
-        losses = [_why_ungraded(each) for each in results if each.status != "graded"]
+        losses = [why_ungraded(each) for each in results if each.status != "graded"]
         for result in (each for each in results if each.status == "graded"):
             for exercise in self._spec.exercises:
                 about = f"{result.id}, exercise {exercise.id!r}"
                 if exercise.manual and not result.exercises[exercise.id].written:
                     losses.append(f"{about}: give {exercise.names[0]} a model answer, as a string")
-                lost = _lost(result, exercise.id)
+                lost = lost_checks(result, exercise.id)
                 losses += (f"{about}: {check.name}: {_reason(check)}" for check in lost[:2])
         return losses
 
@@ -141,10 +143,10 @@ class Verification:
 
     def _free_points(self, pool: Pool) -> list[str]:
         starters = [Submission(name, {name: data}) for name, data in self._release.starters.items()]
-        results = _grade(pool, self._assignment, starters)
+        results = grade_in_order(pool, self._assignment, starters)
         checks = (check for result in results for check in result.checks)
         passed = {check.name for check in checks if check.points and check.outcome == "passed"}
-        return [_why_ungraded(each) for each in results if each.status != "graded"] + [
+        return [why_ungraded(each) for each in results if each.status != "graded"] + [
             f"{name} passes with no answer. Make it ask for the answer first"
             for name in sorted(passed)
         ]
@@ -182,6 +184,16 @@ class Verification:
                 )
         return faults
 
+    def _tight_limits(self, pool: Pool) -> tuple[Assignment, Proof]:
+        """The assignment with the limits that mutants get, and whether the solution meets them."""
+        for limit_divisor in (_MUTANT_TIME_DIVISOR, _HEADROOM):
+            tight = replace(self._with_limits(limit_divisor, _HEADROOM), gives_feedback=False)
+            again = grade_in_order(pool, tight, self._as_saved)
+            if not (over_limit := self._losses(again) + _stopped_statements(again)):
+                break
+        hint = f"With 1/{_HEADROOM} of each limit. Raise it under [limits], or shrink the test"
+        return tight, Proof("The limits leave room", over_limit and [*over_limit, hint])
+
     def _with_limits(self, time_divisor: float, size_divisor: float) -> Assignment:
         limits = {
             name: value / time_divisor if "seconds" in name else math.ceil(value / size_divisor)
@@ -190,21 +202,23 @@ class Verification:
         spec = msgspec.structs.replace(self._spec, limits=Limits(**limits))
         return replace(self._assignment, spec=spec)
 
-    def _wrong_answer_proofs(self, pool: Pool, tight: Assignment) -> Iterator[Proof]:
-        def grade(mutants: list[Mutant]) -> None:
-            untried = [each for each in mutants if each not in self._graded]
-            sample = untried[:: math.ceil(len(untried) / MAX_MUTANTS) or 1]
-            results = _grade(pool, tight, (each.submission() for each in sample))
-            self._graded.update(zip(sample, results, strict=True))
+    def _grade_mutants(
+        self, pool: Pool, tight: Assignment, mutants: list[Mutant], most: int = MAX_MUTANTS
+    ) -> None:
+        untried = [each for each in mutants if each not in self._graded]
+        sample = untried[:: math.ceil(len(untried) / most) or 1]
+        results = grade_in_order(pool, tight, (each.submission() for each in sample))
+        self._graded.update(zip(sample, results, strict=True))
 
-        grade(self._mutants)
+    def _wrong_answer_proofs(self, pool: Pool, tight: Assignment) -> Iterator[Proof]:
+        self._grade_mutants(pool, tight, self._mutants)
         blind = []
         for name in (exercise.id for exercise in self._tested):
             own = [each for each in self._mutants if name in each.exercises]
             # The sample may have passed over this exercise, or its mutants may be right answers.
             for more in (own, [each for each in self._coarse_mutants if name in each.exercises]):
                 if own and not self._catches_a_mutant(name):
-                    grade(more)
+                    self._grade_mutants(pool, tight, more)
             if own and not self._catches_a_mutant(name):
                 blind.append(
                     f"exercise {name!r} gives full marks to every mutant of its answer. "
@@ -215,7 +229,7 @@ class Verification:
         solution = self._solutions[0]
         stubs = [(each.id, stub) for each in self._tested for stub in stubs_of(solution, each)]
         stubbed = list(pool.grade_all(tight, stubs))
-        fooled = {name for name, each in stubbed if each.exercises and not _lost(each, name)}
+        fooled = {name for name, each in stubbed if each.exercises and not lost_checks(each, name)}
         faults = [
             f"exercise {name!r} gives it full marks. Compare the answer with the right value, as "
             "in `== 4` or `is True`. A bare `assert`, `is not None` and `!=` accept almost anything"
@@ -224,7 +238,7 @@ class Verification:
         yield Proof("A stub that equals everything loses points", faults)
 
         wrong = [*self._graded.values(), *(result for _, result in stubbed)]
-        errors = [_why_ungraded(each) for each in wrong if each.score is None]
+        errors = [why_ungraded(each) for each in wrong if each.score is None]
         yield Proof("The tests can grade wrong answers", errors[:3])
 
     def _catches_a_mutant(self, exercise: str) -> bool:
@@ -233,7 +247,7 @@ class Verification:
             check.outcome != "missing"
             for mutant, result in self._graded.items()
             if exercise in mutant.exercises and result.status == "graded"
-            for check in _lost(result, exercise)
+            for check in lost_checks(result, exercise)
         )
 
     def _disagreements(self, pool: Pool, other_pool: Pool, results: list[Result]) -> list[str]:
@@ -245,17 +259,21 @@ class Verification:
                 covered |= failed
                 first.append((mutant.submission(), self._graded[mutant]))
         submissions = [submission for submission, _ in first]
-        second = _grade(pool, self._assignment, submissions)
+        second = grade_in_order(pool, self._assignment, submissions)
         if differing := _differing((result for _, result in first), second):
             # The mutants ran without diagnoses, whose calls can change what later calls give.
-            differing = _differing(_grade(other_pool, self._assignment, submissions), second)
-        return [_why_ungraded(each) for each in second if each.score is None][:3] + [
+            differing = _differing(
+                grade_in_order(other_pool, self._assignment, submissions), second
+            )
+        return [why_ungraded(each) for each in second if each.score is None][:3] + [
             f"{name} treats the same code differently. Draw its data from the `seed` fixture"
             for name in sorted(differing)
         ]
 
 
-def _grade(pool: Pool, assignment: Assignment, submissions: Iterable[Submission]) -> list[Result]:
+def grade_in_order(
+    pool: Pool, assignment: Assignment, submissions: Iterable[Submission]
+) -> list[Result]:
     results = dict(pool.grade_all(assignment, enumerate(submissions)))
     return [results[number] for number in sorted(results)]
 
@@ -269,7 +287,7 @@ def _differing(first: Iterable[Result], second: Iterable[Result]) -> set[str]:
     }
 
 
-def _lost(result: Result, exercise: str) -> list[Check]:
+def lost_checks(result: Result, exercise: str) -> list[Check]:
     checks = result.exercises[exercise].checks
     return [check for check in checks if check.points and check.outcome != "passed"]
 
@@ -301,6 +319,6 @@ def _verdict(check: Check) -> tuple[object, ...]:
     return check.outcome, check.points, _ADDRESS_OR_PATH.sub("", _reason(check))
 
 
-def _why_ungraded(result: Result) -> str:
+def why_ungraded(result: Result) -> str:
     reasons = (pick(text, "en") for text in (*result.attention, *result.notes))
     return f"{result.id}: {' '.join(reasons)}"
