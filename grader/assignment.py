@@ -111,7 +111,11 @@ class SuiteSpec(SpecSection):
     given: Annotated[list[str], 'given = ["words.txt", "data/*"]'] = []
     """Patterns for the files there that students get, and that their code can read."""
     hidden: Annotated[list[str], 'hidden = ["test_more.py", "test_sums.py::test_large"]'] = []
-    """Patterns for the tests that students do not get."""
+    """Patterns for the tests that students do not get, and for given files that only those use."""
+    collect: Annotated[list[str], 'collect = ["tests.py", "examples.txt"]'] = []
+    """The files with tests or doctests. With none, pytest finds them by their names."""
+    left_out: Annotated[list[str], 'left_out = ["test_sums.py::test_network"]'] = []
+    """Patterns for the tests that take no part in the grade."""
 
 
 class NotebookSpec(SpecSection):
