@@ -45,7 +45,8 @@ _PUBLIC_FIELDS = ("id", "title", "points", "names", "defines", "manual")
 
 def bundled_files(assignment: Assignment, tables_shown: set[str]) -> dict[str, bytes]:
     """By path in the bundle. A table goes in if a handout shows it or public code names it."""
-    spec, files = assignment.spec, _public_code(assignment)
+    spec, data_files, master = assignment.spec, assignment.data_files(), assignment.master
+    files = {} if master else _public_code(assignment)
     tables = tables_shown.union(re.findall(r"[\w-]+", source_text(b"\n".join(files.values()))))
     public_spec = {
         "title": spec.title,
@@ -55,9 +56,11 @@ def bundled_files(assignment: Assignment, tables_shown: set[str]) -> dict[str, b
             {name: getattr(each, name) for name in _PUBLIC_FIELDS} for each in spec.exercises
         ],
         "tables": {name: table for name, table in spec.tables.items() if name in tables},
+        "given": list(data_files),
+        "master": master and master.public(),
     }
     text = json.dumps(msgspec.to_builtins(public_spec), ensure_ascii=False)
-    files |= {"assignment.json": text.encode(), **assignment.data_files()}
+    files |= {"assignment.json": text.encode(), **data_files}
     ours = {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in _SHIPPED}
     return ours | {f"assignments/{assignment.name}/{name}": data for name, data in files.items()}
 

@@ -4,39 +4,73 @@ This finds copies, whatever their spacing and comments. It cannot find an answer
 """
 
 import ast
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from grader.assignment import Assignment
 from grader.authoring.mutants import Solution, Statement, read_statements
+from grader.master.model import Master
 from grader.notebooks import read_cells
+from grader.source import split_blocks
 
 _HIDDEN_FILES = ("test_hidden.py", "diagnoses.py")
 _TEST_PREFIXES = ("test", "diagnose_", "show_")
 # A shorter body or seed could be there by chance.
 _SHORTEST_BODY = 60
 _SHORTEST_SEED = 8
+_TEXT_TYPES = (".py", ".ipynb", ".md", ".txt", ".rst", ".bak", ".orig", "~")
+_REGION = re.compile(rb"BEGIN (SOLUTION|HIDDEN TESTS|TESTS|MARK SCHEME)|# SOLUTION")
 
 
 def find_leaks(assignment: Assignment, released: Mapping[str, bytes]) -> list[str]:
     """`released` is everything that a student can read, unpacked, by where it comes from."""
-    secrets = list(_secrets(assignment))
+    secrets = [] if assignment.master else list(_secrets(assignment))
     seed = assignment.seed.encode()
-    leaks = []
+    found = master_leaks(assignment.master, released) if assignment.master else {}
+    leaks = [f"{name} holds {what}. Take it out" for name, what in found.items()]
     for name, data in released.items():
         if name.removeprefix(f"assignments/{assignment.name}/") in _HIDDEN_FILES:
             leaks.append(f"{name} is imported by public code. Move what they share to a module")
             continue
         if len(seed) >= _SHORTEST_SEED and seed in data:
             leaks.append(f"{name} holds the course's seed. Take it out")
-        text = data.decode(errors="replace")
-        if name.endswith(".ipynb"):
-            with suppress(ValueError):
-                text = "\n".join(cell.source for cell in read_cells(data))
-        text = _normalised(text.splitlines())
+        text = _readable(name, data) if secrets else ""
         leaks += (f"{name} holds {what}. Take it out" for what, code in secrets if code in text)
     return list(dict.fromkeys(leaks))
+
+
+def master_leaks(master: Master, released: Mapping[str, bytes]) -> dict[str, str]:
+    """What each file gives away. What the master itself shows to students is no secret."""
+    public = master.public()
+    shown = [*(cell.solution for cell in public.cells), *(test.code for test in public.tests)]
+    in_the_open = _normalised("\n".join(shown).split("\n"))
+    secrets = {}
+    answers = ((f"the solution of cell {each.number}", each.solution) for each in master.cells)
+    tests = ((f"the hidden test of cell {each.number}", each.code) for each in master.tests)
+    for what, text in (*answers, *tests):
+        for part in (text, *(block.text for block in split_blocks(text))):
+            code = _normalised(part.split("\n"))
+            if len(code) >= _SHORTEST_BODY and code not in in_the_open:
+                secrets[code] = what
+    leaks = {}
+    for name, data in released.items():
+        if name.endswith(_TEXT_TYPES):
+            text = _readable(name, data)
+            if held := next((what for code, what in secrets.items() if code in text), None):
+                leaks[name] = held
+            elif name.endswith(".ipynb") and _REGION.search(data):
+                leaks[name] = "the solutions or hidden tests of another notebook"
+    return leaks
+
+
+def _readable(name: str, data: bytes) -> str:
+    text = data.decode(errors="replace")
+    if name.endswith(".ipynb"):
+        with suppress(ValueError):
+            text = "\n".join(cell.source for cell in read_cells(data))
+    return _normalised(text.splitlines())
 
 
 def _secrets(assignment: Assignment) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,8 @@ A handout is read into parts: prose, tables and the places of exercises. A start
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from textwrap import dedent
 from typing import Any, TypeAlias
 from unicodedata import normalize
 from urllib.parse import unquote
@@ -19,9 +20,9 @@ from grader.authoring.leaks import find_leaks
 from grader.checker.display import aligned
 from grader.errors import InputError
 from grader.files import NotText, decode, files_under
+from grader.master.model import Master, cell_entry, new_entry, notebook_file
 from grader.messages import LANGUAGES, Text, pick, say
-
-Part: TypeAlias = str | TableSpec | Exercise
+from grader.source import without_strings_and_comments
 
 _STARTERS_NAMES = {"check", "submit", "set_up"}
 _PICTURE_TYPES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
@@ -29,6 +30,7 @@ _LINK = re.compile(r"""(?:\]\(<?|src=["'])(?:\./)?([^\n)>"']+)""")
 _DIRECTIVE = re.compile(r"\s*\{\{\s*(\w+)\s+(\S+?)\s*\}\}\s*")
 _STRAY_DIRECTIVE = re.compile(r"\{\{\s*(table|answer)\b")
 _FENCE = re.compile(r" {0,3}(```|~~~)")
+_CODE_DIRECTIVE = re.compile(r" {0,3}(?:```|~~~)+ *python +(given|answer)(?: +(\S+))?\s*")
 _CODE_OR_FORMULA = re.compile(
     r"(```.*?```|`[^`\n]*`)|\$\$(.+?)\$\$|(?<!\\)\$(?!\s)([^$`]+?)(?<!\s)\$(?!\d)", re.DOTALL
 )
@@ -54,6 +56,29 @@ _COLAB = """\
         print({upload})
         sys.modules["google.colab"].files.upload()
 """
+# Otter's masters speak of `grader.check` in their text, and some call it in their own cells.
+_GRADER_OBJECT = """
+
+
+class grader:
+    check, check_all, submit = check, check, submit
+    export = staticmethod(lambda *_, **__: check())"""
+
+
+@dataclass
+class Given:
+    """Code that a handout gives students to run."""
+
+    code: str
+
+
+@dataclass
+class AnswerPlace:
+    exercise: Exercise
+    scaffold: str | None = None
+
+
+Part: TypeAlias = str | TableSpec | Given | AnswerPlace
 
 
 @dataclass
@@ -79,12 +104,14 @@ def release_files(assignment: Assignment) -> dict[str, bytes]:
 
 def draft_release(assignment: Assignment) -> Release:
     spec, folder = assignment.spec, assignment.folder
+    module = "check_" + re.sub(r"\W", "_", assignment.name)
+    if assignment.master:
+        return _master_release(assignment, assignment.master, module)
     if taken := _STARTERS_NAMES.intersection(spec.names):
         raise InputError(
             f"assignments/{assignment.name}/assignment.toml: the starter itself defines "
             f"{min(taken)!r}. Ask students for another name."
         )
-    module = "check_" + re.sub(r"\W", "_", assignment.name)
     starters, shown = {}, []
     for language, parts in _read_handouts(assignment).items():
         starter = Starter(parts, language, module)
@@ -106,6 +133,32 @@ def draft_release(assignment: Assignment) -> Release:
     return Release(starters, f"{module}.py", checker, data, leaks)
 
 
+def _master_release(assignment: Assignment, master: Master, module: str) -> Release:
+    (name,), language = assignment.solutions(), assignment.spec.language
+    starters, data = {name: master_starter(master, language, module)}, assignment.data_files()
+    bundle = bundled_files(assignment, set())
+    checker = checker_file(bundle, f"{module}.py", language)
+    return Release(starters, f"{module}.py", checker, data, find_leaks(assignment, data))
+
+
+def master_starter(master: Master, language: str, checker: str, *, filled: bool = False) -> bytes:
+    """The master's cells as students get them. If `filled`, the answers are the reference's."""
+    cells = [
+        cell_entry(cell, cell.solution if filled and cell.role == "answer" else cell.starter)
+        for cell in master.cells
+        if cell.starter is not None
+    ]
+    # The notebook may want the name `check` or `submit` for something of its own.
+    code = "\n".join(cell.solution for cell in master.cells if cell.kind == "code")
+    is_taken = re.search(r"(?<![\w.])(check|submit)\b", without_strings_and_comments(code))
+    set_up = _set_up(checker, language, for_colab=True)
+    if is_taken or master.dialect == "otter":
+        set_up += _GRADER_OBJECT
+    closing = _closing(language, "grader." if is_taken else "")
+    ends = (new_entry(f"grader-{n}", *each) for n, each in enumerate([("code", set_up), *closing]))
+    return notebook_file([next(ends), *cells, *ends])
+
+
 def _read_handouts(assignment: Assignment) -> dict[str, list[Part]]:
     """By language. With no handout, the spec's titles make one."""
     spec = assignment.spec
@@ -125,20 +178,45 @@ def _read_handouts(assignment: Assignment) -> dict[str, list[Part]]:
         languages = spec.wording if isinstance(spec.wording, dict) else [spec.language]
         handouts = {each: [f"# {pick(spec.title, each)}"] for each in languages}
     for language, handout in handouts.items():
-        for exercise in (each for each in spec.exercises if each not in handout):
+        placed = {each.exercise.id for each in handout if isinstance(each, AnswerPlace)}
+        for exercise in (each for each in spec.exercises if each.id not in placed):
             heading = say("release.heading", title=exercise.title, points=f"{exercise.points:g}")
-            handout += [f"## {pick(heading, language)}", exercise]
+            handout += [f"## {pick(heading, language)}", AnswerPlace(exercise)]
     return handouts
 
 
 def _parts(text: str, shown: str, spec: Spec) -> Iterator[Part]:
     known: dict[str, dict[str, Part]] = {
         "table": dict(spec.tables),
-        "answer": {exercise.id: exercise for exercise in spec.exercises},
+        "answer": {exercise.id: AnswerPlace(exercise) for exercise in spec.exercises},
     }
     prose: list[str] = []
     in_code = False
-    for number, line in enumerate(text.splitlines(), 1):
+    lines = enumerate(text.splitlines(), 1)
+
+    def look_up(kind: str, name: str, number: int) -> Part:
+        if name not in known[kind]:
+            raise InputError(
+                f"{shown}, line {number}: the spec has no {kind.replace('answer', 'exercise')} "
+                f"{name!r}. It has: {', '.join(known[kind]) or 'none'}."
+            )
+        return known[kind][name]
+
+    def code_after(start: int) -> str:
+        code: list[str] = []
+        for _, line in lines:
+            if _FENCE.match(line):
+                return dedent("\n".join(code))
+            code.append(line)
+        raise InputError(f"{shown}, line {start}: this block of code never ends. Add ``` after it.")
+
+    for number, line in lines:
+        if not in_code and (block := _CODE_DIRECTIVE.fullmatch(line)):
+            place = block[1] == "answer" and look_up("answer", block[2] or "", number)
+            yield "\n".join(prose).strip("\n")
+            code, prose = code_after(number), []
+            yield replace(place, scaffold=code) if isinstance(place, AnswerPlace) else Given(code)
+            continue
         in_code ^= bool(_FENCE.match(line))
         directive = _DIRECTIVE.fullmatch(line)
         if in_code or not (directive or _STRAY_DIRECTIVE.search(line)):
@@ -149,14 +227,8 @@ def _parts(text: str, shown: str, spec: Spec) -> Iterator[Part]:
                 f"{shown}, line {number}: write {{{{ table NAME }}}} or {{{{ answer EXERCISE }}}}, "
                 "on a line of its own."
             )
-        kind, name = directive.groups()
-        if name not in known[kind]:
-            raise InputError(
-                f"{shown}, line {number}: the spec has no {kind.replace('answer', 'exercise')} "
-                f"{name!r}. It has: {', '.join(known[kind]) or 'none'}."
-            )
         yield "\n".join(prose).strip("\n")
-        yield known[kind][name]
+        yield look_up(directive[1], directive[2], number)
         prose = []
     yield "\n".join(prose).strip("\n")
 
@@ -165,61 +237,40 @@ class Starter:
     """Stubs are comments, so an untouched one defines nothing and never undoes an answer."""
 
     def __init__(self, parts: list[Part], language: str, checker: str) -> None:
-        self._parts, self._language, self._checker = parts, language, checker
+        self.parts, self._language, self._checker = parts, language, checker
 
     def notebook(self) -> bytes:
-        cells = [("code", self._set_up(for_colab=True))]
-        for part in self._parts:
-            if isinstance(part, Exercise):
-                cells += [("code", self._stub(part)), ("code", f'check("{part.id}")')]
+        cells = [("code", _set_up(self._checker, self._language, for_colab=True))]
+        for part in self.parts:
+            if isinstance(part, AnswerPlace):
+                cells += [("code", self._stub(part)), ("code", f'check("{part.exercise.id}")')]
+            elif isinstance(part, Given):
+                cells.append(("code", part.code))
             else:
                 above = f"{cells.pop()[1]}\n\n" if cells[-1][0] == "markdown" else ""
                 cells.append(("markdown", above + _as_markdown(part)))
-        cells += [
-            ("markdown", self._pick(say("release.closing"))),
-            ("code", "check()"),
-            ("code", _commented(self._pick(say("release.submit")) + "\nsubmit()")),
-        ]
-        document = {
-            "cells": [_cell(number, *cell) for number, cell in enumerate(cells, 1)],
-            "metadata": {
-                "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
-                "language_info": {"name": "python"},
-            },
-            "nbformat": 4,
-            "nbformat_minor": 5,
-        }
-        return (json.dumps(document, ensure_ascii=False, indent=1) + "\n").encode()
+        cells += _closing(self._language)
+        return notebook_file(new_entry(f"cell-{n}", *cell) for n, cell in enumerate(cells, 1))
 
     def script(self) -> bytes:
-        closing = _commented(self._pick(say("release.script_closing")))
-        blocks = [self._set_up(for_colab=False), *map(self._as_comment, self._parts)]
-        return "\n\n".join([*blocks, f"{closing}\ncheck()\n"]).encode()
+        closing = _commented(pick(say("release.script_closing"), self._language))
+        set_up = _set_up(self._checker, self._language, for_colab=False)
+        blocks = [set_up, *map(self._in_a_script, self.parts), f"{closing}\ncheck()\n"]
+        return "\n\n".join(blocks).encode()
 
-    def _as_comment(self, part: Part) -> str:
-        if isinstance(part, Exercise):
+    def _in_a_script(self, part: Part) -> str:
+        if isinstance(part, AnswerPlace):
             return f"\n{self._stub(part)}\n"
+        if isinstance(part, Given):
+            return re.sub(r"(?m)^(?=[%!])", "# ", part.code)  # Only IPython knows such lines.
         if isinstance(part, TableSpec):
             return _commented("\n".join(f"    {line}" for line in aligned(_rows(part, "x{}", "y"))))
         return _commented(without_latex(part))
 
-    def _set_up(self, *, for_colab: bool) -> str:
-        file = f"{self._checker}.py"
-
-        def literal(text: Text) -> str:
-            return json.dumps(self._pick(text), ensure_ascii=False)
-
-        upload = literal(say("release.upload", checker=file))
-        code = _SET_UP.format(
-            title=self._pick(say("release.set_up")),
-            colab=_COLAB.format(module=self._checker, upload=upload) if for_colab else "",
-            module=self._checker,
-            language=self._language,
-            no_checker=literal(say("release.no_checker", checker=file)),
-        )
-        return code if for_colab else code.replace("import sys\n", "")
-
-    def _stub(self, exercise: Exercise) -> str:
+    def _stub(self, place: AnswerPlace) -> str:
+        exercise = place.exercise
+        if place.scaffold is not None:
+            return place.scaffold
         if exercise.manual:
             words, code = say("release.written_stub"), f'{exercise.names[0]} = """\n\n"""'
         else:
@@ -227,10 +278,31 @@ class Starter:
             code = "\n".join(map(_outline, exercise.defines))
         # With two marks, the instruction stays a comment when an editor uncomments the whole cell.
         lines = [f"# {line}" for line in code.splitlines()]
-        return "\n".join([f"## {self._pick(words)}", "", *lines])
+        return "\n".join([f"## {pick(words, self._language)}", "", *lines])
 
-    def _pick(self, text: Text) -> str:
-        return pick(text, self._language)
+
+def _set_up(checker: str, language: str, *, for_colab: bool) -> str:
+    def literal(text: Text) -> str:
+        return json.dumps(pick(text, language), ensure_ascii=False)
+
+    upload = literal(say("release.upload", checker=f"{checker}.py"))
+    code = _SET_UP.format(
+        title=pick(say("release.set_up"), language),
+        colab=_COLAB.format(module=checker, upload=upload) if for_colab else "",
+        module=checker,
+        language=language,
+        no_checker=literal(say("release.no_checker", checker=f"{checker}.py")),
+    )
+    return code if for_colab else code.replace("import sys\n", "")
+
+
+def _closing(language: str, owner: str = "") -> list[tuple[str, str]]:
+    """The kind and the text of a notebook's last cells."""
+    return [
+        ("markdown", pick(say("release.closing"), language)),
+        ("code", f"{owner}check()"),
+        ("code", _commented(pick(say("release.submit"), language) + f"\n{owner}submit()")),
+    ]
 
 
 def _outline(defined: str) -> str:
@@ -253,12 +325,6 @@ def _as_markdown(part: str | TableSpec) -> str:
         return part
     header, *rows = _rows(part, "$x_{{{}}}$", "$y$")
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["--:"] * len(header), *rows))
-
-
-def _cell(number: int, kind: str, source: str) -> dict[str, Any]:
-    cell = {"cell_type": kind, "id": f"cell-{number}", "metadata": {}}
-    empty: dict[str, Any] = {"execution_count": None, "outputs": []} if kind == "code" else {}
-    return {**cell, **empty, "source": source.splitlines(keepends=True)}
 
 
 def without_latex(markdown: str) -> str:

@@ -12,12 +12,13 @@ import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
-from grader.assignment import SEED_FILE
+from grader.assignment import SEED_FILE, SPEC_FILE
 from grader.errors import InputError
 from grader.files import PACKAGE, contents_under, zipped
 
 _TEMPLATES = PACKAGE / "templates"
 _NAME = re.compile(r"\w[\w-]{0,59}")
+DRAFT_LINE = "draft = true  # Remove this line when students may see it in the service.\n"
 _METADATA = ("METADATA", "WHEEL", "entry_points.txt", "licenses/LICENSE")
 
 
@@ -30,7 +31,10 @@ def start_course(course: Path) -> None:
     wheel_name, wheel = _rebuild_wheel()
     python = shlex.quote(sys.executable).replace("$", "$$").replace("#", r"\#")
     files = {
-        **_example_files(),
+        **{
+            name: DRAFT_LINE.encode() + data if name.endswith(f"/{SPEC_FILE}") else data
+            for name, data in _example_files().items()
+        },
         SEED_FILE: f"{secrets.token_hex(16)}\n".encode(),
         "Makefile": template["Makefile"].replace(b"@PYTHON@", python.encode()),
         ".github/workflows/grade.yml": template["grade.yml"],
@@ -43,22 +47,26 @@ def start_course(course: Path) -> None:
         rules.write(b"\n" * bool(rules.tell()) + template["gitignore"])
 
 
-def start_assignment(course: Path, name: str) -> list[str]:
-    """Returns the paths of the new files."""
+def start_assignment(course: Path, name: str, kind: str) -> list[str]:
+    """`kind` is a folder of templates. Returns the paths of the new files."""
     check_new_name(course, name)
     files = {}
-    for template, text in contents_under(_TEMPLATES / "new").items():
-        path = template.replace("/", f"/{name}/", 1).removesuffix(".in")
+    for template, text in contents_under(_TEMPLATES / kind).items():
+        path = template.replace("/", "/@NAME@/", 1).replace("@NAME@", name).removesuffix(".in")
         files[path] = text.replace(b"@NAME@", name.encode())
     _write_new(course, files)
     return list(files)
 
 
-def check_new_name(course: Path, name: str) -> None:
+def check_course(course: Path) -> None:
     if not (course / "assignments").is_dir():
         raise InputError(
             f"{course} is no course. Run this from a course's root, or make one: `grader init DIR`."
         )
+
+
+def check_new_name(course: Path, name: str) -> None:
+    check_course(course)
     if not _NAME.fullmatch(name):
         raise InputError(
             f"{name!r} cannot name an assignment. Use up to 60 letters, digits, _ and -."

@@ -42,10 +42,10 @@ _session = cache(Session)
 def follow(_checker: str, _language: str) -> None:
     _session()
     # In Colab, this is how the assignment's data arrives.
-    for file in filter(Path.is_file, _folder().glob("data/**/*")):
-        if not (copy := file.relative_to(_folder())).exists():
+    for name in _spec()["given"]:
+        if not (copy := Path(name)).exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(file.read_bytes())
+            copy.write_bytes((_folder() / name).read_bytes())
 
 
 def check(checker: str, language: str, exercises: Sequence[str]) -> None:
@@ -210,7 +210,7 @@ def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str
         return check
 
     report: Report = {"exercises": {}}
-    with program.running(_folder() / "data"):
+    with program.running(_folder()):
         errors = program.errors[:_MAX_ERRORS_SHOWN]
         defined = defined_names(program, seconds) or {}
         asked = [name for each in exercises.values() for name in each["names"]]

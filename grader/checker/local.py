@@ -109,11 +109,11 @@ class LocalProgram:
         """Top-level statements that failed."""
 
     @contextmanager
-    def running(self, data: Path) -> Iterator[None]:
+    def running(self, assignment: Path) -> Iterator[None]:
         """Make this Python look like a sandbox's, in a scratch folder, and then put it back."""
         with ExitStack() as undo:
             scratch = undo.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-            self._scratch, self._data = Path(scratch).resolve(), data
+            self._scratch, self._assignment = Path(scratch).resolve(), assignment
             undo.enter_context(working_in(self._scratch))
             # With this variable, `check` and `submit` in the student's code do nothing.
             undo.enter_context(patch.dict(os.environ, GRADER_SANDBOX="1"))
@@ -246,8 +246,9 @@ class LocalProgram:
                 copy.write_bytes(as_utf8(self._helpers[name]))
             else:
                 shutil.copyfile(self._home / name, copy)
-        if self._data.is_dir():
-            shutil.copytree(self._data, self._scratch / "data", dirs_exist_ok=True)
+        for name in self._spec["given"]:
+            (self._scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self._assignment / name, self._scratch / name)
 
     def _forget_helpers(self) -> None:
         """So that the next import runs them again."""

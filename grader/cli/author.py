@@ -19,7 +19,7 @@ _MAX_JOBS = 4  # More workers would take longer to start than a few hundred muta
 @click.command()
 @click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
 def init_command(directory: Path) -> None:
-    """Start a course in DIR, with the example assignments."""
+    """Start a course in DIR, with the example assignments as drafts."""
     start_course(directory)
     click.echo(
         f"Made a course in {directory}. In that folder:\n"
@@ -31,9 +31,10 @@ def init_command(directory: Path) -> None:
 
 @click.command()
 @click.argument("name")
-def new_command(name: str) -> None:
+@click.option("--notebook", is_flag=True, help="Write it as one notebook, in Otter's format.")
+def new_command(name: str, notebook: bool) -> None:
     """Start a small working assignment called NAME."""
-    for path in start_assignment(Path.cwd(), name):
+    for path in start_assignment(Path.cwd(), name, "notebook" if notebook else "new"):
         click.echo(f"  {path}")
     click.echo(f"Edit these files, then run: grader verify {name}")
 
@@ -76,8 +77,9 @@ def release_command(name: str, out: Path) -> None:
             raise InputError(
                 f"{out} would hold hidden files too. Use a new folder, such as build/release."
             )
-    with chdir(assignment.folder):
-        load_suite(assignment)  # Loads the tests, so that a mistake in one stops the release.
+    if not assignment.master:
+        with chdir(assignment.folder):
+            load_suite(assignment)  # Loads the tests, so that a mistake in one stops the release.
     for path, data in release_files(assignment).items():
         (out / path).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(out / path, data)

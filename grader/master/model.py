@@ -7,7 +7,7 @@ The students' checker ships this file, so it must work on Python 3.10.
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 CellKind: TypeAlias = Literal["code", "markdown", "raw"]
@@ -100,6 +100,20 @@ class Master:
     @property
     def tests(self) -> list[CellTest]:
         return [test for question in self.questions for test in question.tests]
+
+    def public(self) -> "Master":
+        """Only what students may see."""
+        cells = (replace(each, solution=each.starter or "", attachments={}) for each in self.cells)
+        questions = (
+            replace(
+                each,
+                tests=tuple(test for test in each.tests if not test.hidden),
+                mark_scheme="",
+                rubric=(),
+            )
+            for each in self.questions
+        )
+        return Master(self.dialect, tuple(cells), tuple(questions))
 
     def reference(self) -> bytes:
         """The released cells, with every answer filled in."""

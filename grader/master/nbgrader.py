@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from grader.master.model import CellTest, Master, Question, Role, question_id
-from grader.master.source import Beside, CellList, SourceCell, as_mapping, unused
+from grader.master.source import Beside, CellList, SourceCell, as_mapping, source_cells, unused
 
 CONFIG_FILE = "nbgrader_config.py"
 _KINDS = ("grade", "solution", "locked", "task")
@@ -47,8 +47,12 @@ def read_settings(config: bytes | None) -> dict[str, Any]:
 
 
 def read_nbgrader(cells: list[SourceCell], beside: Beside) -> Master:
-    reader = NbgraderReader(read_settings(beside(CONFIG_FILE)))
-    for cell in cells:
+    settings = read_settings(beside(CONFIG_FILE))
+    names = (settings.get(f"IncludeHeaderFooter.{each}") for each in ("header", "footer"))
+    files = (beside(name) if name and isinstance(name, str) else None for name in names)
+    header, footer = (source_cells(data) if data else [] for data in files)
+    reader = NbgraderReader(settings)
+    for cell in (*header, *cells, *footer):
         reader.read(cell)
     return Master(
         "nbgrader", tuple(reader.cells.cells), tuple(reader.questions), notes=tuple(reader.notes)

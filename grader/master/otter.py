@@ -15,6 +15,8 @@ _ANSWER_HERE = "_Type your answer here, replacing this text._"
 _SOLUTION_LINE = re.compile(r"# ?SOLUTION")
 _TARGET = re.compile(r"\s*\w[\w., ]*(\[.*?\]\s*)?=(?!=)")
 _LEFT_OUT = ("# SOLUTION NO PROMPT", "# BEGIN PROMPT", "# END PROMPT", "# SEED")
+# The release sets `grader` up itself, and students need not have Otter.
+_OTTERS_SET_UP = re.compile(r"(?m)^(import otter|grader *= *otter\.Notebook\(.*\))[ \t]*(#.*)?$\n?")
 _TEST_CONFIG = re.compile(
     r"(?is)[^\n]*#\s*BEGIN\s*TEST\s*CONFIG[^\n]*(.*?)\n[^\n]*#\s*END\s*TEST\s*CONFIG[^\n]*\n?"
 )
@@ -77,6 +79,7 @@ class OtterReader:
     def read_cell(self, cell: SourceCell, *, is_answer: bool = False) -> list[str]:
         """Returns its id if it is an answer. A solution is withheld even outside its block."""
         text = _without(cell, _without(cell, cell.text, "IGNORE"), "PLUGIN")
+        text = _OTTERS_SET_UP.sub("", text) if cell.kind == "code" else text
         starter = _starter(cell, text) if cell.kind == "code" else text
         is_answer |= starter != text and "SOLUTION" in text
         variable, value = self._seeds.get("variable"), self._seeds.get("student_value")

@@ -1,0 +1,176 @@
+"""Make an assignment of a master notebook: that file as it is, what it needs, and a spec."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+from grader.assignment import SPEC_FILE
+from grader.authoring.importing import Converted, packages_used, toml_lines
+from grader.authoring.leaks import master_leaks
+from grader.authoring.scaffold import DRAFT_LINE
+from grader.errors import InputError
+from grader.files import files_under, matches
+from grader.master.model import Master
+from grader.master.read import load_master
+from grader.source import imports, without_comments
+
+# nbgrader gives each cell 30 seconds, and these notebooks were written for that or for no limit.
+_LIMITS = {"statement_seconds": 30, "test_seconds": 30, "submission_seconds": 300}
+_MOST_MEGABYTES = 500
+_MOST_LISTED = 8
+# An nbgrader course keeps its settings this many folders above a notebook.
+_LEVELS_TO_THE_COURSE = 3
+_QUOTED = re.compile(r"""(?=["']([^"'\n]{1,200})["'])""")
+_WORD = re.compile(r"[\w./-]+")
+_FILLED_IN = re.compile(r"\{[^{}]*\}|%\d*[sd]|\?")
+
+
+def read_notebook(source: Path, deadline: str = "", *, draft: bool = False) -> Converted:
+    """`deadline` is the spec's section of that name."""
+    if source.suffix != ".ipynb":
+        raise InputError(f"{source} is no notebook. Name an .ipynb file, or a folder of tests.")
+    folder, settings = source.absolute().parent, {}
+
+    def beside(name: str) -> bytes | None:
+        homes = (folder, *list(folder.parents)[:_LEVELS_TO_THE_COURSE])
+        if file := next((home / name for home in homes if (home / name).is_file()), None):
+            settings[file.name] = file.read_bytes()
+        return settings[file.name] if file else None
+
+    master = load_master(source, str(source), beside)
+    files = FilesBeside(folder, master, reserved={source.name, SPEC_FILE, *settings})
+    spec = toml_lines({"title": _title(master) or source.stem, "language": _language(master)})
+    spec += DRAFT_LINE if draft else ""
+    code = [*_code(master), *files.modules()]
+    installed, missing = packages_used(code, [*files.taken, "otter"])
+    megabytes = sum(map(len, files.taken.values())) // 1_000_000
+    spec += toml_lines({"packages": sorted({each.partition(".")[0] for each in installed})})
+    spec += "\n[notebook]\n" + toml_lines({"master": source.name, "given": files.given})
+    spec += "\n[limits]\n" + toml_lines(
+        _LIMITS | ({"disk_mb": 100 + megabytes} if megabytes else {})
+    )
+    own = {source.name: source.read_bytes(), SPEC_FILE: (spec + deadline).encode()}
+    notes = [f"Note: {each}." for each in (*master.notes, *files.notes)]
+    return Converted(settings | files.taken | own, {}, notes, missing)
+
+
+class FilesBeside:
+    """The files in a master's folder that it needs, and which of them students get."""
+
+    def __init__(self, folder: Path, master: Master, reserved: set[str]) -> None:
+        self._folder = folder
+        self.taken: dict[str, bytes] = {}
+        self.notes: list[str] = []
+        self._left = [name for name in self._listing() if name not in reserved]
+        for name in (*master.files, *master.test_files):
+            if not any(matches(each, [_tidy(name)]) for each in (*self._left, *reserved)):
+                self.notes.append(f"it lists {name}, which is not in its folder")
+
+        cells = [each for each in master.cells if each.starter is not None]
+        for_tests = self._take(
+            [_tidy(name) for name in master.test_files if name not in master.files]
+        )
+        given = self._take_named(
+            [text for each in cells for text in (each.solution, each.starter or "")]
+        )
+        given += self._take_named([test.code for test in master.tests if not test.hidden])
+        given += self._take([_tidy(name) for name in master.files])
+        for_tests += self._take_named([test.code for test in master.tests])
+        if master.dialect == "nbgrader" and folder.parent.name == "source":
+            # nbgrader releases the whole folder. Its other notebooks are assignments of their own.
+            given += self._take([name for name in self._left if not name.endswith(".ipynb")])
+
+        leaks = master_leaks(master, {name: self.taken[name] for name in given})
+        self.given = sorted(set(given) - leaks.keys())
+        self.notes += (
+            f"students do not get {name}: it holds {what}" for name, what in leaks.items()
+        )
+        self._note("only the tests get", for_tests)
+        left = {
+            "".join(name.partition("/")[:2]) for name in self._left if not name.endswith(".ipynb")
+        }
+        self._note("it never names these, so they were left behind:", sorted(left))
+        code = without_comments("\n".join(_code(master)))
+        outside = {path for path in _QUOTED.findall(code) if re.match(r"\.\./\S+$", path)}
+        self._note("its code cannot reach what is outside its folder:", sorted(outside))
+
+    def modules(self) -> list[str]:
+        return [
+            data.decode(errors="replace")
+            for name, data in self.taken.items()
+            if name.endswith(".py")
+        ]
+
+    def _listing(self) -> Iterator[str]:
+        """Without environments, and without the course itself if it lies in this folder."""
+        for top in sorted(self._folder.iterdir()):
+            is_ours = any(top.glob(f"*/{SPEC_FILE}")) or (top / "pyvenv.cfg").exists()
+            if not (top.name.startswith((".", "__pycache__")) or is_ours):
+                paths = [top] if top.is_file() else files_under(top)
+                yield from (path.relative_to(self._folder).as_posix() for path in paths)
+
+    def _take_named(self, texts: list[str]) -> list[str]:
+        """Those that the texts name, and those that the modules among them name in turn."""
+        text = "\n".join(texts)
+        quoted = {_FILLED_IN.sub("*", _tidy(each)) for each in _QUOTED.findall(text)}
+        words = {_tidy(each.rstrip(".")) for each in _WORD.findall(unquote(text)) if "." in each}
+        modules = {name.lstrip(".").partition(".")[0] for name in imports(text)}
+        patterns = {each for each in quoted if re.search(r"\w\w", each) and each.count("*") < 4}
+        wild = [each for each in patterns if "*" in each and re.search(r"\.\w+$|^\w[^ ]*/", each)]
+        exact = patterns | words | modules | {f"{each}.py" for each in modules}
+
+        def is_named(name: str) -> bool:
+            path = PurePosixPath(name)
+            if path.suffix == ".ipynb":  # A link to another notebook is no reason to give it away.
+                return bool(re.search(rf"%run +\W*{re.escape(name)}", text))
+            is_spelt_out = " " in name and name in unquote(text)
+            return (
+                is_spelt_out
+                or not exact.isdisjoint(map(str, (path, *path.parents)))
+                or matches(name, wild)
+            )
+
+        found = self._take(list(filter(is_named, self._left)))
+        code = [self.taken[name].decode(errors="replace") for name in found if name.endswith(".py")]
+        return found + (self._take_named(code) if code else [])
+
+    def _take(self, patterns: list[str]) -> list[str]:
+        exact = set(patterns)
+        folders = exact.difference(self._left)
+        found = [name for name in self._left if name in exact or matches(name, folders)]
+        size = sum((self._folder / name).stat().st_size for name in found)
+        if size + sum(map(len, self.taken.values())) > _MOST_MEGABYTES * 1_000_000:
+            raise InputError(
+                f"The files that it needs come to more than {_MOST_MEGABYTES} MB, and every "
+                f"student's run would copy them. Use less data in {self._folder}."
+            )
+        self.taken |= {name: (self._folder / name).read_bytes() for name in found}
+        self._left = [name for name in self._left if name not in self.taken]
+        return found
+
+    def _note(self, words: str, names: list[str]) -> None:
+        more = len(names) - _MOST_LISTED
+        if names:
+            shown = ", ".join(names[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
+            self.notes.append(f"{words} {shown}")
+
+
+def _tidy(path: str) -> str:
+    return path.removeprefix("./").rstrip("/")
+
+
+def _code(master: Master) -> list[str]:
+    cells = (each.solution for each in master.cells if each.kind == "code")
+    return [*cells, *(test.code for test in master.tests)]
+
+
+def _title(master: Master) -> str:
+    prose = (each.starter or "" for each in master.cells if each.kind == "markdown")
+    heading = re.search(r"(?m)^# +([^<\n]+)", "\n".join(list(prose)[:3]))
+    return heading[1].strip(" #*_")[:100] if heading else ""
+
+
+def _language(master: Master) -> str:
+    prose = "".join(each.starter or "" for each in master.cells if each.kind == "markdown")
+    return "ko" if len(re.findall("[가-힣]", prose)) > len(prose) / 10 else "en"
