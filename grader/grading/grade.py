@@ -13,6 +13,7 @@ from grader.messages import say
 from grader.results import Result
 from grader.runner.advice import OUR_PYTHON
 from grader.runner.program import SandboxedProgram
+from grader.runner.written import recover_string
 from grader.sandbox.process import WarmProcess
 from grader.source import without_comments
 
@@ -65,6 +66,10 @@ class Grader:
         result = Result(submission.id, "graded", scoring.exercises, work.main_file, work.is_script)
         result.cells, result.notes = program.cells, work.notes
         result.attention = [*work.attention, *program.attention, *scoring.attention]
+        for exercise in (each for each in spec.exercises if each.manual and each.names):
+            recover_string(
+                exercise.names[0], spec.names, result.cells, result.exercises[exercise.id]
+            )
         if not public_only:
             _doubt_losses(result, program, spec)
         return result, scoring

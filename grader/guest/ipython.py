@@ -51,6 +51,9 @@ class Console:
         sys.stdout, sys.stderr = self._open("stdout"), self._open("stderr")
         sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
 
+    def hide_displays(self) -> None:
+        self._images = self._tables = 0
+
     def repair_streams(self) -> None:
         """Replace a stream that the last statement closed or broke."""
         for name in ("stdout", "stderr"):

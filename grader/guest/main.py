@@ -81,6 +81,7 @@ class Guest:
         runner = agent.runner = GuestRunner(
             self._shell, channel, agent.definitions, self._scratch, begin.is_script
         )
+        runner.is_seen = begin.is_seen
         try:
             while True:
                 match channel.receive():
@@ -107,6 +108,8 @@ class Guest:
         libraries.seed()
         libraries.keep_threads_from_exiting()
         self._shell.console.attach()
+        if not begin.is_seen:
+            self._shell.console.hide_displays()
         if begin.is_script:
             self._shell.user_ns["__file__"] = str(folder / sys.argv[0])
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -115,6 +118,8 @@ class Guest:
 
 class GuestRunner(CellRunner):
     """Runs cells in IPython, and asks the worker before each statement."""
+
+    is_seen = True
 
     def __init__(
         self,
@@ -171,7 +176,8 @@ class GuestRunner(CellRunner):
 
     def show(self, value: object) -> None:
         super().show(value)
-        self._shell.show(value)
+        if self.is_seen:
+            self._shell.show(value)
 
     def end_cell(self) -> None:
         super().end_cell()

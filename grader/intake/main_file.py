@@ -202,6 +202,7 @@ def _open_main(
     work = Work(main.path, main.is_script, cells, files, dirname(main.path))
     if len(files) > 1:
         work.notes.append(say("intake.graded", name=listed([main.path])))
+    work.notebook = b"" if main.is_script else files[main.path]
     del files[main.path]
     _prepare_modules(work, candidates, helpers, student)
     if helpers:

@@ -13,6 +13,7 @@ from grader.assignment import Exercise, Spec
 from grader.messages import Text, pick, say
 from grader.reports.html import ByteBudget, document, render
 from grader.reports.listing import listing
+from grader.reports.written import written_answer
 from grader.results import Cell, Check, ExerciseResult, Failure, Grade, Mark, Place
 
 Reader = Literal["student", "staff", "public"]
@@ -61,6 +62,7 @@ class Pages:
             grade=grade,
             reader=reader,
             entries=entries,
+            written_answer=written_answer,
             focus=first_thing_to_fix(entries, grade.result.cells),
             handed_in=time and f"{time:%Y-%m-%d %H:%M %Z}".strip(),
             class_link=class_link,

@@ -58,6 +58,15 @@ def listing(result: Result, language: str, budget: ByteBudget) -> Markup:
     return render("listing.html", language, result=result, cells=cells, is_cut=budget.is_exceeded)
 
 
+def list_code(cell: Cell, language: str, budget: ByteBudget) -> ListedCell:
+    """One code cell by itself."""
+    listed = ListedCell(cell, cell.source.rstrip().split("\n"))
+    _add_incidents(listed, [], language, budget)
+    _add_lines(listed, budget)
+    _add_outputs(listed, language, budget)
+    return listed
+
+
 def _add_incidents(
     listed: ListedCell, failures: list[Failure], language: str, budget: ByteBudget
 ) -> None:
@@ -118,7 +127,7 @@ def _printed(text: str, language: str) -> str:
 def _add_prose(listed: ListedCell, budget: ByteBudget) -> None:
     if listed.cell.kind == "markdown" and budget.take("", TAG_BYTES):
         source = clip(listed.cell.source, LONGEST_PROSE)
-        html = _markdown(source)
+        html = prose_html(source)
         # Source that shows as nothing is charged too, which bounds the time spent on it.
         if budget.take(max(html, source, key=len)):
             listed.prose = html
@@ -161,7 +170,7 @@ _ACTIVE = re.compile(r' (?:style|href|id|class)="[^"]*"')
 
 
 @lru_cache(maxsize=256)  # Most cells come from the handout, and parsing one takes 0.3 ms.
-def _markdown(source: str) -> Markup:
+def prose_html(source: str) -> Markup:
     """A cell whose tables or formulas would swell to a huge size is shown as typed."""
     from grader.reports.markdown import MARKDOWN  # Slow to import, and a rerun needs none.
 

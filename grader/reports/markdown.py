@@ -7,9 +7,10 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from math_core import LatexError, LatexToMathML
+from mdit_py_plugins.amsmath import amsmath_plugin
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
-LONGEST_FORMULA = 500
+LONGEST_FORMULA = 2000
 _LATEX = LatexToMathML(max_expansions=16)
 
 
@@ -33,6 +34,7 @@ def _minor_heading(_renderer: object, tokens: Sequence[Token], index: int, *_: o
 
 MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
 MARKDOWN.use(dollarmath_plugin, renderer=_formula, allow_labels=False, double_inline=True)
+MARKDOWN.use(amsmath_plugin, renderer=lambda latex: _formula(latex, {"display_mode": True}))
 for _rule in ("link_open", "link_close", "image"):
     MARKDOWN.add_render_rule(_rule, _words_only)
 for _rule in ("heading_open", "heading_close"):

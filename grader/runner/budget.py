@@ -72,7 +72,7 @@ class TimeBudget:
         return TimeBudget(seconds, max(self._submission, 2 * seconds))
 
     def excuse_a_replay(self) -> None:
-        """The one that follows such a run is the test's doing, and not the student's."""
+        """One that the tests make necessary is not the student's doing."""
         self._replayed -= self._to_finish
 
     @property

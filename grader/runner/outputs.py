@@ -9,7 +9,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import nh3
 from nbclient import NotebookClient
@@ -23,7 +23,10 @@ from grader.wire.protocol import Shown
 CellOutcome: TypeAlias = tuple[list[Shown], list[Incident]]
 _JupyterMessage: TypeAlias = tuple[str, dict[str, Any]]
 
-_IMAGE_SIGNATURES = {"png": b"\x89PNG\r\n\x1a\n", "jpeg": b"\xff\xd8\xff"}
+_IMAGE_SIGNATURES: dict[Literal["png", "jpeg"], bytes] = {
+    "png": b"\x89PNG\r\n\x1a\n",
+    "jpeg": b"\xff\xd8\xff",
+}
 _MESSAGE_TYPES = {
     "display": "display_data",
     "result": "execute_result",
@@ -53,7 +56,7 @@ _MAX_PLACES = 4
 
 
 async def execute_cells(
-    cells: list[Cell], run_cell: Callable[[Cell], CellOutcome]
+    cells: list[Cell], outcome_of: Callable[[Cell], CellOutcome]
 ) -> dict[int, list[Output]]:
     """Each cell's outputs at the end, by its number. A later cell may update an earlier one's."""
     nodes = [
@@ -65,7 +68,7 @@ async def execute_cells(
     client.kc = kernel = _KernelClient()
     with _unvalidated():
         for index, (cell, node) in enumerate(zip(cells, nodes, strict=True)):
-            shown, incidents = run_cell(cell)
+            shown, incidents = outcome_of(cell)
             if shown or incidents:  # Most cells only define something, and leave nothing to build.
                 kernel.reply(index + 1, shown, list(_errors(cell, incidents)))
                 await client.async_execute_cell(node, index)
@@ -83,6 +86,10 @@ def _unvalidated() -> Iterator[None]:
         yield
     finally:
         nbbase.validate = validate
+
+
+def image_kind(data: bytes) -> Literal["png", "jpeg"] | None:
+    return next((kind for kind, start in _IMAGE_SIGNATURES.items() if data.startswith(start)), None)
 
 
 def clean_html(html: str) -> str:
@@ -148,7 +155,7 @@ def _mime_bundle(shown: Shown) -> dict[str, str]:
     if shown.kind == "value":
         html = shown.html and clean_html(shown.html)
         return {"text/plain": shown.text} | ({"text/html": html} if html else {})
-    if shown.image.startswith(_IMAGE_SIGNATURES[shown.kind]):
+    if image_kind(shown.image) == shown.kind:
         return {f"image/{shown.kind}": base64.b64encode(shown.image).decode()}
     return {}
 

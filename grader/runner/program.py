@@ -3,6 +3,8 @@
 When a statement hangs, crashes or exhausts something, its sandbox is thrown away and the cells are
 replayed in a fresh one without it. Nothing is ever interrupted and resumed, so the state that tests
 see does not depend on when a limit happened to strike.
+
+Most tests come after the last cell. Those of a master notebook come between cells, with `advance`.
 """
 
 import asyncio
@@ -13,7 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from grader.assignment import Limits
 from grader.errors import GraderFault
@@ -34,6 +36,7 @@ from grader.wire.protocol import (
     MAX_PROBLEMS,
     Answer,
     AnyMessage,
+    Ask,
     Begin,
     Exhausted,
     FindNeeded,
@@ -47,8 +50,13 @@ from grader.wire.protocol import (
 from grader.wire.tree import Stopped, TooLarge, Tree
 
 Expected = TypeVar("Expected")
+Serve: TypeAlias = Callable[[list[Tree]], list[Tree]]
 
 _SECONDS_TO_FIND_NEEDED = 5
+
+
+def _no_callbacks(_request: list[Tree]) -> list[Tree]:
+    raise Stopped("crash")
 
 
 class SandboxedProgram:
@@ -68,15 +76,17 @@ class SandboxedProgram:
         self._budget = TimeBudget(limits.statement_seconds, limits.submission_seconds)
         self._fatal: dict[Step, Incident] = {}
         self._sandbox: Sandbox | None = None
+        self._run: Run | None = None
+        self._is_seen = True
         self._run_budget: TimeBudget | None = None  # Set once a test has run the whole program.
         self._was_refused_a_process = False
         self._allowed = limits.test_seconds
         self.cells = work.cells
 
     def run(self) -> None:
-        """The first run, and the only one whose outputs and incidents anybody sees."""
+        """Finish the first run, which is the only one whose outputs and incidents anybody sees."""
         try:
-            self.cells = self._run_until_it_survives()
+            self.cells = self._loop.run_until_complete(self._run_until_it_survives().executed())
         except Stopped:
             self.cells = [
                 replace(
@@ -85,6 +95,36 @@ class SandboxedProgram:
                 )
                 for cell in self.cells
             ]
+        self._is_seen = False
+
+    def advance(self, place: int, serve: Serve = _no_callbacks) -> bool:
+        """Run on, until this many cells have run. `serve` answers their calls of a test's objects.
+
+        False if a statement was stopped. The next call then starts again from the first cell.
+        """
+        if not (self._sandbox and self._run):
+            if self._budget.is_beyond_replay:
+                raise Stopped("time")
+            self.close()
+            self._sandbox = self._warm.open_sandbox(self._files)
+            work = self._work
+            begin = Begin(work.folder, work.main_file, work.is_script, self._answers, self._is_seen)
+            self._run = Run(self._sandbox, begin, work, self._limits, self._budget, self._fatal)
+        run = self._run
+        try:
+            with self._closing_if_stopped():
+                run.advance(place, serve)
+        except Stopped as stop:
+            reconsider = partial(self._budget.reconsider, run.step, run.place)
+            if not (stop.timed_out and reconsider(self._find_needed)):
+                self._fatal[run.step] = run.blame(stop)
+            return False
+        return True
+
+    def rewind(self) -> None:
+        """Go back to before the first cell, for tests that need a run of their own."""
+        self.close()
+        self._budget.excuse_a_replay()
 
     @property
     def attention(self) -> list[Text]:
@@ -107,7 +147,7 @@ class SandboxedProgram:
         return self._budget.replays_are_costly
 
     def close(self) -> None:
-        sandbox, self._sandbox = self._sandbox, None
+        sandbox, self._sandbox, self._run = self._sandbox, None, None
         if sandbox:
             self._was_refused_a_process |= sandbox.meter.was_refused_a_process()
             self._warm.close_sandbox(sandbox)
@@ -123,14 +163,13 @@ class SandboxedProgram:
 
     def allow(self, seconds: float) -> None:
         if self._run_budget:
-            self.close()
-            self._budget.excuse_a_replay()
+            self.rewind()
             self._run_budget = None
         if not self._sandbox:
             self._run_until_it_survives()
         self._allow(seconds)
 
-    def ask(self, request: list[Tree], serve: Callable[[list[Tree]], list[Tree]]) -> list[Tree]:
+    def ask(self, request: list[Tree], serve: Serve) -> list[Tree]:
         assert self._sandbox
         channel, meter, step = self._sandbox.channel, self._sandbox.meter, (0, 0)
         with self._closing_if_stopped():
@@ -174,18 +213,11 @@ class SandboxedProgram:
         self._sandbox.meter.allow(seconds)
         self._allowed = seconds
 
-    def _run_until_it_survives(self) -> list[Cell]:
-        while not self._budget.is_beyond_replay:
-            self._sandbox = self._warm.open_sandbox(self._files)
-            run = Run(self._sandbox, self._work, self._limits, self._budget, self._fatal)
-            try:
-                with self._closing_if_stopped():
-                    return self._loop.run_until_complete(run.execute(self._answers))
-            except Stopped as stop:
-                reconsider = partial(self._budget.reconsider, run.step, run.place)
-                if not (stop.timed_out and reconsider(self._find_needed)):
-                    self._fatal[run.step] = run.blame(stop)
-        raise Stopped("time")
+    def _run_until_it_survives(self) -> "Run":
+        while not self.advance(len(self._work.cells)):
+            pass
+        assert self._run
+        return self._run
 
     def _find_needed(self) -> list[str]:
         """A sandbox works this out, because the worker never parses a student's code."""
@@ -226,6 +258,7 @@ class Run:
     def __init__(
         self,
         sandbox: Sandbox,
+        begin: Begin,
         work: Work,
         limits: Limits,
         budget: TimeBudget,
@@ -235,6 +268,10 @@ class Run:
         self._work, self._limits, self._budget, self._fatal = work, limits, budget, fatal
         self._adviser = Adviser(work.is_script)
         self._incidents: dict[int, list[Incident]] = defaultdict(list)
+        self._begin: Begin | None = begin
+        self._code = [cell for cell in work.cells if cell.kind == "code" and cell.source.strip()]
+        self._shown: dict[int, list[Shown]] = {}
+        self._done = 0
         self._is_out_of_time = False
         # Our code in the sandbox keeps within these, but student code can take its place.
         self._room = {
@@ -248,23 +285,29 @@ class Run:
         self.step: Step = (0, 0)
         self._cell, self._statement, self._allowance = Cell(0, "code", ""), Starting(1), 0.0
 
-    async def execute(self, answers: list[list[str]]) -> list[Cell]:
-        """Have nbclient run the cells. Returns them with their outputs and incidents."""
-        work = self._work
-        code = [cell for cell in work.cells if cell.kind == "code" and cell.source.strip()]
-        self._channel.send(Begin(work.folder, work.main_file, work.is_script, answers))
+    def advance(self, place: int, serve: Serve) -> None:
+        if self._begin:
+            self._channel.send(self._begin)
+            self._begin = None
+        for cell in self._work.cells[self._done : place]:
+            self._done += 1
+            if cell.kind == "code" and cell.source.strip():
+                self._shown[cell.number] = self._run_cell(cell, serve)
 
-        def run_cell(cell: Cell) -> CellOutcome:
-            return self._run_cell(cell, is_last=cell is code[-1]), self._incidents[cell.number]
+    async def executed(self) -> list[Cell]:
+        """The cells with their incidents, and with the outputs that nbclient builds."""
 
-        outputs = await execute_cells(code, run_cell)
+        def outcome_of(cell: Cell) -> CellOutcome:
+            return self._shown.pop(cell.number), self._incidents[cell.number]
+
+        outputs = await execute_cells(self._code, outcome_of)
         return [
             replace(
                 cell,
                 outputs=outputs.get(cell.number, []),
                 incidents=sorted(self._incidents[cell.number], key=lambda incident: incident.line),
             )
-            for cell in work.cells
+            for cell in self._work.cells
         ]
 
     @property
@@ -279,12 +322,15 @@ class Run:
         incident = explain_stop(stop, line, self._allowance, self._limits)
         return in_helper(self._statement.helper, incident)
 
-    def _run_cell(self, cell: Cell, *, is_last: bool) -> list[Shown]:
+    def _run_cell(self, cell: Cell, serve: Serve) -> list[Shown]:
         if not self._start_statement(cell, 0, Starting(1)):
             return []
         try:
-            self._channel.send(RunCell(cell.number, cell.source, is_last))
-            while isinstance(message := self._channel.receive(), Starting):
+            self._channel.send(RunCell(cell.number, cell.source, cell is self._code[-1]))
+            while isinstance(message := self._channel.receive(), Starting | Ask):
+                if isinstance(message, Ask):
+                    self._channel.send(Answer(serve(message.body)))
+                    continue
                 self._end_statement()
                 self._channel.send(MayRun(self._start_statement(cell, self.step[1] + 1, message)))
             finished = _expect(Finished, message)

@@ -60,6 +60,8 @@ class Begin(Message):
     is_script: bool
     answers: list[list[str]]
     """The names that each exercise asks for, which the starter shows too."""
+    is_seen: bool = True
+    """If nobody will see what the cells show, no time goes into drawing it."""
 
 
 class RunCell(Message):

@@ -1,0 +1,217 @@
+"""Who gives each name its value in a master notebook: the student, a given cell or a test.
+
+The students' checker may ship this file, so it must work on Python 3.10.
+"""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from grader.master.model import CellTest, Master, Role
+from grader.source import split_blocks
+
+IMPORTS = (ast.Import, ast.ImportFrom)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+DEFINITIONS = (*IMPORTS, *FUNCTIONS, ast.ClassDef)
+
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_TIMING = re.compile(r"(?m)(?<![^\s=])%time(?:it)? +(?:-[nr] *\d+ +)*")
+_MAGIC = re.compile(r"(?m)^([ \t]*)(?:\w+ *= *(?=[%!]))?(?:%%?[A-Za-z]|![^=]|\?|[\w.]+\?+$).*")
+
+
+@dataclass(eq=False)
+class MasterStatement:
+    """A top-level statement. Its names are globals, including those that its functions use."""
+
+    cell: int
+    """An index in `Master.cells`."""
+    role: Role
+    node: ast.stmt
+    binds: set[str]
+    reads: set[str]
+    alters: set[str]
+    """In place, perhaps."""
+
+
+class MasterNames:
+    def __init__(self, master: Master, *, hidden: bool = True) -> None:
+        """Without `hidden`, it knows nothing of the hidden tests."""
+        self._tests: dict[int, list[MasterStatement]] = defaultdict(list)
+        self._sources: dict[str, list[MasterStatement]] = defaultdict(list)
+        self.statements: list[MasterStatement] = []
+        """Those whose names last. The names of an Otter test end with it."""
+        tests = [each for each in master.tests if hidden or not each.hidden]
+        for index, cell in enumerate(master.cells):
+            own = [each for each in tests if each.place == cell.id]
+            self._tests[index] = [each for test in own for each in _of_test(index, test)]
+            if own and own[-1].style == "cell":
+                self.statements += _statements(index, "test", own[-1].code)
+            elif cell.role != "test" and cell.kind == "code":
+                self.statements += _statements(index, cell.role, cell.solution)
+        for each in self.statements:
+            altered = (name for name in each.alters if self._holds_data(name))
+            for name in each.binds.union(altered):
+                self._sources[name].append(each)
+        program = [each for each in self.statements if each.role != "test"]
+        self.bound_by_program = {name for each in program for name in each.binds}
+        self.used_by_program = self._with_helpers(
+            name
+            for each in program
+            if each.role == "answer" or not isinstance(each.node, FUNCTIONS)
+            for name in (each.reads | each.binds if each.role == "answer" else each.reads)
+        )
+        self.rebound_by_calls = {name for each in program for name in _declared(each.node)}
+
+    def sources(self, name: str, before: int) -> list[MasterStatement]:
+        """The statements above a cell that set or alter this name, in order."""
+        return [each for each in self._sources.get(name, ()) if each.cell < before]
+
+    def changes_after(self, name: str, cell: int) -> list[MasterStatement]:
+        later = self._sources.get(name, ())
+        return [each for each in later if each.cell > cell and each.role != "test"]
+
+    def read_by_tests(self, cell: int) -> set[str]:
+        """What the tests at this cell read before they set it, directly or through a helper."""
+        read: set[str] = set()
+        bound: set[str] = set()
+        for each in self._tests[cell]:
+            read |= each.reads - bound - _loop_names(each.node)
+            bound |= each.binds
+        return self._with_helpers(read, cell)
+
+    def is_for_tests(self, statement: MasterStatement) -> bool:
+        """Whether staff wrote it, and tests can have its value without the student's program."""
+        match statement.node:
+            case ast.Import():
+                return True
+            case _ if statement.role == "answer":
+                return False
+            case ast.ImportFrom():
+                return True
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                return not _declared(statement.node)
+            case ast.ClassDef():
+                is_used = bool(statement.binds & self.used_by_program)
+                return statement.role == "test" or (_asserts(statement.node) and not is_used)
+            case ast.Assign() | ast.AnnAssign() if statement.role == "given":
+                is_unused = not (statement.binds & self.used_by_program or statement.alters)
+                return is_unused and self._needs_no_student(statement, statement.cell, set())
+        return False
+
+    def _needs_no_student(self, statement: MasterStatement, cell: int, seen: set[str]) -> bool:
+        for name in statement.reads - seen:
+            seen.add(name)
+            earlier = [each for each in self.sources(name, cell + 1) if each is not statement]
+            if not earlier:
+                continue  # A built-in.
+            source = earlier[-1]
+            is_data = not isinstance(source.node, DEFINITIONS)
+            if source.role != "given" or (is_data and name in self.used_by_program):
+                return False
+            if not self._needs_no_student(source, cell, seen):
+                return False
+        # Drawn twice, random numbers would differ from those that the student saw.
+        return "random" not in ast.dump(statement.node) or isinstance(statement.node, IMPORTS)
+
+    def _holds_data(self, name: str) -> bool:
+        sources = self._sources.get(name)
+        return bool(sources and not isinstance(sources[-1].node, DEFINITIONS))
+
+    def _with_helpers(self, names: Iterable[str], before: int | None = None) -> set[str]:
+        """These, and the globals that the functions among them read, unless students write them."""
+        found = list(set(names))
+        for name in found:
+            sources = self._sources.get(name, []) if before is None else self.sources(name, before)
+            for each in sources if before is None else sources[-1:]:
+                if isinstance(each.node, FUNCTIONS) and each.role != "answer":
+                    found += each.reads.difference(found)
+        return set(found)
+
+
+def parse_cell(source: str) -> ast.Module:
+    """Magics and shell lines become `pass`. Raises SyntaxError."""
+    with suppress(SyntaxError):
+        return ast.parse(source)
+    return ast.parse(_MAGIC.sub(r"\1pass", _TIMING.sub("", source)))
+
+
+def _of_test(index: int, test: CellTest) -> Iterator[MasterStatement]:
+    for each in _statements(index, "test", test.code):
+        if test.style == "function" and isinstance(each.node, FUNCTIONS):
+            each.reads |= _parameters(each.node.args)
+        yield each
+
+
+def _statements(index: int, role: Role, source: str) -> Iterator[MasterStatement]:
+    for block in split_blocks(source):
+        with suppress(SyntaxError, ValueError, RecursionError):
+            for node in parse_cell("\n" * (block.line - 1) + block.text).body:
+                binds, reads = names_in(node)
+                yield MasterStatement(index, role, node, binds, reads, set(_altered(node)))
+
+
+def names_in(*nodes: ast.AST) -> tuple[set[str], set[str]]:
+    """The names that this code binds in its own scope, and those that it reads there."""
+    binds: set[str] = set()
+    reads: set[str] = set()
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        inner = list(ast.iter_child_nodes(node))
+        if isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.Lambda, *_COMPREHENSIONS)):
+            own, used = names_in(*inner)
+            is_class = isinstance(node, ast.ClassDef)
+            reads |= used if is_class else used - own | _declared(node)
+            binds.update([node.name] if hasattr(node, "name") else [])
+            continue
+        match node:
+            case ast.Name(name, ast.Load()):
+                reads.add(name)
+            case ast.Name(name, ast.Del()) | ast.AugAssign(ast.Name(name)):
+                reads.add(name)
+                binds.add(name)
+            case ast.Name(name) | ast.arg(name) | ast.ExceptHandler(name=str(name)):
+                binds.add(name)
+            case ast.alias(module, other):
+                binds.add(other or module.partition(".")[0])
+        pending += inner
+    return binds, reads
+
+
+def _parameters(arguments: ast.arguments) -> set[str]:
+    return {each.arg for each in ast.walk(arguments) if isinstance(each, ast.arg)}
+
+
+def _loop_names(statement: ast.stmt) -> set[str]:
+    """What a compound statement binds, it nearly always binds before it reads it."""
+    is_loop = isinstance(statement, ast.For | ast.While | ast.With)
+    return names_in(statement)[0] if is_loop else set()
+
+
+def _declared(node: ast.AST) -> set[str]:
+    return {name for each in ast.walk(node) if isinstance(each, ast.Global) for name in each.names}
+
+
+def _asserts(node: ast.AST) -> bool:
+    return "assert" in ast.dump(node).lower()
+
+
+def _altered(statement: ast.AST) -> Iterator[str]:
+    """The objects of `x[0] = 1`, `x.size = 1` and `x.sort()`."""
+    match statement:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return
+        case (
+            ast.Subscript(value, ctx=ast.Store() | ast.Del())
+            | ast.Attribute(value, ctx=ast.Store() | ast.Del())
+            | ast.Expr(ast.Call(ast.Attribute(value)))
+        ):
+            while isinstance(value, ast.Subscript | ast.Attribute):
+                value = value.value
+            if isinstance(value, ast.Name):
+                yield value.id
+    for each in ast.iter_child_nodes(statement):
+        yield from _altered(each)

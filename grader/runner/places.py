@@ -1,0 +1,268 @@
+"""Arrange a student's notebook for grading: which cells run, and where each test is made.
+
+A test comes after the answer that it is about, and before any later question changes that answer.
+Within those bounds it stays where the student's copy of it is. docs/notebooks.md has the rules.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+
+from grader.intake.details import CellDetails
+from grader.intake.submission import MAX_CELLS, Work
+from grader.master.model import Master
+from grader.master.names import IMPORTS, MasterNames
+from grader.messages import Text, say
+from grader.results import Cell
+from grader.runner.matching import Match, Matcher, Piece, pieces_of
+from grader.source import without_comments, without_strings_and_comments
+
+_SETS_UP = re.compile(r"\s*(?:import|from|def|class)\b")
+_ASSERTS = re.compile(r"\s*(?:[\w.]+\.)?assert")
+_EXPORTED_CELL = re.compile(r"(?m)^# ?(?:In ?\[|%%)")
+# Otter itself would run the student's copy of the tests, and write a PDF and a zip.
+_HARMLESS_OTTER = """
+def _():
+    import sys, types
+
+    class Notebook:
+        def __init__(self, *arguments, **options):
+            pass
+
+        def __getattr__(self, name):
+            return lambda *arguments, **options: None
+
+    sys.modules["otter"] = types.ModuleType("otter")
+    sys.modules["otter"].Notebook = Notebook
+    return Notebook()
+
+grader = _()
+del _
+"""
+
+
+@dataclass
+class Arrangement:
+    cells: list[Cell]
+    """To run. Those numbered past MAX_CELLS are ours, and are not shown."""
+    places: dict[str, int]
+    """For each test cell of the master, by its id, how many of `cells` run before its tests."""
+    matches: list[Match]
+    """The student's cells as they are to be shown."""
+    notes: list[Text]
+
+    def shown(self, executed: list[Cell]) -> list[Cell]:
+        """The student's cells, with the outputs and incidents of their run."""
+        by_number = {cell.number: cell for cell in executed}
+        return [
+            replace(by_number.get(each.cell.number, each.cell), source=each.cell.source)
+            for each in self.matches
+        ]
+
+
+class Arranger:
+    def __init__(self, master: Master) -> None:
+        self._master, self._matcher, self._names = master, Matcher(master), MasterNames(master)
+        self._tests = [at for at, cell in enumerate(master.cells) if cell.role == "test"]
+        self._reads = {test: self._names.read_by_tests(test) for test in self._tests}
+        self._stubs = {
+            key
+            for index, cell in enumerate(master.cells)
+            if cell.role == "answer" and cell.kind == "code"
+            for key in set(self._matcher.keys[index]) - {it.key for it in pieces_of(cell.solution)}
+        }
+
+    def arrange(self, work: Work, details: dict[int, CellDetails]) -> Arrangement:
+        labels = {number: each.labels for number, each in details.items()}
+        matches = self._matcher.match(work.cells, labels, work.is_script)
+        notes = list(self._restore_locked(matches))
+        for match in matches:
+            is_ignored = "otter_ignore" in labels.get(match.cell.number, ())
+            match.pieces = () if is_ignored and self._master.dialect == "otter" else match.pieces
+        definitions: dict[str, list[int]] = defaultdict(list)
+        for position, match in enumerate(matches):
+            for piece in self._kept(match):
+                for name in piece.binds if piece.key not in self._stubs else ():
+                    definitions[name].append(position)
+        after = {test: self._place(test, matches, definitions) for test in self._tests}
+        missing = list(self._deleted_cells(matches, definitions, after))
+        notes += [say("notebook.given_cell_missing")] * bool(missing)
+
+        numbers = count(MAX_CELLS + 1)
+        cells = [Cell(next(numbers), "code", _HARMLESS_OTTER)] * (self._master.dialect == "otter")
+        seeding, ends = seeding_code(self._master), []
+        for position in range(len(matches) + 1):
+            for source in (source for at, source in missing if at == position):
+                cells += (Cell(next(numbers), "code", each) for each in (seeding, source))
+            ends.append(len(cells))
+            for match in matches[position : position + 1]:
+                if seeding and self._begins_a_cell(match, work.is_script, matches[position - 1]):
+                    cells.append(Cell(next(numbers), "code", seeding))
+                cells.append(self._to_run(match))
+        places = {self._master.cells[test].id: ends[at + 1] for test, at in after.items()}
+        return Arrangement(cells, places, matches, notes)
+
+    def _place(self, test: int, matches: list[Match], definitions: dict[str, list[int]]) -> int:
+        """The position of the last of the student's cells to run before this test."""
+        firsts, lasts = [-1], [-1]
+        for name in self._reads[test]:
+            if found := self._definitions_for(test, name, matches, definitions.get(name, [])):
+                firsts.append(found[0])
+                lasts.append(found[-1])
+        for answer in self._answers_for(test):
+            if found := [at for at, each in enumerate(matches) if each.origin == answer]:
+                firsts.append(found[0])
+                lasts.append(found[0])
+        ready = max(firsts)
+        volatile = {name for name in self._reads[test] if self._names.changes_after(name, test)}
+        spoilt = len(matches)
+        for position in range(ready + 1, len(matches)) if volatile else ():
+            if matches[position].section > test and volatile & self._words(matches[position]):
+                spoilt = position
+                break
+        copies = [at for at in range(max(ready, 0), spoilt) if test in matches[at].copies]
+        if copies:
+            return self._before_later_work(test, matches, max(lasts), copies, volatile)
+        above = [(it.section, at) for at, it in enumerate(matches) if -1 < it.section < test]
+        nearest = [max(above)[1]] if above and any(it.section > test for it in matches) else []
+        return self._end_of_question(test, matches, max(lasts + nearest))
+
+    def _before_later_work(
+        self, test: int, matches: list[Match], last: int, copies: list[int], volatile: set[str]
+    ) -> int:
+        """The last copy, unless it was moved below the next test of a name that changes."""
+        for position in range(last + 1, copies[-1]) if volatile else ():
+            if any(it > test and volatile & self._reads[it] for it in matches[position].copies):
+                earlier = [each for each in copies if last <= each < position]
+                return earlier[-1] if earlier else self._end_of_question(test, matches, last)
+        return copies[-1]
+
+    def _end_of_question(self, test: int, matches: list[Match], start: int) -> int:
+        """The last cell from `start` on that does not belong to a later question."""
+        later = {
+            name
+            for other in self._tests
+            for name in self._reads[other]
+            if other > test
+            and any(it.role == "answer" for it in self._names.changes_after(name, test))
+        }
+        for position in range(start + 1, len(matches)):
+            match = matches[position]
+            if match.section > test or any(later & each.binds for each in self._kept(match)):
+                return position - 1
+            if any(each > test for each in match.copies):
+                return position - 1
+        return len(matches) - 1
+
+    def _definitions_for(
+        self, test: int, name: str, matches: list[Match], found: list[int]
+    ) -> list[int]:
+        """Of the places at which the student sets a name, those that can be meant for this test."""
+        sources = [each for each in self._names.sources(name, test) if name in each.binds]
+        if not sources or sources[-1].role == "test" or isinstance(sources[-1].node, IMPORTS):
+            return []
+        opening = max((each for each in self._tests if each < sources[-1].cell), default=-1)
+        later = sum(name in each.binds for each in self._names.changes_after(name, test))
+        if not later:
+            return [at for at in found if matches[at].section > opening] or found
+        earlier = [at for at in found if matches[at].section < test]
+        if len(earlier) == len(found) and not any(each.section > test for each in matches):
+            # Nothing shows where the next question begins, so count as the reference does.
+            earlier = found[: max(len(found) - later, min(len(sources), len(found)))]
+        return [at for at in earlier if matches[at].section > opening] or earlier
+
+    def _answers_for(self, test: int) -> set[int]:
+        sources = (self._names.sources(name, test)[-1:] for name in self._reads[test])
+        return {each.cell for last in sources for each in last if each.role == "answer"}
+
+    def _kept(self, match: Match) -> list[Piece]:
+        """Of a copy of a test, only imports, helpers and what the student added are run."""
+        if not match.copies:
+            return list(match.pieces)
+        own = self._matcher.keys.get(-1 if match.origin is None else match.origin, [])
+        tests = {key for each in match.copies for key in self._matcher.keys[each]}.difference(own)
+
+        def is_kept(piece: Piece) -> bool:
+            code = without_strings_and_comments(piece.block.text)
+            if piece.key not in tests:
+                return not _ASSERTS.match(code)
+            replaces = "import" not in code and piece.binds & self._names.bound_by_program
+            return bool(_SETS_UP.match(code)) and not replaces
+
+        return list(filter(is_kept, match.pieces))
+
+    def _to_run(self, match: Match) -> Cell:
+        cell, kept = match.cell, self._kept(match)
+        if cell.kind != "code" or (kept and len(kept) == len(match.pieces)):
+            return cell
+        lines: list[str] = []
+        for piece in kept:  # Each keeps its line number.
+            lines += [""] * (piece.block.line - 1 - len(lines)) + piece.block.text.split("\n")
+        return replace(cell, source="\n".join(lines))
+
+    def _words(self, match: Match) -> set[str]:
+        code = "\n".join(each.block.text for each in self._kept(match))
+        return set(re.findall(r"\w+", without_comments(code)))
+
+    def _restore_locked(self, matches: list[Match]) -> Iterator[Text]:
+        """As nbgrader does, but what the student added to such a cell is kept below it."""
+        last = {each.origin: each for each in matches if each.has_id}
+        for origin, match in last.items():
+            if origin is None or not (given := self._master.cells[origin]).locked:
+                continue
+            pieces = pieces_of(given.solution)
+            keys, names = [it.key for it in pieces], {n for it in pieces for n in it.binds}
+            if given.kind == match.cell.kind == "code" and set(keys) - {
+                it.key for it in match.pieces
+            }:
+                added = (it for it in match.pieces if it.key not in keys and not it.binds & names)
+                source = "\n".join([given.solution, *(each.block.text for each in added)])
+                match.cell, match.pieces = replace(match.cell, source=source), pieces_of(source)
+                yield say("notebook.locked_cell_restored", cell=match.cell.number)
+
+    def _deleted_cells(
+        self, matches: list[Match], definitions: dict[str, list[int]], after: dict[int, int]
+    ) -> list[tuple[int, str]]:
+        """Given cells that are gone though something needs them, each with where it goes back."""
+        present = {each.origin for each in matches}
+        gone = {each.cell for each in self._names.statements if each.role == "given"} - present
+        first_use: dict[str, int] = {}
+        for position in reversed(range(len(matches))) if gone else ():
+            first_use |= dict.fromkeys(self._words(matches[position]), position)
+        for test, position in after.items():
+            for name in self._reads[test]:
+                first_use[name] = min(first_use.get(name, position + 1), position + 1)
+        restored = []
+        for index in sorted(gone, reverse=True):
+            statements = [each for each in self._names.statements if each.cell == index]
+            bound = {name for each in statements for name in each.binds}
+            data = {
+                n for each in statements if not isinstance(each.node, IMPORTS) for n in each.binds
+            }
+            needed = [first_use[name] for name in bound - definitions.keys() if name in first_use]
+            if needed and not data & definitions.keys():
+                restored.append((min(needed), self._master.cells[index].solution))
+                for name in (name for each in statements for name in each.reads):
+                    first_use[name] = min(first_use.get(name, len(matches)), *needed)
+        return restored[::-1]
+
+    @staticmethod
+    def _begins_a_cell(match: Match, is_script: bool, above: Match) -> bool:
+        if not match.pieces or match.cell.source.startswith("%%"):
+            return False
+        is_first = match.cell.number == 1 or bool(above.copies)
+        return not is_script or is_first or bool(_EXPORTED_CELL.search(match.cell.source))
+
+
+def seeding_code(master: Master) -> str:
+    """What Otter puts at the top of every cell."""
+    if master.seed is None:
+        return ""
+    if master.seed_variable:
+        return f"{master.seed_variable} = {master.seed}"
+    return "\n".join(
+        f"__import__({module!r}, fromlist=['seed']).seed({master.seed})"
+        for module in ("numpy.random", "random")
+    )
