@@ -36,7 +36,8 @@ _SHIPPED = [
         "messages": "__init__.py checker.toml checks.toml runner.toml toolkit.toml",
         "runner": "budget.py",
         "toolkit": "answers.py assertions.py table.py training.py",
-        "wire": "arrays.py libraries.py tree.py values.py",
+        "wire": "arrays.py frames.py kinds.py libraries.py ndarrays.py sparse.py standard.py "
+        "symbolic.py tensors.py tree.py values.py",
     }.items()
     for name in names.split()
 ]
