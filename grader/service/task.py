@@ -1,0 +1,110 @@
+"""The task as a page. It is made from the release alone, so it shows nothing that is not in it."""
+
+import base64
+import json
+import mimetypes
+import re
+from collections.abc import Mapping
+from posixpath import normpath
+from typing import Any
+from urllib.parse import unquote
+
+import nh3
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+from mdit_py_plugins.amsmath import amsmath_plugin
+from mdit_py_plugins.dollarmath import dollarmath_plugin
+
+from grader.assignment import Assignment
+from grader.messages import LANGUAGES, say
+from grader.reports.listing import highlight
+from grader.reports.markdown import formula
+
+LARGEST_PICTURE = 3_000_000
+
+_MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+_MARKDOWN.use(dollarmath_plugin, renderer=formula, allow_labels=False, double_inline=True)
+_MARKDOWN.use(amsmath_plugin, renderer=lambda latex: formula(latex, {"display_mode": True}))
+
+_MATH_TAGS = """
+    math mi mn mo ms mtext mspace mrow mfrac msqrt mroot mstyle mpadded mphantom menclose msub msup
+    msubsup munder mover munderover mmultiscripts mprescripts mtable mtr mtd
+"""
+_MATH_ATTRIBUTES = """
+    display displaystyle scriptlevel mathvariant stretchy symmetric largeop movablelimits form
+    lspace rspace minsize maxsize accent accentunder linethickness width height depth columnspan
+"""
+_ATTRIBUTES = {
+    **{tag: set(names) for tag, names in nh3.ALLOWED_ATTRIBUTES.items()},
+    **{tag: set(_MATH_ATTRIBUTES.split()) for tag in _MATH_TAGS.split()},
+    "*": {"data-align"},
+}
+# The pages' policy forbids style attributes, and tables and equations need only this of them.
+_ALIGNED = re.compile(r'(<(?:mtd|td|th)) style="text-align: ?(left|right|center)[^"]*"')
+_ONLY_FOR_THE_CHECKER = re.compile(r"(?s).* import set_up\n.*|(#.*?\n)*(# )?(check|submit)\(\)\s*")
+
+
+def task_pages(assignment: Assignment, release: Mapping[str, bytes]) -> dict[str, Markup]:
+    """By language, or under "" where there is one text for all. Empty if there is no text."""
+    handouts = {each: f"{assignment.name}_{each}.ipynb" for each in LANGUAGES}
+    if assignment.master:
+        given = assignment.data_files()
+        starters = (name for name in release if name.endswith(".ipynb") and name not in given)
+        handouts = {"": next(starters, "")}
+    pages = {
+        language: _notebook(json.loads(release[name]), release, with_code=bool(assignment.master))
+        for language, name in handouts.items()
+        if name in release
+    }
+    readme = next((name for name in release if name.lower() == "readme.md"), None)
+    if readme and not pages:
+        return {"": _prose(release[readme].decode("utf-8-sig", "replace"), release)}
+    return pages
+
+
+def _notebook(document: dict[str, Any], release: Mapping[str, bytes], *, with_code: bool) -> Markup:
+    """A handout's starter adds only stubs to its text. A master's code is part of the task."""
+    parts = []
+    for cell in document["cells"]:
+        source = "".join(cell["source"])
+        if cell["cell_type"] == "markdown" and source not in say("release.closing").values():
+            parts.append(_prose(source, release, cell.get("attachments", {})))
+        elif cell["cell_type"] == "code" and with_code and source.strip():
+            if not _ONLY_FOR_THE_CHECKER.fullmatch(source):
+                code = Markup("\n".join(highlight(source)))
+                parts.append(Markup('<pre class="starter"><code>{}</code></pre>').format(code))
+    return Markup("\n").join(parts)
+
+
+def _prose(
+    markdown: str, release: Mapping[str, bytes], attachments: Mapping[str, Any] = {}
+) -> Markup:
+    def kept(tag: str, attribute: str, value: str) -> str | None:
+        if (tag, attribute) == ("img", "src"):
+            return _picture(unquote(value), release, attachments)
+        # A relative link would lead to a file of the release, which has no address here.
+        return None if attribute == "href" and not re.match("(?i)https?:|mailto:", value) else value
+
+    html = _ALIGNED.sub(r'\1 data-align="\2"', _MARKDOWN.render(markdown))
+    return Markup(
+        nh3.clean(
+            html,
+            tags=nh3.ALLOWED_TAGS | set(_MATH_TAGS.split()),
+            attributes=_ATTRIBUTES,
+            attribute_filter=kept,
+            url_schemes={"http", "https", "mailto", "data", "attachment"},
+        )
+    )
+
+
+def _picture(name: str, release: Mapping[str, bytes], attachments: Mapping[str, Any]) -> str | None:
+    """As a data address. One from another site is not loaded, and shows its description."""
+    if name.startswith("data:image/"):
+        return name
+    for kind, data in attachments.get(name.removeprefix("attachment:"), {}).items():
+        if kind.startswith("image/"):
+            return f"data:{kind};base64,{''.join(data)}"
+    kind, data = mimetypes.guess_type(name)[0] or "", release.get(normpath(name), b"")
+    if kind.startswith("image/") and 0 < len(data) <= LARGEST_PICTURE:
+        return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+    return None
