@@ -46,6 +46,11 @@ def _is_listed(part: Any) -> bool:
     return _is_index(part) and not isinstance(part, pandas.RangeIndex)
 
 
+def _by_name(zone: tzinfo) -> tzinfo | str:
+    """So that pandas makes its usual class of time zone, which before version 3 is pytz's."""
+    return getattr(zone, "key", zone)
+
+
 def _split_frame(frame: Any) -> list[Any]:
     dtypes = set(frame.dtypes)
     if frame.size and len(dtypes) == 1 and isinstance(dtypes.pop(), numpy.dtype):
@@ -143,7 +148,7 @@ def _join_dtype(*parts: Any) -> Any:
         case "category", labels, bool() | None as ordered if labels is None or _is_listed(labels):
             return pandas.CategoricalDtype._from_fastpath(labels, ordered)  # Hashes no label.
         case "zoned", str(unit), tzinfo() as zone:
-            return pandas.DatetimeTZDtype(unit, zone)
+            return pandas.DatetimeTZDtype(unit, _by_name(zone))
         case "period", pandas.offsets.BaseOffset() as frequency:
             return pandas.PeriodDtype(frequency)
         case (
@@ -241,7 +246,7 @@ def _join_offset(name: str) -> Any:
 def _join_timestamp(utc: Any, zone: Any) -> Any:
     require(type(utc) is numpy.datetime64 and isinstance(zone, tzinfo | None))
     moment = pandas.Timestamp(utc)
-    return moment.tz_localize("UTC").tz_convert(zone) if zone else moment
+    return moment.tz_localize("UTC").tz_convert(_by_name(zone)) if zone else moment
 
 
 def _join_timedelta(span: Any) -> Any:
