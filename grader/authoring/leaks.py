@@ -45,13 +45,13 @@ def master_leaks(master: Master, released: Mapping[str, bytes]) -> dict[str, str
     """What each file gives away. What the master itself shows to students is no secret."""
     public = master.public()
     shown = [*(cell.solution for cell in public.cells), *(test.code for test in public.tests)]
-    in_the_open = _normalised("\n".join(shown).split("\n"))
+    in_the_open = normalised("\n".join(shown).split("\n"))
     secrets = {}
     answers = ((f"the solution of cell {each.number}", each.solution) for each in master.cells)
     tests = ((f"the hidden test of cell {each.number}", each.code) for each in master.tests)
     for what, text in (*answers, *tests):
         for part in (text, *(block.text for block in split_blocks(text))):
-            code = _normalised(part.split("\n"))
+            code = normalised(part.split("\n"))
             if len(code) >= _SHORTEST_BODY and code not in in_the_open:
                 secrets[code] = what
     leaks = {}
@@ -70,7 +70,7 @@ def _readable(name: str, data: bytes) -> str:
     if name.endswith(".ipynb"):
         with suppress(ValueError):
             text = "\n".join(cell.source for cell in read_cells(data))
-    return _normalised(text.splitlines())
+    return normalised(text.splitlines())
 
 
 def _secrets(assignment: Assignment) -> Iterator[tuple[str, str]]:
@@ -83,23 +83,23 @@ def _secrets(assignment: Assignment) -> Iterator[tuple[str, str]]:
     for path in filter(Path.is_file, (assignment.folder / name for name in _HIDDEN_FILES)):
         for each in read_statements(path.name, path.read_bytes()):
             if isinstance(each.tree, ast.FunctionDef) and each.tree.name.startswith(_TEST_PREFIXES):
-                yield f"{each.tree.name} of {path.name}", _normalised(each.text.split("\n"))
+                yield f"{each.tree.name} of {path.name}", normalised(each.text.split("\n"))
 
 
 def _forms(statement: Statement) -> Iterator[str]:
     """The whole definition, that less its docstring, and its body under any other name."""
     tree, lines = statement.tree, statement.text.split("\n")
     start = tree.lineno - 1 if tree else 0
-    yield _normalised(lines[start:])
+    yield normalised(lines[start:])
     if isinstance(tree, ast.FunctionDef | ast.ClassDef):
         rest = tree.body[1:] if ast.get_docstring(tree) else tree.body
         if body := rest and lines[rest[0].lineno - 1 :]:
-            yield _normalised([lines[start], *body])
-            if len(_normalised(body)) >= _SHORTEST_BODY:
-                yield _normalised(body)
+            yield normalised([lines[start], *body])
+            if len(normalised(body)) >= _SHORTEST_BODY:
+                yield normalised(body)
 
 
-def _normalised(lines: list[str]) -> str:
+def normalised(lines: list[str]) -> str:
     """Whole lines, with no spaces or comments, and with one kind of quote."""
     bare = ("".join(line.partition("#")[0].split()) for line in lines)
     return "\n".join(["", *filter(None, bare), ""]).replace("'", '"')

@@ -88,6 +88,8 @@ class Release:
     checker: bytes
     data: dict[str, bytes]
     leaks: list[str]
+    handout: "Starter | None" = None
+    """That of the first starters, unless they come from a master."""
 
     @property
     def files(self) -> dict[str, bytes]:
@@ -112,9 +114,9 @@ def draft_release(assignment: Assignment) -> Release:
             f"assignments/{assignment.name}/assignment.toml: the starter itself defines "
             f"{min(taken)!r}. Ask students for another name."
         )
-    starters, shown = {}, []
+    starters, shown, handouts = {}, [], []
     for language, parts in _read_handouts(assignment).items():
-        starter = Starter(parts, language, module)
+        handouts.append(starter := Starter(parts, language, module))
         starters[f"{assignment.name}_{language}.ipynb"] = starter.notebook()
         starters[f"{assignment.name}_{language}.py"] = starter.script()
         shown += parts
@@ -130,7 +132,7 @@ def draft_release(assignment: Assignment) -> Release:
         if name in links and path.suffix.lower() in _PICTURE_TYPES:
             data[name] = path.read_bytes()
     leaks = find_leaks(assignment, starters | bundle)
-    return Release(starters, f"{module}.py", checker, data, leaks)
+    return Release(starters, f"{module}.py", checker, data, leaks, handouts[0])
 
 
 def _master_release(assignment: Assignment, master: Master, module: str) -> Release:
@@ -238,6 +240,16 @@ class Starter:
 
     def __init__(self, parts: list[Part], language: str, checker: str) -> None:
         self.parts, self._language, self._checker = parts, language, checker
+
+    def filled(self, answers: dict[str, str]) -> "Starter":
+        """With this code in the place of each exercise, by its id."""
+        parts = [
+            replace(each, scaffold=answers.pop(each.exercise.id, ""))
+            if isinstance(each, AnswerPlace)
+            else each
+            for each in self.parts
+        ]
+        return Starter(parts, self._language, self._checker)
 
     def notebook(self) -> bytes:
         cells = [("code", _set_up(self._checker, self._language, for_colab=True))]

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from grader.assignment import SEED_FILE, Assignment, Limits
+from grader.authoring.filling import answers_for
 from grader.authoring.mutants import Mutant, Solution, mutants_of, stubs_of
 from grader.authoring.release import Release, draft_release
 from grader.errors import InputError
@@ -152,13 +153,13 @@ class Verification:
         ]
 
     def _inside_the_starter(self) -> Submission:
-        """As a student hands it in: with the set-up, the calls of `check`, and the checker."""
-        name = next(each for each in self._release.starters if each.endswith(".py"))
-        first = self._solutions[0].main[0]
-        text = f"{self._release.starters[name].decode()}\n{first.text}"
-        submission = self._solutions[0].edited(f"{name} with the solution in it", {first: text})
-        submission.files[self._release.checker_name] = self._release.checker
-        return submission
+        """As a student hands it in: with the given code, the calls of `check`, and the checker."""
+        solution, handout = self._solutions[0], self._release.handout
+        assert handout
+        starter = handout.filled(answers_for(handout, solution))
+        filled = starter.script() if solution.name.endswith(".py") else starter.notebook()
+        files = {solution.name: filled, self._release.checker_name: self._release.checker}
+        return Submission("the starter with the solution's answers", solution.files | files)
 
     def _checker_faults(self, pool: Pool, assignment: Assignment, graded: Result) -> list[str]:
         checker, solution = self._release.checker_name, self._solutions[0]

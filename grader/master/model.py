@@ -96,6 +96,8 @@ class Master:
     """Those that it names for its tests alone."""
     notes: tuple[str, ...] = ()
     """For the author: what was not carried over, or was read in another way than its tool does."""
+    autotests: dict[str, Any] = field(default_factory=dict)
+    """Their templates, for as long as it has autotests that await the reference's values."""
 
     @property
     def tests(self) -> list[CellTest]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from grader.master import autotests
 from grader.master.model import CellTest, Master, Question, Role, question_id
 from grader.master.source import Beside, CellList, SourceCell, as_mapping, source_cells, unused
 
@@ -54,8 +55,13 @@ def read_nbgrader(cells: list[SourceCell], beside: Beside) -> Master:
     reader = NbgraderReader(settings)
     for cell in (*header, *cells, *footer):
         reader.read(cell)
+    first = reader.first_autotest
     return Master(
-        "nbgrader", tuple(reader.cells.cells), tuple(reader.questions), notes=tuple(reader.notes)
+        "nbgrader",
+        tuple(reader.cells.cells),
+        tuple(reader.questions),
+        notes=tuple(reader.notes),
+        autotests=autotests.read_config(beside, first) if first else {},
     )
 
 
@@ -74,6 +80,7 @@ class NbgraderReader:
         self.cells = CellList()
         self.questions: list[Question] = []
         self.notes: list[str] = []
+        self.first_autotest: SourceCell | None = None
         self._grade_ids: set[str] = set()
         self._question_ids: set[str] = set()
         self._answers: list[str] = []  # Those that the next test cell is about.
@@ -84,13 +91,15 @@ class NbgraderReader:
         metadata = _metadata(cell)
         is_graded, is_solution, is_locked, is_task = (bool(metadata.get(each)) for each in _KINDS)
         grade_id = self._grade_id(cell) if any(metadata.get(each) for each in _KINDS) else ""
+        is_test = is_graded and cell.kind == "code" and not is_solution
+        if is_test and (text := autotests.numbered(cell)) != cell.text:
+            cell, self.first_autotest = replace(cell, text=text), self.first_autotest or cell
         scheme = self._cut(cell, cell.text, self._scheme)
         hidden = self._cut(cell, scheme.outside, self._hidden)
         stub = self._code_stub if cell.kind == "code" else self._text_stub
         solution = self._cut(cell, hidden.outside, self._solution, stub)
         starter = stub if is_solution and not solution.inside else solution.outside
 
-        is_test = is_graded and cell.kind == "code" and not is_solution
         role: Role = "test" if is_test else "answer" if is_solution or solution.inside else "given"
         if hidden.inside and not is_test:
             self.notes.append(

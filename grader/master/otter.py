@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from grader.master.model import CellTest, Master, Question, question_id
-from grader.master.otter_blocks import QuestionBlock, read_outline, read_yaml
-from grader.master.source import Beside, CellList, SourceCell, as_mapping, unused
+from grader.master.otter_blocks import QuestionBlock, read_outline
+from grader.master.source import Beside, CellList, SourceCell, as_mapping, read_yaml, unused
 from grader.notebooks import source_text
 
 _ANSWER_HERE = "_Type your answer here, replacing this text._"

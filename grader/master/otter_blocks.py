@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from grader.master.source import SourceCell, as_mapping
+from grader.master.source import SourceCell, read_yaml
 
 _BOUNDARY = re.compile(r"(?i)#\s+(begin|end)\s+(question|prompt|solution|tests)")
 _CONFIG = re.compile(r"(?i)#\s+assignment\s+config")
@@ -44,19 +44,6 @@ def is_otter(cells: list[SourceCell]) -> bool:
 def read_outline(cells: list[SourceCell]) -> Outline:
     kept = [cell for cell in _unfenced(cells) if not _IGNORED.match(cell.text)]
     return _outline(kept) if any(map(_boundary, kept)) else _old_outline(kept)
-
-
-def read_yaml(text: str, cell: SourceCell) -> dict[str, Any]:
-    import yaml  # Only a course with an Otter master pays for this.
-
-    try:
-        value = yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
-        problem = getattr(error, "problem", error)
-        raise cell.mistake(f"its settings are not YAML ({problem}). Correct them") from None
-    if not isinstance(value, dict | None):
-        raise cell.mistake("its settings must be lines of `key: value`. Correct them")
-    return as_mapping(value)
 
 
 def _unfenced(cells: list[SourceCell]) -> Iterator[SourceCell]:

@@ -89,6 +89,19 @@ def as_mapping(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def read_yaml(text: str, cell: SourceCell) -> dict[str, Any]:
+    import yaml  # Only a course with an Otter master pays for this.
+
+    try:
+        value = yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        problem = getattr(error, "problem", error)
+        raise cell.mistake(f"its settings are not YAML ({problem}). Correct them") from None
+    if not isinstance(value, dict | None):
+        raise cell.mistake("its settings must be lines of `key: value`. Correct them")
+    return as_mapping(value)
+
+
 def source_cells(data: bytes) -> list[SourceCell]:
     try:
         notebook = as_mapping(json.loads(source_text(data), strict=False))

@@ -182,3 +182,32 @@ def test_a_starter_is_silent_when_graded_and_its_stubs_overwrite_nothing(tmp_pat
         outcomes = [each.outcome for each in result.exercises.values()]
         assert outcomes == ["passed" if name == "answered above" else "missing", "missing"], name
         assert not any(cell.incidents or cell.outputs for cell in result.cells), name
+
+
+def test_given_code_and_a_scaffold_can_be_run_and_other_code_stays_text(tmp_path):
+    handout = """
+        ```python
+        shown = 1
+        ```
+        ```python given
+        %matplotlib inline
+        factor = 2
+        ```
+        ~~~python answer double
+        def double(x):
+            return ...
+        ~~~
+    """
+    released = release(tmp_path, {"handout.en.md": handout})
+    cells = nbformat.reads(released["demo_en.ipynb"], 4).cells
+    assert [(each.cell_type, each.source) for each in cells[1:5]] == [
+        ("markdown", "```python\nshown = 1\n```"),
+        ("code", "%matplotlib inline\nfactor = 2"),
+        ("code", "def double(x):\n    return ..."),
+        ("code", 'check("double")'),
+    ]
+    names = {}
+    exec(released["demo_en.py"], names)
+    assert (names["factor"], names["double"](1), "shown" in names) == (2, ..., False)
+    with pytest.raises(InputError, match="line 1: this block of code never ends"):
+        release(tmp_path, {"handout.en.md": "```python given\nx = 1"})

@@ -271,3 +271,25 @@ def test_grading_asks_the_solution_with_its_helpers_whether_a_test_is_sound(tmp_
     make_course(tmp_path, {"assignment.toml": SPEC, "test_public.py": tests} | with_helpers)
     result = grade_all(tmp_path, "demo", {"a": "def total(n):\n    print(n)"})["a"]
     assert (result.status, result.score) == ("graded", 0)
+
+
+def test_a_scaffold_that_uses_a_name_which_only_the_solution_has_fails(tmp_path):
+    handout = """
+        ```python given
+        STEP = 1
+        ```
+        ```python answer total
+        def total(n):
+            result = START
+            ...
+        ```
+    """
+    solution = "STEP = 1\nSTART = 0\ntotal = lambda n: sum(range(START, n + 1, STEP))"
+    files = {"handout.en.md": handout, "solution.py": solution}
+    failed, report = verify(tmp_path, files)
+    assert failed == ["The solution scores full marks inside the starter too"]
+    assert "START" in report
+    assert (
+        verify(tmp_path, files | {"handout.en.md": handout.replace("= 1", "= 1; START = 0")})[0]
+        == []
+    )
