@@ -1,9 +1,11 @@
 """The commands of the service: `serve` and `invite`."""
 
+import os
 import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import click
@@ -132,8 +134,24 @@ def _tidy(typed: str) -> str:
     help="The largest file that a student may hand in.",
 )
 @click.option("--backup", type=Path, metavar="FILE", help="Only copy the gradebook, even in use.")
+@click.option("--url", default="", envvar="GRADER_URL", help="Its public address, for new links.")
+@click.option(
+    "--smtp",
+    default="",
+    envvar="GRADER_SMTP",
+    metavar="smtp://USER@HOST:PORT",
+    help="The server that mails links. Its password is in GRADER_SMTP_PASSWORD.",
+)
+@click.option("--mail-from", default="", envvar="GRADER_MAIL_FROM", help="Who the mail is from.")
 def serve_command(
-    host: str, port: int, jobs: int | None, max_upload: int, backup: Path | None
+    host: str,
+    port: int,
+    jobs: int | None,
+    max_upload: int,
+    backup: Path | None,
+    url: str,
+    smtp: str,
+    mail_from: str,
 ) -> None:
     """Run the service, where students hand in and staff mark. `grader invite` lets them in."""
     course = course_here()
@@ -150,18 +168,23 @@ def serve_command(
         raise InputError("--host is empty. Name an address, such as 127.0.0.1.")
     try:
         from grader.service.app import serve
+        from grader.service.mail import PASSWORD_VARIABLE, MailServer
     except ModuleNotFoundError:
         raise InputError(
             "The service needs Starlette and uvicorn. Install the grader's `service` extra."
         ) from None
     jobs = jobs or min(usable_cores(), MOST_JOBS_BY_DEFAULT)
-    serve(course, (host, port), jobs, max_upload * 10**6, _welcome)
+    password = os.environ.pop(PASSWORD_VARIABLE, "")  # So that no worker inherits it.
+    mail_server = MailServer.at(smtp, mail_from, password) if smtp else None
+    url = url and require_address(url)
+    serve(course, (host, port), jobs, max_upload * 10**6, url, mail_server, partial(_welcome, url))
 
 
-def _welcome(url: str, invitations: Invitations, drafts: Iterable[str]) -> None:
+def _welcome(public_url: str, url: str, invitations: Invitations, drafts: Iterable[str]) -> None:
     click.echo(f"Serving on {url}")
+    url = public_url or url
     for name in drafts:
-        click.echo(f"{name} is hidden until you remove `draft = true` from its assignment.toml.")
+        click.echo(f"{name} is a draft, and is hidden until you open it on the staff's pages.")
     program = [sys.executable, "-m", "grader"] if sys.argv[0].endswith(".py") else sys.argv[:1]
     invite = shlex.join([*program, "invite", "--url", url])
     if not any(each.is_staff for each in invitations.live()):
@@ -171,4 +194,4 @@ def _welcome(url: str, invitations: Invitations, drafts: Iterable[str]) -> None:
         else:
             click.echo(f"For a staff link, run: {invite} --staff NAME")
     if not invitations.has_students():
-        click.echo(f"For the students' links, run: {invite} roster.csv")
+        click.echo(f"Invite students on the staff's pages, or run: {invite} roster.csv")

@@ -35,8 +35,13 @@ class Fingerprint:
         spec.update(deadline=None, max_attempts=1, draft=False)
         # Newer keys are removed instead, so that results stored without them stay current.
         del spec["max_group"]
+        for key in ("suite", "notebook"):
+            if not spec[key]:
+                del spec[key]
         for exercise in spec["exercise"]:
             del exercise["extra_credit"]
+            if not exercise["tests"]:
+                del exercise["tests"]
         others = (file for file in self._files if file != assignment.folder / SPEC_FILE)
         self.tests = digest(spec, _contents(others, assignment.course))
         self.software = _software()

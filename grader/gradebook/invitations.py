@@ -99,12 +99,12 @@ class Invitations:
         )
         return next(iter(found), None)
 
-    def sign_in(self, invitation: Invitation) -> str:
-        """A new cookie. It is not the token, so signing out can end it."""
-        cookie = new_secret()
+    def sign_in(self, invitation: Invitation, cookie: str = "") -> str:
+        """By default with a new cookie. It is not the token, so signing out can end it."""
+        cookie = cookie or new_secret()
         with self._database.transaction(durable=False):
             row = None, _hashed(cookie), invitation.number, time.time() + SIGN_IN_SECONDS
-            self._database.insert("sign_ins", row)
+            self._database.insert("sign_ins", row, "OR REPLACE")
             self._database.run(
                 "DELETE FROM sign_ins WHERE number IN (SELECT number FROM sign_ins "
                 "WHERE invitation = ? ORDER BY number DESC LIMIT -1 OFFSET ?)",

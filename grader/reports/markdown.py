@@ -14,7 +14,7 @@ LONGEST_FORMULA = 2000
 _LATEX = LatexToMathML(max_expansions=16)
 
 
-def _formula(latex: str, options: dict[str, Any]) -> str:
+def formula(latex: str, options: dict[str, Any]) -> str:
     # A macro with a parameter (#1) can double its text at each step, until memory runs out.
     if len(latex) <= LONGEST_FORMULA and "#" not in latex:
         try:
@@ -33,8 +33,8 @@ def _minor_heading(_renderer: object, tokens: Sequence[Token], index: int, *_: o
 
 
 MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
-MARKDOWN.use(dollarmath_plugin, renderer=_formula, allow_labels=False, double_inline=True)
-MARKDOWN.use(amsmath_plugin, renderer=lambda latex: _formula(latex, {"display_mode": True}))
+MARKDOWN.use(dollarmath_plugin, renderer=formula, allow_labels=False, double_inline=True)
+MARKDOWN.use(amsmath_plugin, renderer=lambda latex: formula(latex, {"display_mode": True}))
 for _rule in ("link_open", "link_close", "image"):
     MARKDOWN.add_render_rule(_rule, _words_only)
 for _rule in ("heading_open", "heading_close"):

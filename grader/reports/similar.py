@@ -14,10 +14,15 @@ CONTEXT_LINES = 8
 
 
 def similar_page(spec: Spec, found: Similarity, language: str) -> str:
-    limits = {"score": MIN_SCORE, "statements": MAX_STATEMENTS, "passages": MAX_PASSAGES}
-    body = render("similar.html", language, spec=spec, found=found, limits=limits, excerpt=_excerpt)
     title = pick(say("similar.title", assignment=spec.title), language)
-    return document(body, title, language)
+    return document(similar_body(spec, found, language, {}), title, language)
+
+
+def similar_body(spec: Spec, found: Similarity, language: str, links: dict[str, str]) -> Markup:
+    """`links` gives the address that a work's label leads to."""
+    limits = {"score": MIN_SCORE, "statements": MAX_STATEMENTS, "passages": MAX_PASSAGES}
+    values = {"spec": spec, "found": found, "limits": limits, "links": links}
+    return render("similar.html", language, excerpt=_excerpt, **values)
 
 
 def _excerpt(passage: Passage) -> list[tuple[int, Markup, bool]]:

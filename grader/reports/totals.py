@@ -1,9 +1,12 @@
 """The course's totals, and their page and sheet."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import Literal, TypeAlias
+
+from markupsafe import Markup
 
 from grader.assignment import Category
 from grader.messages import Text, pick, say
@@ -77,13 +80,24 @@ class CourseTotals:
 
 
 def totals_page(totals: CourseTotals, language: str) -> str:
+    title = pick(say("totals.title"), language)
+    return document(totals_body(totals, language), title, language, class_script())
+
+
+def totals_body(
+    totals: CourseTotals,
+    language: str,
+    link: Callable[[str], str] | None = None,
+    *,
+    is_whole: bool = True,
+) -> Markup:
+    """`link` gives a student's address. Part of a class gets no figures, sorting or search."""
     known = [
         each.percent for each in totals.students if each.is_complete and each.percent is not None
     ]
     averages = (fmean(known), median(known)) if known else None
-    body = render("totals.html", language, totals=totals, averages=averages)
-    title = pick(say("totals.title"), language)
-    return document(body, title, language, class_script())
+    values = {"totals": totals, "averages": averages, "link": link, "is_whole": is_whole}
+    return render("totals.html", language, **values)
 
 
 def totals_csv(totals: CourseTotals, language: str) -> bytes:

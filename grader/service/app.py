@@ -29,10 +29,11 @@ from grader.gradebook.database import Database
 from grader.gradebook.invitations import Invitations
 from grader.reports.html import stylesheet
 from grader.reports.overview import class_script
-from grader.service import api, auth, marking, staff, student
+from grader.service import api, auth, home, marking, people, staff, student, term, work
 from grader.service.auth import Guard, Route
 from grader.service.context import Context, Service, not_found
 from grader.service.course import Course
+from grader.service.mail import MailServer
 from grader.service.scheduler import Scheduler
 
 LINGER_SECONDS = 10
@@ -52,14 +53,20 @@ HEADERS = {
 }
 SECONDS_TO_FINISH_REQUESTS = 5
 STATIC = Path(__file__).with_name("static")
+
+
+def _read(*names: str) -> str:
+    return "".join((STATIC / name).read_text("utf-8") for name in names)
+
+
 STATIC_FILES = {
-    "style.css": (stylesheet() + (STATIC / "service.css").read_text("utf-8"), "text/css"),
-    "script.js": (class_script() + (STATIC / "service.js").read_text("utf-8"), "text/javascript"),
+    "style.css": (stylesheet() + _read("service.css", "course.css"), "text/css"),
+    "script.js": (class_script() + _read("service.js", "course.js"), "text/javascript"),
 }
 
 
-def home(context: Context) -> Response:
-    return staff.home(context) if context.is_staff else student.home(context)
+def front_page(context: Context) -> Response:
+    return home.assignments(context) if context.is_staff else student.home(context)
 
 
 def health(context: Context) -> Response:
@@ -89,7 +96,7 @@ ROUTES = [
     Route("GET", "/join", "anyone", auth.sign_in_form),
     Route("POST", "/join", "anyone", auth.sign_in),
     Route("POST", "/leave", "invited", auth.sign_out),
-    Route("GET", "/", "invited", home),
+    Route("GET", "/", "invited", front_page),
     Route("GET", "/assignments/{assignment}", "students", student.assignment_page),
     Route("GET", "/assignments/{assignment}/handout.zip", "invited", student.handout),
     _upload("/assignments/{assignment}/submissions", student.hand_in),
@@ -110,6 +117,42 @@ ROUTES = [
     Route("POST", "/staff/{assignment}/import", "staff", staff.import_work, takes_files=True),
     Route("POST", "/staff/{assignment}/sheet", "staff", staff.fill_sheet, takes_files=True),
     Route("GET", "/staff/{assignment}/export/{file}", "staff", staff.export_file),
+    Route("GET", "/scores", "students", term.scores),
+    Route("GET", "/assignments/{assignment}/task", "invited", term.task),
+    Route("GET", "/assignments/{assignment}/group", "students", term.group),
+    Route("POST", "/assignments/{assignment}/group", "students", term.change_group),
+    Route("GET", "/assignments/{assignment}/regrade", "students", term.regrade),
+    Route("POST", "/assignments/{assignment}/regrade", "students", term.ask_for_regrade),
+    Route("GET", "/course/totals", "staff", home.totals),
+    Route("GET", "/course/totals.csv", "staff", home.totals_sheet),
+    Route("GET", "/course/history", "staff", home.history),
+    Route("POST", "/course/undo", "staff", home.undo_act),
+    Route("GET", "/course/requests", "staff", home.requests),
+    Route("POST", "/staff/{assignment}/reply", "staff", home.reply),
+    Route("GET", "/course/people", "staff", people.everyone),
+    Route("GET", "/course/person", "staff", people.person),
+    Route("POST", "/course/roster", "staff", people.load_roster, takes_files=True),
+    Route("POST", "/course/add", "staff", people.add),
+    Route("POST", "/course/drop", "staff", people.drop),
+    Route("POST", "/course/join", "staff", people.join),
+    Route("GET", "/course/links", "staff", people.links),
+    Route("POST", "/course/links", "staff", people.make_links),
+    Route("POST", "/course/revoke", "staff", people.revoke_links),
+    Route("POST", "/course/mail", "staff", people.mail_links),
+    Route("GET", "/staff/{assignment}/dates", "staff", work.dates),
+    Route("POST", "/staff/{assignment}/open", "staff", work.open_or_hide),
+    Route("POST", "/staff/{assignment}/deadline", "staff", work.deadline),
+    Route("GET", "/staff/{assignment}/files", "staff", work.files),
+    Route("GET", "/staff/{assignment}/waiting", "staff", work.waiting_file),
+    Route("POST", "/staff/{assignment}/assign", "staff", work.assign_file),
+    Route("POST", "/staff/{assignment}/discard", "staff", work.discard_file),
+    Route("POST", "/staff/{assignment}/accept", "staff", work.accept_import),
+    Route("GET", "/staff/{assignment}/attempts", "staff", work.attempts),
+    Route("POST", "/staff/{assignment}/choose", "staff", work.choose_attempt),
+    Route("POST", "/staff/{assignment}/grant", "staff", work.grant_attempts),
+    Route("GET", "/staff/{assignment}/groups", "staff", work.groups),
+    Route("POST", "/staff/{assignment}/groups", "staff", work.set_groups, takes_files=True),
+    Route("GET", "/staff/{assignment}/similar", "staff", work.similar),
 ]
 
 
@@ -173,6 +216,8 @@ def serve(
     address: tuple[str, int],
     jobs: int,
     max_upload: int,
+    public_url: str,
+    mail_server: MailServer | None,
     on_ready: Callable[[str, Invitations, Iterable[str]], None],
 ) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -184,7 +229,7 @@ def serve(
         course = Course(root, database)
         scheduler = Scheduler(course, jobs)
         config = uvicorn.Config(
-            application(Service(course, scheduler, max_upload)),
+            application(Service(course, scheduler, max_upload, public_url, mail_server)),
             lifespan="off",
             ws="none",
             log_config=None,

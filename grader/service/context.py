@@ -20,10 +20,13 @@ from grader.assignment import Spec
 from grader.gradebook.attempts import Attempt, assignment_of
 from grader.gradebook.deadlines import zoned
 from grader.gradebook.invitations import Invitation
+from grader.gradebook.proposals import Proposals
 from grader.intake.submission import safe_path
 from grader.messages import LANGUAGES, Text, say
 from grader.reports.html import environment
+from grader.service.comparing import Comparison
 from grader.service.course import Course, LoadedAssignment
+from grader.service.mail import Mailing, MailServer
 from grader.service.scheduler import Scheduler
 
 LANGUAGE_COOKIE = "grader_language"
@@ -58,6 +61,13 @@ class Service:
     course: Course
     scheduler: Scheduler
     max_upload: int
+    url: str = ""
+    """Its public address, if it was told one."""
+    mail_server: MailServer | None = None
+    mailing: Mailing | None = None
+    """The last one."""
+    comparisons: dict[str, Comparison] = field(default_factory=dict)
+    """The last search for similar work, by assignment."""
     being_marked: dict[tuple[str, str, str], tuple[str, float]] = field(default_factory=dict)
     """For an assignment, an exercise and a marker: whose answer they opened last, and when."""
     opening_paid_at: dict[str, float] = field(default_factory=dict)
@@ -201,4 +211,5 @@ def _templates(language: str) -> Environment:
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     templates = environment(language).overlay(loader=loader)
     templates.filters = {**templates.filters, "clock": clock}
+    templates.globals = {**templates.globals, "proposals_of": Proposals}
     return templates

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -42,11 +43,22 @@ class LoadedAssignment:
         return self.book.public_results if public_only else self.book.results
 
     @cached_property
-    def handout(self) -> bytes:
-        """The release, as a zip."""
+    def release(self) -> dict[str, bytes]:
         from grader.authoring.release import release_files
 
-        return zipped(release_files(self.book.assignment).items())
+        return release_files(self.book.assignment)
+
+    @cached_property
+    def handout(self) -> bytes:
+        """The release, as a zip."""
+        return zipped(self.release.items())
+
+    @cached_property
+    def tasks(self) -> Mapping[str, str]:
+        """The release's text as HTML, by language."""
+        from grader.service.task import task_pages
+
+        return task_pages(self.book.assignment, self.release)
 
 
 class Course:

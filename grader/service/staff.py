@@ -46,10 +46,6 @@ class ClassList:
         """How many grades are missing, or about to change."""
 
 
-def home(context: Context) -> Response:
-    return context.page("staff_home.html", course=context.service.course)
-
-
 def overview(context: Context) -> Response:
     assignment, course = context.assignment, context.service.course
     # The open page asks again every few seconds. It reloads whole if `shape` has changed.
@@ -147,7 +143,7 @@ def named_student(context: Context) -> str:
 def import_work(context: Context) -> Response:
     book, file, roster = context.assignment.book, context.one_file("file"), _roster(context)
     # The outer transaction waits for the disk, since the uploaded file is not kept.
-    with _on_disk(file) as path, book.database.transaction():
+    with on_disk(file) as path, book.database.transaction():
         imported = import_download(book, path, context.person.id, roster, origin=file_name(file))
     context.service.scheduler.catch_up(context.assignment)
     remarks = _unmatched(context.assignment) + [
@@ -163,7 +159,7 @@ def import_work(context: Context) -> Response:
 def fill_sheet(context: Context) -> Response:
     _graded_class(context)
     file, wants_feedback = context.one_file("file"), bool(context.field("feedback"))
-    with _on_disk(file) as path:
+    with on_disk(file) as path:
         language = context.language if wants_feedback else None
         done = export(context.assignment.book, path, context.field("column") or None, language)
     if wants_feedback:
@@ -198,12 +194,12 @@ def _unmatched(assignment: LoadedAssignment) -> list[Text]:
 def _roster(context: Context) -> PeopleSheet | None:
     if not (files := context.files("roster")):
         return None
-    with _on_disk(files[0]) as path:
+    with on_disk(files[0]) as path:
         return read_roster(path)
 
 
 @contextmanager
-def _on_disk(file: UploadFile) -> Iterator[Path]:
+def on_disk(file: UploadFile) -> Iterator[Path]:
     with TemporaryDirectory(prefix="grader-") as folder:
         path = Path(folder, file_name(file))
         with path.open("wb") as copy:

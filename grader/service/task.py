@@ -41,7 +41,8 @@ _ATTRIBUTES = {
 }
 # The pages' policy forbids style attributes, and tables and equations need only this of them.
 _ALIGNED = re.compile(r'(<(?:mtd|td|th)) style="text-align: ?(left|right|center)[^"]*"')
-_ONLY_FOR_THE_CHECKER = re.compile(r"(?s).* import set_up\n.*|(#.*?\n)*(# )?(check|submit)\(\)\s*")
+# The cells that set up and call the checker, and empty ones.
+_NO_PART_OF_IT = re.compile(r"(?s:.* import set_up\n.*)|(#.*\n)*(# )?(check|submit)\(\)\s*|\s*")
 
 
 def task_pages(assignment: Assignment, release: Mapping[str, bytes]) -> dict[str, Markup]:
@@ -69,10 +70,9 @@ def _notebook(document: dict[str, Any], release: Mapping[str, bytes], *, with_co
         source = "".join(cell["source"])
         if cell["cell_type"] == "markdown" and source not in say("release.closing").values():
             parts.append(_prose(source, release, cell.get("attachments", {})))
-        elif cell["cell_type"] == "code" and with_code and source.strip():
-            if not _ONLY_FOR_THE_CHECKER.fullmatch(source):
-                code = Markup("\n".join(highlight(source)))
-                parts.append(Markup('<pre class="starter"><code>{}</code></pre>').format(code))
+        elif cell["cell_type"] == "code" and with_code and not _NO_PART_OF_IT.fullmatch(source):
+            code = Markup("\n".join(highlight(source)))
+            parts.append(Markup("<pre><code>{}</code></pre>").format(code))
     return Markup("\n").join(parts)
 
 
