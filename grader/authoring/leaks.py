@@ -18,8 +18,8 @@ from grader.source import split_blocks
 _HIDDEN_FILES = ("test_hidden.py", "diagnoses.py")
 _TEST_PREFIXES = ("test", "diagnose_", "show_")
 # A shorter body or seed could be there by chance.
-_SHORTEST_BODY = 60
-_SHORTEST_SEED = 8
+SHORTEST_BODY = 60
+SHORTEST_SEED = 8
 _TEXT_TYPES = (".py", ".ipynb", ".md", ".txt", ".rst", ".bak", ".orig", "~")
 _REGION = re.compile(rb"BEGIN (SOLUTION|HIDDEN TESTS|TESTS|MARK SCHEME)|# SOLUTION")
 
@@ -34,7 +34,7 @@ def find_leaks(assignment: Assignment, released: Mapping[str, bytes]) -> list[st
         if name.removeprefix(f"assignments/{assignment.name}/") in _HIDDEN_FILES:
             leaks.append(f"{name} is imported by public code. Move what they share to a module")
             continue
-        if len(seed) >= _SHORTEST_SEED and seed in data:
+        if len(seed) >= SHORTEST_SEED and seed in data:
             leaks.append(f"{name} holds the course's seed. Take it out")
         text = _readable(name, data) if secrets else ""
         leaks += (f"{name} holds {what}. Take it out" for what, code in secrets if code in text)
@@ -52,7 +52,7 @@ def master_leaks(master: Master, released: Mapping[str, bytes]) -> dict[str, str
     for what, text in (*answers, *tests):
         for part in (text, *(block.text for block in split_blocks(text))):
             code = normalised(part.split("\n"))
-            if len(code) >= _SHORTEST_BODY and code not in in_the_open:
+            if len(code) >= SHORTEST_BODY and code not in in_the_open:
                 secrets[code] = what
     leaks = {}
     for name, data in released.items():
@@ -95,7 +95,7 @@ def _forms(statement: Statement) -> Iterator[str]:
         rest = tree.body[1:] if ast.get_docstring(tree) else tree.body
         if body := rest and lines[rest[0].lineno - 1 :]:
             yield normalised([lines[start], *body])
-            if len(normalised(body)) >= _SHORTEST_BODY:
+            if len(normalised(body)) >= SHORTEST_BODY:
                 yield normalised(body)
 
 

@@ -17,6 +17,7 @@ from pylatexenc.latex2text import LatexNodes2Text
 from grader.assignment import Assignment, Exercise, Spec, TableSpec
 from grader.authoring.bundle import bundled_files, checker_file
 from grader.authoring.leaks import find_leaks
+from grader.authoring.suite_release import SuiteRelease, suite_release
 from grader.checker.display import aligned
 from grader.errors import InputError
 from grader.files import NotText, decode, files_under
@@ -98,10 +99,14 @@ class Release:
 
 def release_files(assignment: Assignment) -> dict[str, bytes]:
     """By relative path. Raises InputError rather than give anything hidden away."""
-    release = draft_release(assignment)
+    release = any_release(assignment)
     if release.leaks:
         raise InputError(f"The release would give something away: {release.leaks[0]}.")
     return release.files
+
+
+def any_release(assignment: Assignment) -> Release | SuiteRelease:
+    return suite_release(assignment) if assignment.spec.suite else draft_release(assignment)
 
 
 def draft_release(assignment: Assignment) -> Release:

@@ -77,7 +77,7 @@ def release_command(name: str, out: Path) -> None:
             raise InputError(
                 f"{out} would hold hidden files too. Use a new folder, such as build/release."
             )
-    if not assignment.master:
+    if not (assignment.master or assignment.spec.suite):
         with chdir(assignment.folder):
             load_suite(assignment)  # Loads the tests, so that a mistake in one stops the release.
     for path, data in release_files(assignment).items():

@@ -1,0 +1,129 @@
+"""How the files of a suite refer to each other. Nothing here runs them."""
+
+import ast
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache
+from posixpath import basename, dirname, join, splitext
+from sys import stdlib_module_names
+
+from grader.notebooks import source_text
+from grader.source import imports, split_blocks
+
+SETTINGS = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
+"""The files from which pytest takes its settings, in its order."""
+_HAS_TESTS = re.compile(r"(?m)^[ \t]*(?:async +)?def +test|^class +\w+\(.*TestCase")
+
+
+class SuiteFiles:
+    """The tests with all that lies beside them, and the reference solution, by path."""
+
+    def __init__(self, suite: Mapping[str, bytes], reference: Mapping[str, bytes]) -> None:
+        self.suite, self.reference = suite, reference
+        self.text = cache(lambda path: source_text({**suite, **reference}[path]))
+        self.modules = [path for path in suite if path.endswith(".py")]
+        self.answers = [path for path in reference if path.endswith(".py")]
+        self.data = [path for path in suite if not path.endswith(".py") and path not in SETTINGS]
+
+    def has_tests(self, path: str) -> bool:
+        return bool(_HAS_TESTS.search(self.text(path)))
+
+    def is_another_solution(self, path: str) -> bool:
+        """Whether it has the name of a student's module, or most of one's definitions."""
+        if basename(path) == "conftest.py" or self.has_tests(path):
+            return False
+        its = self._definitions(path)
+        return any(
+            2 * len(its & (names := self._definitions(each) - {"main"})) > len(names)
+            or basename(each) == basename(path) != "__init__.py"
+            for each in self.answers
+        )
+
+    def _definitions(self, path: str) -> set[str]:
+        blocks = split_blocks(self.text(path))
+        code = (each for each in blocks if re.search(r"(?m)^(async +def|def|class) ", each.text))
+        return {name for each in code for name in each.names if not name.startswith("_")}
+
+    def reached_from(self, code: Mapping[str, str]) -> set[str]:
+        """The suite's modules that this code imports, directly or through each other."""
+        found: set[str] = set()
+        queue = list(code.items())
+        for path, text in queue:
+            for module in self._imported_by(path, text) - found - self.reference.keys():
+                found.add(module)
+                queue.append((module, code.get(module, self.text(module))))
+        return found
+
+    def _imported_by(self, path: str, text: str) -> set[str]:
+        found = set()
+        text = re.sub(r"(?m)^[ \t]*>>> ", "", text)
+        plugins = re.findall(r"pytest_plugins *=[^\])]*", text)
+        for module, names in (imports(text) | dict.fromkeys(_quoted(plugins), ())).items():
+            steps = module.strip(".").split(".")
+            wanted = [steps[: at + 1] for at in range(len(steps))] + [[*steps, n] for n in names]
+            for each in ("/".join(filter(None, steps)) for steps in wanted):
+                found |= self._files_of(each, path)
+        return found
+
+    def _files_of(self, module: str, importer: str) -> set[str]:
+        """The one nearest above the importer, or else any, since tests change `sys.path`."""
+        roots = {
+            path: path.removesuffix(end)
+            for end in (f"{module}.py", f"{module}/__init__.py")
+            for path in (*self.answers, *self.modules)
+            if module and f"/{path}".endswith(f"/{end}")
+        }
+        if above := [path for path, root in roots.items() if importer.startswith(root)]:
+            return {max(above, key=lambda path: len(roots[path]))}
+        is_elsewhere = module.partition("/")[0] in stdlib_module_names
+        return set() if is_elsewhere else (roots.keys() & self.reference.keys() or set(roots))
+
+    def set_up_for(self, tests: Iterable[str]) -> list[str]:
+        """The conftest.py and __init__.py files that pytest loads on its way to these."""
+        folders = {join(dirname(each), "") for each in tests}
+        return [
+            path
+            for path in self.modules
+            if basename(path) in ("conftest.py", "__init__.py")
+            and any(each.startswith(join(dirname(path), "")) for each in folders)
+        ]
+
+
+def words_in(texts: Iterable[str]) -> set[str]:
+    """Also `module.name` for each name that is taken from a module, by a dot or an import."""
+    text = "\n".join(texts)
+    taken = imports(re.sub(r"(?m)^[ \t]*>>> ", "", text))
+    pairs = {f"{module.rpartition('.')[2]}.{name}" for module in taken for name in taken[module]}
+    return {*re.findall(r"\w+", text), *re.findall(r"\b(?=(\w+\.\w+))", text), *pairs}
+
+
+def strings_in(code: Mapping[str, str]) -> str:
+    """The text in which this code could name a file: its strings, or all of a text file."""
+    found = []
+    for path, text in code.items():
+        found.append(text)
+        with suppress(SyntaxError, ValueError):
+            if path.endswith(".py"):
+                nodes = (
+                    each for each in ast.walk(ast.parse(text)) if isinstance(each, ast.Constant)
+                )
+                found[-1] = "\n".join(each.value for each in nodes if isinstance(each.value, str))
+    return "\n".join(found)
+
+
+def names_file(strings: str, path: str) -> bool:
+    return bool(re.search(rf"(?<![\w.-]){re.escape(basename(path))}(?![\w-])", strings))
+
+
+def may_name_file(strings: str, path: str) -> bool:
+    """Code may also put a path together from the file's stem, its folder or its extension."""
+    stem, extension = splitext(basename(path))
+    parts = [re.escape(each) for each in (stem, basename(dirname(path))) if each]
+    pattern = rf"(?m)(?:^|[/\\])(?:{'|'.join(parts)})(?:$|[/\\])"
+    pattern += rf"|(?:^|[*}}]){re.escape(extension)}$" if extension else ""
+    return names_file(strings, path) or bool(re.search(pattern, strings))
+
+
+def _quoted(texts: list[str]) -> list[str]:
+    return re.findall(r"""["']([\w.]+)["']""", "".join(texts))
