@@ -50,6 +50,8 @@ class Failure:
     place: Place | None = None
     printed: str = ""
     transcript: list[Excerpt] = field(default_factory=list)
+    undefined: str = ""
+    """The student's name that the test, or their own code, needed and did not find."""
 
 
 @dataclass
@@ -65,6 +67,8 @@ class Check:
     failure: Failure | None = None
     note: Text | None = None
     """Why a test passed at the second try."""
+    names: list[str] = field(default_factory=list)
+    """The student's names that it is about, such as `mean` or `Stack.pop`."""
 
 
 @dataclass
@@ -99,6 +103,10 @@ class ExerciseResult:
         lost = (check for check in self.checks if check.points and check.failure)
         return next((check for check in lost if check.outcome != "missing"), None)
 
+    def is_explained_by(self, check: Check) -> bool:
+        """A public test with no points of its own may be all that shows the student's error."""
+        return self.outcome != "passed" and not check.hidden and check.outcome != "missing"
+
     def outline(self) -> "ExerciseResult":
         """With only that test, and of its failure only the reason."""
         checks = []
@@ -129,6 +137,8 @@ class Incident:
     advice: Text
     error: str = ""
     """Python's own words, such as "NameError: name 'w' is not defined"."""
+    is_echo: bool = False
+    """It only follows from an earlier one."""
 
 
 @dataclass
@@ -188,7 +198,7 @@ class Result:
                 checks=[
                     replace(check, name="", failure=None if check.hidden else check.failure)
                     for check in exercise.checks
-                    if check.points or check.outcome == "passed"
+                    if check.points or check.outcome == "passed" or exercise.is_explained_by(check)
                 ],
             )
             for name, exercise in self.exercises.items()

@@ -4,18 +4,23 @@ A hint can be read before grades are released, so none says whether table 3 or 4
 Most asserts here fail and nobody reads why, so pytest need not explain them: PYTEST_DONT_REWRITE
 """
 
+import re
+from functools import partial
+
 import numpy as np
 import pytest
-from exercises import GATES, PERCEPTRONS, TABLE_OF, TABLES, each
+from circuits import Circuit
+from exercises import GATES, PERCEPTRONS, TABLE_OF, TABLES, each, right_gate
 
 from grader.checks import StudentError
 from grader.messages import fill
+from grader.source import without_strings_and_comments
 from grader.toolkit.answers import answers_at, matches, outputs_at, real_inputs
 from grader.toolkit.assertions import read_weights
 from grader.toolkit.learning import learn, learning_exhibits
-from grader.toolkit.perceptrons import fire, is_one_line
+from grader.toolkit.perceptrons import assert_perceptron, fire, is_one_line
 from grader.toolkit.pictures import table_exhibit
-from grader.toolkit.regions import function_exhibit
+from grader.toolkit.regions import function_exhibit, weights_exhibit
 from grader.toolkit.training import Data, Trained, answer_to, as_trained, train
 
 FUNCTIONS = [*PERCEPTRONS, "table3", "XOR"]
@@ -24,6 +29,7 @@ AND_DATA = Data.of(TABLES["AND"])
 # tables that students keep in globals.
 EASY = Data([(1, 2), (-3, -1), (2, 2), (-1, -4)], [1, -1, 1, -1])
 EASY_RESULT = learn(EASY)
+GUARDED_UPDATE = re.compile(r"\bif [^\n]{1,200}:(?s:.){0,500}[-+]")
 VERDICTS = {name: table_exhibit(TABLES[name]) for name in ("table3", "table4")}
 # XOR can earn full marks with wrong rows in its picture, which needs a word.
 WITH_OWN_GATES = {
@@ -58,6 +64,26 @@ def nudged(function, points):
     return [outputs[start : start + len(points)] for start in range(0, len(outputs), len(points))]
 
 
+def is_constant(function, table):
+    far = [(1e12 * x1, 1e12 * x2) for x1, x2 in real_inputs(table)]
+    outputs = set(outputs_at(function, [*table.inputs, *real_inputs(table), *far]))
+    return len(outputs) == 1 and None not in outputs
+
+
+def ignores_arguments(function):
+    """No sum can be made of these, so a function that still answers has made none."""
+    return None not in outputs_at(function, [(None, None), ("x", "x")])
+
+
+def numbers_in(printed):
+    printed = printed.replace("True", "1").replace("False", "0")
+    return list(map(float, re.findall(r"(?<![\w.])-?\d+\.?\d*", printed)))
+
+
+def code_of(submission, name):
+    return without_strings_and_comments(submission.source_of(name))
+
+
 # Gates and tables
 
 
@@ -81,8 +107,19 @@ def diagnose_prints_instead_of_returning(student, capsys, name):
     ko: 답을 반환하지 않고 화면에 출력만 합니다. `print`는 값을 보여 줄 뿐이어서, `{name}` 함수를
     호출한 쪽은 `None`을 받습니다.
     """
-    assert all(each is None for each in answers_at(student[name], TABLE_OF[name].inputs))
-    assert capsys.readouterr().out.strip()
+    table = TABLE_OF[name]
+    assert all(each is None for each in answers_at(student[name], table.inputs))
+    # What ends each call's printing must be an output, and not an input or a sum being checked.
+    printed = set()
+    for point in table.inputs if name == "XOR" else [*table.inputs, *real_inputs(table)[:4]]:
+        capsys.readouterr()
+        answers_at(student[name], [point])
+        numbers = numbers_in(capsys.readouterr().out)
+        assert numbers
+        assert numbers != list(point)
+        printed.add(numbers[-1])
+    assert len(printed) == 2
+    assert printed <= {-1, 0, 1}
 
 
 @each(*PERCEPTRONS, "table3")
@@ -109,7 +146,7 @@ def diagnose_takes_one_array(student, submission, name):
     assert not was_right_before(submission, name)
 
 
-@each(*PERCEPTRONS, "table3")
+@each(*FUNCTIONS)
 def diagnose_arguments_ignored(student, submission, name):
     """The output is the same whatever the inputs are. Check that `{name}` computes with its own
     two arguments, not with fixed numbers or variables from outside.
@@ -117,12 +154,41 @@ def diagnose_arguments_ignored(student, submission, name):
     ko: 입력이 무엇이든 출력이 같습니다. `{name}` 함수가 고정된 숫자나 함수 밖의 변수가 아니라
     자신의 두 인자로 계산하는지 확인하세요.
     """
-    outputs = set(wrong_outputs(student, name))
-    assert len(outputs) == 1
-    assert None not in outputs
-    far = [(1e12 * x1, 1e12 * x2) for x1, x2 in real_inputs(TABLE_OF[name])]
-    assert set(outputs_at(student[name], [*real_inputs(TABLE_OF[name]), *far])) == outputs
+    for gate in GATES if name == "XOR" else ():  # It may be the gates that ignore theirs.
+        setattr(student, gate, right_gate(gate))
+    assert len(set(wrong_outputs(student, name))) == 1
+    assert ignores_arguments(student[name])
+    assert is_constant(student[name], TABLE_OF[name])
     assert not was_right_before(submission, name)
+
+
+@each(*PERCEPTRONS, "table3")
+def diagnose_inputs_carry_no_weight(student, submission, name):
+    """The inputs make no difference to the output. In `{name}`, check that the weights are not
+    both 0, and that the comparison can lead to either output.
+
+    ko: 입력을 바꿔도 출력이 달라지지 않습니다. `{name}`의 가중치가 둘 다 0은 아닌지, 비교 결과에
+    따라 서로 다른 값을 반환하는지 확인하세요.
+    """
+    assert len(set(wrong_outputs(student, name))) == 1
+    assert not ignores_arguments(student[name])
+    assert is_constant(student[name], TABLE_OF[name])
+    assert not was_right_before(submission, name)
+
+
+@each(*PERCEPTRONS)
+def diagnose_table_without_a_line(student, name):
+    """The table is right, but the function is not a perceptron. Logic such as `x1 and x2`, or a
+    lookup of the rows, does not count: for any real inputs, `{name}` must choose 0 or 1 by the
+    sum `w1*x1 + w2*x2 + b`.
+
+    ko: 표는 맞지만 퍼셉트론이 아닙니다. `x1 and x2` 같은 논리 연산이나 행을 찾아보는 방식은
+    인정되지 않습니다. `{name}` 함수는 어떤 실수 입력에서도 `w1*x1 + w2*x2 + b`의 값에 따라 0 또는
+    1을 골라야 합니다.
+    """
+    assert matches(student[name], TABLE_OF[name])
+    with pytest.raises((AssertionError, StudentError)):
+        assert_perceptron(student[name], TABLE_OF[name])
 
 
 @each("table3")
@@ -198,6 +264,25 @@ def diagnose_bias_for_threshold(student, name):
     assert fire([w1, w2, -beta], table) == table.outputs != fire([w1, w2, beta], table)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(f"{table}_separable", marks=pytest.mark.exercise(table))
+        for table in ("table3", "table4")
+    ],
+)
+def diagnose_claim_is_no_bool(student, name):
+    """The claim is not a bool. `{name}` must be `True` or `False`, written with no quotes: text
+    or a number does not count, whatever it says.
+
+    ko: 답이 불(bool) 값이 아닙니다. `{name}`에는 따옴표 없이 `True` 또는 `False`를 적어야 합니다.
+    문자열이나 숫자는 내용과 상관없이 인정되지 않습니다.
+    """
+    assert student[name] is not None
+    assert student[name] is not ...
+    assert not isinstance(student[name], bool | np.bool_)
+
+
 # XOR
 
 
@@ -209,17 +294,37 @@ def diagnose_last_gate_fed_raw_inputs(student, submission, name):
     ko: XOR의 마지막 게이트에 원래 입력을 그대로 넣었습니다. 앞의 게이트를 호출하지만 그 출력을 쓰지
     않습니다. 1층의 값이 2층으로 어떻게 전달되는지 따라가 보세요.
     """
-    rows = TABLE_OF[name].inputs
     outputs = wrong_outputs(student, name)
-    called = [gate for gate in submission.trace(student.XOR, *rows[0]).calls if gate in GATES]
-    assert len(called) == 3
-    first, second, last = (student[gate] for gate in called)
     assert None not in outputs
-    assert outputs == outputs_at(last, rows)
-    # Some wrong choices of gate give the same outputs when they are wired rightly.
-    layer = zip(outputs_at(first, rows), outputs_at(second, rows), strict=True)
-    assert outputs != outputs_at(last, layer)
     assert not was_right_before(submission, name)
+    own = {gate: student[gate] for gate in GATES if gate in student}
+    calls = []
+
+    def spy(gate, output, *inputs, **named):
+        calls.append((gate, (*inputs, *named.values())))
+        return output
+
+    # Gates that give what is not among the inputs show which of the two the last one gets.
+    for row, output in [((0, 0), 1), ((1, 1), 0)]:
+        for gate in own:
+            setattr(student, gate, partial(spy, gate, output))
+        calls.clear()
+        assert student.XOR(*row) == output
+        assert [inputs for _, inputs in calls] == [row] * 3
+    assert outputs == outputs_at(own[calls[-1][0]], TABLE_OF[name].inputs)
+
+
+@each("XOR")
+def diagnose_xor_without_gates(student, submission, name):
+    """The table is right, but the result does not come from your gates. Python must not work XOR
+    out for you, as `x1 ^ x2`, `!=`, `% 2` or a lookup does: give the outputs of gates to another.
+
+    ko: 표는 맞지만 결과가 직접 만든 게이트에서 나오지 않습니다. `x1 ^ x2`, `!=`, `% 2`나 표
+    찾아보기로 파이썬이 XOR을 대신 계산하게 하지 말고, 게이트의 출력을 다른 게이트에 넣으세요.
+    """
+    rows = TABLE_OF[name].inputs
+    assert matches(student.XOR, TABLE_OF[name])
+    assert not Circuit(partial(submission.trace_each, student.XOR, rows), rows).is_made_of_gates()
 
 
 @each("XOR")
@@ -248,12 +353,13 @@ def diagnose_result_printed(student, capsys):
     ko: 학습 결과를 반환하지 않고 화면에 출력만 합니다. `train_perceptron`을 호출한 쪽은 `None`을
     받습니다.
     """
-    assert answer_to(student.train_perceptron, EASY, 2) is None
-    assert capsys.readouterr().out.strip()
+    assert answer_to(student.train_perceptron, AND_DATA, 20) is None
+    w, b, _ = learn(AND_DATA)
+    assert {*w, b} <= set(numbers_in(capsys.readouterr().out)[-8:])
 
 
 @pytest.mark.exercise("learning")
-def diagnose_never_leaves_zero(student):
+def diagnose_never_leaves_zero(student, submission):
     """The weights never leave zero. Work out y·(w·x + b) for the very first row, and see what
     your condition makes of that value.
 
@@ -261,6 +367,18 @@ def diagnose_never_leaves_zero(student):
     조건문이 어떻게 판정하는지 살펴보세요.
     """
     assert train(student.train_perceptron, EASY, 2) == Trained((0, 0), 0, 0)
+    assert GUARDED_UPDATE.search(code_of(submission, "train_perceptron"))
+
+
+@pytest.mark.exercise("learning")
+def diagnose_nothing_is_learned(student, submission):
+    """The starting values are returned as they are. Go through the rows and update `w` and `b`,
+    as steps 2 and 3 of the handout say.
+
+    ko: 처음 값을 그대로 반환합니다. 과제의 2, 3단계대로 행을 차례로 보면서 `w`와 `b`를 갱신하세요.
+    """
+    assert train(student.train_perceptron, EASY, 2) == Trained((0, 0), 0, 0)
+    assert not GUARDED_UPDATE.search(code_of(submission, "train_perceptron"))
 
 
 @pytest.mark.exercise("learning")
@@ -303,15 +421,37 @@ def diagnose_bias_never_updated(student):
     assert train(student.train_perceptron, EASY, 2) == EASY_RESULT._replace(b=0)
 
 
-@pytest.mark.exercise("learning")
-def diagnose_one_pass_only(student):
-    """Learning stops after one pass through the rows. An update can spoil a row that was right
-    before, so check when your loop ends, and how far `return` is indented.
+def resets_weights(submission):
+    """Whether a line in its first loop sets the weights that it returns to zero."""
+    code = code_of(submission, "train_perceptron")[:5000]
+    weights = re.search(r"return \(?(\w+)", code)
+    loop = re.search(r"(?m)^( +)(?:for|while) .*\n((?:\1 .*\n| *\n)+)", code)
+    zeroed = rf"(?m)^ +{weights and weights[1]}\b[\w, ]*= *(?:\w+\.zeros|\[0)"
+    return bool(loop and re.search(zeroed, loop[2]))
 
-    ko: 모든 행을 한 번만 보고 학습을 끝냅니다. 갱신하면 앞에서 맞았던 행이 틀릴 수도 있습니다.
-    반복이 언제 끝나는지와 `return`의 들여쓰기를 확인하세요.
+
+@pytest.mark.exercise("learning")
+def diagnose_reset_in_each_pass(student, submission):
+    """The weights go back to zero inside the loop. Each pass must carry on from the one before,
+    so set the starting values once, above the loop.
+
+    ko: 반복문 안에서 가중치를 다시 0으로 만듭니다. 각 에포크는 앞 에포크의 결과에서 이어져야
+    하므로, 처음 값은 반복문 위에서 한 번만 정하세요.
+    """
+    assert resets_weights(submission)
+    assert train(student.train_perceptron, AND_DATA, 5).w != learn(AND_DATA, 5).w
+
+
+@pytest.mark.exercise("learning")
+def diagnose_one_pass_only(student, submission):
+    """The result is that of a single pass through the rows. An update can spoil a row that was
+    right before, so check when your loop ends, and how far `return` is indented.
+
+    ko: 모든 행을 한 번만 보았을 때와 결과가 같습니다. 갱신하면 앞에서 맞았던 행이 틀릴 수도
+    있습니다. 반복이 언제 끝나는지와 `return`의 들여쓰기를 확인하세요.
     """
     assert train(student.train_perceptron, AND_DATA, 5) == learn(AND_DATA, 1)
+    assert not resets_weights(submission)
 
 
 @pytest.mark.exercise("learning")
@@ -376,6 +516,13 @@ def show_regions(student, show, name):
         return  # Its table has been drawn already, and there is no wrong row to point at.
     if exhibit := function_exhibit(name, function, table):
         show(exhibit)
+
+
+@each("nand_weights", "or_weights")
+def show_wrong_weights(student, show, name):
+    weights = read_weights(student[name], TABLE_OF[name])
+    if fire(weights, TABLE_OF[name]) != TABLE_OF[name].outputs:
+        show(weights_exhibit(name, weights, TABLE_OF[name]))
 
 
 @pytest.mark.exercise("xor")

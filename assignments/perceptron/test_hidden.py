@@ -19,6 +19,10 @@ from grader.toolkit.training import Data, assert_agrees, assert_separates, train
 
 TABLE3, TABLE4 = TABLES["table3"], TABLES["table4"]
 LECTURES_NAND = [Fraction("-0.5"), Fraction("-0.5"), Fraction("-0.7")]
+NOT_NEW = {
+    "en": "These are the lecture's own weights.",
+    "ko": "강의에 나온 가중치를 그대로 적었습니다.",
+}
 NOT_NUMPY = {
     "en": "The result does not come from a sum w·x + b that numpy computed.",
     "ko": "결과가 넘파이로 계산한 w·x + b에서 나오지 않습니다.",
@@ -66,7 +70,8 @@ def test_nand_weights_are_new(student):
     """
     weights = read_weights(student.nand_weights, TABLES["NAND"])
     assert_outputs(fire(weights, TABLES["NAND"]), TABLES["NAND"])
-    assert weights != LECTURES_NAND
+    if weights == LECTURES_NAND:
+        fail(NOT_NEW)
 
 
 @each("NAND_np", "OR_np", share=0.1)
@@ -117,13 +122,18 @@ def test_xor_calls_gates(student, submission):
         fail(NOT_FROM_GATES)
 
 
+def assert_claim(value, table):
+    if (claim := read_claim(value)) != table.separable:
+        fail({"en": f"The claim is `{claim}`.", "ko": f"`{claim}`(이)라고 답했습니다."})
+
+
 @worth("table3", 0.2 if TABLE3.separable else 1)
 def test_table3_claim(student):
     """`table3_separable` says rightly whether one perceptron can produce table 3.
 
     ko: 퍼셉트론 하나로 표 3을 만들 수 있는지 `table3_separable`에 바르게 답했습니다.
     """
-    assert read_claim(student.table3_separable) == TABLE3.separable
+    assert_claim(student.table3_separable, TABLE3)
 
 
 @worth("table3", 0.2)
@@ -142,7 +152,7 @@ def test_table4_claim(student):
 
     ko: 퍼셉트론 하나로 표 4를 만들 수 있는지 `table4_separable`에 바르게 답했습니다.
     """
-    assert read_claim(student.table4_separable) == TABLE4.separable
+    assert_claim(student.table4_separable, TABLE4)
 
 
 @cache

@@ -34,19 +34,19 @@ _MAX_PARTS = 60
 
 
 @dataclass
-class Claim:
+class FailedClaim:
     test: ast.expr
     values: dict[ast.expr, Any]
     """Of the parts that Python got as far as to evaluate."""
 
 
-def claim_of(error: BaseException) -> Claim | None:
+def claim_of(error: BaseException) -> FailedClaim | None:
     """The innermost claim that this error came out of."""
     for key, values in vars(error).items():
         if key.startswith("@"):
             test = ast.parse(key[1:], mode="eval").body
             parts = zip(_parts(test), values, strict=False)
-            return Claim(test, {part: value for part, value in parts if value is not key})
+            return FailedClaim(test, {part: value for part, value in parts if value is not key})
     return None
 
 

@@ -173,11 +173,18 @@ def explain(
     """None for an error in the test's own code."""
     match error:
         case Missing():
-            return "missing", Failure(say("checks.missing", name=error.args[0]))
+            return "missing", Failure(
+                say("checks.missing", name=error.args[0]), undefined=error.args[0]
+            )
         case Stopped():
             return "timeout" if error.timed_out else "crashed", Failure(why_stopped(error))
         case StudentError():
-            return "failed", Failure(say("checks.raised", error=error.summary), place=error.place)
+            found = re.match(
+                r"NameError: name '(\w+)' is not|AttributeError: module '(\w+)'", error.summary
+            )
+            failure = Failure(say("checks.raised", error=error.summary), place=error.place)
+            failure.undefined = (found[1] or found[2]) if found else ""
+            return "failed", failure
         case Failed():
             return "failed", Failure(error.reason, error.grid, transcript=error.transcript)
         case AssertionError() | pytest.fail.Exception() | pytest.skip.Exception():

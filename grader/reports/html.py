@@ -20,6 +20,16 @@ _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f\u202d\u202e\ud800-\udfff\ufffe\
 _CODE = re.compile(r"`([^`\n]+)`")
 _NOT_IN_FILE_NAMES = re.compile(r"[/\\\0-\x1f]")
 
+# The folder of a library or of the grader. A warning from there loses its place and quoted line.
+_OURS = r"/\S{0,300}?/(?:site-packages|dist-packages|lib/python3[\d.]*|grader(?=/guest))/"
+_OUR_WARNING = re.compile(rf"(?m)^{_OURS}\S{{1,300}}:\d+: (\w*Warning: .*)(?:\n  \S.*)?")
+_OUR_PATH = re.compile(rf"(?<![\w./]){_OURS}(?:site-packages/)?")
+
+
+def without_our_paths(words: str) -> str:
+    """Where Python is installed on the grader's machine means nothing to a student."""
+    return _OUR_PATH.sub("", _OUR_WARNING.sub(r"\1", words)) if "/" in words else words
+
 
 def printable(words: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", words.replace("\r", ""))
@@ -32,7 +42,7 @@ def clip(words: str, limit: int) -> str:
 @lru_cache(maxsize=2048)  # A class shares most titles, so this saves 0.5 ms for each student.
 def _with_code(words: str) -> Markup:
     """A message as HTML, with its `backticks` as code."""
-    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(printable(words)))))
+    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(printable(without_our_paths(words))))))
 
 
 def number(value: float) -> float:
@@ -122,6 +132,7 @@ def environment(language: str) -> Environment:
     templates.filters.update(
         text=text, clip=clip, number=number, printable=printable, digest=_digest
     )
+    templates.filters["without_our_paths"] = without_our_paths
     templates.filters["picture"] = partial(plane_svg, language=language)
     templates.filters["within"] = lambda html, budget: html if budget.take(html) else ""
     templates.globals.update(say=message, language=language)

@@ -9,8 +9,9 @@ from html import escape as escape_html
 from markupsafe import Markup, escape
 
 from grader.messages import pick, say
-from grader.reports.html import ByteBudget, clip, printable, render
-from grader.results import Cell, Failure, Incident, Output, Result
+from grader.reports.definitions import Snippet, StudentCode
+from grader.reports.html import ByteBudget, clip, printable, render, without_our_paths
+from grader.results import Cell, Failure, Incident, Output, Place, Result
 
 LONGEST_LINE = 400
 LONGEST_PROSE = 4000
@@ -20,6 +21,7 @@ OUTPUT_LINES = 40
 TAG_BYTES = 300
 """Enough for the tags round a cell, an error or an output."""
 LINE_TAG_BYTES = 45
+EXCERPT_LINES = 24
 
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[A-Za-z]")
 
@@ -43,6 +45,8 @@ def listing(result: Result, language: str, budget: ByteBudget) -> Markup:
     code = [each for each in cells if each.cell.kind == "code" and each.cell.source.strip()]
     # Only public tests: the line at which a hidden test failed would give something away.
     failures = [check.failure for check in result.checks if check.failure and not check.hidden]
+    written = StudentCode(result.cells)
+    failures = [_with_cause(each, written, result.is_script) for each in failures if each.place]
     budget.start_section(0.25)
     for each in code:
         _add_incidents(each, failures, language, budget)
@@ -65,6 +69,23 @@ def list_code(cell: Cell, language: str, budget: ByteBudget) -> ListedCell:
     _add_lines(listed, budget)
     _add_outputs(listed, language, budget)
     return listed
+
+
+def _with_cause(failure: Failure, code: StudentCode, is_script: bool) -> Failure:
+    """A line that only met a missing name is not to be blamed for it."""
+    cause = code.why_undefined(failure.undefined) if failure.undefined else None
+    if not (cause and cause.is_certain):
+        return failure
+    place = cause.place.in_words(is_script)
+    return replace(failure, reason=say("runner.echo", name=cause.name, place=place))
+
+
+def excerpt(snippet: Snippet, marked: Place | None) -> dict[int, Markup]:
+    """The HTML of its lines by number. Of a long one, those down to a little below `marked`."""
+    below = marked.line - snippet.line + 4 if marked and snippet.holds(marked) else 0
+    start = max(min(below, len(snippet.lines)) - EXCERPT_LINES, 0)
+    lines = [clip(line, LONGEST_LINE) for line in snippet.lines[start : start + EXCERPT_LINES]]
+    return dict(enumerate(map(Markup, highlight("\n".join(lines))), snippet.line + start))
 
 
 def _add_incidents(
@@ -117,7 +138,7 @@ def _add_outputs(listed: ListedCell, language: str, budget: ByteBudget) -> None:
 
 def _printed(text: str, language: str) -> str:
     """The start and the end, as a terminal would have shown them."""
-    lines, half = text.rstrip().split("\n"), OUTPUT_LINES // 2
+    lines, half = without_our_paths(text).rstrip().split("\n"), OUTPUT_LINES // 2
     if (left_out := len(lines) - OUTPUT_LINES) > 1:
         lines[half:-half] = [pick(say("page.lines_left_out", count=left_out), language)]
     last_writes = (line.rstrip("\r").rpartition("\r")[2] for line in lines)

@@ -122,7 +122,7 @@ def _failed_alike(grades: Sequence[Grade]) -> list[_Group]:
                 group = _Group(reason, exercises={name})
                 group = tests[name, check.name].setdefault(tuple(reason.values()), group)
                 group.students[grade.id] = grade
-    groups = []
+    groups: list[_Group] = []
     for test, reasons in tests.items():
         alike = [group for group in reasons.values() if len(group.students) > 1]
         alone = [group for group in reasons.values() if len(group.students) == 1]

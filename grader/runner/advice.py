@@ -4,6 +4,7 @@ import re
 import sys
 from bisect import bisect
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import cache
 
 from grader.assignment import Limits
@@ -27,6 +28,7 @@ _ERRORS = [
     (r"UsageError", "runner.magic"),
     (r"NameError", "runner.no_name"),
     (r"RecursionError", "runner.recursion"),
+    (r"NotImplementedError$", "runner.placeholder"),
     (r"AssertionError", "runner.assertion"),
     (r"TypeError: .*NoneType", "runner.none"),
     (r"", "runner.error"),
@@ -40,6 +42,8 @@ _SYNTAX_ERRORS = [
     (r"", "runner.syntax"),
 ]
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
+_NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w{1,40})'")
+_COMMON_MODULES = "numpy pandas matplotlib scipy sklearn seaborn math random itertools collections"
 _MAX_READ = 3000
 
 
@@ -67,15 +71,18 @@ class Adviser:
             return Incident("newer_python", line, advice)
         error = ": ".join(filter(None, (problem.error_type, problem.message)))
         undefined = _UNDEFINED.match(problem.message)
-        if undefined and (cause := self._lost.get(undefined[1])):
+        cause = self._lost.get(undefined[1]) if undefined else None
+        if undefined and cause:
             advice = say("runner.echo", name=undefined[1], place=cause.in_words(self._is_script))
+        elif meant := _module_meant(error):
+            advice = say("runner.misspelt_module", name=meant)
         else:
             patterns = _SYNTAX_ERRORS if problem.kind == "syntax" else _ERRORS
             advice = say(next(key for pattern, key in patterns if re.match(pattern, error)))
         if source and source != Place(cell.number, line):
             advice = say("runner.raised_at", place=source.in_words(self._is_script), advice=advice)
         self.note_failure(cell, line)
-        return Incident(problem.kind, line, advice, error)
+        return Incident(problem.kind, line, advice, error, is_echo=bool(cause))
 
     def note_failure(self, cell: Cell, line: int) -> None:
         """Remember the names that the statement at this line would have defined."""
@@ -85,6 +92,13 @@ class Adviser:
         words = re.findall(r"\w+", without_comments(block.text))
         for name in words if words[:1] in (["import"], ["from"]) else block.names:
             self._lost.setdefault(name, Place(cell.number, line))
+
+
+def _module_meant(error: str) -> str:
+    if not (missing := _NO_MODULE.match(error)):
+        return ""
+    close = get_close_matches(missing[1].lower(), _COMMON_MODULES.split(), 1, 0.78)
+    return close[0] if close and close[0] != missing[1] else ""
 
 
 def excuse_lack_of_input(cells: list[Cell]) -> list[Cell]:

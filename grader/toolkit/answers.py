@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from grader.checks import call_each, describe, fail
+from grader.checks import Handle, call_each, describe, fail
 from grader.messages import say
 from grader.toolkit.table import Table
 
@@ -18,6 +18,8 @@ Inputs: TypeAlias = tuple[float, ...]
 
 def answers_at(function: Any, points: Iterable[Sequence[object]]) -> list[Any]:
     """What it returns for each point, or the exception that it raises there, in one request."""
+    if isinstance(function, Handle) and not callable(function):
+        fail(say("toolkit.not_callable", value=describe(function)))
     if not callable(function):
         fail(say("toolkit.not_a_function", value=describe(function)))
     return call_each(function, points)

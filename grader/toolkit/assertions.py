@@ -34,7 +34,11 @@ def assert_outputs(answers: list[Any], table: Table) -> None:
             ],
             wrong,
         )
-        fail(say("toolkit.wrong_rows", count=len(wrong), total=len(answers)), grid)
+        if all(answer is None for answer in answers):
+            fail(say("toolkit.only_none"), grid)
+        *_, label, value = grid.rows[wrong[0]]
+        first = {"point": table.inputs[wrong[0]], "label": label, "value": value}
+        fail(say("toolkit.wrong_rows", count=len(wrong), total=len(answers), **first), grid)
 
 
 def assert_takes_reals(function: Any, table: Table) -> None:

@@ -5,18 +5,21 @@ two lines, which are drawn only if the function keeps to one output in each piec
 Otherwise the picture shows its outputs on a grid.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import cache
 from itertools import groupby, pairwise
 from math import dist, hypot
+from operator import mul
 from typing import Any, TypeAlias
 
 from grader.checks import describe
-from grader.exhibits import Dot, Exhibit, Point, Segment
-from grader.messages import Text, say
+from grader.exhibits import Dot, Exhibit, Grid, Point, Segment
+from grader.messages import Text, say, verbatim
 from grader.toolkit import pictures
 from grader.toolkit.answers import outputs_at, real_inputs
+from grader.toolkit.perceptrons import fire
 from grader.toolkit.pictures import Line, Polygon, between, centre, edges, height, through
 from grader.toolkit.separability import widest_margin
 from grader.toolkit.table import Table
@@ -79,6 +82,30 @@ def function_exhibit(name: str, function: Any, table: Table) -> Exhibit | None:
             return Exhibit(caption, plane=plane)
     plane.widest_line = canvas.widest_line
     return Exhibit(canvas.compare_margins(name, lines[0]), plane=plane)
+
+
+def weights_exhibit(name: str, weights: Sequence[Fraction], table: Table) -> Exhibit:
+    """The line of the rule `w·x > beta`, and what that rule makes of each row."""
+    *w, beta = weights
+    sums = [sum(map(mul, w, point), Fraction()) for point in table.points]
+    outputs = fire(weights, table)
+    wrong = [row for row, label in enumerate(table.outputs) if outputs[row] != label]
+    grid = Grid(
+        [verbatim("x"), verbatim("w·x > beta"), say("toolkit.expected"), say("toolkit.actual")],
+        [
+            [str(x), f"{pictures.written(total)} > {pictures.written(beta)}", str(label), str(got)]
+            for x, total, label, got in zip(table.inputs, sums, table.outputs, outputs, strict=True)
+        ],
+        wrong,
+    )
+    window = pictures.Window(table.points)
+    plane = window.plane(table)
+    for row in wrong:
+        plane.dots[row].wrong = True
+    line = window.line(w, -beta) if any(w) else (0, 0, 1 if beta < 0 else -1)
+    plane.regions = list(filter(None, pictures.cut(pictures.SQUARE, line)[:1]))
+    plane.own_lines = list(filter(None, [pictures.chord(line)]))
+    return Exhibit(say("toolkit.weights", name=name), grid, plane)
 
 
 class _Canvas:

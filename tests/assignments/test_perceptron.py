@@ -9,6 +9,8 @@ from textwrap import dedent
 import pytest
 
 from grader.assignment import load_assignment
+from grader.reports.feedback import feedback_page
+from grader.results import Grade
 from tests.support import REPOSITORY, grade_all, notebook
 
 ASSIGNMENT = load_assignment(REPOSITORY, "perceptron")
@@ -222,7 +224,10 @@ RIGHT = {
 
 # A submission, the exercises that it loses, and its hints: these and no others.
 WRONG = {
-    **{name: (notebook(*SOLUTION, xor), "xor", "") for name, xor in XORS_NOT_FROM_GATES.items()},
+    **{
+        name: (notebook(*SOLUTION, xor), "xor", "xor_without_gates")
+        for name, xor in XORS_NOT_FROM_GATES.items()
+    },
     **{
         line: (
             answer(f"def NAND_np(x1, x2):\n    {line}\n    return x1 + x2 < 1.5"),
@@ -249,8 +254,8 @@ WRONG = {
     "lecture's weights": (answer(weights("[-0.5, -0.5, -0.70]")), "weights", ""),
     "odd weights": (answer(weights("(-1, -1, float('nan'))", "'abc'")), "weights", ""),
     "bias for threshold": (answer(weights("(-1, -1, 1.5)")), "weights", "bias_for_threshold"),
-    "logic": (answer(gate("NAND", "int(not (x1 and x2))")), "nand", ""),
-    "dictionary": (answer(gate("OR", "{0: 0, 1: 1, 2: 1}[x1 + x2]")), "or", ""),
+    "logic": (answer(gate("NAND", "int(not (x1 and x2))")), "nand", "table_without_a_line"),
+    "dictionary": (answer(gate("OR", "{0: 0, 1: 1, 2: 1}[x1 + x2]")), "or", "table_without_a_line"),
     "no numpy": (answer(gate("NAND_np", "int(x1 + x2 < 1.5)")), "numpy_gates", ""),
     "no function": (answer("table1 = 1"), "table1", ""),
     "wrong threshold": (answer(gate("AND", "int(x1 + x2 > 0.5)")), "and", ""),
@@ -271,10 +276,14 @@ WRONG = {
     "claims that are no bools": (
         answer("table3_separable = 1", "table4_separable = None"),
         "table3 table4",
-        "",
+        "claim_is_no_bool",
     ),
-    "xor operator": (answer(gate("XOR", "int(x1) ^ int(x2)")), "xor", ""),
-    "wrapped operator": (answer(gate("hat", "x1 ^ x2"), gate("XOR", "hat(x1, x2)")), "xor", ""),
+    "xor operator": (answer(gate("XOR", "int(x1) ^ int(x2)")), "xor", "xor_without_gates"),
+    "wrapped operator": (
+        answer(gate("hat", "x1 ^ x2"), gate("XOR", "hat(x1, x2)")),
+        "xor",
+        "xor_without_gates",
+    ),
     "wrong gate in xor": (answer(gate("XOR", "AND(AND(x1, x2), OR(x1, x2))")), "xor", ""),
     "gates in the wrong order": (answer(gate("XOR", "NAND(OR(x1, x2), AND(x1, x2))")), "xor", ""),
     "xor with no gates defined": (
@@ -296,7 +305,7 @@ WRONG = {
     "carried and ignored": (
         answer(WRONG_NAND, XORS_NOT_FROM_GATES["ignored circuit"]),
         "nand xor",
-        "returns_swapped",
+        "returns_swapped xor_without_gates",
     ),
     "carried from a gate that does not parse": (
         answer("def AND(x1, x2)\n    return 1"),
@@ -332,6 +341,36 @@ WRONG = {
         "xor",
         "last_gate_fed_raw_inputs",
     ),
+    "raw inputs and wrong gates": (
+        answer(
+            gate("AND", "int(x1 + x2 > 5)"),
+            "def XOR(a, b):\n    s, t = NAND(a, b), OR(a, b)\n    return AND(a, b)",
+        ),
+        "and xor",
+        "last_gate_fed_raw_inputs",
+    ),
+    "xor ignores arguments": (
+        answer(gate("XOR", "AND(NAND(1, 0), OR(1, 0))")),
+        "xor",
+        "arguments_ignored",
+    ),
+    "zero weights": (
+        answer(gate("AND", "int(0 * x1 + 0 * x2 > 0)")),
+        "and",
+        "inputs_carry_no_weight",
+    ),
+    "debug prints": (
+        answer(
+            gate("AND", "print('sum', x1 + x2 - 1.5)"),
+            gate("table1", "print('here')"),
+            gate("XOR", "print(x1, x2)"),
+            learner("return w, b, updates", "print('done after', updates)"),
+        ),
+        "and table1 xor learning",
+        "",
+    ),
+    "object with no call": (answer("class Unit: pass\ntable1 = Unit()"), "table1", ""),
+    "claim in quotes": (answer("table4_separable = 'False'"), "table4", "claim_is_no_bool"),
     "one layer": (answer(gate("XOR", "int(x1 + x2 > 0.5)")), "xor", "xor_as_one_perceptron"),
     "zero": (answer(gate("table3", "int(x1 + 0.6 > 1)")), "table3", "zero_for_minus_one"),
     **{
@@ -339,6 +378,16 @@ WRONG = {
         for name, source, hint in [
             ("strict", learner("<= 0", "< 0"), "never_leaves_zero"),
             ("one pass", learner("range(max_epochs)", "range(1)"), "one_pass_only"),
+            (
+                "reset",
+                learner("before =", "w, b, updates = np.zeros(len(X[0])), 0, 0\n        before ="),
+                "reset_in_each_pass",
+            ),
+            (
+                "stub",
+                LEARNER.partition("    for")[0] + "    return w, b, updates",
+                "nothing_is_learned",
+            ),
             ("no bias", learner("b += label", "pass"), "bias_never_updated"),
             ("reversed", learner("w +=", "w -=", "b +=", "b -="), "update_reversed"),
             ("bias reversed", learner("b +=", "b -="), "update_reversed"),
@@ -396,7 +445,7 @@ def test_a_mistake_costs_its_own_exercise_and_gets_its_own_hint(results, name):
 
 def test_every_diagnosis_has_a_case():
     source = (ASSIGNMENT.folder / "diagnoses.py").read_text("utf-8")
-    cases = {hint for _, _, hint in WRONG.values() if hint and ":" not in hint}
+    cases = {hint for _, _, hints in WRONG.values() for hint in hints.split() if ":" not in hint}
     assert set(re.findall(r"def diagnose_(\w+)", source)) == cases
 
 
@@ -443,6 +492,27 @@ def test_pictures_mark_the_rows_that_cost_points(results):
     assert wrong_rows("zero", "table3") == [True, False, False, False]
     assert not any(wrong_rows("reused globals", "and"))
     assert "with your own gates" in captions(results["carried"], "xor")
+
+
+def test_wrong_weights_are_drawn_with_the_sum_for_each_row(results):
+    (exhibit,) = results["bias for threshold"].exercises["weights"].exhibits
+    assert exhibit.grid.rows[1] == ["(1, 0)", "-1 > 1.5", "1", "0"]
+    assert [dot.wrong for dot in exhibit.plane.dots] == [True, True, True, False]
+
+
+def test_an_object_that_cannot_be_called_is_told_what_it_lacks(results):
+    reason = results["object with no call"].exercises["table1"].checks[0].failure.reason
+    assert "`__call__`" in reason["en"]
+
+
+def test_every_sample_student_who_lost_points_is_led_to_a_line(results):
+    losing = [results[name] for name in SAMPLES if 0 < results[name].score < 100]
+    assert len(losing) == 15
+    for result in losing:
+        page = feedback_page(ASSIGNMENT.spec, Grade(result), "ko")
+        first = re.search(r'(?s)id="first".*?</section>', page)[0]
+        line = re.search('href="#(c[0-9-]+)', first)[1]
+        assert f'id="{line}"' in page
 
 
 def test_the_sample_class_has_perfect_middling_and_unreadable_work(results):

@@ -102,7 +102,8 @@ def test_only_staff_see_hidden_failures_and_attention():
     hidden = check(4, "failed", "SECRET input", hidden=True, place=Place(1, 2), printed="SECRET")
     student = replace(grade(mean=exercise(hidden)), attention=[verbatim("SECRET doubt")])
     assert not re.search(
-        'SECRET|test_hidden|href="#c1|class="incident', feedback_page(SPEC, student, "en")
+        'SECRET|test_hidden|href="#c1-2|class="(incident|raised)',
+        feedback_page(SPEC, student, "en"),
     )
     for detail in ("SECRET input", "SECRET doubt", "test_hidden.py::test_it", "Cell 1, line 2"):
         assert detail in words(Pages(SPEC, student, "en").page("staff"))

@@ -1,0 +1,236 @@
+"""Find where the student's code defines a name, and which error kept it from doing so.
+
+This reads the text and runs nothing. Where the text leaves doubt, it finds nothing.
+"""
+
+import builtins
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from keyword import iskeyword
+
+from grader.messages import say
+from grader.results import Cell, Incident, Place
+from grader.source import Block, split_blocks, without_strings_and_comments
+
+_MAX_READ = 20_000
+_MAX_FOLLOWED = 200
+_COMPOUND = re.compile(r"(?:if|try|with|for|while)\b")
+_FUNCTION = re.compile(r"@|(?:async +)?def |class ")
+_IMPORT = re.compile(r"(?:from +[\w.]+ +)?import\b([^;]*)")
+_UPDATE = re.compile(r"(\w+) *[-+*/]=")
+_READ = re.compile(r"(?<![\w.])[^\W\d]\w*")
+_BINDS_LOCALS = re.compile(r"(?m)\b(?:def|lambda|for|as) [^\n:]*?(?::| in |$)|^[\w\t ,()*]*=(?!=)")
+_HEADER = re.compile(r"(?m)^ *(?:class .*|(?:async +)?def \w+\([^()]*\).*):$")
+_PLACEHOLDER = re.compile(
+    r"pass|return|(?:return |\w+ *= *)?(?:\.\.\.|None)|raise NotImplementedError(?:\(\))?"
+)
+UNDEFINED = re.compile(r"NameError: name '(\w+)' is not defined")
+
+
+@dataclass(eq=False)
+class Snippet:
+    """Some lines of one cell: usually a top-level statement."""
+
+    cell: Cell
+    line: int
+    lines: list[str]
+    incidents: list[Incident] = field(default_factory=list)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.cell.number, self.line)
+
+    def holds(self, place: Place) -> bool:
+        return place.cell == self.cell.number and 0 <= place.line - self.line < len(self.lines)
+
+    @cached_property
+    def code(self) -> str:
+        return without_strings_and_comments("\n".join(self.lines)[:_MAX_READ])
+
+    @property
+    def is_compound(self) -> bool:
+        """It may or may not have defined its names, as an `if` may."""
+        return bool(_COMPOUND.match(self.code))
+
+    @property
+    def names(self) -> set[str]:
+        statements = self.code.split("\n") if self.is_compound else [self.code]
+        return {name for each in statements for name in _bound_by(each.strip())}
+
+    @property
+    def reads(self) -> set[str]:
+        """The names that it takes from outside itself."""
+        own = _BINDS_LOCALS.findall(self.code) if _FUNCTION.match(self.code) else []
+        used = _READ.findall(self.code if own else self.code.partition("=")[2])
+        return set(used).difference(_READ.findall(" ".join(own)))
+
+    @property
+    def is_placeholder(self) -> bool:
+        lines = filter(None, map(str.strip, _HEADER.sub("", self.code).split("\n")))
+        return all(map(_PLACEHOLDER.fullmatch, lines))
+
+    @property
+    def failure(self) -> Incident | None:
+        return next(filter(is_accident, self.incidents), None)
+
+
+@dataclass
+class Definition:
+    name: str
+    snippet: Snippet
+    replaces: Place | None = None
+    """An earlier definition, of which this one leaves nothing."""
+
+
+@dataclass
+class Cause:
+    """An accident that kept a name from being defined."""
+
+    name: str
+    snippet: Snippet
+    incident: Incident
+    is_certain: bool = True
+    """False after `import *`, which does not say what it would have defined."""
+
+    @property
+    def place(self) -> Place:
+        return Place(self.snippet.cell.number, self.incident.line)
+
+
+class StudentCode:
+    def __init__(self, cells: Sequence[Cell]) -> None:
+        self._cells = [cell for cell in cells if cell.kind == "code"]
+
+    @cached_property
+    def _statements(self) -> list[Snippet]:
+        return [each for cell in self._cells for each in _statements_in(cell)]
+
+    @cached_property
+    def _defining(self) -> dict[str, list[Snippet]]:
+        defining = defaultdict(list)
+        for statement in self._statements:
+            for name in statement.names:
+                defining[name].append(statement)
+        return defining
+
+    def _definers(self, name: str, last_cell: int | None) -> list[Snippet]:
+        found = self._defining.get(name, [])
+        return [each for each in found if not last_cell or each.cell.number <= last_cell]
+
+    def at(self, place: Place) -> Snippet | None:
+        return next((each for each in self._statements if each.holds(place)), None)
+
+    def whole_cells(self, numbers: Sequence[int]) -> list[Snippet]:
+        cells = (cell for cell in self._cells if cell.number in numbers and cell.source.strip())
+        return [Snippet(cell, cell.first_line, cell.source.rstrip().split("\n")) for cell in cells]
+
+    def definitions(self, name: str, last_cell: int | None = None) -> list[Definition]:
+        """The one that counts, or two where the later may only add to it. `Class.method` too."""
+        owner, _, method = name.partition(".")
+        written = self._definers(owner, last_cell)
+        ran = [each for each in written if not each.incidents] or written[-1:]
+        if not ran:
+            nested = (_inner(each, owner) for each in self._statements if owner in each.code)
+            return [Definition(owner, each) for each in filter(None, nested)][:1]
+        last = ran[-1]
+        if method and (inner := _inner(last, method)):
+            return [Definition(name, inner)]
+        if last.is_compound or owner in last.reads:
+            return [Definition(owner, each) for each in ran[-2:]]
+        earlier = [each for each in ran[:-1] if not (each.is_compound or each.is_placeholder)]
+        return [Definition(owner, last, earlier[-1].place if earlier else None)]
+
+    def broken(self, name: str, last_cell: int | None = None) -> Cause | None:
+        """Why the last definition of a name failed. If that was for lack of another, why that."""
+        cause = None
+        for _ in range(_MAX_FOLLOWED):
+            written = self._definers(name, last_cell)
+            if cause:
+                written = [each for each in written if _is_above(each.place, cause.place)]
+            if not written or not (incident := written[-1].failure):
+                break
+            cause = Cause(name, written[-1], incident)
+            if not (undefined := UNDEFINED.match(incident.error)):
+                break
+            name = undefined[1]
+            if not self._definers(name, last_cell):
+                return self._star_import(name) or cause
+        return cause
+
+    def why_undefined(self, name: str, last_cell: int | None = None) -> Cause | None:
+        """For a name that a test found to be missing."""
+        if not (written := self._definers(name, last_cell)):
+            return self._star_import(name)
+        if cause := self.broken(name, last_cell):
+            return cause
+        # When the whole submission's time runs out, nothing below that line is run.
+        last = next((each for each in reversed(self._statements) if each.failure), None)
+        if last and last.failure and last.failure.kind == "timeout":
+            is_above = _is_above(last.place, written[0].place)
+            return Cause(name, last, last.failure) if is_above else None
+        return None
+
+    def broken_behind(self, names: Sequence[str], last_cell: int | None = None) -> Cause | None:
+        """Something that these definitions use, directly or not, and that was never defined."""
+        needed, guess = list(names), None
+        for name in needed:
+            written = self._definers(name, last_cell)
+            if written and all(each.failure for each in written):
+                return self.broken(name, last_cell)
+            if not (written or iskeyword(name) or hasattr(builtins, name)):
+                guess = guess or self._star_import(name)
+            if written and len(needed) < _MAX_FOLLOWED:
+                needed += sorted(written[-1].reads.difference(needed))
+        return guess
+
+    def _star_import(self, name: str) -> Cause | None:
+        for each in self._defining.get("*", []):
+            if each.failure:
+                return Cause(name, each, each.failure, is_certain=False)
+        return None
+
+
+def is_accident(incident: Incident) -> bool:
+    """Whether its statement was cut short."""
+    return incident.kind != "skipped" and incident.advice != say("runner.flood")
+
+
+def _is_above(one: Place, other: Place) -> bool:
+    return (one.cell, one.line) < (other.cell, other.line)
+
+
+def _statements_in(cell: Cell) -> Iterator[Snippet]:
+    incidents = defaultdict(list)
+    for incident in cell.incidents:
+        incidents[incident.line].append(incident)
+    for block in split_blocks(cell.source):
+        lines = block.text.rstrip().split("\n")
+        comments = next((at for at, line in enumerate(lines) if line.strip()[:1] not in "#"), None)
+        if comments is not None:
+            line, lines = cell.first_line + block.line - 1 + comments, lines[comments:]
+            within = [each for at in range(len(lines)) for each in incidents.get(line + at, [])]
+            yield Snippet(cell, line, lines, within)
+
+
+def _bound_by(statement: str) -> list[str]:
+    if imported := _IMPORT.match(statement):
+        names = (re.findall(r"[\w.*]+", each) for each in imported[1].split(","))
+        return [words[-1].partition(".")[0] for words in names if words]
+    update = _UPDATE.match(statement)
+    return [update[1]] if update else Block(1, statement).names
+
+
+def _inner(outer: Snippet, name: str) -> Snippet | None:
+    """The last function of this name that is indented inside it."""
+    opening = re.compile(rf"\s+(?:async +)?def +{re.escape(name)}\(")
+    starts = [at for at, line in enumerate(outer.lines) if opening.match(line)]
+    if not starts:
+        return None
+    first, *rest = outer.lines[starts[-1] :]
+    is_outside = re.compile(rf"\s{{0,{len(first) - len(first.lstrip())}}}[^\s)#]").match
+    length = next((at for at, line in enumerate(rest) if is_outside(line)), len(rest))
+    lines = "\n".join([first, *rest[:length]]).rstrip().split("\n")
+    return replace(outer, line=outer.line + starts[-1], lines=lines)

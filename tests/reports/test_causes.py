@@ -1,0 +1,152 @@
+"""Real submissions' pages lead to the line that is to blame."""
+
+import random
+import re
+
+import pytest
+
+from grader.assignment import load_assignment
+from grader.messages import verbatim
+from grader.reports.definitions import StudentCode
+from grader.reports.feedback import Pages
+from grader.results import Cell, Grade, Incident
+from tests.reports.grades import words
+from tests.support import grade_all, make_course, notebook
+
+COURSE = {
+    "assignment.toml": """
+        title = "Sums"
+        packages = ["numpy"]
+        exercise = [
+            { id = "double", points = 3, defines = ["double(x)"] },
+            { id = "half", points = 5, defines = ["half(x)"] },
+            { id = "third", points = 7, defines = ["third(x)"] },
+        ]
+    """,
+    "test_public.py": """
+        import pytest
+
+        @pytest.mark.exercise("double")
+        def test_double(student):
+            assert student.double(2) == 4
+
+        @pytest.mark.exercise("half", points=0)
+        def test_half(student):
+            assert student.half(2) == 1
+    """,
+    "test_hidden.py": """
+        import pytest
+
+        @pytest.mark.exercise("half")
+        def test_half_of_more(student):
+            assert student.half(8) == 4
+
+        @pytest.mark.exercise("third")
+        def test_third(student):
+            assert student.third(9) == 3
+    """,
+}
+DOUBLE, HALF, THIRD = ANSWERS = [
+    f"def {name}(x):\n    return scale(x, {by})"
+    for name, by in [("double", "2"), ("half", "1 / 2"), ("third", "1 / 3")]
+]
+SCALE = "def scale(x, by):\n    return x * by"
+IN_NUMPY = "def scale(x, by):\n    return np.multiply(x, by)"
+WORK = {
+    "misspelt import": notebook("import nunpy as np", IN_NUMPY, *ANSWERS, "double(1)"),
+    "broken helper": notebook(SCALE.replace(":", ""), *ANSWERS),
+    "absent module": notebook("from mine import scale", *ANSWERS),
+    "absent star": notebook("from mine import *", *ANSWERS),
+    "broken module": {
+        "hw.ipynb": notebook("from mine import scale", *ANSWERS),
+        "mine.py": f"import nunpy as np\n{IN_NUMPY}".encode(),
+    },
+    "chain": notebook("a = 1 / 0", "b = a", SCALE.replace("* by", "* by * b"), *ANSWERS),
+    "own error": notebook(SCALE, DOUBLE, HALF.replace("(x, ", "(y, "), THIRD),
+    "overwritten": notebook(SCALE, *ANSWERS, "# Another try\ndef third(x):\n    return x"),
+    "local name": notebook("by = 1 / 0", SCALE, DOUBLE, HALF, THIRD.replace("3", "4")),
+    "stub": notebook(SCALE, DOUBLE, HALF, 'def third(x):\n    """A third."""\n    ...'),
+    "harmless": notebook(
+        SCALE, *ANSWERS, "import numpy\nnumpy.mean([])\nfrom numpy import nothing\nnothing"
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    course = make_course(tmp_path_factory.mktemp("course"), COURSE)
+    spec, results = load_assignment(course, "demo").spec, grade_all(course, "demo", WORK)
+    return {name: Pages(spec, Grade(results[name]), "en").page("student") for name in results}
+
+
+def part(page, name):
+    return words(re.search(rf'(?s)id="{name}">(.*?)</section>', page)[1])
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("misspelt import", "Did you mean numpy? Cell 1, line 1 import nunpy as np"),
+        ("broken helper", "needs a colon"),
+        ("absent module", "hand it in too"),
+        ("absent star", "If scale was to come from there"),
+        ("broken module", "mine.py:1"),
+        ("chain", "ZeroDivisionError"),
+    ],
+)
+def test_the_first_cause_is_named_with_all_that_it_cost(pages, name, said):
+    first = part(pages[name], "first")
+    assert said in first
+    assert re.findall(r"Cell \d+", first) == ["Cell 1"]
+    assert first.endswith("double half third Points lost here: 15")
+    assert "Cause This exercise needs" in part(pages[name], "exercise-third")
+    assert 'id="accidents"' not in pages[name]
+
+
+def test_a_line_that_only_met_the_missing_name_points_back(pages):
+    assert "np.multiply(x, by)This follows from cell 1, line 1" in words(pages["misspelt import"])
+
+
+def test_an_error_in_a_test_with_no_points_is_shown(pages):
+    first = part(pages["own error"], "first")
+    assert "NameError: name 'y' is not defined" in first
+    assert "Cell 3, line 2" in first
+    assert "Not met: half" in first
+
+
+def test_an_overwritten_answer_has_both_places(pages):
+    expected = (
+        "Cell 5, line 2 This replaces an earlier third: Cell 4, line 1 def third(x): return x"
+    )
+    assert expected in part(pages["overwritten"], "first")
+    assert expected in part(pages["overwritten"], "exercise-third")
+
+
+def test_an_accident_is_not_blamed_for_a_local_name_of_its_own(pages):
+    assert "Cell 5, line 1 def third" in part(pages["local name"], "first")
+    assert "Look here too: Cell 1, line 1" in words(pages["local name"])
+
+
+def test_a_placeholder_is_called_empty(pages):
+    assert "still empty" in part(pages["stub"], "first")
+
+
+def test_a_harmless_accident_is_linked_near_the_top_and_shows_no_path_of_ours(pages):
+    top, _, listing = words(pages["harmless"]).partition("Your code")
+    assert re.findall(r"cost you no points.*?: (.*?) ✓", top) == ["Cell 5, line 3"]
+    assert "RuntimeWarning: Mean of empty slice" in listing
+    assert "(numpy/__init__.py)" in listing
+    assert "site-packages" not in listing
+
+
+def test_any_text_can_be_searched_for_definitions():
+    pieces = ["def f(", "class f", "f", " = ", "g", "import ", "from ", "*", "if ", " as ", "@"]
+    pieces += [*"():#'\n\n\n", "    ", '"""', "...", "\r", "\f"]
+    generator = random.Random(1)
+    for _ in range(1000):
+        source = "".join(generator.choices(pieces, k=generator.randrange(25)))
+        error = Incident("error", 2, verbatim(""), "NameError: name 'g' is not defined")
+        code = StudentCode([Cell(1, "code", source, incidents=[error])])
+        found = [*code.definitions("f.f"), code.why_undefined("f"), code.broken_behind(["f"])]
+        for snippet in (each.snippet for each in found if each):
+            assert source.split("\n")[snippet.line - 1].startswith(snippet.lines[0])
