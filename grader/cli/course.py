@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from grader.assignment import assignment_names
-from grader.authoring.release import draft_release
+from grader.authoring.release import any_release
 from grader.cli.gradebook import (
     count_or_list,
     course_here,
@@ -61,7 +61,7 @@ def similar_command(assignment: str, out: Path, top: int, language: str | None) 
     page = _writable_page(out, "similar.html")
     with open_gradebook(assignment) as book:
         spec = book.assignment.spec
-        release = draft_release(book.assignment)
+        release = any_release(book.assignment)
         found = alike_work(book, release.files, top).found
     write_page(page, similar_page(spec, found, language or spec.language))
 

@@ -59,13 +59,13 @@ def _version(assignment: LoadedAssignment) -> object:
 
 
 def _compare(course: Path, name: str) -> "AlikeWork | InputError":
-    from grader.authoring.release import draft_release
+    from grader.authoring.release import any_release
     from grader.gradebook.alike import alike_work
 
     try:
         with Database(course) as database:
             book = Gradebook(database, load_assignment(course, name))
-            return alike_work(book, draft_release(book.assignment).files, PAIRS)
+            return alike_work(book, any_release(book.assignment).files, PAIRS)
     except InputError as error:
         return error
 

@@ -17,6 +17,7 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from grader.assignment import Assignment
 from grader.messages import LANGUAGES, say
+from grader.notebooks import source_text
 from grader.reports.listing import highlight
 from grader.reports.markdown import formula
 
@@ -42,35 +43,31 @@ _ATTRIBUTES = {
 # The pages' policy forbids style attributes, and tables and equations need only this of them.
 _ALIGNED = re.compile(r'(<(?:mtd|td|th)) style="text-align: ?(left|right|center)[^"]*"')
 # The cells that set up and call the checker, and empty ones.
-_NO_PART_OF_IT = re.compile(r"(?s:.* import set_up\n.*)|(#.*\n)*(# )?(check|submit)\(\)\s*|\s*")
+_FOR_THE_CHECKER = r"(?s:.* import set_up\n.*)|(#.*\n)*(# )?(grader\.)?(check|submit)\(.*\)\s*|\s*"
+_STUB = r"(#.*\n)*#.*\s*"
 
 
 def task_pages(assignment: Assignment, release: Mapping[str, bytes]) -> dict[str, Markup]:
     """By language, or under "" where there is one text for all. Empty if there is no text."""
-    handouts = {each: f"{assignment.name}_{each}.ipynb" for each in LANGUAGES}
-    if assignment.master:
-        given = assignment.data_files()
-        starters = (name for name in release if name.endswith(".ipynb") and name not in given)
-        handouts = {"": next(starters, "")}
-    pages = {
-        language: _notebook(json.loads(release[name]), release, with_code=bool(assignment.master))
-        for language, name in handouts.items()
-        if name in release
-    }
-    readme = next((name for name in release if name.lower() == "readme.md"), None)
-    if readme and not pages:
-        return {"": _prose(release[readme].decode("utf-8-sig", "replace"), release)}
+    if notebook := assignment.spec.notebook:
+        return {"": _notebook(release[notebook.master], release, _FOR_THE_CHECKER)}
+    pages = {}
+    for language in (*LANGUAGES, ""):
+        if starter := release.get(f"{assignment.name}_{language}.ipynb"):
+            pages[language] = _notebook(starter, release, f"{_FOR_THE_CHECKER}|{_STUB}")
+        elif readme := release.get(f"README.{language}.md" if language else "README.md"):
+            pages[language] = _prose(source_text(readme), release)
     return pages
 
 
-def _notebook(document: dict[str, Any], release: Mapping[str, bytes], *, with_code: bool) -> Markup:
-    """A handout's starter adds only stubs to its text. A master's code is part of the task."""
+def _notebook(starter: bytes, release: Mapping[str, bytes], left_out: str) -> Markup:
+    """`left_out` matches the code that is no part of the task."""
     parts = []
-    for cell in document["cells"]:
+    for cell in json.loads(starter)["cells"]:
         source = "".join(cell["source"])
         if cell["cell_type"] == "markdown" and source not in say("release.closing").values():
             parts.append(_prose(source, release, cell.get("attachments", {})))
-        elif cell["cell_type"] == "code" and with_code and not _NO_PART_OF_IT.fullmatch(source):
+        elif cell["cell_type"] == "code" and not re.fullmatch(left_out, source):
             code = Markup("\n".join(highlight(source)))
             parts.append(Markup("<pre><code>{}</code></pre>").format(code))
     return Markup("\n").join(parts)
