@@ -7,6 +7,7 @@ from functools import cache
 
 from grader.assignment import Assignment, Spec
 from grader.checks.scoring import BrokenTest, Scoring, load_suite
+from grader.grading.preloads import Preloader
 from grader.intake.main_file import open_submission
 from grader.intake.submission import Submission, Unreadable
 from grader.messages import say
@@ -26,6 +27,8 @@ class Grader:
 
     def __init__(self, assignment: Assignment, warm: WarmProcess) -> None:
         self._assignment, self._warm = assignment, warm
+        self._preloader = Preloader(assignment, warm.settings.private)
+        warm.preload(self._preloader.usual)  # It imports them while the tests are loaded.
         self._suite = load_suite(assignment)
         self._data = assignment.data_files()
         self._loop = asyncio.new_event_loop()
@@ -53,6 +56,7 @@ class Grader:
     def _score(self, submission: Submission, public_only: bool) -> tuple[Result, Scoring]:
         spec = self._assignment.spec
         work = open_submission(submission, spec.names)
+        self._warm.preload(self._preloader.choose(work))
         prose = [cell.source for cell in work.cells if cell.kind == "markdown"]
         answers = [each.names for each in spec.exercises]
         program = SandboxedProgram(self._warm, self._loop, work, self._data, spec.limits, answers)

@@ -299,14 +299,6 @@ class Shell(InteractiveShell):
         """Call in the warm process, so that no sandbox pays for lazy imports and empty caches."""
         self.input_transformer_manager.transform_cell("%matplotlib inline")
         self.show([1.5])
-        if pandas := sys.modules.get("pandas"):
-            self.show(pandas.DataFrame({"number": [1.5], "word": ["a"]}))
-        if pyplot := sys.modules.get("matplotlib.pyplot"):
-            pyplot.scatter([0, 1], [0, 1], c=[0, 1], label="점")
-            pyplot.plot([0, 1], [1, 0], "r--", label="line")
-            pyplot.title("가 title")
-            pyplot.legend()
-            self.console.show_figures()
 
     def ask_exit(self) -> NoReturn:
         raise SystemExit

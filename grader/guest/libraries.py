@@ -19,14 +19,18 @@ _at_fork = getattr(os, "register_at_fork", lambda **_: None)  # The checker also
 
 def seed() -> None:
     """Call before each run. Python reseeds `random` at every fork."""
-    random.seed(_SEED)
-    _entropy.seed(_SEED)
-    random.Random.seed = _seed_generator  # type: ignore[method-assign,assignment]
-    random.seed = random._inst.seed  # It was bound to the original method.
+    seed_random()
     after_import("numpy.random", _seed_numpy)
     after_import("torch", lambda torch: torch.manual_seed(_SEED))
     # Each forked child draws numbers of its own, as it would unseeded.
     _at_fork(after_in_parent=_entropy.random, after_in_child=_seed_child)
+
+
+def seed_random() -> None:
+    random.seed(_SEED)
+    _entropy.seed(_SEED)
+    random.Random.seed = _seed_generator  # type: ignore[method-assign,assignment]
+    random.seed = random._inst.seed  # It was bound to the original method.
 
 
 def _seed_child() -> None:

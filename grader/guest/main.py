@@ -6,7 +6,8 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -18,6 +19,7 @@ from grader.guest.cells import CellRunner, places_of, summary_of
 from grader.guest.ipython import Console, Shell
 from grader.guest.needs import needed_places
 from grader.guest.processes import write_script_on_demand
+from grader.guest.rehearsal import Rehearsal
 from grader.guest.snapshots import GlobalSnapshots
 from grader.guest.startup.sitecustomize import adapt_to_the_sandbox, after_import
 from grader.wire.protocol import (
@@ -59,6 +61,15 @@ class Guest:
             except Exception as error:
                 raise SandboxUnavailable(f"Cannot import {package}: {error}") from error
         self._shell.rehearse()
+        self._rehearsal = Rehearsal(self._shell)
+        self._rehearsal.catch_up()
+
+    def preload(self, module: str) -> None:
+        """If it cannot be imported, a student who asks for it gets the error then."""
+        libraries.seed_random()  # For generators that a library makes as it is imported.
+        with suppress(Exception), _without_the_current_folder():
+            importlib.import_module(module)
+            self._rehearsal.catch_up()
 
     def serve(self, channel: Channel) -> None:
         def call_back(body: list[Tree]) -> list[Tree]:
@@ -201,6 +212,15 @@ class GuestRunner(CellRunner):
         if self._is_script or "\n" in rest or "=" in rest or word in self._shell.user_ns:
             return source
         return f"%{source.strip()}" if word in ("pwd", "ls", "cd", "who", "whos") else source
+
+
+@contextmanager
+def _without_the_current_folder() -> Iterator[None]:
+    sys.path.pop(place := sys.path.index(""))
+    try:
+        yield
+    finally:
+        sys.path.insert(place, "")
 
 
 def _exhausted_by(error: BaseException) -> Literal["memory", "disk"] | None:

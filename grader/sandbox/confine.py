@@ -74,8 +74,6 @@ class Confinement:
                 "with `landlock` in the `lsm=` boot option, and Docker 23 or later."
             )
         self.is_traced = can_trace()
-        # A container may have no init to wait for orphans.
-        _call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         try:
             from grader.sandbox.syscalls import PLACEHOLDER_PID, compile_filter
 
@@ -88,6 +86,10 @@ class Confinement:
             ) from None
         self._settings = settings
         self._ruleset = _make_ruleset(self.abi, _grants(settings))
+
+    def adopt_orphans(self) -> None:
+        """Call in the process that forks the sandboxes. A container may have no init to do it."""
+        _call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def lock_in(self) -> None:
         self.refuse_threads()

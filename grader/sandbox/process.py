@@ -10,6 +10,7 @@ import and never sees a test or a submission. That forks a sandbox, which locks 
 times it, measures its folder (`meter`) and trusts nothing that it sends (`grader.wire`). When the
 worker is done, or dies, the warm process kills the sandbox, empties the folder and forks the next.
 Whatever the sandbox starts is traced by the warm process (`tree`), and is killed with the sandbox.
+It does this work in forks of its own, one for each set of libraries in use (`branches`).
 Before Linux 5.19, it forks one more child for a sandbox that renames a file into another folder.
 """
 
@@ -31,6 +32,7 @@ import msgspec
 
 from grader.assignment import Limits
 from grader.errors import GraderFault, SandboxUnavailable, TooLittleRoom
+from grader.sandbox.branches import NO_PRELOADS, SAME_AGAIN, Preloads
 from grader.sandbox.meter import TICK_SECONDS, CensusFile, Meter, fill_folder, has_room, remove_path
 from grader.wire.protocol import Channel, Ready, Settings
 from grader.wire.tree import Stopped
@@ -100,6 +102,8 @@ class WarmProcess:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self._preloads = NO_PRELOADS
+        self._unwanted = 0  # Sandboxes that were forked ahead of need, with other modules.
         self._folder = Path(settings.scratch)
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -115,16 +119,21 @@ class WarmProcess:
                 umask=0o022,
             )
 
+    def preload(self, modules: Preloads) -> None:
+        """Have the next sandboxes start with these modules. Call it while none is open."""
+        if modules != self._preloads:
+            self._preloads, self._unwanted = modules, self._unwanted + 1
+            with suppress(ConnectionError):  # `open_sandbox` will say why.
+                self._control.send(msgspec.json.encode(modules))
+
     def open_sandbox(self, files: Mapping[str, bytes]) -> Sandbox:
-        # It sends a sandbox's pid, channel and census, or else the reason why there can be none.
-        text, descriptors, _, _ = socket.recv_fds(self._control, 4096, 2)
-        if not text:
-            raise GraderFault("the warm process died")
-        if not descriptors:
-            raise SandboxUnavailable(text.decode())
+        while self._unwanted:
+            self._unwanted -= 1
+            for descriptor in self._next_sandbox()[1:]:
+                os.close(descriptor)
+        pid, channel, census = self._next_sandbox()
         fill_folder(self._folder, files)
-        channel, census = descriptors
-        meter = Meter(int(text), CensusFile(census), self._folder, self.settings.disk_bytes)
+        meter = Meter(pid, CensusFile(census), self._folder, self.settings.disk_bytes)
         sandbox = Sandbox(socket.socket(fileno=channel), meter)
         meter.allow(_START_SECONDS)
         try:
@@ -136,12 +145,25 @@ class WarmProcess:
             raise SandboxUnavailable(ready.refusal)
         return sandbox
 
+    def _next_sandbox(self) -> list[int]:
+        """Its pid, channel and census. The warm process may say instead why there can be none."""
+        text, descriptors = b"", list[int]()
+        for _try in range(2):  # If it left a request unread, the kernel reports that first.
+            with suppress(ConnectionResetError):
+                text, descriptors, _, _ = socket.recv_fds(self._control, 4096, 2)
+                break
+        if not text:
+            raise GraderFault("the warm process died")
+        if not descriptors:
+            raise SandboxUnavailable(text.decode())
+        return [int(text), *descriptors]
+
     def close_sandbox(self, sandbox: Sandbox) -> None:
         """Raises GraderFault if the run is not to be trusted, because the machine fell short."""
         try:
             sandbox.meter.check_machine()
         finally:
-            self._control.send(b".")
+            self._control.send(SAME_AGAIN)
             sandbox.connection.close()
 
     def close(self) -> None:

@@ -23,6 +23,14 @@ import msgspec
 
 from grader.errors import SandboxUnavailable
 from grader.guest.main import Guest
+from grader.sandbox.branches import (
+    MAX_PRELOADS_BYTES,
+    NO_PRELOADS,
+    SAME_AGAIN,
+    Branches,
+    Preloads,
+    read_path,
+)
 from grader.sandbox.confine import STARTUP_FOLDER, Confinement, library_folders, package_folders
 from grader.sandbox.meter import REFUSAL_MARK, CensusFile, remove_path
 from grader.sandbox.tree import SHUTDOWN_SIGNALS, ProcessTree
@@ -46,8 +54,19 @@ def main(control: socket.socket, settings: Settings) -> None:
     _keep_only_readable_import_paths()
     os.chdir("/")  # An empty entry in LD_LIBRARY_PATH would load libraries from the scratch folder.
     gc.freeze()  # The collector would otherwise write to, and so copy, every page in every sandbox.
-    while _run_sandbox(control, confinement, guest, settings):
-        pass
+
+    def serve(withheld: list[socket.socket]) -> Preloads | None:
+        confinement.adopt_orphans()
+        request = SAME_AGAIN
+        # Emptied before any other path is taken too, since libraries read files in their home.
+        while _empty(Path(settings.scratch)):
+            if request != SAME_AGAIN:
+                return read_path(request)
+            request = _run_sandbox(control, withheld, confinement, guest, settings)
+        return None
+
+    with closing(Branches(guest.preload, serve)) as branches:
+        branches.follow(NO_PRELOADS)
 
 
 def _keep_only_readable_import_paths() -> None:
@@ -63,15 +82,22 @@ def _keep_only_readable_import_paths() -> None:
     del os.environ["PYTHONUSERBASE"]
 
 
-def _run_sandbox(
-    control: socket.socket, rules: Confinement, guest: Guest, settings: Settings
-) -> bool:
-    """Keep one sandbox until the worker is done with it. Returns whether it wants another."""
-    scratch = Path(settings.scratch)
+def _empty(scratch: Path) -> bool:
+    """Whether that worked. The worker would write the next files through any link left there."""
     for path in scratch.iterdir():  # The folder stays, since Landlock's grant is on its inode.
         remove_path(path)
-    if any(scratch.iterdir()):  # The worker would write the next files through any link there.
-        return False
+    return not any(scratch.iterdir())
+
+
+def _run_sandbox(
+    control: socket.socket,
+    withheld: list[socket.socket],
+    rules: Confinement,
+    guest: Guest,
+    settings: Settings,
+) -> bytes:
+    """Keep one sandbox until the worker is done with it. Returns the worker's next request."""
+    scratch = Path(settings.scratch)
     inside, outside = socket.socketpair()
     rename_client, rename_server = socket.socketpair(type=socket.SOCK_SEQPACKET)
 
@@ -99,7 +125,7 @@ def _run_sandbox(
         else:
             guest.serve(channel)
 
-    pid = _fork(be_the_sandbox, control, outside, rename_server)
+    pid = _fork(be_the_sandbox, control, outside, rename_server, *withheld)
     census_file = CensusFile(_libc.memfd_create(b"census", 0))  # conda's Python lacks os's own.
     with (
         rename_client,
@@ -120,8 +146,8 @@ def _run_sandbox(
                 watched.remove(rename_server)
                 # In a child, so that no later sandbox inherits the names of this student's files.
                 serve = partial(_serve_renames, rename_server, scratch)
-                tree.end_with(_fork(serve, control, rename_client))
-        return bool(control.recv(1))
+                tree.end_with(_fork(serve, control, rename_client, *withheld))
+        return control.recv(MAX_PRELOADS_BYTES)
 
 
 def _fork(work: Callable[[], None], *withheld: socket.socket) -> int:
