@@ -12,6 +12,7 @@ from grader.assignment import Exercise, Spec
 from grader.errors import InputError
 from grader.intake.submission import Submission
 from grader.notebooks import as_utf8, read_cells
+from grader.results import Cell
 from grader.source import split_blocks, without_comments
 
 
@@ -71,12 +72,16 @@ def read_statements(file: str, data: bytes) -> Iterator[Statement]:
     except ValueError:
         raise InputError(f"{file} is damaged. Open it in Jupyter and save it again.") from None
     for cell in cells:
-        for block in split_blocks(cell.source):
-            line = cell.first_line + block.line - 1
-            statement = Statement(file, cell.number, line, block.text, set(block.names))
-            with suppress(SyntaxError, ValueError, IndexError):
-                statement.tree = ast.parse(block.text).body[0]
-            yield statement
+        yield from statements_of(file, cell)
+
+
+def statements_of(file: str, cell: Cell) -> Iterator[Statement]:
+    for block in split_blocks(cell.source):
+        line = cell.first_line + block.line - 1
+        statement = Statement(file, cell.number, line, block.text, set(block.names))
+        with suppress(SyntaxError, ValueError, IndexError):
+            statement.tree = ast.parse(block.text).body[0]
+        yield statement
 
 
 # What a call of the stub returns is the stub itself, or else a new stub with no items. A blind
@@ -91,7 +96,7 @@ class _Anything:
 """
 
 
-def _stub(names: set[str], *, fresh: bool = False) -> str:
+def stub_code(names: set[str], *, fresh: bool = False) -> str:
     return _STUB.format(fresh=fresh) + "".join(f"{name} = _Anything()\n" for name in sorted(names))
 
 
@@ -99,7 +104,9 @@ def equal_to_everything(solution: Solution) -> Iterator[Submission]:
     """Modules in which every name is an object that equals everything."""
     names = set().union(*(each.names for each in solution.statements))
     for fresh in (False, True):
-        code = _stub({name for name in names if not name.startswith("__")}, fresh=fresh).encode()
+        code = stub_code(
+            {name for name in names if not name.startswith("__")}, fresh=fresh
+        ).encode()
         files = {path: code for path in solution.files if path.endswith(".py")}
         yield Submission("a module that equals everything", solution.files | files)
 
@@ -113,9 +120,9 @@ def stubs_of(solution: Solution, exercise: Exercise) -> Iterator[Submission]:
     ]
     names = set(exercise.names).union(*(each.names for each in replaced))
     for fresh in (False, True):
-        texts = {each: _stub(each.names, fresh=fresh) for each in replaced}
+        texts = {each: stub_code(each.names, fresh=fresh) for each in replaced}
         last = solution.main[-1]  # For names that come from an import, a loop or the like.
-        texts[last] = f"{texts.get(last, last.text)}\n{_stub(names, fresh=fresh)}"
+        texts[last] = f"{texts.get(last, last.text)}\n{stub_code(names, fresh=fresh)}"
         yield solution.edited(f"a stub for exercise {exercise.id!r}", texts)
 
 
@@ -206,7 +213,7 @@ def _small_mutants(statement: Statement) -> Iterator[tuple[str, str]]:
 def _coarse_mutants(statement: Statement, tree: ast.stmt, has_small: bool) -> Iterator[str]:
     """Another value of the same type. `abs(-3)`, say, survives each of its small changes."""
     if statement.names and not has_small:
-        yield _stub(statement.names)
+        yield stub_code(statement.names)
     elif isinstance(tree, ast.Assign | ast.AnnAssign):
         for name in sorted(statement.names):
             yield f"{statement.text}\n{name} = type({name})()"

@@ -21,8 +21,11 @@ from grader.authoring.suite_release import SuiteRelease, suite_release
 from grader.checker.display import aligned
 from grader.errors import InputError
 from grader.files import NotText, decode, files_under
+from grader.grading.autotests import with_autotests
+from grader.intake.submission import Submission
 from grader.master.model import Master, cell_entry, new_entry, notebook_file
 from grader.messages import LANGUAGES, Text, pick, say
+from grader.results import Result
 from grader.source import without_strings_and_comments
 
 _STARTERS_NAMES = {"check", "submit", "set_up"}
@@ -111,9 +114,9 @@ def any_release(assignment: Assignment) -> Release | SuiteRelease:
 
 def draft_release(assignment: Assignment) -> Release:
     spec, folder = assignment.spec, assignment.folder
-    module = "check_" + re.sub(r"\W", "_", assignment.name)
+    module = checker_module(assignment)
     if assignment.master:
-        return _master_release(assignment, assignment.master, module)
+        return _master_release(instantiated(assignment), module)
     if taken := _STARTERS_NAMES.intersection(spec.names):
         raise InputError(
             f"assignments/{assignment.name}/assignment.toml: the starter itself defines "
@@ -140,8 +143,29 @@ def draft_release(assignment: Assignment) -> Release:
     return Release(starters, f"{module}.py", checker, data, leaks, handouts[0])
 
 
-def _master_release(assignment: Assignment, master: Master, module: str) -> Release:
-    (name,), language = assignment.solutions(), assignment.spec.language
+def checker_module(assignment: Assignment) -> str:
+    return "check_" + re.sub(r"\W", "_", assignment.name)
+
+
+def instantiated(assignment: Assignment) -> Assignment:
+    """With the values of its autotests. Only for those is a sandbox started."""
+
+    def grade(untested: Assignment, probe: Submission) -> Result:
+        from grader.grading.pool import Pool  # Any other release works on any system.
+
+        with Pool(1) as pool:
+            return pool.submit(untested, probe).result()
+
+    return with_autotests(assignment, grade)
+
+
+def _master_release(assignment: Assignment, module: str) -> Release:
+    assert assignment.master and assignment.spec.notebook
+    master, name, language = (
+        assignment.master,
+        assignment.spec.notebook.master,
+        assignment.spec.language,
+    )
     starters, data = {name: master_starter(master, language, module)}, assignment.data_files()
     bundle = bundled_files(assignment, set())
     checker = checker_file(bundle, f"{module}.py", language)

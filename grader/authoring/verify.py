@@ -7,7 +7,7 @@ import json
 import marshal
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from grader.authoring.mutants import Mutant, Solution, mutants_of, stubs_of
 from grader.authoring.release import Release, draft_release
 from grader.errors import InputError
 from grader.grading.pool import Pool
-from grader.intake.submission import Submission
+from grader.intake.submission import Submission, listed
 from grader.messages import pick
 from grader.reports.tables import table_verdicts
 from grader.results import Check, Result
@@ -59,9 +59,13 @@ class Proof(NamedTuple):
 
 
 class Verification:
-    def __init__(self, assignment: Assignment, jobs: int) -> None:
+    def __init__(
+        self, assignment: Assignment, jobs: int, solutions: Sequence[Solution] = ()
+    ) -> None:
         self._assignment, self._spec, self._jobs = assignment, assignment.spec, jobs
-        self._solutions = [Solution(*each) for each in assignment.solutions().items()]
+        self._solutions = [*solutions] or [
+            Solution(*each) for each in assignment.solutions().items()
+        ]
         if not self._solutions:
             raise InputError(
                 f"solutions/{assignment.name} has no solution. "
@@ -91,10 +95,7 @@ class Verification:
                 grade_in_order(pool, self._assignment, [self._inside_the_starter()])
             )
             yield Proof("The solution scores full marks inside the starter too", losses)
-            # The checker does in one statement what the limits allow for many, so it may need more.
-            faults = self._checker_faults(pool, self._assignment, results[0])
-            faults = faults and self._checker_faults(pool, self._with_limits(0.05, 0.3), results[0])
-            yield Proof("The checker agrees with the grader", faults)
+            yield self._checker_agrees(pool, results[0])
 
             tight, room = self._tight_limits(mutant_pool)
             yield room
@@ -114,7 +115,7 @@ class Verification:
                     "These still earn full marks. Add a test for each that is a wrong answer:"
                 ]
             yield "\n".join([*lines, *(f"  {each.title}" for each in survivors)])
-        if not (self._assignment.seed or self._spec.suite):
+        if not (self._assignment.seed or self._spec.suite or self._spec.notebook):
             yield (
                 "This course has no seed of its own, so anyone can work out its hidden tests' "
                 "random data. Make one before students hand in:\n"
@@ -127,7 +128,7 @@ class Verification:
         for result in (each for each in results if each.status == "graded"):
             for exercise in self._spec.exercises:
                 about = f"{result.id}, exercise {exercise.id!r}"
-                if exercise.manual and not result.exercises[exercise.id].written:
+                if exercise.manual and exercise.names and not result.exercises[exercise.id].written:
                     losses.append(f"{about}: give {exercise.names[0]} a model answer, as a string")
                 lost = lost_checks(result, exercise.id)
                 losses += (f"{about}: {check.name}: {_reason(check)}" for check in lost[:2])
@@ -160,6 +161,12 @@ class Verification:
         filled = starter.script() if solution.name.endswith(".py") else starter.notebook()
         files = {solution.name: filled, self._release.checker_name: self._release.checker}
         return Submission("the starter with the solution's answers", solution.files | files)
+
+    def _checker_agrees(self, pool: Pool, graded: Result) -> Proof:
+        # The checker does in one statement what the limits allow for many, so it may need more.
+        faults = self._checker_faults(pool, self._assignment, graded)
+        faults = faults and self._checker_faults(pool, self._with_limits(0.05, 0.3), graded)
+        return Proof("The checker agrees with the grader", faults)
 
     def _checker_faults(self, pool: Pool, assignment: Assignment, graded: Result) -> list[str]:
         checker, solution = self._release.checker_name, self._solutions[0]
@@ -270,6 +277,51 @@ class Verification:
             f"{name} treats the same code differently. Draw its data from the `seed` fixture"
             for name in sorted(differing)
         ]
+
+
+class WholeVerification(Verification):
+    """For tests that were written for another tool, in which an exercise may rightly test little.
+
+    So a proof is about the whole grade, and a weak exercise is only advice.
+    """
+
+    @cached_property
+    def _weaknesses(self) -> list[str]:
+        return []
+
+    def advice(self) -> Iterator[str]:
+        yield from dict.fromkeys(self._weaknesses)
+        yield from super().advice()
+
+    def _full_marks(self, pool: Pool, wrong: list[Submission]) -> list[str]:
+        """Also notes each exercise that one of these wrong answers gets in full."""
+        faults, tested = [], [each.id for each in self._tested if each.points]
+        for result in grade_in_order(pool, self._assignment, wrong):
+            free = [name for name in tested if result.exercises and not lost_checks(result, name)]
+            if result.score is None:
+                faults.append(why_ungraded(result))
+            elif free and free == tested:
+                faults.append(f"{result.id}: full marks. Add a test that asks for a right value")
+            elif free:
+                self._weaknesses.append(
+                    f"These exercises give {result.id} full marks: {listed(free)}"
+                )
+        return list(dict.fromkeys(faults))
+
+    def _mutant_proofs(self, pool: Pool, tight: Assignment, most: int) -> Iterator[Proof]:
+        for mutants in (self._mutants, self._coarse_mutants):
+            if not any(self._catches_a_mutant(each.id) for each in self._tested):
+                self._grade_mutants(pool, tight, mutants, most)
+        mutated = {name for each in self._graded for name in each.exercises}
+        tried = [each.id for each in self._tested if each.points and each.id in mutated]
+        blind, faults = [name for name in tried if not self._catches_a_mutant(name)], []
+        if blind and blind == tried:
+            faults = ["Every mutant gets full marks. Add a test that asks for a right value"]
+        elif blind:
+            self._weaknesses.append(f"These exercises caught no mutant: {listed(blind)}")
+        yield Proof("The tests catch a mutant", faults)
+        errors = [why_ungraded(each) for each in self._graded.values() if each.score is None]
+        yield Proof("The tests can grade wrong answers", errors[:3])
 
 
 def grade_in_order(

@@ -44,12 +44,14 @@ def new_command(name: str, notebook: bool) -> None:
 @click.option("--jobs", type=click.IntRange(1), help="How many mutants to grade at once.")
 def verify_command(name: str, jobs: int | None) -> None:
     """Prove an assignment sound, and show where its tests are weak."""
+    from grader.authoring.master_verify import MasterVerification
     from grader.authoring.verify import Verification
     from grader.gradebook.totals import load_categories
 
     assignment = load_assignment(Path.cwd(), name)
     load_categories(assignment.course)  # A mistake in course.toml would later stop the grading.
-    verification = Verification(assignment, jobs or min(usable_cores(), _MAX_JOBS))
+    kind = MasterVerification if assignment.master else Verification
+    verification = kind(assignment, jobs or min(usable_cores(), _MAX_JOBS))
     is_sound = True
     for claim, faults in verification.proofs():
         is_sound &= not faults
