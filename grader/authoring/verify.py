@@ -122,6 +122,10 @@ class Verification:
                 f'  python3 -c "import secrets; print(secrets.token_hex(16))" > {SEED_FILE}'
             )
 
+    def failing_mutants(self) -> list[Submission]:
+        """Without those that met a limit, which would only take as long again."""
+        return [each.submission() for each in self._graded if _failed_in_time(self._graded[each])]
+
     def _losses(self, results: list[Result]) -> list[str]:
         """Why these are short of full marks. A written answer need only be there."""
         losses = [why_ungraded(each) for each in results if each.status != "graded"]
@@ -362,6 +366,11 @@ def _wrong_values(result: Result) -> set[str]:
         return set()
     failed = (check for check in result.checks if check.outcome == "failed")
     return {check.name for check in failed if check.failure and not check.failure.place}
+
+
+def _failed_in_time(result: Result) -> bool:
+    outcomes = {check.outcome for check in result.checks}
+    return "failed" in outcomes and not ("timeout" in outcomes or _stopped_statements([result]))
 
 
 def _reason(check: Check) -> str:

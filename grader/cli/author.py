@@ -42,16 +42,18 @@ def new_command(name: str, notebook: bool) -> None:
 @click.command()
 @click.argument("name", metavar="ASSIGNMENT")
 @click.option("--jobs", type=click.IntRange(1), help="How many mutants to grade at once.")
-def verify_command(name: str, jobs: int | None) -> None:
+@click.option("--all-hints", is_flag=True, help="Show the hints of every mutant, not of a sample.")
+def verify_command(name: str, jobs: int | None, all_hints: bool) -> None:
     """Prove an assignment sound, and show where its tests are weak."""
+    from grader.authoring.hints import hint_report
     from grader.authoring.master_verify import MasterVerification
     from grader.authoring.verify import Verification
     from grader.gradebook.totals import load_categories
 
     assignment = load_assignment(Path.cwd(), name)
     load_categories(assignment.course)  # A mistake in course.toml would later stop the grading.
-    kind = MasterVerification if assignment.master else Verification
-    verification = kind(assignment, jobs or min(usable_cores(), _MAX_JOBS))
+    jobs = jobs or min(usable_cores(), _MAX_JOBS)
+    verification = (MasterVerification if assignment.master else Verification)(assignment, jobs)
     is_sound = True
     for claim, faults in verification.proofs():
         is_sound &= not faults
@@ -61,6 +63,8 @@ def verify_command(name: str, jobs: int | None) -> None:
     if not is_sound:
         click.echo(f"\n{assignment.name} is not ready. Fix what failed, and verify it again.")
         raise SystemExit(1)
+    if hints := hint_report(assignment, verification.failing_mutants(), jobs, in_full=all_hints):
+        click.echo(f"\n{hints}")
     click.echo(f"\n{assignment.name} is ready to release.")
 
 

@@ -43,7 +43,11 @@ def test_perceptron_verifies_and_only_right_answers_survive():
     done = run_grader("verify", "perceptron", "--jobs=1")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "no seed of its own" in done.stdout
-    survivors = [line.split(": ", 1)[1] for line in done.stdout.splitlines() if ", line " in line]
+    mutants, _, hints = done.stdout.partition("Hints for sample students (20)")
+    reversed_update = hints.partition("diagnose_update_reversed: The update goes the wrong way.")[2]
+    assert "sample13.ipynb (in 'learning')" in reversed_update.partition("diagnose_")[0]
+    assert "    solution.py, line " in hints
+    survivors = [line.split(": ", 1)[1] for line in mutants.splitlines() if ", line " in line]
     assert {each for each in survivors if " > " not in each or ">=" not in each} == {
         "`1.9 * x1 - 0.2 * x2` -> `1.9 * x1 + 0.2 * x2`",  # Other weights for table 3.
         "`0.2` -> `-0.2`",
