@@ -10,7 +10,7 @@ import builtins
 import keyword
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from heapq import nlargest
@@ -77,7 +77,11 @@ class Similarity:
 
 
 def compare(
-    works: Iterable[tuple[str, Submission]], given: Mapping[str, bytes], names: list[str], top: int
+    works: Iterable[tuple[str, Submission]],
+    given: Mapping[str, bytes],
+    names: list[str],
+    top: int,
+    open_work: Callable[[Submission], Work] | None = None,
 ) -> Similarity:
     """The `top` pairs among labelled works.
 
@@ -96,7 +100,8 @@ def compare(
     holders = defaultdict(list)
     for label, submission in works:
         try:
-            listings.append(_listings(open_submission(submission, names), given))
+            work = open_work(submission) if open_work else open_submission(submission, names)
+            listings.append(_listings(work, given))
         except Unreadable:
             found.unreadable.append(label)
             continue
@@ -147,8 +152,10 @@ def _listings(work: Work, given: Collection[str]) -> list[Listing]:
         listings = [Listing(work.main_file, None, "\n".join(lines))]
     else:
         listings = [Listing(work.main_file, cell.number, cell.source) for cell in cells]
+    others = work.other_modules
+    listings += [Listing(path, None, notebooks.source_text(work.files[path])) for path in others]
     modules = defaultdict(list)
-    for path in map(PurePosixPath, work.files):
+    for path in map(PurePosixPath, sorted(work.files.keys() - {work.main_file, *others})):
         is_checker = path.name in given and path.name.startswith("check_")  # Of any release.
         if path.suffix == ".py" and not is_checker:
             modules[path.parent.name if path.stem == "__init__" else path.stem].append(str(path))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from grader.gradebook.grades import Gradebook
+from grader.intake.modules import opener
 from grader.similarity import Similarity, compare
 
 
@@ -27,4 +28,5 @@ def alike_work(book: Gradebook, given: Mapping[str, bytes], top: int) -> AlikeWo
     }
     works = ((label, book.attempts.read(group[0])) for label, group in groups.items())
     students = {label: [each.student for each in group] for label, group in groups.items()}
-    return AlikeWork(compare(works, given, book.assignment.spec.names, top), students)
+    names, open_work = book.assignment.spec.names, opener(book.assignment)
+    return AlikeWork(compare(works, given, names, top, open_work), students)

@@ -5,6 +5,7 @@ docs/suites.md gives the rules of the choice.
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from posixpath import basename, dirname, join, splitext
 
@@ -147,9 +148,15 @@ class StudentModules:
         main = chosen[path]
         is_script = len(chosen) > 1 or (main.is_script and _COLAB_EXPORT not in main.code[:500])
         cells = main.cells if main.cells and not is_script else _cells(main, is_script)
-        if len(cells) > MAX_CELLS:
+        work, count = Work(path, is_script, cells, files), cells[-1].number if cells else 0
+        for other in (each for each in chosen if each != path):
+            listing = [Cell(0, "markdown", listed([other])), *_cells(chosen[other], is_script=True)]
+            numbered = enumerate(listing, count + 1)
+            work.other_modules[other] = [replace(cell, number=at) for at, cell in numbered]
+            count += len(listing)
+        if count > MAX_CELLS:
             raise Unreadable(say("intake.too_many_cells", limit=MAX_CELLS))
-        return Work(path, is_script, cells, files)
+        return work
 
     def _explain(
         self, work: Work, chosen: dict[str, Candidate], rivals: list[Candidate], contents: Contents

@@ -43,6 +43,8 @@ class Work:
     attention: list[Text] = field(default_factory=list)
     module: str = ""
     """For a package with no main file, what `python -m` runs. The cells only import from it."""
+    other_modules: dict[str, list[Cell]] = field(default_factory=dict)
+    """In a suite, the modules after the main file, for the listing. Each starts with its name."""
     notebook: bytes = b""
     """The main file as it was handed in, if it is a notebook."""
 
