@@ -20,6 +20,7 @@ serve: setup
 
 test: dev
 	@.ci/browser
+	@.ci/nginx
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: dev

@@ -16,6 +16,7 @@ from typing import Any
 
 from grader.errors import InputError
 from grader.files import NotText, decode_with_encoding
+from grader.messages import Text, say
 
 MAX_BYTES = 32_000_000
 MAX_UNPACKED_BYTES = 100_000_000
@@ -25,7 +26,6 @@ MAX_HEADER_ROW = 50
 
 # If several fit equally well the first wins, since commas also occur in names and numbers.
 SEPARATORS = "\t;|,"
-SAVE_AGAIN = "Save it as CSV or xlsx."
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Sheet:
         Rows and columns count from 0.
         """
         if self.text is None:
-            raise InputError(f"{self.path} is an Excel workbook. Download the sheet as CSV.")
+            raise InputError(say("sheets.workbook", path=self.path))
         records = [written for _, written in _records(self.text, self.separator)]
         for (row, column), value in changes.items():
             records[row] = self._replaced(records[row], column, value)
@@ -57,9 +57,9 @@ class Sheet:
         try:
             return self.preamble + "".join(records).encode(self.encoding)
         except UnicodeEncodeError as error:
+            letters = error.object[error.start : error.end]
             raise InputError(
-                f"{self.path} is in {self.encoding}, which cannot hold "
-                f"{error.object[error.start : error.end]!r}. Save it as CSV UTF-8."
+                say("sheets.cannot_hold", path=self.path, encoding=self.encoding, letters=letters)
             ) from None
 
     def _replaced(self, record: str, column: int, value: str) -> str:
@@ -91,9 +91,7 @@ def read_sheet(path: Path, wanted: Callable[[list[str]], object] = any) -> Sheet
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(
-            f"Cannot read {path}: {error.strerror}. Name a CSV or xlsx file."
-        ) from None
+        raise InputError(say("sheets.cannot_read", path=path, reason=error.strerror)) from None
     if len(data) > MAX_BYTES:
         raise _too_large(path, f"{MAX_BYTES // 10**6} MB")
     if data.startswith(b"PK\3\4"):
@@ -121,8 +119,8 @@ def _not_a_formula(cell: object) -> object:
     return cell
 
 
-def _too_large(path: Path, limit: str) -> InputError:
-    return InputError(f"{path} is over the limit of {limit}. Remove what is not needed from it.")
+def _too_large(path: Path, limit: Text | str) -> InputError:
+    return InputError(say("sheets.too_large", path=path, limit=limit))
 
 
 def _bounded(path: Path, rows: Iterable[list[str]]) -> list[list[str]]:
@@ -131,19 +129,19 @@ def _bounded(path: Path, rows: Iterable[list[str]]) -> list[list[str]]:
         kept.append(row)
         cells += len(row)
         if cells > MAX_CELLS or len(kept) > MAX_ROWS:
-            raise _too_large(path, f"{MAX_ROWS:,} rows or {MAX_CELLS:,} cells")
+            raise _too_large(path, say("sheets.rows_or_cells", rows=MAX_ROWS, cells=MAX_CELLS))
     return kept
 
 
 def _read_delimited(path: Path, data: bytes) -> Sheet:
     if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{path} is an old Excel file, or has a password. {SAVE_AGAIN}")
+        raise InputError(say("sheets.old_excel", path=path))
     try:
         text, encoding = decode_with_encoding(data)
-    except NotText as error:
-        raise InputError(f"{path} is {error}, nor a workbook. {SAVE_AGAIN}") from None
+    except NotText:
+        raise InputError(say("sheets.not_text", path=path)) from None
     if re.match(r"\s*<(!doctype|html|table|meta|\?xml)", text, re.IGNORECASE):
-        raise InputError(f"{path} is a web page or XML. Open it in Excel. {SAVE_AGAIN}")
+        raise InputError(say("sheets.web_page", path=path))
     if encoding == "utf_16":  # That codec would write this machine's byte order, not the file's.
         encoding += "_be" if data.startswith(codecs.BOM_UTF16_BE) else "_le"
     declared = re.match(r'"?sep=([^"\r\n])"?[,;\t]*(\r\n?|\n)', text, re.IGNORECASE)
@@ -180,10 +178,7 @@ def _delimited_rows(path: Path, text: str, separator: str) -> Iterator[list[str]
             yield cells
             number += 1
     except csv.Error as error:
-        raise InputError(
-            f"{path}, row {number}: a quotation mark is out of place or a cell is too long "
-            f"({error}). Correct that row."
-        ) from None
+        raise InputError(say("sheets.bad_row", path=path, row=number, error=error)) from None
 
 
 def _workbook_rows(
@@ -195,7 +190,7 @@ def _workbook_rows(
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise _too_large(path, f"{MAX_UNPACKED_BYTES // 10**6} MB unpacked")
+                raise _too_large(path, say("sheets.unpacked", size=MAX_UNPACKED_BYTES // 10**6))
         with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             for sheet in sorted(book.worksheets, key=lambda each: each is not book.active):
@@ -206,7 +201,7 @@ def _workbook_rows(
     except InputError:
         raise
     except Exception:  # openpyxl has no error of its own for a damaged file.
-        raise InputError(f"{path} is damaged, or is not an xlsx workbook. {SAVE_AGAIN}") from None
+        raise InputError(say("sheets.damaged", path=path)) from None
     return []
 
 

@@ -194,14 +194,6 @@ class Gradebook:
         """By exercise."""
         return {marking.exercise: marking for marking in self.markings(student)}
 
-    def comments(self, exercise: str, limit: int) -> list[str]:
-        """What staff have written about an exercise, the most used first."""
-        query = (
-            f"SELECT reason FROM {_LIVE_MARKS} AND exercise = ? AND reason != '' "
-            "GROUP BY reason ORDER BY count(DISTINCT identity) DESC, max(marks.number) DESC LIMIT ?"
-        )
-        return [reason for (reason,) in self.database.run(query, self._name, exercise, limit)]
-
     def teammates(self, student: str) -> list[str]:
         """The student first, and then whoever shares the attempt that counts."""
         people, attempt = self.people, self.counted(student)

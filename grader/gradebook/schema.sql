@@ -129,6 +129,13 @@ CREATE TABLE marks (
 );
 CREATE INDEX marks_by_identity ON marks (assignment, identity);
 
+-- Comments that markers are no longer offered.
+CREATE TABLE retired_comments (
+    act INTEGER NOT NULL REFERENCES acts,
+    exercise TEXT NOT NULL,
+    comment TEXT NOT NULL
+);
+
 -- A student's request for a regrade. It is open while it has no reply.
 CREATE TABLE requests (
     number INTEGER PRIMARY KEY,

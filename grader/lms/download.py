@@ -151,7 +151,9 @@ def open_download(
             reason = getattr(error, "strerror", error)
             raise InputError(f"Cannot read {path}: {reason}. {advice}.") from None
         if not files:
-            raise InputError(f"{path} holds no submissions. {advice} of them.")
+            raise InputError(
+                say("sheets.no_submissions", path=path), at_terminal=f"{advice} of them."
+            )
         yield _sort_files(files, id_pattern)
 
 
@@ -359,7 +361,7 @@ def _list_zip(path: Path, stack: ExitStack) -> list[ListedFile] | None:
     try:
         archive = stack.enter_context(ZipFile(path))
     except Exception:  # A damaged zip raises any of a dozen types.
-        raise InputError(f"{path} is a damaged or unfinished zip. Download it again.") from None
+        raise InputError(say("sheets.damaged_zip", path=path)) from None
     if is_document(path.name, archive):
         return None
     files = []

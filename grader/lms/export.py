@@ -19,6 +19,7 @@ from grader.lms.download import SYSTEMS
 from grader.lms.files import LMS, PeopleSheet, PersonRow, columns_headed, name_key
 from grader.lms.identify import SYSTEM_NAMED, Directory, is_from_roster, match_rows, student_ids
 from grader.lms.roster import read_people
+from grader.messages import Text, joined, say
 from grader.reports.feedback import feedback_page
 from grader.results import Grade
 
@@ -49,7 +50,10 @@ def export(
     feedback_path = sheet.lms.feedback_path if sheet.lms else None
     if feedback_language and not feedback_path:
         systems = " or ".join(lms.name.title() for lms in SYSTEMS if lms.feedback_path)
-        raise InputError(f"--feedback is for {systems}, and {path} is not its grading worksheet.")
+        raise InputError(
+            say("sheets.no_feedback_zip", path=path, systems=systems),
+            at_terminal="Leave out --feedback.",
+        )
     spec, fingerprint = book.assignment.spec, Fingerprint(book.assignment)
     # Someone who is only on a roster is left out. If their work is under an LMS number, the two
     # would otherwise compete for one row.
@@ -62,22 +66,22 @@ def export(
     has_teams = any(row.team for row in sheet.rows)
     if has_teams and not Directory(people, name).teams:
         raise InputError(
-            f"Teams handed this in, and only {path} says who is in each. "
-            f"First run: grader grade {name} DOWNLOAD --roster {path} --out DIR"
+            say("sheets.teams_unknown", path=path),
+            at_terminal=f"First run: grader grade {name} DOWNLOAD --roster {path} --out DIR",
         )
     rows, doubtful = match_rows(sheet, people, name, grades)
     if not rows and not doubtful:
         raise InputError(
-            f"No row of {path} matches anyone graded for {book.assignment.name}. Check that it is "
-            "this assignment's sheet, or grade with --roster so that students have its ids."
+            say("sheets.no_row_matches", path=path, assignment=name),
+            at_terminal="Give it to `grader grade` with --roster.",
         )
     if outdated := sum(
         grades[student].status == "pending" or StudentRecord(book, student).is_outdated(fingerprint)
         for student in rows
     ):
         raise InputError(
-            f"{outdated} of these students have not been graded since the assignment or their "
-            f"work changed, or their result is damaged. First run: grader grade {name} --out DIR"
+            say("sheets.outdated", count=outdated),
+            at_terminal=f"First run: grader grade {name} --out DIR",
         )
 
     done, changes = Export(heading=target.heading), {}
@@ -213,8 +217,8 @@ class FeedbackZip:
     def _grade(self, student: str) -> Grade:
         if (grade := self.book.grade(student)).status == "pending":
             raise InputError(
-                "A stored result was damaged. "
-                f"First run: grader grade {self.book.assignment.name} --out DIR"
+                say("sheets.damaged_result"),
+                at_terminal=f"First run: grader grade {self.book.assignment.name} --out DIR",
             )
         return grade
 
@@ -244,15 +248,13 @@ class GradeColumn:
             return None
         number = re.fullmatch(r"(\d+|\d{1,3}(?:[.,]\d{3})+(?=[.,]))(?:[.,](\d+))?", written)
         if number is None or len(number[2] or "") == 3:  # 1,000 could be one or a thousand.
+            path = self._sheet.file.path
             raise InputError(
-                f"{self._sheet.file.path}: the maximum for {self.heading!r} is {written!r}, which "
-                "is not clearly one number. Write it with no thousands mark and 0 to 2 decimals."
+                say("sheets.unclear_maximum", path=path, column=self.heading, written=written)
             )
         maximum = float(f"{re.sub('[.,]', '', number[1])}.{number[2] or 0}")
         if not maximum:
-            raise InputError(
-                f"{self.heading!r} is worth 0 points in the LMS. Give it points and download again."
-            )
+            raise InputError(say("sheets.worth_nothing", column=self.heading))
         return maximum
 
     def format(self, score: float) -> str:
@@ -273,7 +275,7 @@ class GradeColumn:
             for column, (title, number) in enumerate(self._headings)
             if name_key(wanted) in (name_key(header[column]), title, number)
         ]
-        return self._only(exact or loose, f"named {wanted!r}")
+        return self._only(exact or loose, say("sheets.named", name=wanted))
 
     def _titled_like(self, assignment: Assignment) -> int:
         """The assignment's title, alone or after a number such as "HW 3". Not "<title> quiz"."""
@@ -290,19 +292,24 @@ class GradeColumn:
         lms, header = self._sheet.lms, self._sheet.header
         is_for_one = not lms or lms.sheet_is_for_one_assignment
         general = columns_headed(header, *GRADE_HEADINGS) if is_for_one else []
-        return self._only(exact or numbered or general, f"for {assignment.name}")
+        return self._only(exact or numbered or general, say("sheets.titled", name=assignment.name))
 
-    def _only(self, columns: list[int], description: str) -> int:
+    def _only(self, columns: list[int], description: Text) -> int:
         header = self._sheet.header
         fillable = set(range(len(header))) - set(self._sheet.id_columns)
         if len(found := fillable.intersection(columns)) == 1:
             return found.pop()
         graded = {column for column in fillable if self._headings[column][1]}
         choices = [repr(header[column]) for column in sorted(found or graded or fillable)[:40]]
-        raise InputError(
-            f"{self._sheet.file.path} has {len(found) or 'no'} columns {description}. "
-            f"Choose one with --column: {', '.join(choices) or 'add one to the sheet first'}."
-        )
+        path, listed = self._sheet.file.path, ", ".join(choices)
+        if found:
+            why = say("sheets.many_columns", path=path, count=len(found), which=description)
+        else:
+            why = say("sheets.no_column", path=path, which=description)
+        if not choices:
+            raise InputError(joined([why, say("sheets.add_column")]))
+        why = joined([why, say("sheets.name_column", choices=listed)])
+        raise InputError(why, at_terminal="Give it with --column.")
 
 
 def _split_heading(heading: str) -> tuple[str, str | None]:

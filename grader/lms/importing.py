@@ -112,8 +112,12 @@ def discard(book: Gradebook, identities: Sequence[Identity], author: str) -> Non
             why = say("people.not_waiting", file=files)
             raise InputError(why, at_terminal="`grader waiting` lists what is.")
         for identity in identities:
-            row = None, act, identity.number, book.assignment.name, "discard", "yes"
-            book.database.insert("decisions", row)
+            _discard(book, act, identity)
+
+
+def _discard(book: Gradebook, act: int, identity: Identity) -> None:
+    row = None, act, identity.number, book.assignment.name, "discard", "yes"
+    book.database.insert("decisions", row)
 
 
 def _directory(book: Gradebook) -> Directory:
@@ -185,7 +189,23 @@ class _Import:
                 self._doubts[submitter] = "gradebook.tied_by_number"
             self._record(submitter, known.get(submitter), owners[submitter])
         self._form_groups(owners)
+        self._discard_renamed({each.number for each in known.values()})
         return self._imported
+
+    def _discard_renamed(self, still_there: set[int]) -> None:
+        """A waiting file that has come in again, under a name that tells whose it is."""
+        before = {
+            each.work for own in self._attempts.values() for each in own if self._is_owned(each)
+        }
+        newly_owned = set(self._imported.works.values()) - before
+        for identity in self._book.attempts.waiting():
+            works = {each.work for each in self._attempts[identity.number]}
+            is_gone = identity.issuer == FILE and identity.number not in still_there
+            if is_gone and works and works <= newly_owned:
+                _discard(self._book, self._act, identity)
+
+    def _is_owned(self, attempt: Attempt) -> bool:
+        return bool(self._people.owners[attempt.identity])
 
     def _regulars(self, submitters: list[Submitter]) -> set[str]:
         """The students whose files came among mostly these names before, as in the same section."""

@@ -12,6 +12,7 @@ import re
 from grader.errors import InputError
 from grader.intake.submission import safe_id
 from grader.lms.files import LMS, NamedFiles, PeopleSheet, Submitter, Upload, columns_headed
+from grader.messages import say
 
 
 class Moodle(LMS):
@@ -45,9 +46,7 @@ class Moodle(LMS):
 
     def maximums(self, sheet: PeopleSheet, column: int) -> list[str]:
         if sheet.lms is self and columns_headed(sheet.header, "scale", "척도"):
-            raise InputError(
-                f"{sheet.file.path} grades on a scale. In Moodle, set the grade's type to Point."
-            )
+            raise InputError(say("sheets.scale", path=sheet.file.path))
         columns = columns_headed(sheet.header, "maximumgrade", "최대성적")
         return [row.cell(columns[0]) for row in sheet.rows] if columns else []
 

@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, Response
 from grader.assignment import Exercise, Spec
 from grader.gradebook.attempts import Attempt
 from grader.gradebook.deadlines import zoned
-from grader.messages import pick, say
+from grader.messages import joined, pick, say
 from grader.reports.html import printable
 from grader.results import Grade
 from grader.service.context import Context
@@ -28,6 +28,7 @@ def assignments(context: Context) -> Response:
             "released": own.is_released,
             "attempts_left": own.attempts_left,
             "submission": own.counted and own.counted.public_id,
+            "score": own.grade.score if student and own.grade else None,
         }
         for own in (AssignmentStatus(each, student, context.now) for each in assignments)
     ]
@@ -43,7 +44,7 @@ def submission(context: Context) -> Response:
     answer = _acknowledgement(context, context.attempt) | {"state": seen.state}
     if seen.state == "done" and seen.grade:
         answer |= {"late": seen.receipt.is_late, "counts": seen.receipt.counts}
-        answer |= _result(context, seen.grade, is_scored=seen.reader != "public")
+        answer |= _result(context, seen, seen.grade)
     return JSONResponse(answer)
 
 
@@ -57,13 +58,17 @@ def _acknowledgement(context: Context, attempt: Attempt) -> Json:
     return {"id": attempt.public_id, "assignment": context.assignment.name, "receipt": receipt}
 
 
-def _result(context: Context, grade: Grade, *, is_scored: bool) -> Json:
+def _result(context: Context, seen: AttemptView, grade: Grade) -> Json:
     result, spec, language = grade.result, context.assignment.spec, context.language
+    is_scored = seen.reader != "public"
     incidents = (each for cell in result.cells for each in cell.incidents)
     # `submit()` shows no code, so it would not say why a right answer is missing.
     notes = result.notes + [each.advice for each in incidents if each.kind == "newer_python"][:1]
     if result.status == "grader_error":
         notes += [say("page.grader_error_why"), say("page.grader_error_next")]
+    if seen.lateness:
+        way_back = [say("service.way_back_at_link")] if seen.way_back else []
+        notes.insert(0, joined([say("service.was_late"), seen.lateness, *way_back]))
     exercises = {
         each.id: _tested(each, grade, language) | (_scored(each, grade) if is_scored else {})
         for each in spec.exercises
@@ -102,6 +107,7 @@ def _scored(exercise: Exercise, grade: Grade) -> Json:
         "max_score": exercise.points,
         "extra_credit": exercise.extra_credit,
         "comment": mark.reason if mark else "",
+        "mark_is_stale": bool(mark and mark.stale),
     }
 
 

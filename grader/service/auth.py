@@ -10,12 +10,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
+from urllib.parse import quote, unquote
 
 import python_multipart  # noqa: F401  Starlette would only miss it at the first upload.
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import Message
 
 from grader.errors import GraderFault, InputError
@@ -24,6 +25,7 @@ from grader.messages import pick, say
 from grader.service.context import Context, Refusal, Service, too_large
 
 SILENT_SECONDS = 60
+SECONDS_TO_FIND_LINK = 900
 FORM_BYTES = 100_000
 STAFF_FILE_BYTES = 500_000_000
 UPLOADS_AT_ONCE = 16
@@ -156,7 +158,7 @@ def _as_refusal(error: Exception, context: Context) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, InputError) and context.is_staff:
-        return Refusal(400, say("service.bad_input", why=str(error)))
+        return Refusal(400, error.text)
     is_expected = isinstance(error, InputError | GraderFault | OSError)
     log.error("A request failed: %s", error, exc_info=None if is_expected else error)
     return Refusal(503 if is_expected else 500, say("service.fault"))
@@ -168,7 +170,9 @@ def _refuse(context: Context, refusal: Refusal) -> Response:
     if request.scope["path"].startswith("/api/") or _bearer(request) is not None:
         response = JSONResponse({"error": pick(refusal.why, context.language)}, status)
     elif status == 401 and request.method == "GET":
-        return context.redirect("join")
+        asked = request.scope["raw_path"][1:].decode("latin-1")
+        asked += f"?{request.url.query}" if request.url.query else ""
+        return context.redirect("join", **{"next": asked} if asked else {})
     else:
         response = context.page("refusal.html", status, why=refusal.why)
     if status == 401:
@@ -179,22 +183,40 @@ def _refuse(context: Context, refusal: Refusal) -> Response:
 
 
 def sign_in_form(context: Context) -> Response:
-    if context.cookie:
-        return context.page("join.html", is_refused=False)
     # A cookie that signs nobody in, so that this form can have a key like every other.
-    context.cookie = new_secret()
-    return _with_cookie(context.page("join.html", is_refused=False), context, context.cookie)
+    is_new, context.cookie = not context.cookie, context.cookie or new_secret()
+    response = context.page("join.html", is_refused=False, other=None)
+    if is_new:
+        _set_cookie(response, context, "", context.cookie, SIGN_IN_SECONDS)
+    if asked := context.field("next"):  # A cookie, since the link may be opened in another tab.
+        _set_cookie(response, context, "_next", quote(asked[:1000], safe=""), SECONDS_TO_FIND_LINK)
+    return response
 
 
 def sign_in(context: Context) -> Response:
-    invitations = context.service.course.invitations
+    invitations, current = context.service.course.invitations, context.invitation
     pasted = str(context.form.get("link", ""))
     token = re.sub(r"\W", "", re.split("#|%23", pasted)[-1])
     if (invitation := invitations.with_token(token)) is None:
-        return context.page("join.html", 403, is_refused=True)
-    if context.invitation:
-        invitations.sign_out(context.cookie)
-    return _with_cookie(context.redirect(), context, invitations.sign_in(invitation))
+        return context.page("join.html", 403, is_refused=True, other=None)
+    is_other = current and (current.id, current.is_staff) != (invitation.id, invitation.is_staff)
+    if is_other and not context.form.get("switch"):  # A link must not switch accounts unnoticed.
+        return context.page("join.html", is_refused=False, other=invitation, token=token)
+    response = RedirectResponse(context.url() + _page_asked_for(context), 303)
+    if invitation != current:  # A new cookie would put the forms in other tabs out of date.
+        if current:
+            invitations.sign_out(context.cookie)
+        _set_cookie(response, context, "", invitations.sign_in(invitation), SIGN_IN_SECONDS)
+    _set_cookie(response, context, "_next", "", 0)
+    return response
+
+
+def _page_asked_for(context: Context) -> str:
+    """Anyone can write the address that names it, so it must not lead out of the service."""
+    asked = unquote(context.request.cookies.get(f"{context.service.cookie_name}_next", ""))
+    steps = unquote(asked.partition("?")[0]).split("/")
+    is_ours = re.fullmatch(r"[\w%+./?=&~-]+", asked) and {"", ".", ".."}.isdisjoint(steps)
+    return asked if is_ours else ""
 
 
 def sign_out(context: Context) -> Response:
@@ -202,14 +224,15 @@ def sign_out(context: Context) -> Response:
     return context.redirect("join")
 
 
-def _with_cookie(response: Response, context: Context, cookie: str) -> Response:
+def _set_cookie(
+    response: Response, context: Context, suffix: str, value: str, seconds: int
+) -> None:
     response.set_cookie(
-        context.service.cookie_name,
-        cookie,
-        max_age=SIGN_IN_SECONDS,
+        context.service.cookie_name + suffix,
+        value,
+        max_age=seconds,
         path=None,  # The browser then takes the folder of /join, with any prefix.
         secure=context.request.scope["scheme"] == "https",
         httponly=True,
         samesite="lax",
     )
-    return response

@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from starlette.responses import Response
 
 from grader.assignment import Exercise
-from grader.gradebook.grades import MarkConflict, Marking
+from grader.gradebook.comments import Comments
+from grader.gradebook.grades import Gradebook, MarkConflict, Marking
 from grader.messages import Text, say
-from grader.reports.html import number
+from grader.reports.html import ByteBudget, number
+from grader.reports.listing import listing
+from grader.results import Grade, Result
 from grader.service.context import Context, Refusal, not_found
-from grader.service.staff import named_student
+from grader.service.course import LoadedAssignment
+from grader.service.staff import ClassList, named_student
 
-COMMENTS_OFFERED = 12
+CODE_BYTES = 100_000
 LONGEST_COMMENT = 2000
 SECONDS_RESERVED = 300
 
@@ -25,6 +29,52 @@ class Draft:
     score: str = ""
     comment: str = ""
     criteria: tuple[int, ...] = ()
+    is_shared: bool = True
+    """The others with the same answer get this mark too."""
+
+
+class Answers:
+    """The class's answers to one written question, in the order of the students' ids."""
+
+    def __init__(self, assignment: LoadedAssignment, exercise: Exercise) -> None:
+        self._book, self._exercise = assignment.book, exercise.id
+        self.class_list = ClassList(assignment)
+        self._grades = {
+            grade.id: grade
+            for grade in self.class_list.grades
+            if exercise.manual and (exercise.id in grade.marks or self._wording(grade.result))
+        }
+        self.is_marked = {
+            student: exercise.id in grade.marks and not grade.marks[exercise.id].stale
+            for student, grade in self._grades.items()
+        }
+        """A mark from before a resubmission is not enough."""
+
+    def before(self, student: str) -> str:
+        return max((each for each in self._grades if each < student), default="")
+
+    def after(self, student: str) -> str:
+        return min((each for each in self._grades if each > student), default="")
+
+    def equal_to(self, student: str) -> list[str]:
+        """The others with the same answer, unless they were given a different mark for it."""
+        if not (own := self._grades.get(student)) or not (wording := self._wording(own.result)):
+            return []
+        team = self._book.teammates(student)
+        return [
+            other
+            for other, grade in self._grades.items()
+            if other not in team
+            and self._wording(grade.result) == wording
+            and (not self.is_marked[other] or self._have_one_mark(own, grade))
+        ]
+
+    def _have_one_mark(self, one: Grade, other: Grade) -> bool:
+        return one.marks.get(self._exercise) == other.marks.get(self._exercise)
+
+    def _wording(self, result: Result) -> str:
+        tested = result.exercises.get(self._exercise)
+        return (tested.written or "").strip() if tested else ""
 
 
 def show(context: Context) -> Response:
@@ -32,12 +82,13 @@ def show(context: Context) -> Response:
     exercise = _exercise(context)
     if context.field("student"):
         return _form(context, exercise, named_student(context))
-    answers = _answers(context, exercise)
+    answers = Answers(context.assignment, exercise)
     taken, after = _open_elsewhere(context, exercise), context.field("after")
-    if unmarked := [student for student, is_marked in answers.items() if not is_marked]:
+    if unmarked := [student for student, is_marked in answers.is_marked.items() if not is_marked]:
         student = min(unmarked, key=lambda each: (each in taken, each <= after, each))
-        return context.to_staff_page("mark", exercise.id, student=student)
-    return context.page("marked.html", exercise=exercise, answers=answers)
+        return context.to_staff_page("mark", exercise.id, student=student, back=after)
+    previous = after or max(answers.is_marked, default="")
+    return context.page("marked.html", exercise=exercise, answers=answers, previous=previous)
 
 
 def save(context: Context) -> Response:
@@ -45,6 +96,7 @@ def save(context: Context) -> Response:
     ticked = context.form.getlist("criteria")
     criteria = tuple(each for each in range(len(exercise.rubric)) if str(each) in ticked)
     draft = Draft(context.field("score"), context.field("comment"), criteria)
+    draft.is_shared = bool(context.field("equal"))
     attempt = book.attempts.get(context.field("attempt"), student)
     seen = context.field("seen")
     if not re.fullmatch(r"\d{1,18}", seen) or (context.field("attempt") and not attempt):
@@ -54,21 +106,53 @@ def save(context: Context) -> Response:
         kept = Draft() if score is None else draft
         # A written answer is the whole group's. An override adjusts one member.
         students = book.teammates(student) if exercise.manual else [student]
-        mark = students, exercise, score, kept.comment, context.person.id
-        book.mark(*mark, seen=int(seen), attempt=attempt, criteria=kept.criteria)
+        mark = exercise, score, kept.comment, context.person.id
+        with book.database.transaction():
+            # After a resubmission, the answer that was read is not the one that others equal.
+            is_shared = draft.is_shared and attempt == book.counted(student)
+            equal = Answers(context.assignment, exercise).equal_to(student) if is_shared else []
+            book.mark(students, *mark, seen=int(seen), attempt=attempt, criteria=kept.criteria)
+            if equal:
+                book.mark(equal, *mark, criteria=kept.criteria)
     except MarkConflict as conflict:
         return _form(context, exercise, student, draft, conflict=conflict.current)
     except Refusal as refusal:
         return _form(context, exercise, student, draft, mistake=refusal.why)
-    if exercise.manual and score is not None:
-        return context.to_staff_page("mark", exercise.id, after=student)
-    return context.to_staff_page("student", student=student, done="saved")
+    if not exercise.manual:
+        return context.to_staff_page("student", student=student, done="saved")
+    if then := student if score is None else context.field("then"):
+        return context.to_staff_page("mark", exercise.id, student=then)
+    return context.to_staff_page("mark", exercise.id, after=student)
+
+
+def comments(context: Context) -> Response:
+    exercise = _exercise(context)
+    offered = Comments(context.assignment.book, exercise.id).offered()
+    return context.page("comments.html", exercise=exercise, comments=offered)
+
+
+def change_comment(context: Context) -> Response:
+    exercise, old, new = _exercise(context), context.field("old"), context.field("comment")
+    book, author = context.assignment.book, context.person.id
+    known = Comments(book, exercise.id)
+    with book.database.transaction():
+        if old not in known.offered():
+            raise Refusal(409, say("service.comment_gone"))
+        if context.field("remove"):
+            known.retire(old, author)
+        elif not new:
+            raise Refusal(400, say("service.no_comment"))
+        elif len(new) > LONGEST_COMMENT:
+            raise Refusal(400, say("service.long_comment", count=LONGEST_COMMENT))
+        elif new != old:
+            known.reword(old, new, author)
+    back = context.field("student")
+    return context.to_staff_page("mark", exercise.id, "comments", student=back, done="saved")
 
 
 def _exercise(context: Context) -> Exercise:
-    for exercise in context.assignment.spec.exercises:
-        if exercise.id == context.request.path_params["exercise"]:
-            return exercise
+    if exercise := context.assignment.book.exercises.get(context.request.path_params["exercise"]):
+        return exercise
     raise not_found()
 
 
@@ -88,16 +172,6 @@ def _score(exercise: Exercise, draft: Draft) -> float:
     return score
 
 
-def _answers(context: Context, exercise: Exercise) -> dict[str, bool]:
-    """Whether each student's answer is marked. A mark from before a resubmission is not enough."""
-    answers = {}
-    for grade in context.assignment.book.outlines() if exercise.manual else ():
-        tested, mark = grade.result.exercises.get(exercise.id), grade.marks.get(exercise.id)
-        if mark or (tested and tested.written):
-            answers[grade.id] = bool(mark and not mark.stale)
-    return answers
-
-
 def _open_elsewhere(context: Context, exercise: Exercise) -> dict[str, str]:
     """The students whose answer a colleague has open, each with that colleague."""
     return {
@@ -107,6 +181,12 @@ def _open_elsewhere(context: Context, exercise: Exercise) -> dict[str, str]:
         and marker != context.person.id
         and time.monotonic() - since < SECONDS_RESERVED
     }
+
+
+def _marked_earlier(book: Gradebook, student: str, marking: Marking) -> Result | None:
+    """The result of the attempt that a mark was given to."""
+    attempts = (each for each in book.attempts.of(student) if each.checksum == marking.checksum)
+    return next(map(book.results.read, attempts), None)
 
 
 def _form(
@@ -119,27 +199,35 @@ def _form(
     mistake: Text | None = None,
 ) -> Response:
     book = context.assignment.book
-    current = conflict or book.latest_markings(student).get(exercise.id)
-    grade = book.grade(student, outline=True)
+    with book.database.lock:  # The form must name the very attempt and mark that it shows.
+        current = book.latest_markings(student).get(exercise.id)
+        attempt, grade = book.counted(student), book.grade(student)
     marker = (context.assignment.name, exercise.id, context.person.id)
     context.service.being_marked[marker] = student, time.monotonic()
+    is_unsaved = draft is not None
     if draft is None and current and current.score is not None:
         criteria = tuple(map(int, current.criteria.split()))
         draft = Draft(str(number(current.score)), current.reason, criteria)
+    answers, mark = Answers(context.assignment, exercise), grade.marks.get(exercise.id)
+    back = context.field("back")
     return context.page(
         "marking.html",
         409 if conflict else 400 if mistake else 200,
         exercise=exercise,
         grade=grade,
-        attempt=book.counted(student),
+        attempt=attempt,
         tested=grade.result.exercises.get(exercise.id),
-        answers=_answers(context, exercise),
+        earlier=current and mark and mark.stale and _marked_earlier(book, student, current),
+        code=lambda language: listing(grade.result, language, ByteBudget(CODE_BYTES)),
+        answers=answers,
+        previous=back if back != student and back in answers.is_marked else answers.before(student),
         draft=draft or Draft(),
+        is_unsaved=is_unsaved,
         current=current,
         # A form sent back for a typing mistake does not point out a colleague's new mark.
-        seen=context.field("seen") if mistake else current.number if current else 0,
+        seen=context.field("seen") if mistake else getattr(conflict or current, "number", 0),
         conflict=conflict,
         mistake=mistake,
         colleague=_open_elsewhere(context, exercise).get(student),
-        comments=book.comments(exercise.id, COMMENTS_OFFERED),
+        comments=Comments(book, exercise.id).offered(),
     )

@@ -5,20 +5,26 @@ To give it a tab, add a link to `tabs` in templates/parts.html.
 """
 
 import base64
+import io
+import secrets
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from zipfile import BadZipFile, ZipFile
 
 from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
-from grader.assignment import COURSE_FILE
+from grader.assignment import COURSE_FILE, Deadline
 from grader.errors import InputError
 from grader.gradebook.deadlines import due, read_time
 from grader.gradebook.fingerprint import digest, stamp
-from grader.intake.submission import listed, safe_id
+from grader.intake.main_file import open_submission
+from grader.intake.submission import CODE_NAME, MAX_BYTES, Submission, Unreadable, listed, safe_id
 from grader.lms.export import export
 from grader.lms.files import PeopleSheet
 from grader.lms.importing import import_download, waiting_files
@@ -29,21 +35,37 @@ from grader.reports.files import DATA_FILES, data_files
 from grader.reports.overview import class_body
 from grader.service.context import Context, Refusal, download, file_name, not_found
 from grader.service.course import LoadedAssignment
-from grader.service.student import AssignmentStatus, AttemptView
+from grader.service.student import AssignmentStatus, AttemptView, feedback, is_extension
 
 
 class ClassList:
     """The class's grades, as far as they are known."""
 
     def __init__(self, assignment: LoadedAssignment) -> None:
-        book, everyone = assignment.book, list(assignment.book.outlines())
+        self._assignment, everyone = assignment, list(assignment.book.outlines())
         self.grades = [each for each in everyone if each.status != "pending"]
         self.ungraded = [each.id for each in everyone if each.status == "pending"]
-        self.unmarked = sum(len(each.awaiting_marks) for each in self.grades)
-        with book.database.lock:
-            outdated = sum(bool(book.ungraded(g.id, assignment.fingerprint)) for g in self.grades)
-        self.pending = len(self.ungraded) + outdated
+
+    @cached_property
+    def pending(self) -> int:
         """How many grades are missing, or about to change."""
+        book, fingerprint = self._assignment.book, self._assignment.fingerprint
+        with book.database.lock:
+            outdated = sum(bool(book.ungraded(each.id, fingerprint)) for each in self.grades)
+        return len(self.ungraded) + outdated
+
+    def not_final(self) -> dict[str, list[str]]:
+        """Whose grade is not ready to be seen, by the key of a message that says why."""
+        found = defaultdict(list)
+        for grade in self.grades:
+            reasons = {
+                "service.unmarked": grade.awaiting_marks and not grade.needs_newer_python,
+                "service.marked_earlier": any(mark.stale for mark in grade.marks.values()),
+                "service.without_score": grade.score is None or grade.is_held,
+            }
+            for key in filter(reasons.get, reasons):
+                found[key].append(grade.id)
+        return found
 
 
 def overview(context: Context) -> Response:
@@ -70,11 +92,13 @@ def overview(context: Context) -> Response:
 def student(context: Context) -> Response:
     book, who = context.assignment.book, named_student(context)
     own = AssignmentStatus(context.assignment, who, context.now)
+    grade, seen = book.grade(who, outline=True), own.counted and AttemptView(context, own.counted)
     return context.page(
         "student.html",
-        grade=book.grade(who, outline=True),
+        grade=grade,
         own=own,
-        seen=own.counted and AttemptView(context, own.counted),
+        seen=seen,
+        body=seen.body() if seen else feedback(context, grade, "staff") if grade.marks else "",
         receipts=own.receipts(),
         history=book.markings(who)[::-1],
     )
@@ -91,13 +115,19 @@ def notebook(context: Context) -> Response:
 def manage(context: Context) -> Response:
     book = context.assignment.book
     students = book.students()
-    extensions = {each: until for each in students if (until := book.extension(each))}
+    granted = {each: book.extension(each) for each in students}
+    extensions = {
+        each: until
+        for each, until in granted.items()
+        if is_extension(context.assignment, until) and book.is_still_working(each, context.now)
+    }
     deadline = context.assignment.spec.deadline
     return context.page(
         "manage.html",
         class_list=ClassList(context.assignment),
         students=students,
         extensions=extensions,
+        waiting=len(book.attempts.waiting()),
         is_before_deadline=deadline and context.now < due(deadline, None),
     )
 
@@ -105,11 +135,14 @@ def manage(context: Context) -> Response:
 def extend(context: Context) -> Response:
     book, who, typed = context.assignment.book, named_student(context), context.field("until")
     deadline = context.assignment.spec.deadline
+    if not deadline and context.zone:  # The time is on the reader's clock, and counts from now.
+        now = context.now.astimezone(context.zone).replace(tzinfo=None, microsecond=0)
+        deadline = Deadline(at=now, timezone=context.zone.key)
     try:
         until = None if context.field("clear") else read_time(typed, deadline)
         book.extend(who, until, context.person.id)
     except InputError as error:
-        raise Refusal(400, say("service.bad_extension", why=str(error))) from None
+        raise Refusal(400, say("service.bad_extension", why=error.text)) from None
     return context.to_staff_page("student", student=who, done="saved")
 
 
@@ -145,6 +178,8 @@ def import_work(context: Context) -> Response:
     # The outer transaction waits for the disk, since the uploaded file is not kept.
     with on_disk(file) as path, book.database.transaction():
         imported = import_download(book, path, context.person.id, roster, origin=file_name(file))
+        if not _holds_work(path):
+            raise Refusal(400, say("service.no_work_inside", name=listed([path.name])))
     context.service.scheduler.catch_up(context.assignment)
     remarks = _unmatched(context.assignment) + [
         say("gradebook.unmatched", path=student, reason=reason)
@@ -153,7 +188,7 @@ def import_work(context: Context) -> Response:
     ]
     if works := imported.may_be_one_students:
         remarks.append(say("gradebook.may_be_one_students", ids=listed(works)))
-    return context.page("imported.html", count=imported.count, remarks=remarks)
+    return context.page("imported.html", count=len(imported.works), remarks=remarks)
 
 
 def fill_sheet(context: Context) -> Response:
@@ -162,11 +197,20 @@ def fill_sheet(context: Context) -> Response:
     with on_disk(file) as path:
         language = context.language if wants_feedback else None
         done = export(context.assignment.book, path, context.field("column") or None, language)
-    if wants_feedback:
-        return download(f"{context.assignment.name}-feedback.zip", done.feedback)
-    # The sheet travels in the page, so nobody gets it without seeing what was left alone.
-    sheet = base64.b64encode(done.sheet).decode()
-    return context.page("filled.html", done=done, sheet=sheet, name=file_name(file))
+    # Both come by way of a page, so nobody gets them without seeing who was left out.
+    values = {"done": done, "sheet": base64.b64encode(done.sheet).decode(), "name": file_name(file)}
+    if not wants_feedback:
+        return context.page("filled.html", **values, zip_key=None)
+    key, pages = secrets.token_hex(8), len(ZipFile(io.BytesIO(done.feedback)).namelist())
+    context.service.feedback_zips[context.person.id] = key, done.feedback
+    return context.page("filled.html", **values, zip_key=key, pages=pages)
+
+
+def feedback_zip(context: Context) -> Response:
+    key, data = context.service.feedback_zips.get(context.person.id, (None, b""))
+    if key != context.field("key"):
+        raise Refusal(404, say("service.zip_gone"))
+    return download(f"{context.assignment.name}-feedback.zip", data)
 
 
 def export_file(context: Context) -> Response:
@@ -191,6 +235,17 @@ def _unmatched(assignment: LoadedAssignment) -> list[Text]:
     return list(waiting_files(assignment.book).values())
 
 
+def _holds_work(download: Path) -> bool:
+    """It is a class's zip with some code in it, or one student's work."""
+    with suppress(BadZipFile), ZipFile(download) as archive:
+        names = archive.namelist()
+        if any(CODE_NAME.search(each) or each.lower().endswith(".zip") for each in names):
+            return True
+    with suppress(Unreadable), download.open("rb") as file:
+        return bool(open_submission(Submission("", {download.name: file.read(MAX_BYTES + 1)}), ()))
+    return False
+
+
 def _roster(context: Context) -> PeopleSheet | None:
     if not (files := context.files("roster")):
         return None
@@ -207,4 +262,5 @@ def on_disk(file: UploadFile) -> Iterator[Path]:
         try:
             yield path
         except InputError as error:
-            raise InputError(str(error).replace(f"{folder}/", "")) from None
+            why = {each: words.replace(f"{folder}/", "") for each, words in error.text.items()}
+            raise InputError(why) from None

@@ -114,7 +114,7 @@ def test_the_sheets_maximum_and_decimal_mark_are_kept(book, sheet, grade):
 @pytest.mark.parametrize(
     ("sheet", "complaint"),
     [
-        ("Student,ID,SIS User ID,Section,Sums quiz (1)\nA,1,ann,A,\n", "--column: 'Sums quiz"),
+        ("Student,ID,SIS User ID,Section,Sums quiz (1)\nA,1,ann,A,\n", "'Sums quiz.*--column"),
         ("Student,ID,SIS User ID,Section,Sums (1),Sums (2)\nA,1,ann,A,,\n", "2 columns"),
         (CANVAS + 'Points Possible,,,,"1,000"\nA,1,ann,A,\n', "not clearly one number"),
         (CANVAS + "A,1,ann,A,\nPoints Possible,,,,n/a\n", "not clearly one number"),

@@ -42,13 +42,13 @@ def test_from_a_students_link_through_marking_and_release_to_feedback(browser, s
         expect(student.locator(".receipt")).to_contain_text("숙제.py")
         expect(student.locator(".score")).to_have_count(0)
         assert not any(service.tokens["s01"] in each for each in sent)
-        service.result("s02", service.hand_in("s02", RIGHT))
+        service.result("s02", service.hand_in("s02", RIGHT.replace("two times", "double")))
 
         for page, who, gets in ((ann, "Ann", "s01"), (bo, "Bo", "s02")):
             page.goto(service.link(who))
             page.get_by_role("link", name="Sums").click()
             page.get_by_role("link", name="Mark: Why").click()
-            expect(page.locator(".desk h2")).to_contain_text(gets)
+            expect(page.locator(".desk h2").first).to_contain_text(gets)
         expect(ann.locator("blockquote")).to_have_text("Because <b>twice</b> is two times.")
         ann.get_by_label("Names the rule").check()
         expect(ann.get_by_label("Score")).to_have_value("3")
@@ -112,5 +112,5 @@ def test_another_persons_link_does_not_switch_accounts_unasked(page, service):
     page.goto(service.link("s05"))
     expect(page.get_by_text("You are signed in as 학생 s04")).to_be_visible()
     assert not urlsplit(page.url).fragment
-    page.get_by_role("button", name="Sign in").click()
+    page.get_by_role("button", name="Sign in as 학생 s05").click()
     expect(page.locator(".me")).to_have_text("학생 s05")

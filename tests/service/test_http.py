@@ -68,6 +68,7 @@ ACCESS = {
     "GET /assignments/{assignment}/handout.zip": (303, 200, 200, 200),
     "POST /assignments/{assignment}/submissions": (401, 400, 400, 403),
     "GET /submissions/{submission}": (303, 404, 200, 200),
+    "POST /submissions/{submission}/again": (401, 404, 409, 403),
     "GET /submissions/{submission}/files/{position}": (303, 404, 200, 200),
     "GET /submissions/{submission}/executed.ipynb": (303, 403, 403, 200),
     "GET /api/assignments": (401, 200, 200, 200),
@@ -81,6 +82,9 @@ ACCESS = {
     "POST /staff/{assignment}/release": (401, 403, 403, 400),
     "GET /staff/{assignment}/mark/{exercise}": (303, 403, 403, 200),
     "POST /staff/{assignment}/mark/{exercise}": (401, 403, 403, 400),
+    "GET /staff/{assignment}/mark/{exercise}/comments": (303, 403, 403, 200),
+    "POST /staff/{assignment}/mark/{exercise}/comments": (401, 403, 403, 409),
+    "GET /staff/{assignment}/feedback.zip": (303, 403, 403, 404),
     "POST /staff/{assignment}/import": (401, 403, 403, 400),
     "POST /staff/{assignment}/sheet": (401, 403, 403, 400),
     "GET /staff/{assignment}/export/{file}": (303, 403, 403, 200),
@@ -228,8 +232,22 @@ def test_a_refused_file_costs_no_attempt(service):
     assert service.upload("s09", b"#" * 1_000_001).status_code == 413
     two = [("file", ("a.py", SIX)), ("file", ("b.py", SIX))]
     assert service.ask("s09", "POST", UPLOADS, files=two).status_code == 400
+    handout = service.get("s09", "/assignments/sums/handout.zip").content
+    starters = zipfile.ZipFile(io.BytesIO(handout))
+    blank = '{"cells": [{"cell_type": "code", "source": " "}], "nbformat": 4}'
+    without_work = {
+        **{name: (starters.read(name), "none of your work") for name in starters.namelist()},
+        "sums.zip": (handout, "none of your work"),
+        "hw.py": (b"%PDF-1.7", "a PDF"),
+        "new.ipynb": (blank, "is empty"),
+        "cut.ipynb": (blank[:40], "cut off"),
+        "cut.zip": (handout[:900], "damaged"),
+    }
+    for name, (content, cause) in without_work.items():
+        refused = service.upload("s09", content, name)
+        assert refused.status_code == 400 and cause in refused.json()["error"], name
     assert service.get("s09", "/api/assignments").json()["assignments"][0]["attempts_left"] == 5
-    assert service.result("s09", service.hand_in("s09", b"%PDF-1.7"))["status"] == "unreadable"
+    service.hand_in("s09", starters.read("sums_en.py") + SIX.encode())
 
 
 @pytest.mark.parametrize(

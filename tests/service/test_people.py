@@ -34,9 +34,9 @@ def test_a_group_shares_its_work_and_its_written_mark_but_not_an_override(servic
 
 def test_an_upload_that_cannot_be_read_does_not_count_and_staff_can_allow_another(service):
     readable = service.hand_in("s04", SIX)
-    result = service.result("s04", service.hand_in("s04", b"%PDF-1.7\n\0", "hw.pdf"))
-    assert (result["status"], result["counts"]) == ("unreadable", False)
+    assert service.upload("s04", b"%PDF-1.7\n\0", "hw.pdf").status_code == 400
     assert service.result("s04", readable)["counts"] and service.grades()["s04"]["score"] == 6
+    service.hand_in("s04", SIX + "\n")
     assert service.upload("s04", RIGHT).status_code == 429
     command(service, "attempts", "sums", "s04", "--grant", "1")
     service.hand_in("s04", RIGHT)

@@ -2,6 +2,7 @@
 // Conveniences for the service's pages. Every form also works without them.
 (() => {
   const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+  const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
   const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
 
   function joinByLink(form) {
@@ -9,8 +10,7 @@
       if (location.hash.length < 2) return;
       form.elements.link.value = location.hash;
       history.replaceState(null, "", location.pathname + location.search);
-      // Somebody else's link must not switch accounts unnoticed.
-      if (!("askFirst" in form.dataset)) form.submit();
+      form.submit();
     };
     addEventListener("hashchange", take);
     take();
@@ -43,7 +43,7 @@
       event.preventDefault();
       zone.classList.remove("over");
       if (event.dataTransfer.files.length) input.files = event.dataTransfer.files;
-      check();
+      input.dispatchEvent(new Event("change"));
     });
   }
 
@@ -60,21 +60,136 @@
     location.reload();
   }
 
+  // A file's button and name, in the page's language instead of the browser's.
+  function translateFileButton(input) {
+    const { chooseFile, noFile } = document.body.dataset;
+    const shown = element("span", { className: "file", ariaHidden: "true" });
+    const show = () => {
+      const name = input.files[0]?.name ?? noFile;
+      shown.replaceChildren(element("span", { textContent: chooseFile }), name);
+    };
+    input.addEventListener("change", show);
+    addEventListener("pageshow", show);
+    input.after(shown);
+    show();
+  }
+
+  // What was typed into a form outlives Back, a reload and a change of language, in this tab.
+  // Hidden fields tell forms apart. Those marked data-in-draft say what the draft was based on.
+  const isTyped = (field) =>
+    field.matches("textarea, select, input:not([type=hidden], [type=password], [type=file])");
+  const stateOf = (field) => (field.matches("[type=checkbox], [type=radio]") ? "checked" : "value");
+
+  function keepDraft(form) {
+    const named = all("[name]:not(button)", form);
+    const fields = named.filter((field) => isTyped(field) || "inDraft" in field.dataset);
+    const marks = named.filter((field) => field.type === "hidden" && !fields.includes(field));
+    const key = JSON.stringify([form.getAttribute("action").split("../").pop(), marks.map((each) => each.value)]);
+    const idOf = (field) => (stateOf(field) === "value" ? field.name : `${field.name}=${field.value}`);
+    const read = () => Object.fromEntries(fields.map((each) => [idOf(each), each[stateOf(each)]]));
+    const fresh = JSON.stringify(read());
+    const isUnsaved = "unsaved" in form.dataset;
+    form.isEdited = () => JSON.stringify(read()) !== fresh;
+    const keep = () => {
+      if (form.isEdited() || isUnsaved) sessionStorage.setItem(key, JSON.stringify(read()));
+      else sessionStorage.removeItem(key);
+    };
+    form.addEventListener("input", keep);
+    form.addEventListener("submit", () => sessionStorage.setItem("sent", key));
+    if (isUnsaved && !isSwapped) return keep(); // The server has sent the draft back.
+    const draft = JSON.parse(sessionStorage.getItem(key)) ?? {};
+    for (const each of fields) each[stateOf(each)] = draft[idOf(each)] ?? each[stateOf(each)];
+    if (form.isEdited()) pointOutDraft(form, key);
+  }
+
+  function pointOutDraft(form, key) {
+    const { draftKept, discardDraft } = document.body.dataset;
+    const notice = element("p", { className: "mistake draft", textContent: `${draftKept} ` });
+    notice.append(element("a", { href: "", textContent: discardDraft }));
+    notice.lastChild.addEventListener("click", (event) => {
+      event.preventDefault();
+      sessionStorage.removeItem(key);
+      location.reload();
+    });
+    form.prepend(notice);
+    form.closest("details")?.setAttribute("open", "");
+  }
+
+  function dropSentDraft() {
+    const [visit] = performance.getEntriesByType("navigation");
+    const wasTaken = visit?.type === "navigate" && !("refusal" in document.body.dataset);
+    if (wasTaken) sessionStorage.removeItem(sessionStorage.getItem("sent"));
+    sessionStorage.removeItem("sent");
+  }
+
+  // The answer to a form cannot be asked for again, so it holds its own translation.
+  function swapLanguage(link) {
+    link.addEventListener("click", (event) => {
+      event.preventDefault();
+      fetch(link.href, { keepalive: true }).catch(() => {}); // It sets the cookie.
+      const page = new DOMParser().parseFromString(link.dataset.page, "text/html");
+      page.getElementById("language").dataset.page = asServed;
+      asServed = link.dataset.page;
+      document.documentElement.lang = link.lang;
+      document.title = page.title;
+      document.body.replaceWith(page.body);
+      isSwapped = true;
+      start();
+      document.dispatchEvent(new Event("swapped"));
+    });
+  }
+
   function helpToMark(form) {
     const { score, comment } = form.elements;
-    form.addEventListener("change", ({ target }) => {
+    form.addEventListener("input", ({ target }) => {
       if (target.name !== "criteria") return;
       const met = all("[name=criteria]:checked", form).map((box) => Number(box.dataset.points));
       score.value = Math.round(100 * met.reduce((sum, points) => sum + points, 0)) / 100;
+    }, { capture: true }); // Before the draft is kept.
+    form.addEventListener("click", (event) => {
+      const { comment: line, then } = event.target.closest("a, button")?.dataset ?? {};
+      if (line) {
+        const lines = comment.value.split("\n").filter((each) => each.trim());
+        const others = lines.filter((each) => each.trim() !== line);
+        comment.value = (others.length < lines.length ? others : [...lines, line]).join("\n");
+        comment.dispatchEvent(new Event("input", { bubbles: true }));
+      } else if (then !== undefined && form.isEdited()) {
+        event.preventDefault();
+        form.requestSubmit(Object.assign(form.elements.then, { value: then }));
+      }
     });
-    form.addEventListener("click", ({ target }) => {
-      if (!target.dataset.comment) return;
-      comment.value = `${comment.value.trim()}\n${target.dataset.comment}`.trim();
-      comment.focus();
-    });
-    form.addEventListener("keydown", (event) => {
-      if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
-    });
+    // On a phone, focus would bring up the keyboard over the answer.
+    const first = form.querySelector("[name=criteria], [name=score]");
+    if (!matchMedia("(pointer: coarse)").matches) first.focus({ preventScroll: true });
+    if (first === score) score.select();
+  }
+
+  // Keys go by their place on the keyboard, so they also work while it types Hangul.
+  function pressKey(event) {
+    const { target } = event;
+    const code = event.code.replace(/^Numpad(?=\d)/, "Digit").replace("NumpadEnter", "Enter");
+    const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
+    const control = document.querySelector(`[data-key="${event.shiftKey ? "Shift" : ""}${code}"]`);
+    if (code === "Escape" && target.closest("#marking")) target.blur();
+    if (!control || event.repeat || event.isComposing) return;
+    const isForField = target.matches("textarea") || (target.name === "score" && /^Digit/.test(code));
+    const isForTarget = isForField || (code === "Enter" && target.matches("a, button, summary"));
+    if (hasModifier ? code !== "Enter" : isForTarget) return;
+    event.preventDefault();
+    if (control.name === "score") control.select();
+    if (control.name === "comment") control.setSelectionRange(control.value.length, control.value.length);
+    if (control.matches("[name=score], textarea")) control.focus();
+    else control.click();
+  }
+
+  function scrollToAnswer(pane) {
+    const names = pane.dataset.names.split(" ").filter(Boolean);
+    const defines = (line) => names.includes(line.textContent.match(/^(?:def |class )?\s*(\w+)/)?.[1]);
+    const opening = document.getElementById("answer")?.textContent.trim().slice(0, 40);
+    const line =
+      all(".source li", pane).findLast(defines) ??
+      all(".source li, .prose", pane).find((each) => opening && each.textContent.includes(opening));
+    if (line) pane.scrollTop = line.offsetTop - pane.clientHeight / 2;
   }
 
   // The list of students stays in place, and with it the sort, the search and the focus.
@@ -120,11 +235,26 @@
     });
   }
 
-  all("#join").forEach(joinByLink);
-  all("[data-once]").forEach(sendOnce);
-  all(".drop").forEach(takeDrops);
-  all("[data-await]").forEach(awaitResult);
-  all("#marking").forEach(helpToMark);
-  all("#live").forEach(followClass);
-  all("[data-back]").forEach(offerBack);
+  function start() {
+    all("#join").forEach(joinByLink);
+    all("[data-once]").forEach(sendOnce);
+    all(".drop").forEach(takeDrops);
+    all("[type=file]").forEach(translateFileButton);
+    all("[data-await]").forEach(awaitResult);
+    all("main form[method=post]").forEach(keepDraft);
+    all("#leave").forEach((form) => form.addEventListener("submit", () => sessionStorage.clear()));
+    all("#language[data-page]").forEach(swapLanguage);
+    all("#marking").forEach(helpToMark);
+    all(".desk .code").forEach(scrollToAnswer);
+    all("#live").forEach(followClass);
+    all("[data-back]").forEach(offerBack);
+  }
+
+  let isSwapped = false;
+  let asServed = document.querySelector("#language[data-page]") && document.documentElement.outerHTML;
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  document.cookie = `grader_zone=${zone}; path=/; max-age=31536000; samesite=lax`;
+  addEventListener("keydown", pressKey);
+  dropSentDraft();
+  start();
 })();
