@@ -90,10 +90,10 @@ def code_of(submission, name):
 @each(*FUNCTIONS)
 def diagnose_overwritten(student, submission, name):
     """A right definition is overwritten by a later wrong one. Only the last definition of
-    `{name}` counts, so look for the name further down your file.
+    `{name}` counts, so correct it or delete it.
 
-    ko: 올바른 정의를 뒤에 나오는 잘못된 정의가 덮어씁니다. 마지막 정의만 채점하므로, 파일
-    아래쪽에서 `{name}` 함수를 다시 정의한 곳을 찾아보세요.
+    ko: 올바른 정의를 뒤에 나오는 잘못된 정의가 덮어씁니다. 마지막 정의만 채점하므로,
+    `{name}`의 마지막 정의를 고치거나 지우세요.
     """
     assert was_right_before(submission, name)
     assert not matches(student[name], TABLE_OF[name])
@@ -529,7 +529,8 @@ def show_wrong_weights(student, show, name):
 def show_xor(student, submission, show):
     if exhibit := function_exhibit("XOR", student.XOR, TABLE_OF["XOR"]):
         is_wrong = any(dot.wrong for dot in exhibit.plane.dots)
-        if is_wrong and set(submission.trace(student.XOR, 0, 0).calls) & set(GATES):
+        gates = set(submission.trace(student.XOR, 0, 0).calls) & set(GATES) if is_wrong else ()
+        if not all(matches(student[gate], TABLE_OF[gate]) for gate in gates):
             exhibit.caption = fill(WITH_OWN_GATES, caption=exhibit.caption)
         show(exhibit)
 

@@ -82,7 +82,7 @@ class ExerciseView:
             quoted = _quoted_in(hint.text)
             is_misnamed = hint.key.startswith("near_miss:")
             names += quoted if is_misnamed else [name for name in asked if name in quoted]
-        for check in self.failed:
+        for check in sorted(self.failed, key=lambda check: not check.points):
             mentioned = [*check.names, *_quoted_in(check.title)]
             names += [name for name in mentioned if name.partition(".")[0] in asked]
             names += check.names if not asked else []

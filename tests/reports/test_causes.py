@@ -111,7 +111,7 @@ def test_an_error_in_a_test_with_no_points_is_shown(pages):
     first = part(pages["own error"], "first")
     assert "NameError: name 'y' is not defined" in first
     assert "Cell 3, line 2" in first
-    assert "Not met: half" in first
+    assert "Failed check: half" in first
 
 
 def test_an_overwritten_answer_has_both_places(pages):
