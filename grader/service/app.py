@@ -1,7 +1,7 @@
 """The web service: students hand in and see results, and staff mark and release.
 
 It is one process. Its event loop only moves bytes, and each page is a plain function from a Context
-to a response, which runs in a thread. To add a page, write that function in staff.py or student.py
+to a response, which runs in a thread. To add a page, write that function in one of the modules here
 and its template in templates/, and add a line to ROUTES that says who may open it.
 """
 
