@@ -22,7 +22,7 @@ ID_HEADINGS = [
     *NUMBER_HEADINGS,
     *("username", "사용자명", "사용자이름", "아이디", "sisloginid", "loginid", "login", "netid"),
     *(heading for lms in SYSTEMS for heading in lms.account_headings),
-    *("email", "emailaddress", "이메일", "이메일주소", "메일"),
+    *("email", "emailaddress", "이메일", "이메일주소", "email주소", "메일", "메일주소", "전자우편"),
 ]
 FULL_NAME_HEADINGS = [
     *("fullname", "전체이름", "성명", "학생명", "학생이름", "한글성명"),

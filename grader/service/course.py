@@ -19,6 +19,7 @@ from grader.gradebook.grades import Gradebook
 from grader.gradebook.invitations import Invitations
 from grader.gradebook.results import Results
 from grader.gradebook.schedule import follow_file, scheduled
+from grader.messages import say
 
 SECONDS_BEFORE_A_RETRY = 30
 
@@ -46,6 +47,10 @@ class LoadedAssignment:
     def release(self) -> dict[str, bytes]:
         from grader.authoring.release import release_files
 
+        if (
+            self.spec.notebook and not self.book.assignment.master
+        ):  # Only its last good spec is here.
+            raise InputError(say("service.no_handout"))
         return release_files(self.book.assignment)
 
     @cached_property
