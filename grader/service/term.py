@@ -12,7 +12,6 @@ from grader.gradebook.lateness import deadline_order
 from grader.gradebook.proposals import Proposals
 from grader.lms.enrol import folded
 from grader.messages import Text, say
-from grader.results import Grade
 from grader.service.context import Context, Refusal, not_found
 from grader.service.home import totals_for
 from grader.service.office import assignment_or_draft, choice, entries
@@ -39,16 +38,7 @@ def scores(context: Context) -> Response:
     released = {each.assignment.name for each in statuses if each.is_released}
     totals = totals_for(context, [student], *(course.everything.keys() - released))
     late_days = {e.name: StudentRecord(e.book, student).late_cost().late_days for e in shown}
-    grades = {each.assignment.name: _own_grade(each, student) for each in statuses}
-    return context.page(
-        "scores.html", statuses=statuses, grades=grades, totals=totals, late_days=late_days
-    )
-
-
-def _own_grade(own: AssignmentStatus, student: str) -> Grade | None:
-    if not own.is_released or (own.counted and own.counted.is_held):
-        return None
-    return own.assignment.book.grade(student, outline=True).for_student()
+    return context.page("scores.html", statuses=statuses, totals=totals, late_days=late_days)
 
 
 def group(context: Context, mistake: Text | None = None) -> Response:
@@ -94,7 +84,7 @@ def regrade(context: Context, mistake: Text | None = None) -> Response:
     return context.page(
         "regrade.html",
         400 if mistake else 200,
-        grade=_own_grade(own, student),
+        grade=own.grade,
         may_ask=regrades.may_ask(book, student, context.now),
         # A reply may speak of hidden tests, so withdrawing the release hides it.
         requests=regrades.requests_of(book, student) if own.is_released else [],
