@@ -6,41 +6,74 @@ from benchmarks.compare import Comparison
 from benchmarks.course import scratch_folder
 from benchmarks.figures import print_machine, print_table
 from benchmarks.growth import measure_growth
-from benchmarks.rivals import FLOOR, NBCLIENT, PEERS
+from benchmarks.rivals import rivals_for
 from benchmarks.waits import WAITS, Waits
+from benchmarks.workloads import WORKLOADS
 
 POSITIVE = click.IntRange(1)
 
 jobs_option = click.option("--jobs", type=POSITIVE, default=2, help="Processes, for every tool.")
 rounds_option = click.option("--rounds", type=POSITIVE, default=3, help="Times to measure.")
-count_option = click.option("--count", type=click.IntRange(8), default=300, help="Class size.")
 
 
 @click.group(invoke_without_command=True, context_settings={"show_default": True})
-@count_option
+@click.option(
+    "--only",
+    "names",
+    type=click.Choice(list(WORKLOADS)),
+    multiple=True,
+    default=list(WORKLOADS),
+    help="An assignment to time. It may be repeated.",
+)
+@click.option(
+    "--count",
+    "counts",
+    type=click.IntRange(4),
+    multiple=True,
+    default=[300, 30],
+    help="A class size. It may be repeated.",
+)
 @click.option(
     "--sample",
     type=POSITIVE,
-    default=2,
-    help="Sets of four notebooks for each of a peer's processes in a round.",
+    show_default="8, or 4 of the slow notebooks",
+    help="Submissions for each of a rival's processes in a round.",
 )
 @rounds_option
 @jobs_option
 @click.option("--peers/--no-peers", default=True, help="Install and time Otter and nbgrader.")
 @click.pass_context
 def main(
-    context: click.Context, count: int, sample: int, rounds: int, jobs: int, peers: bool
+    context: click.Context,
+    names: tuple[str, ...],
+    counts: tuple[int, ...],
+    sample: int | None,
+    rounds: int,
+    jobs: int,
+    peers: bool,
 ) -> None:
-    """With no command, time Grader against its peers, stock nbclient and the floor."""
+    """With no command, time Grader against its rivals on each assignment."""
     if context.invoked_subcommand:
         return
     print_machine(jobs)
-    # Every four notebooks hold two plots and two mistakes, as the whole class does.
-    with scratch_folder() as folder, Comparison(folder, count, 4 * sample, jobs) as comparison:
-        comparison.warm_up([*(PEERS if peers else []), NBCLIENT, FLOOR])
-        for number in range(rounds):
-            comparison.play_round(number)
-        comparison.report()
+    summaries = []
+    for workload in (WORKLOADS[name] for name in names):
+        with (
+            scratch_folder() as folder,
+            Comparison(workload, folder, counts, sample or workload.sample, jobs) as comparison,
+        ):
+            comparison.warm_up(rivals_for(workload, peers))
+            for number in range(rounds):
+                comparison.play_round(number)
+            comparison.report()
+            summaries.append(comparison.summary())
+    sizes = (f"{count} students" for count in sorted(set(counts), reverse=True))
+    print_table(["Assignment", "Grader, against", *sizes], summaries)
+    click.echo(
+        "\nEach figure is the median, and then the least and the most. Every grade of every "
+        "exercise, and every plot, agreed with the generator. Grader is timed from a cold start to "
+        "finished pages; the others once warm, on a sample."
+    )
 
 
 @main.command()
@@ -64,7 +97,7 @@ def waits(names: tuple[str, ...], count: int, rounds: int, jobs: int) -> None:
 
 
 @main.command()
-@count_option
+@click.option("--count", type=click.IntRange(8), default=300, help="Class size.")
 @jobs_option
 def growth(count: int, jobs: int) -> None:
     """Time and memory for a class, and for one ten times as large."""

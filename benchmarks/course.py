@@ -15,11 +15,11 @@ from pathlib import Path
 import click
 
 from benchmarks.contestants import Findings
+from benchmarks.workloads import PERCEPTRON, REPOSITORY, Workload
 from grader.sandbox.process import ONE_THREAD
 
-REPOSITORY = Path(__file__).resolve().parent.parent
 GRADER = Path(sys.executable).with_name("grader")
-NAME = "perceptron"
+NAME = PERCEPTRON.name
 
 
 @contextmanager
@@ -48,25 +48,38 @@ def timed(*command: object, cwd: Path, env: dict[str, str] | None = None) -> flo
 @dataclass
 class Course:
     root: Path
+    name: str = NAME
 
     @classmethod
-    def new(cls, parent: Path) -> "Course":
-        """With the perceptron assignment and no gradebook, so no stored result."""
-        root = Path(tempfile.mkdtemp(prefix="course-", dir=parent))
+    def new(cls, parent: Path, workload: Workload = PERCEPTRON) -> "Course":
+        """With one assignment and no gradebook, so no stored result. Its spec is not tuned."""
+        name, source = workload.name, workload.source
+        course = cls(Path(tempfile.mkdtemp(prefix="course-", dir=parent)), name)
         leave_out = shutil.ignore_patterns("sample_class", "__pycache__")
         for part in ("assignments", "solutions"):
-            shutil.copytree(REPOSITORY / part / NAME, root / part / NAME, ignore=leave_out)
-        return cls(root)
+            (course.root / part).mkdir()
+            if (example := REPOSITORY / part / name).exists():
+                shutil.copytree(example, course.root / part / name, ignore=leave_out)
+        if source and workload.is_suite:
+            course.run("import", source.parent, "--name", name, "--student", source.name)
+        elif not course.assignment.exists():
+            course.run("import", source, "--name", name)
+        return course
+
+    def copy(self) -> "Course":
+        """Quicker than importing its assignment again."""
+        root = Path(tempfile.mkdtemp(prefix="course-", dir=self.root.parent))
+        return Course(shutil.copytree(self.root, root, dirs_exist_ok=True), self.name)
 
     @property
     def assignment(self) -> Path:
-        return self.root / "assignments" / NAME
+        return self.root / "assignments" / self.name
 
     def run(self, *arguments: object) -> float:
         return timed(GRADER, *arguments, cwd=self.root)
 
     def grade(self, work: Path, jobs: int) -> float:
-        return self.run(*grading(work, jobs))
+        return self.run(*grading(work, jobs, self.name))
 
     def findings(self) -> Findings:
         out = self.root / "out"
@@ -74,7 +87,7 @@ class Course:
         for student in json.loads((out / "results.json").read_bytes())["students"]:
             if student["status"] != "graded":
                 raise click.ClickException(f"Grader left {student['id']} {student['status']}.")
-            exercises = student["exercises"].items()
+            exercises = (pair for pair in student["exercises"].items() if not pair[1]["manual"])
             page = (out / "feedback" / f"{student['id']}.html").read_text("utf-8")
             findings[student["id"]] = {
                 "lost": [name for name, each in exercises if each["score"] < each["max_score"]],
@@ -83,5 +96,5 @@ class Course:
         return findings
 
 
-def grading(work: Path, jobs: int) -> list[str]:
-    return ["grade", NAME, str(work), "--out", "out", "--jobs", str(jobs)]
+def grading(work: Path, jobs: int, name: str = NAME) -> list[str]:
+    return ["grade", name, str(work), "--out", "out", "--jobs", str(jobs)]

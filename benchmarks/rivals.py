@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -12,7 +13,19 @@ from pathlib import Path
 import click
 
 from benchmarks.contestants import Findings
-from benchmarks.course import REPOSITORY, environment, timed
+from benchmarks.course import environment, timed
+from benchmarks.workloads import PERCEPTRON, REPOSITORY, Workload
+
+_SHARED = (
+    "ipykernel",
+    "nbclient",
+    "numpy",
+    "matplotlib",
+    "pandas",
+    "seaborn",
+    "scikit-learn",
+    "torch",
+)
 
 
 @dataclass(frozen=True)
@@ -28,8 +41,7 @@ class Rival:
             return Path(sys.executable)
         venv = REPOSITORY / "build" / "peers" / self.requirement.partition("==")[0]
         python, stamp = venv / "bin" / "python", venv / "installed.txt"
-        shared = ("numpy", "matplotlib", "ipykernel", "nbclient")
-        wanted = [self.requirement, *(f"{name}=={version(name)}" for name in shared)]
+        wanted = [self.requirement, *(f"{name}=={version(name)}" for name in _SHARED)]
         record = "\n".join([sys.version, *wanted])
         if not stamp.exists() or stamp.read_text("utf-8") != record:
             click.echo(f"Installing {self.requirement} (once)...", err=True)
@@ -48,6 +60,13 @@ PEERS = [
 ]
 NBCLIENT = Rival("stock nbclient", "stock_nbclient")
 FLOOR = Rival("the floor: plain exec", "floor")
+PYTEST = Rival("plain pytest", "plain_pytest")
+
+
+def rivals_for(workload: Workload, with_peers: bool) -> list[Rival]:
+    if workload.is_suite:
+        return [PYTEST]
+    return [*(PEERS if with_peers else []), NBCLIENT, *([FLOOR] if workload is PERCEPTRON else [])]
 
 
 def jupyter_environment(python: Path, home: Path) -> dict[str, str]:
@@ -59,9 +78,9 @@ def jupyter_environment(python: Path, home: Path) -> dict[str, str]:
 
 
 class Team(ExitStack):
-    def __init__(self, rival: Rival, parent: Path, jobs: int) -> None:
+    def __init__(self, rival: Rival, workload: Workload, parent: Path, jobs: int) -> None:
         super().__init__()
-        self._rival = rival
+        self._rival, self._source = rival, workload.source
         self._members = [self._start(parent / f"{rival.module}-{job}") for job in range(jobs)]
 
     def run(self, shares: list[list[Path]]) -> tuple[float, Findings]:
@@ -81,6 +100,9 @@ class Team(ExitStack):
 
     def _start(self, home: Path) -> tuple["subprocess.Popen[str]", Path]:
         home.mkdir()
+        if self._source:
+            for folder in (home, home / "given"):  # Kernels look for the data where they start.
+                shutil.copytree(self._source.parent, folder, dirs_exist_ok=True)
         python, log = self._rival.python(), home / "log.txt"
         process = subprocess.Popen(
             [python, "-m", f"benchmarks.contestants.{self._rival.module}"],

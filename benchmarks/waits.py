@@ -108,7 +108,7 @@ class Waits:
             yield "Writing the class page anew", size, self._repeat(self._redraw, course, archive)
             page = course.root / "out" / "index.html"
             yield "Opening the class page in Chromium", size, self._repeat(_open, page)
-            sheet = inputs.canvas_sheet(self.folder, [path.stem for path in cohort.notebooks])
+            sheet = inputs.canvas_sheet(self.folder, [path.stem for path in cohort.submissions])
             export = ("export", NAME, sheet, "--column", "Marks (1)", "--out", "filled.csv")
             yield "`grader export`", size, self._repeat(course.run, *export)
 
@@ -119,11 +119,11 @@ class Waits:
                 (course.assignment / "diagnoses.py").unlink()
             seconds = course.grade(cohort.folder, jobs=1)
             cohort.confirm("Grader", course.findings())
-            return 1000 * seconds / len(cohort.notebooks)
+            return 1000 * seconds / len(cohort.submissions)
 
         cohort = Cohort(self.folder, min(100, self.count))
         full, bare = self._alternate(partial(grade, True), partial(grade, False))
-        size = f"{len(cohort.notebooks)} notebooks, one process"
+        size = f"{len(cohort.submissions)} notebooks, one process"
         yield "A submission, without diagnoses.py", size, spread(bare, " ms")
         added = [one - other for one, other in zip(full, bare, strict=True)]
         yield "What diagnosis and pictures add to it", size, spread(added, " ms")

@@ -66,18 +66,18 @@ def lost_with_the_peers(notebook):
 
 def test_a_tool_that_disagrees_gets_no_figure(tmp_path):
     cohort = Cohort(tmp_path, 4)
-    lenient = {path.stem: {"lost": [], "has_plot": False} for path in cohort.notebooks[1:]}
+    lenient = {path.stem: {"lost": [], "has_plot": False} for path in cohort.submissions[1:]}
     with pytest.raises(click.ClickException, match=r"(?s)Lenient disagrees.*no result.*lost \[\]"):
         cohort.confirm("Lenient", lenient)
-    blind = {path.stem: {"lost": None, "has_plot": False} for path in cohort.notebooks}
+    blind = {path.stem: {"lost": None, "has_plot": False} for path in cohort.submissions}
     with pytest.raises(click.ClickException, match=r"(?s)on 2 notebooks.*no plot"):
         cohort.confirm("Blind", blind)
 
 
 def test_the_comparison_runs_from_end_to_end():
-    options = "--no-peers --count 8 --sample 1 --rounds 1 --jobs 1"
+    options = "--only perceptron --no-peers --count 8 --sample 2 --rounds 1 --jobs 1"
     command = [sys.executable, "-m", "benchmarks", *options.split()]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    for words in ("| Grader, 8 notebooks", "| stock nbclient", "| the floor", "unchanged rerun"):
+    for words in ("| Grader, 8 students", "| stock nbclient", "| the floor", "unchanged rerun"):
         assert words in done.stdout

@@ -1,7 +1,8 @@
 """The long-lived processes that Grader is timed against. Each runs in its tool's environment.
 
 So nothing here imports `grader`. A contestant reads a list of notebooks on each line of its input,
-and answers with how long they took and what it found.
+and answers with how long they took and what it found. Its folder `given` holds the assignment's
+master or suite, and the data beside that. The perceptron has none, and its tests are in `checks`.
 """
 
 import json
@@ -11,7 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 
 class Finding(TypedDict):
@@ -21,6 +22,20 @@ class Finding(TypedDict):
 
 
 Findings: TypeAlias = dict[str, Finding]
+
+
+def master() -> Path | None:
+    return next(Path("given").glob("*.ipynb"), None)
+
+
+def cells_of(notebook: Path) -> list[dict[str, Any]]:
+    return list(json.loads(notebook.read_bytes())["cells"])
+
+
+def points_of(cell: dict[str, Any]) -> float:
+    """Those of a test cell in nbgrader's format. Any other cell has none."""
+    kind = cell["metadata"].get("nbgrader", {})
+    return float(kind["points"]) if kind.get("grade") and not kind["solution"] else 0
 
 
 def serve(

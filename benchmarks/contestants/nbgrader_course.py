@@ -3,7 +3,6 @@
 Each process has a course and a database of its own, so none waits for a lock.
 """
 
-import json
 import logging
 import shutil
 from pathlib import Path
@@ -14,11 +13,12 @@ from nbgrader.api import Gradebook  # type: ignore[import-not-found]
 from nbgrader.coursedir import CourseDirectory  # type: ignore[import-not-found]
 from traitlets.config import Config
 
-from benchmarks.contestants import Findings, serve
+from benchmarks.contestants import Findings, cells_of, master, points_of, serve
 from benchmarks.contestants.checks import EXERCISES
 from benchmarks.coursework import code, notebook_of, write_notebook
 
-NAME = "perceptron"
+MASTER = master()
+NAME = MASTER.stem if MASTER else "perceptron"
 FILE = f"{NAME}/{NAME}.ipynb"
 
 config = Config()
@@ -27,6 +27,14 @@ course = CourseDirectory(root=str(Path.cwd()), assignment_id=NAME, course_id="be
 
 
 def write_assignment() -> None:
+    if MASTER:
+        shutil.copytree(MASTER.parent, Path("source", NAME))
+    else:
+        write_notebook(Path("source", FILE), notebook_of(_perceptron_tests()))
+    _convert(converters.GenerateAssignment)
+
+
+def _perceptron_tests() -> list[dict[str, Any]]:
     tests = []
     for exercise, (points, _) in EXERCISES.items():
         cell = code(
@@ -35,8 +43,7 @@ def write_assignment() -> None:
         kind = {"grade": True, "locked": True, "solution": False, "schema_version": 3}
         cell["metadata"] = {"nbgrader": kind | {"grade_id": exercise, "points": points}}
         tests.append(cell)
-    write_notebook(Path("source", FILE), notebook_of(tests))
-    _convert(converters.GenerateAssignment)
+    return tests
 
 
 def hand_in(notebooks: list[Path]) -> None:
@@ -44,7 +51,7 @@ def hand_in(notebooks: list[Path]) -> None:
     for folder in ("submitted", "autograded", "feedback"):
         shutil.rmtree(folder, ignore_errors=True)
     for path in notebooks:
-        cells = _cells(path) + _cells(Path("release", FILE))
+        cells = cells_of(path) + ([] if MASTER else cells_of(Path("release", FILE)))
         write_notebook(Path("submitted", path.stem, FILE), notebook_of(cells))
 
 
@@ -52,12 +59,15 @@ def run(notebooks: list[Path]) -> Findings:
     _convert(converters.Autograde)
     _convert(converters.GenerateFeedback)
     findings: Findings = {}
+    tests = (cell for cell in cells_of(Path("source", FILE)) if points_of(cell))
+    tested = {cell["metadata"]["nbgrader"]["grade_id"] for cell in tests}
     with Gradebook(course.db_url, course.course_id) as book:
         for path in notebooks:
             grades = book.find_submission_notebook(NAME, NAME, path.stem).grades
             page = Path("feedback", path.stem, FILE).with_suffix(".html").read_text("utf-8")
+            lost = {grade.name for grade in grades if grade.score < grade.max_score}
             findings[path.stem] = {
-                "lost": [grade.name for grade in grades if grade.score < grade.max_score],
+                "lost": list(lost & tested),
                 "has_plot": 'src="data:image/png' in page,
             }
     return findings
@@ -65,10 +75,6 @@ def run(notebooks: list[Path]) -> Findings:
 
 def _convert(converter: Any) -> None:
     converter(coursedir=course, config=config, log=logging.getLogger("nbgrader")).start()
-
-
-def _cells(path: Path) -> list[dict[str, Any]]:
-    return list(json.loads(path.read_bytes())["cells"])
 
 
 if __name__ == "__main__":
