@@ -37,6 +37,7 @@ _PARTS = {
 # Modules that a library loads when code first uses it in some way, which this text gives away.
 _ON_FIRST_USE = {
     "pandas": {r"\.(plot|hist|boxplot)\b": "matplotlib.pyplot pandas.plotting._matplotlib"},
+    "sympy": {r"simplify|solve|integrate": "sympy.physics.units"},
     "torch": {r"\boptim\b": "torch._dynamo"},
 }
 _NEVER = {"grader", "otter", "pytest", "__main__"}
