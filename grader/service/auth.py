@@ -171,7 +171,7 @@ def _refuse(context: Context, refusal: Refusal) -> Response:
         response = JSONResponse({"error": pick(refusal.why, context.language)}, status)
     elif status == 401 and request.method == "GET":
         asked = request.scope["raw_path"][1:].decode("latin-1")
-        asked += f"?{request.url.query}" if request.url.query else ""
+        asked += f"?{request.url.query}" if asked and request.url.query else ""
         return context.redirect("join", **{"next": asked} if asked else {})
     else:
         response = context.page("refusal.html", status, why=refusal.why)

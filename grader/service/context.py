@@ -148,7 +148,7 @@ class Context:
 
     def in_language(self, language: str) -> str:
         if self.request.method != "GET":
-            return self.url(lang=language)
+            return self.url("" if self.invitation else "join", lang=language)
         return "?" + urlencode({**self.request.query_params, "lang": language})
 
     def redirect(self, *steps: object, **query: str) -> Response:

@@ -21,6 +21,7 @@ from grader.service.course import LoadedAssignment
 # A refused file costs no attempt, so the time that opening it takes needs a limit of its own.
 SHARE_OF_A_CORE = 0.1
 SECONDS_OF_CREDIT = 60
+"""How far ahead of that share a student may get."""
 
 log = logging.getLogger(__name__)
 

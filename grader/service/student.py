@@ -71,6 +71,8 @@ class AssignmentStatus:
     def __init__(self, assignment: LoadedAssignment, student: str, now: datetime) -> None:
         book, spec = assignment.book, assignment.spec
         extension = book.extension(student)
+        if extension and not spec.deadline and extension < now:
+            extension = None  # It only kept uploads open, and nothing is due.
         self.assignment, self._attempts = assignment, book.attempts.of(student)
         self._book, self._student, self._now = book, student, now
         self.due = due(spec.deadline, extension) if spec.deadline else extension
@@ -165,13 +167,12 @@ class AttemptView:
     @property
     def lateness(self) -> Text | None:
         """Final feedback says it by itself, beside the score."""
-        is_untold = self.receipt.is_late and self.reader == "public"
+        is_untold = self.receipt.is_late and self.receipt.counts and self.reader == "public"
         return self.receipt.cost.in_words() if is_untold else None
 
     @property
     def way_back(self) -> Receipt | None:
-        is_replacement = self.receipt.is_late and self.receipt.counts and self.reader == "public"
-        return self.own.way_back if is_replacement else None
+        return self.own.way_back if self.lateness else None
 
     @property
     def outlook(self) -> Text | None:
@@ -179,7 +180,7 @@ class AttemptView:
         book, attempt = self._context.assignment.book, self._attempt
         if self.reader != "public" or not self.receipt.counts:
             return None
-        if attempt.is_held:
+        if attempt.is_held and book.is_released():
             return say("service.rest_after_check")
         if not book.is_still_working(attempt.student, self._context.now):
             return say("service.rest_at_release")

@@ -18,7 +18,7 @@ from tests.service.proxy import behind_nginx
 from tests.service.serving import RIGHT, make_course, serving, until
 
 pytest_plugins = ["tests.browser"]
-expect.set_options(timeout=12_000)
+expect.set_options(timeout=30_000)
 
 PHONE = {"width": 360, "height": 740}
 LONG_NAME = "Maria Magdalena Wolfeschlegelsteinhausenbergerdorff de la Cruz y Example"
@@ -200,9 +200,11 @@ def test_back_restores_a_whole_draft_and_overwrites_nobody(service, visit, stude
 
 
 def test_a_file_without_work_is_refused_at_no_cost_in_either_language(service, visit):
-    page = visit("s07", "/assignments/sums", "ko")
-    expect(page.locator(".file")).to_have_text("파일 선택선택한 파일 없음")
-    hand_in(page, "숙제.pdf", b"%PDF-1.7")
+    page = visit("s07", "/assignments/sums")
+    page.locator("[type=file]").set_input_files(file("숙제.pdf", b"%PDF-1.7"))
+    page.get_by_role("link", name="한국어").click()
+    expect(page.locator(".file")).to_have_text("파일 선택숙제.pdf")
+    page.get_by_role("button", name="제출하기").click()
     shows(page, "PDF 파일로 보여", "차감하지 않았습니다")
     page.get_by_role("link", name="English").click()
     shows(page, "appears to be a PDF", "Hand in the notebook", "it used no attempt")

@@ -76,16 +76,16 @@
 
   // What was typed into a form outlives Back, a reload and a change of language, in this tab.
   // Hidden fields tell forms apart. Those marked data-in-draft say what the draft was based on.
-  const isTyped = (field) =>
-    field.matches("textarea, select, input:not([type=hidden], [type=password], [type=file])");
+  const TYPED = "textarea, select, input:not([type=hidden], [type=password], [type=file])";
   const stateOf = (field) => (field.matches("[type=checkbox], [type=radio]") ? "checked" : "value");
 
   function keepDraft(form) {
-    const named = all("[name]:not(button)", form);
-    const fields = named.filter((field) => isTyped(field) || "inDraft" in field.dataset);
-    const marks = named.filter((field) => field.type === "hidden" && !fields.includes(field));
-    const key = JSON.stringify([form.getAttribute("action").split("../").pop(), marks.map((each) => each.value)]);
-    const idOf = (field) => (stateOf(field) === "value" ? field.name : `${field.name}=${field.value}`);
+    const fields = all(`[name]:is(${TYPED}, [data-in-draft])`, form);
+    const about = all("[type=hidden]:not([name=form_key], [data-in-draft])", form);
+    const person = document.querySelector(".me")?.dataset.id;
+    const action = form.getAttribute("action").split("../").pop();
+    const key = JSON.stringify([person, action, about.map((field) => field.value)]);
+    const idOf = (field) => field.name + (stateOf(field) === "value" ? "" : `=${field.value}`);
     const read = () => Object.fromEntries(fields.map((each) => [idOf(each), each[stateOf(each)]]));
     const fresh = JSON.stringify(read());
     const isUnsaved = "unsaved" in form.dataset;
@@ -122,17 +122,23 @@
     sessionStorage.removeItem("sent");
   }
 
-  // The answer to a form cannot be asked for again, so it holds its own translation.
+  // Loading another page would lose a chosen file, or the answer to a form, which cannot be asked
+  // for again and so holds its own translation. Then the page is translated in place.
   function swapLanguage(link) {
-    link.addEventListener("click", (event) => {
+    link.addEventListener("click", async (event) => {
+      const chosen = all("[type=file]").map((input) => input.files);
+      if (!link.dataset.page && !chosen.some((files) => files.length)) return;
       event.preventDefault();
-      fetch(link.href, { keepalive: true }).catch(() => {}); // It sets the cookie.
-      const page = new DOMParser().parseFromString(link.dataset.page, "text/html");
-      page.getElementById("language").dataset.page = asServed;
-      asServed = link.dataset.page;
+      const fetched = await fetch(link.href).catch(() => null); // It also sets the cookie.
+      const html = link.dataset.page ?? (await fetched?.text());
+      if (!html) return;
+      const page = new DOMParser().parseFromString(html, "text/html");
+      if (link.dataset.page) [page.getElementById("language").dataset.page, asServed] = [asServed, html];
+      else history.replaceState(null, "", link.href);
       document.documentElement.lang = link.lang;
       document.title = page.title;
       document.body.replaceWith(page.body);
+      all("[type=file]").forEach((input, index) => (input.files = chosen[index]));
       isSwapped = true;
       start();
       document.dispatchEvent(new Event("swapped"));
@@ -141,11 +147,12 @@
 
   function helpToMark(form) {
     const { score, comment } = form.elements;
-    form.addEventListener("input", ({ target }) => {
+    const addUp = ({ target }) => {
       if (target.name !== "criteria") return;
       const met = all("[name=criteria]:checked", form).map((box) => Number(box.dataset.points));
       score.value = Math.round(100 * met.reduce((sum, points) => sum + points, 0)) / 100;
-    }, { capture: true }); // Before the draft is kept.
+    };
+    form.addEventListener("input", addUp, { capture: true }); // Before the draft is kept.
     form.addEventListener("click", (event) => {
       const { comment: line, then } = event.target.closest("a, button")?.dataset ?? {};
       if (line) {
@@ -158,6 +165,8 @@
         form.requestSubmit(Object.assign(form.elements.then, { value: then }));
       }
     });
+    // A comment that is clicked leaves the focus where it was, so that Enter still saves.
+    form.querySelector(".comments")?.addEventListener("mousedown", (event) => event.preventDefault());
     // On a phone, focus would bring up the keyboard over the answer.
     const first = form.querySelector("[name=criteria], [name=score]");
     if (!matchMedia("(pointer: coarse)").matches) first.focus({ preventScroll: true });
@@ -172,7 +181,7 @@
     const control = document.querySelector(`[data-key="${event.shiftKey ? "Shift" : ""}${code}"]`);
     if (code === "Escape" && target.closest("#marking")) target.blur();
     if (!control || event.repeat || event.isComposing) return;
-    const isForField = target.matches("textarea") || (target.name === "score" && /^Digit/.test(code));
+    const isForField = target.matches("textarea") || (target.name === "score" && /^\d$/.test(event.key));
     const isForTarget = isForField || (code === "Enter" && target.matches("a, button, summary"));
     if (hasModifier ? code !== "Enter" : isForTarget) return;
     event.preventDefault();
@@ -243,7 +252,7 @@
     all("[data-await]").forEach(awaitResult);
     all("main form[method=post]").forEach(keepDraft);
     all("#leave").forEach((form) => form.addEventListener("submit", () => sessionStorage.clear()));
-    all("#language[data-page]").forEach(swapLanguage);
+    all("#language").forEach(swapLanguage);
     all("#marking").forEach(helpToMark);
     all(".desk .code").forEach(scrollToAnswer);
     all("#live").forEach(followClass);
