@@ -109,6 +109,15 @@ class Served:
 
 
 @contextmanager
+def released(service):
+    service.staff("release", released="yes")
+    try:
+        yield
+    finally:
+        service.staff("release", released="no")
+
+
+@contextmanager
 def serving(course, tokens=None, *options):
     """Its scratch folders go to `scratch` in the course, and its errors to `service.log`."""
     tokens = tokens or invite(course, "roster.csv", "--staff", "Ann", "--staff", "Bo")

@@ -19,7 +19,15 @@ import pytest
 
 from grader.service.app import ROUTES
 from tests.classes import SIX, write_zip
-from tests.service.serving import PUBLICLY_RIGHT, RIGHT, invite, make_course, serving, until
+from tests.service.serving import (
+    PUBLICLY_RIGHT,
+    RIGHT,
+    invite,
+    make_course,
+    released,
+    serving,
+    until,
+)
 from tests.support import run_grader
 
 UPLOADS = "/api/assignments/sums/submissions"
@@ -45,15 +53,6 @@ def signed_in(service, token, **headers):
 
 def key(page):
     return re.search(r'name="form_key" value="(\w+)"', page.text)[1]
-
-
-@contextmanager
-def released(service):
-    service.staff("release", released="yes")
-    try:
-        yield
-    finally:
-        service.staff("release", released="no")
 
 
 # The status for nobody, another student, the submission's owner and staff. A POST is empty.

@@ -5,7 +5,7 @@ import io
 import re
 import shutil
 import zipfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 from tests.browser import new_page
 from tests.classes import SIX, TEN, edit, write
 from tests.service.proxy import behind_nginx
-from tests.service.serving import RIGHT, make_course, serving, until
+from tests.service.serving import RIGHT, make_course, released, serving, until
 
 pytest_plugins = ["tests.browser"]
 expect.set_options(timeout=30_000)
@@ -63,15 +63,6 @@ def visit(browser, service):
 
         tabs["student"].set_viewport_size(PHONE)
         yield visit
-
-
-@contextmanager
-def released(service):
-    service.staff("release", released="yes")
-    try:
-        yield
-    finally:
-        service.staff("release", released="no")
 
 
 def file(name, content):
