@@ -44,7 +44,7 @@ _ATTRIBUTES = {
 _ALIGNED = re.compile(r'(<(?:mtd|td|th)) style="text-align: ?(left|right|center)[^"]*"')
 # The cells that set up and call the checker, and empty ones.
 _FOR_THE_CHECKER = r"(?s:.* import set_up\n.*)|(#.*\n)*(# )?(grader\.)?(check|submit)\(.*\)\s*|\s*"
-_STUB = r"(#.*\n)*#.*\s*"
+_STUB = r"##.*(\n(#.*)?)*"
 
 
 def task_pages(assignment: Assignment, release: Mapping[str, bytes]) -> dict[str, Markup]:
