@@ -111,7 +111,7 @@ _NETWORK = Workload(
 _SHOP = Workload(
     "shop",
     _SOURCES / "shop" / "shop.py",
-    styles=[("_counts", "items"), ("cents %= coin", "cents -= cents // coin * coin")],
+    styles=[("_counts", "_held"), ("cents %= coin", "cents -= cents // coin * coin")],
     mistakes=[
         ("stock", ("count > self", "count >= self")),
         ("prices", ("// 100", "/ 100")),

@@ -15,7 +15,9 @@ from benchmarks.answers import MISTAKES, Author
 from benchmarks.cohort import Cohort
 from benchmarks.contestants.checks import EXERCISES, check
 from benchmarks.coursework import coursework, write_class
+from benchmarks.workloads import WORKLOADS
 from grader.assignment import load_assignment
+from grader.notebooks import read_cells
 from tests.support import REPOSITORY, grade_all
 
 
@@ -64,13 +66,25 @@ def lost_with_the_peers(notebook):
     return lost
 
 
+@pytest.mark.parametrize("name", ["bikes", "network", "shop"])
+def test_the_other_classes_are_distinct_and_hold_every_style_and_mistake(name, tmp_path):
+    workload = WORKLOADS[name]
+    losses = workload.write_class(tmp_path / "class", 30)
+    files = [path for path in (tmp_path / "class").rglob("*") if path.is_file()]
+    code = {"\n".join(cell.source for cell in read_cells(path.read_bytes())) for path in files}
+    assert len(code) == 30 and sum(map(bool, losses.values())) == 15
+    assert not any("HIDDEN" in each or "SOLUTION" in each for each in code)
+    for old, new in [*workload.styles, *(edit for _, edit in workload.mistakes)]:
+        assert {(old in each, new in each) for each in code} > {(True, new in old)}, old
+
+
 def test_a_tool_that_disagrees_gets_no_figure(tmp_path):
     cohort = Cohort(tmp_path, 4)
     lenient = {path.stem: {"lost": [], "has_plot": False} for path in cohort.submissions[1:]}
     with pytest.raises(click.ClickException, match=r"(?s)Lenient disagrees.*no result.*lost \[\]"):
         cohort.confirm("Lenient", lenient)
     blind = {path.stem: {"lost": None, "has_plot": False} for path in cohort.submissions}
-    with pytest.raises(click.ClickException, match=r"(?s)on 2 notebooks.*no plot"):
+    with pytest.raises(click.ClickException, match=r"(?s)on 2 submissions.*no plot"):
         cohort.confirm("Blind", blind)
 
 

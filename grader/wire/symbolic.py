@@ -20,6 +20,7 @@ _assumptions: Any = Library("sympy.core.assumptions")
 
 _MAX_DEPTH = 100
 _MAX_NODES = 200_000
+_MAX_COLLISIONS = 100
 _MAX_BITS = 500_000  # Of a number, and of what a power of numbers would come to.
 # `lambdify` runs the names as code, so they may hold no call, attribute or subscript.
 _NAME = re.compile(r"[\w\\{}^,+\- ]{1,100}'{0,3}")
@@ -205,11 +206,11 @@ def _node(cls: Any, arguments: list[Any], commutes: bool) -> Any:
         node.nargs = _argument_counts(cls)
         require(not node.nargs.is_FiniteSet or len(arguments) in node.nargs.args)
     if isinstance(node, sympy.core.operations.LatticeOp | sympy.Xor | sympy.Equivalent):
-        node._argset = frozenset(arguments)
+        node._argset = frozenset(_with_few_collisions(arguments))
     if type(getattr(cls, "is_commutative", None)).__name__ == "member_descriptor":
         node.is_commutative = commutes
     if cls is sympy.FiniteSet:
-        node._args_set = set(arguments)
+        node._args_set = set(_with_few_collisions(arguments))
     elif cls is sympy.Subs:
         node._expr = arguments[-1]
     elif cls is sympy.IndexedBase:
@@ -218,6 +219,12 @@ def _node(cls: Any, arguments: list[Any], commutes: bool) -> Any:
     if cls is sympy.IndexedBase or cls is sympy.Indexed:
         sympy.IndexedBase._set_assumptions(node, arguments[0].assumptions0)
     return node
+
+
+def _with_few_collisions(members: list[Any]) -> list[Any]:
+    """Members chosen to share a hash would make building a set quadratic."""
+    require(len(set(map(hash, members))) > len(members) - _MAX_COLLISIONS)
+    return members
 
 
 def _join_expression(description: Any) -> Any:

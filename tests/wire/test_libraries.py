@@ -389,6 +389,7 @@ def test_trees_that_would_run_code_read_files_or_corrupt_memory_are_refused():
         forged(sp.sin(x), encode(x)[2], "print(1)"),
         forged(f(x), "f", "ｅｘｅｃ"),
         encode(sp.Pow(9, sp.Pow(9, 9, evaluate=False), evaluate=False)),
+        encode(sp.FiniteSet(*(k * sys.hash_info.modulus for k in range(110)))),
         forged(re.compile("a"), "a", "[\0-\uffff]" * 11),
         forged(Decimal(7), "7", "1e999999"),
     ]
