@@ -12,7 +12,7 @@ from functools import lru_cache
 from zipfile import ZipFile
 
 from grader.errors import InputError
-from grader.intake.main_file import open_submission
+from grader.intake.modules import opener
 from grader.intake.submission import Submission, Unreadable, Work, listed
 from grader.messages import Text, joined, say
 from grader.service.context import Context, Refusal
@@ -32,7 +32,7 @@ def require_work(context: Context, submission: Submission) -> None:
         raise Refusal(429, say("service.too_fast", seconds=seconds), retry_after=seconds)
     started = time.thread_time()
     try:
-        why = _lack_of_work(context.assignment, submission)
+        why = _screen_of(context.assignment).lack_of_work(submission)
     except Exception:  # Our own failure must not keep anyone from handing in.
         log.exception("An upload could not be opened")
         why = None
@@ -42,32 +42,33 @@ def require_work(context: Context, submission: Submission) -> None:
         raise Refusal(400, joined([why, say("service.not_taken")]))
 
 
-def _lack_of_work(assignment: LoadedAssignment, submission: Submission) -> Text | None:
-    try:
-        work = open_submission(submission, assignment.spec.names)
-    except Unreadable as unreadable:
-        return unreadable.why
-    starters, given = _handout(assignment)
-    if not given.issuperset(work.files.values()):
-        return None
-    if not (text := _text(work)):
-        return say("intake.empty", name=listed(submission.files))
-    return say("service.untouched", name=listed(submission.files)) if text in starters else None
+class Screen:
+    """Knows how one assignment's submissions are opened, and what its handout holds."""
 
-
-@lru_cache(maxsize=32)
-def _handout(assignment: LoadedAssignment) -> tuple[set[tuple[str, ...]], set[bytes]]:
-    """The text of each of its notebooks and scripts, and the bytes of all its files."""
-    try:
-        with ZipFile(io.BytesIO(assignment.handout)) as archive:
+    def __init__(self, assignment: LoadedAssignment) -> None:
+        self._open, files = opener(assignment.book.assignment), {}
+        with suppress(InputError), ZipFile(io.BytesIO(assignment.handout)) as archive:
             files = {name: archive.read(name) for name in archive.namelist()}
-    except InputError:
-        return set(), set()
-    starters = set()
-    for name, data in files.items():
-        with suppress(Unreadable):
-            starters.add(_text(open_submission(Submission("", {name: data}), ())))
-    return starters, set(files.values())
+        self._given = {b"", *files.values()}
+        self._starters: set[tuple[str, ...]] = set()
+        for name, data in files.items():
+            with suppress(Unreadable):
+                self._starters.add(_text(self._open(Submission("", {name: data}))))
+
+    def lack_of_work(self, submission: Submission) -> Text | None:
+        try:
+            work = self._open(submission)
+        except Unreadable as unreadable:
+            return unreadable.why
+        if not self._given.issuperset(work.files.values()):
+            return None
+        name, text = listed(submission.files), _text(work)
+        if not text:
+            return say("intake.empty", name=name)
+        return say("service.untouched", name=name) if text in self._starters else None
+
+
+_screen_of = lru_cache(maxsize=32)(Screen)
 
 
 def _text(work: Work) -> tuple[str, ...]:

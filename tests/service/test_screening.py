@@ -38,6 +38,6 @@ def test_a_student_whose_files_cost_too_much_waits_and_nobody_else_does(send, mo
 
 
 def test_a_file_that_we_fail_to_open_is_taken(send, monkeypatch, caplog):
-    monkeypatch.setattr(screening, "open_submission", lambda *_: 1 / 0)
+    monkeypatch.setattr(screening, "opener", lambda _: 1 / 0)
     assert send("ann", TEN.encode()) == 202
     assert "ZeroDivisionError" in caplog.text
