@@ -69,6 +69,8 @@ class Check:
     """Why a test passed at the second try."""
     names: list[str] = field(default_factory=list)
     """The student's names that it is about, such as `mean` or `Stack.pop`."""
+    earned: float = 0
+    """Partial credit from a test that did not pass."""
 
 
 @dataclass
@@ -213,7 +215,9 @@ class Result:
         exercises = {}
         for name, exercise in self.exercises.items():
             checks = [
-                replace(check, name="", points=0) for check in exercise.checks if not check.hidden
+                replace(check, name="", points=0, earned=0)
+                for check in exercise.checks
+                if not check.hidden
             ]
             hints = [hint for hint in exercise.hints if hint.public]
             exercises[name] = ExerciseResult(

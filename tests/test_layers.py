@@ -29,7 +29,7 @@ LAYERS = [
     "assignment",
     "master",
     "sheets notebooks",
-    "results source",
+    "results source listing",
     "exhibits",
     "messages files",
     "errors __init__",

@@ -28,16 +28,17 @@ _SHIPPED = [
         "checker": "alarm.py cells.py commands.py display.py local.py magics.py submit.py "
         "threads.py",
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
-        "claims.py runs.py suite.py",
+        "calls.py claims.py exposure.py guards.py lending.py marked.py precedent.py rewrite.py "
+        "runs.py suite.py surroundings.py",
         "guest": "agent.py cells.py dead_code.py libraries.py needs.py newer_syntax.py programs.py "
-        "snapshots.py statements.py tracing.py",
+        "capture.py modules.py observations.py snapshots.py stand_ins.py statements.py tracing.py",
         "guest/startup": "sitecustomize.py",
         "intake": "packages.py",
-        "messages": "__init__.py checker.toml checks.toml runner.toml toolkit.toml",
+        "messages": "__init__.py boundary.toml checker.toml checks.toml runner.toml toolkit.toml",
         "runner": "budget.py",
         "toolkit": "answers.py assertions.py table.py training.py",
-        "wire": "arrays.py frames.py kinds.py libraries.py ndarrays.py sparse.py standard.py "
-        "symbolic.py tensors.py tree.py values.py",
+        "wire": "frames.py kinds.py libraries.py ndarrays.py sparse.py standard.py "
+        "symbolic.py tensors.py links.py peer.py proxies.py tree.py values.py",
     }.items()
     for name in names.split()
 ]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from grader.assignment import Assignment
-from grader.checks.suite import DIAGNOSES
+from grader.checks.marked import DIAGNOSES
 from grader.files import contents_under
 from grader.grading.pool import Pool
 from grader.intake.submission import LITTER, Submission

@@ -194,6 +194,8 @@ def _check_in_a_new_process(
 def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str]) -> Report:
     _require_pytest()
     from grader.checks.hints import NameHints, defined_names
+    from grader.checks.precedent import Precedent
+    from grader.checks.remote import RemoteSession
     from grader.checks.scoring import TestRunner
 
     exercises = {each["id"]: each for each in _spec()["exercise"]}
@@ -212,13 +214,15 @@ def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str
     report: Report = {"exercises": {}}
     with program.running(_folder()):
         errors = program.errors[:_MAX_ERRORS_SHOWN]
-        defined = defined_names(program, seconds) or {}
+        # There is no reference here, and nothing to gain by cheating.
+        session = RemoteSession(program, Precedent(is_recording=True))
+        defined = defined_names(session, seconds) or {}
         asked = [name for each in exercises.values() for name in each["names"]]
         name_hints = NameHints(defined, asked, program.sources)
         # In the spec's order, as in grading.
         chosen = [name for name in exercises if suite and name in (wanted or exercises)]
         tests = [test for name in chosen for test in suite.tests if test.exercise == name]
-        runs = TestRunner(suite, program, seconds).run(tests).items()
+        runs = TestRunner(suite, session, seconds).run(tests).items()
         if program.is_tested_whole:
             errors = [*takewhile(lambda each: not FROM_LACK_OF_INPUT.search(each[1]["en"]), errors)]
         report["notes"] = [
@@ -253,7 +257,7 @@ def _require_pytest() -> None:
 @cache
 def _collect() -> Any:
     """The suite, if any. The student's modules are hidden meanwhile, in case names clash."""
-    from grader.checks.suite import PUBLIC, Suite
+    from grader.checks.marked import PUBLIC, MarkedSuite
 
     folder = _folder()
     if not (folder / PUBLIC).exists():
@@ -274,7 +278,7 @@ def _collect() -> Any:
             patch.dict(os.environ, environment, clear=True),
             working_in(folder),
         ):
-            return Suite(folder, {each["id"]: each["names"] for each in _spec()["exercise"]})
+            return MarkedSuite(folder, {each["id"]: each["names"] for each in _spec()["exercise"]})
     except InputError as error:
         raise CheckerError(say("checker.tests_do_not_load", error=str(error))) from None
     finally:

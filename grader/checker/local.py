@@ -79,7 +79,7 @@ class Session:
 class LocalProgram:
     """The `Program` that tests see. A file's cells are run, and a session is used as it stands."""
 
-    is_slow_to_restart = False
+    is_slow_to_restart = is_sandboxed = False
 
     def __init__(
         self,
@@ -172,9 +172,11 @@ class LocalProgram:
         yield MainFile(self._script or "notebook.ipynb", self.is_script, sources, self._module)
         self._alarm.allow(test_seconds)
 
-    def place(self, cell: int, line: int) -> Place | None:
+    def place(self, cell: int | str, line: int) -> Place | None:
         starts = {each.number: each.first_line for each in self._cells}
-        return Place(cell, starts[cell] + line - 1) if cell in starts else None
+        if isinstance(cell, str) or cell not in starts:
+            return None
+        return Place(cell, starts[cell] + line - 1)
 
     def explain(self, stop: Stopped) -> Text:
         if stop.cause == "time":

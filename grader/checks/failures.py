@@ -1,11 +1,9 @@
 """The ways in which a student's answer fails a test, and how each is put to the student."""
 
-import builtins
 import re
 import reprlib
 from collections.abc import Callable, Sequence
-from operator import attrgetter
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import pytest
 
@@ -17,8 +15,6 @@ from grader.wire.tree import Stopped
 
 _MAX_DESCRIPTION = 200
 _MAX_REASON = 600
-_MAX_MIRRORS = 500
-_MAX_NAME = 100
 _brief = reprlib.Repr()
 _brief.maxlevel = 3
 _brief.maxstring = _brief.maxother = 80
@@ -41,80 +37,11 @@ class StudentError(BaseException):
 
     place: Place | None = None
     words = ""
-    original: Any = None
-    """A handle on the exception itself."""
-
-    def __str__(self) -> str:
-        return self.words
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self.original, name)
+    """Its message, cut short."""
 
     @property
     def summary(self) -> str:
-        return ": ".join(filter(None, (type(self).__name__, str(self))))
-
-
-class _Mirror(type):
-    """So that `type(error) == ValueError` holds where the student raised exactly that."""
-
-    def __eq__(cls, other: object) -> bool:
-        is_built_in = cls.__module__ == "builtins"
-        return cls is other or (is_built_in and other is getattr(builtins, cls.__name__))
-
-    def __hash__(cls) -> int:
-        return hash(getattr(builtins, cls.__name__, cls.__name__))
-
-
-class RemoteExceptions:
-    """Our own mirrors of the student's exception classes, with the same ancestry."""
-
-    def __init__(self) -> None:
-        self._classes: dict[str, type[StudentError]] = {}
-
-    def of(self, lineage: list[str]) -> type[StudentError]:
-        """`lineage` is the qualified name of the class, and then those of its ancestors."""
-        name, *ancestors = lineage
-        if name not in self._classes:
-            if len(self._classes) + len(lineage) > _MAX_MIRRORS:
-                raise ValueError("too many exception classes")
-            module, _, short = name.rpartition(".")
-            bases: list[type] = [self.of(ancestors[at:]) for at in range(len(ancestors))]
-            real = _built_in(module, short)
-            mirror = _subclass(short[:_MAX_NAME], [*bases, StudentError, *real])
-            if real:
-                mirror.__module__ = module  # A doctest compares the printed name.
-            self._classes[name] = mirror
-        return self._classes[name]
-
-
-def _built_in(module: str, name: str) -> list[type]:
-    real = getattr(builtins, name, None) if module == "builtins" else None
-    is_exception = isinstance(real, type) and issubclass(real, BaseException)
-    # A group cannot be made without its members.
-    return [real] if real and is_exception and not name.endswith("ExceptionGroup") else []
-
-
-def _subclass(name: str, bases: list[type]) -> Any:
-    needed = [
-        base
-        for base in bases
-        if not any(each is not base and issubclass(each, base) for each in bases)
-    ]
-    # Some built-in ones want particular arguments, and have their own way to print them.
-    members: dict[str, object] = {
-        "__init__": BaseException.__init__,
-        "__str__": StudentError.__str__,
-    }
-    members |= {
-        name: property(attrgetter(f"original.{name}")) for name in ("args", "code", "errno")
-    }
-    try:
-        return _Mirror(name, tuple(needed), members)
-    except TypeError:  # Python cannot put these in one order.
-        return _Mirror(name, tuple(needed[:1]), members)
+        return ": ".join(filter(None, (type(self).__name__, self.words)))
 
 
 def fail(reason: str | Text, grid: Grid | None = None) -> NoReturn:

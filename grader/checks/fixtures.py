@@ -9,9 +9,10 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from grader.checks.failures import Missing
-from grader.checks.remote import RemoteSession, is_special
+from grader.checks.remote import RemoteSession
 from grader.checks.runs import ProgramRun
 from grader.source import Block, imports, split_blocks, without_comments
+from grader.wire.proxies import is_special
 from grader.wire.tree import Stopped
 
 _CHECKER = re.compile(r'^_BUNDLE = """', re.M)
@@ -121,13 +122,13 @@ class Inspection:
         self._files[name] = text
 
     def method(self, handle: Any, name: str) -> Any:
-        return self._session.ask("apply", "getattr", handle, name)
+        return self._session.ask("getattr", handle, name)
 
     def definitions(self, name: str) -> list[Any]:
-        return list(self._session.ask("definitions", name))
+        return list(self._session.ask("definitions", name, copies=True))
 
     def trace(self, function: Any, *arguments: Any) -> Trace:
-        match self._session.ask("trace", function, *arguments):
+        match self._session.ask("trace", function, *arguments, copies=True):
             case value, list(calls), list(returned), list(used):
                 if set(map(type, calls + used)) <= {str}:
                     return Trace(value, calls, returned, set(used))
@@ -135,13 +136,13 @@ class Inspection:
 
     def call_with_decoys(self, function: Any, row: Sequence[float], decoys: Sequence[float]) -> Any:
         """Libraries see `row`, and Python's own sums compare as `decoys`. None if it raised."""
-        return self._session.ask("call_with_decoys", function, row, decoys)
+        return self._session.ask("call_with_decoys", function, row, decoys, copies=True)
 
     def trace_each(
         self, function: Any, rows: Sequence[Any], changes: Mapping[str, Any] | None = None
     ) -> list[dict[str, Any]]:
         """For each row of arguments, what each inner call returned. "" is the whole call."""
-        traces = self._session.ask("trace_each", function, rows, changes or {})
+        traces = self._session.ask("trace_each", function, rows, changes or {}, copies=True)
         if type(traces) is not list or list(map(type, traces)) != [dict] * len(rows):
             raise Stopped("crash")
         return traces

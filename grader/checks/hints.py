@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import islice
 
 from grader.checks.failures import StudentError
-from grader.checks.remote import Program, RemoteSession
+from grader.checks.remote import Opening, RemoteSession
 from grader.messages import Text, say
 from grader.results import Hint
 from grader.source import Block
@@ -23,10 +23,11 @@ _MAX_NAMES = 2000
 _MAX_NAME = 60
 
 
-def defined_names(program: Program, seconds: float) -> dict[str, bool] | None:
+def defined_names(session: RemoteSession, seconds: float) -> dict[str, bool] | None:
     """Ask before any hidden test, since a name can be made to spell out an input."""
+    session.begin(seconds, Opening())
     with suppress(Stopped, StudentError):
-        if isinstance(names := RemoteSession(program, seconds).ask("names"), dict):
+        if isinstance(names := session.ask("names", copies=True), dict):
             valid = (name for name in names if isinstance(name, str) and name.isidentifier())
             return {name: names[name] is True for name in valid}
     return None

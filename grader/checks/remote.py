@@ -1,33 +1,51 @@
 """How a test reaches the student's objects, which stay in the sandbox."""
 
-import builtins
 import copy
 import logging
 import sys
+import threading
 import warnings
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
-from inspect import Parameter, Signature
-from itertools import chain, islice
-from typing import Any, NamedTuple, Protocol
+from importlib import import_module
+from itertools import chain
+from types import CoroutineType, ModuleType
+from typing import Any, ClassVar, NamedTuple, Protocol
 
-from grader.checks.failures import Missing, RemoteExceptions, StudentError, encodable
+from grader.checks import guards
+from grader.checks.exposure import Exposure, is_library
+from grader.checks.failures import Missing, StudentError, encodable
+from grader.checks.lending import about_own, copy_of_class, is_verdict, lent_by_name, serve
+from grader.checks.precedent import Precedent, test_frame
 from grader.checks.runs import ProgramRun, transcript_of
+from grader.checks.surroundings import Surroundings, watch_patching_tools
 from grader.errors import GraderFault
 from grader.guest.programs import MainFile
 from grader.guest.snapshots import SNAPSHOTS
 from grader.messages import Text
 from grader.results import Excerpt, Place
-from grader.wire.tree import ARITHMETIC, MAX_MESSAGE, MAX_PRINTED, Stopped, Tree, is_mutable
-from grader.wire.values import Codec
+from grader.wire.links import Link, refill
+from grader.wire.peer import Peer, look_up
+from grader.wire.proxies import ARITHMETIC, COMPARISONS, ClassShape, is_proxy, peer_of, real_class
+from grader.wire.tree import MAX_MESSAGE, MAX_PRINTED, ORIGINAL_BUILTINS, Stopped, TooLarge, Tree
+
+__builtins__ = ORIGINAL_BUILTINS
 
 _MAX_NESTED_CALLBACKS = 50
-_MAX_TYPE_NAME = 60
 _MAX_EVENTS = 200
+_CALLS_KEPT, _TEXTS_KEPT = 8, 20
+# Calling one of these classes is harmless, so the test gets the real one.
+_PLAIN_CLASSES = (bool, type(None), range, slice, bytearray, Counter, OrderedDict, defaultdict)
+_PLAIN_MODULES = ("datetime", "decimal", "fractions")
 
 
 class Program(Protocol):
+    is_sandboxed: bool
+    """False in the student's checker, where a test's patches reach their code unaided."""
+
     @property
     def sources(self) -> list[str]:
         """The code of each cell and helper module."""
@@ -49,8 +67,8 @@ class Program(Protocol):
     def afresh(self) -> AbstractContextManager[MainFile]:
         """Start again with no cell run, and within the block allow time for the whole program."""
 
-    def place(self, cell: int, line: int) -> Place | None:
-        """Where a line that the Agent names is."""
+    def place(self, cell: int | str, line: int) -> Place | None:
+        """Where a line that the Agent names is, in a cell or in a file."""
 
     def explain(self, stop: Stopped) -> Text:
         """Why a test was stopped."""
@@ -59,348 +77,464 @@ class Program(Protocol):
         """Give up on this run of the program."""
 
 
-def _forward(operation: str) -> Callable[..., Any]:
-    return lambda self, *others: _ask(self, "apply", operation, self, *others)
-
-
-def _arithmetic(operation: str, *, reflected: bool) -> Callable[..., Any]:
-    """An object that is close to everything must not pass `abs(answer - expected) < 0.01`."""
-
-    def method(self: "Handle", other: Any) -> Any:
-        is_mixed = not isinstance(other, Handle)
-        if is_mixed and operation == "sub":
-            return NotImplemented
-        result = _ask(self, "apply", operation, *((other, self) if reflected else (self, other)))
-        return NotImplemented if is_mixed and not isinstance(result, Handle) else result
-
-    return method
-
-
-class Handle:
-    # A student's object. It equals only itself and has no order, so it decides no comparison.
-    __doc__ = property(lambda self: _attribute(self, "__doc__"))
-
-    def __init__(self, session: "RemoteSession", key: int, name: str | None) -> None:
-        vars(self).update(_session=session, _key=key, _name=name)
-
-    def __getattr__(self, name: str) -> Any:
-        # numpy and pytest probe for special names, and must not take the student's word.
-        if is_special(name) and name not in ("__name__", "__annotations__"):
-            raise AttributeError(name)
-        return _attribute(self, name)
-
-    def __repr__(self) -> str:
-        return str(vars(self)["_name"] or _ask(self, "apply", "repr", self))
-
-    def __enter__(self) -> Any:
-        return _attribute(self, "__enter__")()
-
-    def __exit__(self, kind: type | None, *_: object) -> None:
-        # It is not told of an error, and so can never swallow a failed assert.
-        _attribute(self, "__exit__")(None, None, None)
-
-    __setattr__ = _forward("setattr")
-    __getitem__ = _forward("getitem")
-    __setitem__ = _forward("setitem")
-    __delitem__ = _forward("delitem")
-    __contains__ = _forward("contains")
-    __iter__ = _forward("iter")
-    __next__ = _forward("next")
-    __len__ = _forward("len")
-    __bool__ = _forward("bool")
-    __float__ = _forward("float")
-    __int__ = _forward("int")
-    __str__ = _forward("str")
-    __neg__ = _forward("neg")
-
-
-for _operation in ARITHMETIC:
-    setattr(Handle, f"__{_operation}__", _arithmetic(_operation, reflected=False))
-    setattr(Handle, f"__r{_operation}__", _arithmetic(_operation, reflected=True))
-
-
-class CallableHandle(Handle):
-    __doc__ = vars(Handle)["__doc__"]
-
-    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
-        return _ask(self, "call", self, tuple(options), *arguments, *options.values())
-
-    def __instancecheck__(self, value: object) -> bool:
-        return isinstance(value, Handle) and _ask(self, "apply", "isinstance", value, self) is True
-
-    def __subclasscheck__(self, kind: object) -> bool:
-        return isinstance(kind, Handle) and _ask(self, "apply", "issubclass", kind, self) is True
-
-    @property
-    def __signature__(self) -> Signature:
-        return Signature(
-            [
-                Parameter(name, kind, default=next(iter(default), Parameter.empty))
-                for name, kind, default in _ask(self, "signature", self)
-            ]
-        )
-
-
-def name_it(value: object, name: str) -> None:
-    """So that a failed assert reads `mean([1, 2])`."""
-    if isinstance(value, CallableHandle):
-        vars(value)["_name"] = name
-
-
-def call_each(function: Any, rows: Iterable[Sequence[Any]]) -> list[Any]:
-    """Call once for each row, in one trip. A call that raised gives its StudentError."""
-    rows = list(rows)
-    if not isinstance(function, Handle):
-        return [function(*row) for row in rows]
-    # One flat list is far cheaper to send than many short ones.
-    flat = list(chain.from_iterable(rows))
-    results = _ask(function, "call_each", function, flat, list(map(len, rows)))
-    if type(results) is not list or len(results) != len(rows):
-        raise Stopped("crash")
-    return results
-
-
-def _attribute(handle: Handle, name: str) -> Any:
-    value = _ask(handle, "apply", "getattr", handle, name)
-    name_it(value, f"{vars(handle)['_name'] or '…'}.{name}")
-    return value
-
-
-def _ask(handle: Handle, operation: str, *arguments: Any) -> Any:
-    return vars(handle)["_session"].ask(operation, *arguments)
-
-
-def is_special(name: str) -> bool:
-    return name.startswith("__") and name.endswith("__")
-
-
 class Opening(NamedTuple):
-    """How the Agent sets the scene for a test. It goes with the test's first request."""
+    """How the Agent sets the scene for a test, once it has undone what the last one changed."""
 
-    snapshot: int
+    snapshot: int = 0
     """Functions that the test calls get their globals from this one, if it is not 0."""
-    stand_ins: dict[str, Any]
-    rewound: dict[str, int]
+    stand_ins: dict[str, Any] = {}  # noqa: RUF012
+    rewound: dict[str, int] = {}  # noqa: RUF012
     """Answers that get their globals from these snapshots, whoever calls them."""
-    kept: list[str]
+    kept: list[str] = []  # noqa: RUF012
     """Answers that no stand-in may replace, even if they are the same function as one it does."""
 
 
-class RemoteSession:
-    """One try of one test. Tries share `functions`, which saves each a trip to look one up."""
+@dataclass
+class Call:
+    """One that a test made on the student's code."""
+
+    name: str
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+    result: Any = None
+
+
+class RemoteSession(Peer):
+    """The tests' side of the boundary, for one student. Call `begin` before each test."""
+
+    active: ClassVar["RemoteSession | None"] = None
+    """The one whose test is running."""
 
     def __init__(
         self,
         program: Program,
-        seconds: float,
-        opening: Opening | None = None,
-        functions: dict[str, int] | None = None,
+        precedent: Precedent | None = None,
+        *,
+        shared: Sequence[str] = (),
+        shares_folder: bool = False,
     ) -> None:
-        self.program, self._seconds = program, seconds
-        self._functions = {} if functions is None else functions
-        self._assumed: dict[str, int] = {}
-        self._has_stand_ins = bool(opening and (opening.stand_ins or opening.rewound))
-        self._opening: object = (*(opening or (0, {}, {}, [])), self._assumed)
-        self._codec = Codec(self._refer, self._resolve)
-        self._mirrors = RemoteExceptions()
-        self._handles: dict[int, Handle] = {}
-        self._callbacks: list[Callable[..., Any]] = []
-        self._calls: list[tuple[Any, ...]] = []
-        self._undo: dict[int, Callable[[], None]] = {}
-        self._room_to_print = MAX_PRINTED
-        self._callback_failure: BaseException | None = None
+        """`shared` names the assignment's modules that the student's code imports too."""
+        self.program, self.precedent = program, precedent or Precedent()
+        self.exposure = Exposure(self.precedent)
+        self._shared, self.shares_folder = list(shared), shares_folder
+        self._one_at_a_time = threading.RLock()
+        self._depth = 0
+        self.texts: deque[str | bytes] = deque(maxlen=_TEXTS_KEPT)
+        """The last that the student's code gave, which must not be evaluated here."""
+        self._must_start_again = False
         self.stopped: Stopped | GraderFault | None = None
+        self.runs = 0
+        """How often the program has been started. No proxy outlives the run that made it."""
+        watch_patching_tools()
+        super().__init__(is_trusted=True)
+        self.begin(0)
+
+    def forget(self) -> None:
+        super().forget()
+        self.surroundings = Surroundings(self.can_import, shares_folder=self.shares_folder)
+        self.links.before_change = self._note_change
+        self.copied_classes: dict[type, type] = {}
+        self.runs += 1
+        self._is_new = True
+        self._functions: dict[str, Any] = {}
+        self._names: dict[int, str] = {}
+        self._proxies_after_sweep = 0
+
+    def begin(self, seconds: float, opening: Opening | None = None) -> None:
+        """With no `opening`, the student's objects stay as the last test left them."""
+        if self.stopped or self._must_start_again:
+            self.forget()
+        self._seconds: float | None = seconds
+        self._opening: Opening | bool = opening or True
+        self._undo: dict[int, Callable[[], None]] | None = {} if opening else None
+        if opening:
+            self.links.end_all()
+        self.links.renew_credit()
+        self._room_to_print = MAX_PRINTED
+        self.callback_failure: BaseException | None = None
+        self.stopped, self._must_start_again = None, False
         self.other_snapshots: set[int] = set()
         """Those in which the globals of the functions that it used differ from the final ones."""
         self.found: dict[str, bool] = {}
-        self.hears_logs = False
+        self.is_used = self.hears_logs = False
         self.transcript: list[Excerpt] = []
         """Of its last run of the whole program."""
+        self.calls: deque[Call] = deque(maxlen=_CALLS_KEPT)
+        self.doubts: list[str] = []
+        """Why the boundary may be to blame if this test fails, in words for its author."""
 
-    @property
-    def is_unused(self) -> bool:
-        return bool(self._opening) and not self.found
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Test code runs within this block, so that its calls know which sandbox to go to."""
+        RemoteSession.active = self
+        try:
+            yield
+        finally:
+            RemoteSession.active = None
+
+    def start_program(self) -> None:
+        """Ahead of the first request, for a test that needs the program's folder."""
+        if self._seconds is not None:
+            seconds, self._seconds = self._seconds, None
+            self._guarded(self.program.allow, seconds)
+
+    def doubt(self, why: str) -> None:
+        frame = test_frame()
+        self.doubts.append(f"line {frame.f_lineno}: {why}" if frame else why)
+
+    # Requests.
 
     def find_functions(self, names: list[str]) -> None:
-        """Fill `functions`, in one trip."""
+        """In one trip, which saves each test a trip to look one up."""
         with suppress(Stopped, StudentError):
-            if type(keys := self.ask("functions", names)) is dict:
-                self._functions.update(
-                    (name, key) for name, key in keys.items() if type(key) is int
-                )
+            if type(found := self.ask("functions", names, copies=True)) is dict:
+                self._functions = {name: each for name, each in found.items() if is_proxy(each)}
 
     def look_up(self, name: str) -> Any:
-        self.found[name] = True
-        is_untouched = self._opening and not self._has_stand_ins
-        if is_untouched and (key := self._functions.get(name)):
-            self._assumed[name] = key
-            return self._handles.setdefault(key, CallableHandle(self, key, name))
+        self.found[name] = self.is_used = True
+        opening = self._opening
+        is_untouched = isinstance(opening, Opening) and not (opening.stand_ins or opening.rewound)
+        if is_untouched and name in self._functions:
+            return self.named(self._functions[name], name)
         match self.ask("look_up", name):
-            case value, list(snapshots):
+            case value, tuple(snapshots):
+                self.texts += [value] if type(value) in (str, bytes) else []
                 self.other_snapshots.update(
                     each for each in snapshots if type(each) is int and each in SNAPSHOTS
                 )
-                name_it(value, name)
-                return value
+                return self.named(value, name)
         self.found[name] = False
         raise Missing(name)
 
-    def ask(self, operation: str, *arguments: Any) -> Any:
-        if self.stopped:
-            raise self.stopped
-        try:
-            if self._opening:
-                self.program.allow(self._seconds)
-            return self._exchange(operation, *arguments)
-        except (Stopped, GraderFault) as stop:
-            self._give_up(stop)
-            raise
+    def ask(self, operation: str, *operands: Any, copies: bool = False) -> Any:
+        """With `copies`, a change to an operand or to the result does not reach the other side."""
+        with self._one_at_a_time:
+            self.start_program()
+            return self._exchange(operation, operands, copies)
 
     def run(
         self, module: str, arguments: list[str], typed: bytes, files: dict[str, bytes]
     ) -> ProgramRun:
-        if self.stopped:
-            raise self.stopped
-        self._functions.clear()
-        self._opening = None
-        try:
+        def run_afresh() -> ProgramRun:
             with self.program.afresh() as main:
-                module = module or main.module
-                self.transcript = transcript_of(main, module, arguments, typed, files)
-                answer = self._exchange("run", tuple(main), module, arguments, typed, files)
-            run = ProgramRun.from_answer(answer, self.transcript)
-        except (Stopped, GraderFault) as stop:
-            self._give_up(stop)
-            raise
+                name = module or main.module
+                self.transcript = transcript_of(main, name, arguments, typed, files)
+                answer = self._exchange("run", (tuple(main), name, arguments, typed, files), True)
+            return ProgramRun.from_answer(answer, self.transcript)
+
+        self.restore_arguments()
+        self.forget()
+        self._seconds, self._opening, self._must_start_again = None, True, True
+        run: ProgramRun = self._guarded(run_afresh)
         self.transcript = run.transcript
         return run
-
-    def _give_up(self, stop: Stopped | GraderFault) -> None:
-        self.stopped = stop
-        self._functions.clear()
-        self.program.close()
 
     def restore_arguments(self) -> None:
         """The next student must find the test's data as the author wrote it."""
         while self._undo:
             self._undo.popitem()[1]()
 
-    def _exchange(self, operation: str, *arguments: Any) -> Any:
-        if len(self._calls) > _MAX_NESTED_CALLBACKS:
-            raise Stopped("crash")
-        loggers = _loggers() if self.hears_logs else {}
-        request = [
-            self._codec.encode(self._opening),
-            [[name, logger.level] for name, logger in loggers.items()],
-            operation,
-            *self._codec.encode_each(arguments, 0),
-        ]
-        self._opening = None
-        self._calls.append(arguments)
-        try:
-            answer = self.program.ask(request, self._serve_callback)
-            outcome, events = _untrusted(self._take_in, answer, operation)
-        finally:
-            self._calls.pop()
-        for event in events:
-            if isinstance(event, Warning):
-                warnings.warn(event, stacklevel=1)
-            elif loggers:
-                owners = (name for name in loggers if f"{event.name}.".startswith(f"{name}."))
-                loggers[max(owners, key=len, default="")].handle(event)
-        if failure := self._callback_failure:
-            self._callback_failure = None
-            raise failure
-        if isinstance(outcome, StudentError):
-            raise outcome
-        return outcome
+    def _note_change(self, link: Link) -> None:
+        if self._undo is not None and link.key not in self._undo:
+            before = link.snapshot if link.base else copy.copy(link.value)
+            self._undo[link.key] = partial(refill, link.value, link.base, before)
 
-    def _take_in(self, answer: list[Tree], operation: str) -> Any:
-        outcome, changed, printed, warned, *told = answer
-        events = [_as_event(self._codec.decode(tree)) for tree in told[:_MAX_EVENTS]]
-        for stream, tree in (sys.stdout, printed), (sys.stderr, warned):
-            if text := self._codec.decode(tree)[: self._room_to_print]:
+    def _guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        if self.stopped:
+            raise self.stopped
+        try:
+            return action(*arguments)
+        except (Stopped, GraderFault) as stop:
+            if not self.stopped:
+                self.stopped = stop
+                self.program.close()
+            raise
+
+    def _exchange(self, operation: str, operands: tuple[Any, ...], copies: bool) -> Any:
+        loggers = _loggers() if self.hears_logs else {}
+        levels = [[name, logger.level] for name, logger in loggers.items()]
+        opening, stand_ins = self._take_opening()
+        changes = self.surroundings.changes() if self.program.is_sandboxed else ()
+        message = self.pack((stand_ins, changes, *operands), copies=copies and not stand_ins)
+        request = [opening, levels, self._released(), operation, copies, message]
+        self._opening, self._is_new, self.is_used = False, False, True
+        self._depth += 1
+        try:
+            how, value, events = self._guarded(self._send, request)
+        except TooLarge:
+            self.take_back()
+            raise
+        finally:
+            self._depth -= 1
+        self._replay(events)
+        if failure := self.callback_failure:
+            self.callback_failure = None
+            raise failure
+        if how == "raised":
+            raise value
+        return operands[value % len(operands)] if how == "operand" and operands else value
+
+    def _take_opening(self) -> tuple[list[Any] | None, tuple[Any, ...]]:
+        if not self._opening:
+            return None, ()
+        undoes = isinstance(self._opening, Opening)
+        snapshot, stand_ins, rewound, kept = self._opening if undoes else Opening()  # type: ignore[misc]
+        opening = [self._is_new, self._shared, undoes, snapshot, rewound, kept]
+        return opening, tuple(stand_ins.items())
+
+    def _released(self) -> list[int]:
+        """At once while there are few, since a test may expect an object to be freed."""
+        count = len(self._proxies)
+        if self._is_unpacking or 50 < count < 2 * self._proxies_after_sweep:
+            return []
+        keys = self.unused_proxies()
+        self._proxies_after_sweep = len(self._proxies)
+        return keys
+
+    def _send(self, request: list[Tree]) -> tuple[str, Any, list[Any]]:
+        if self._depth > _MAX_NESTED_CALLBACKS:
+            raise Stopped("crash")
+        answer = self.program.ask(request, self._serve)
+        with _untrusted():
+            events, how, value = self.unpack(answer)
+            is_sound = {"returned": True, "operand": type(value) is int}.get(how)
+            if not (is_sound or (how == "raised" and issubclass(type(value), BaseException))):
+                raise ValueError("not an outcome")
+            if type(value) in (str, bytes):
+                self.texts.append(value)
+            return how, value, _as_events(events)
+
+    def _serve(self, request: list[Tree]) -> list[Tree]:
+        """The student's code is using one of the test's objects."""
+        with _untrusted():
+            told, callers, operation, *operands = self.unpack(request)
+            events = _as_events(told)
+            if not self.has_lent(operands[0]):
+                raise ValueError("not one of the test's objects")
+        self._replay(events)
+        outcome = serve(self, callers, operation, operands)
+        try:
+            return self.pack(outcome)
+        except TooLarge as error:
+            return self.pack(("raised", ValueError(str(error))))
+
+    def _replay(self, events: list[Any]) -> None:
+        """Print, warn and log here as the student's code did there."""
+        for stream, text in zip((sys.stdout, sys.stderr), events, strict=False):
+            if text := text[: self._room_to_print]:
                 self._room_to_print -= len(text)
                 stream.write(encodable(text))
-        for position, tree in changed if operation == "call" else ():
-            self._change(self._calls[-1][position], self._codec.decode(tree))
-        match outcome:
-            case "returned", tree:
-                return self._codec.decode(tree), events
-            case "raised", *parts:
-                return self._resolve("raised", *parts), events
-        raise ValueError("not an outcome")
+        for event in events[2:]:
+            if not isinstance(event, logging.LogRecord):
+                warnings.warn(event, stacklevel=1)
+            elif self.hears_logs:
+                loggers = _loggers()
+                owners = (name for name in loggers if f"{event.name}.".startswith(f"{name}."))
+                loggers[max(owners, key=len, default="")].handle(event)
 
-    def _change(self, argument: Any, after: Any) -> None:
-        if not is_mutable(argument) or not isinstance(argument, type(after)):
-            raise TypeError("not a change in place")
-        if id(argument) not in self._undo:
-            self._undo[id(argument)] = partial(_overwrite, argument, copy.copy(argument))
-        _overwrite(argument, after)
+    # What a proxy does when a test uses it.
 
-    def _serve_callback(self, request: list[Tree]) -> list[Tree]:
-        callback, (arguments, options) = _untrusted(
-            lambda: (self._callbacks[request[0]], _as_call(self._codec.decode(request[1])))
-        )
+    def named(self, value: Any, name: str) -> Any:
+        """So that a failure reads `mean([1, 2])`."""
+        if self.holds(value) and callable(value):
+            self._names[id(value)] = name
+        return value
+
+    def name_of(self, proxy: Any) -> str:
+        is_class = issubclass(type(proxy), type)
+        return proxy.__name__ if is_class else self._names.get(id(proxy)) or type(proxy).__name__
+
+    def hold(self, key: int, proxy: Any) -> None:
+        super().hold(key, proxy)
+        self._names.pop(id(proxy), None)
+
+    def attribute(self, proxy: Any, name: str) -> Any:
+        if isinstance(proxy, StudentError) and name in ("place", "summary", "words"):
+            return object.__getattribute__(proxy, name)
+        if issubclass(type(proxy), ModuleType):
+            return self._of_module(proxy, name)
+        value = self.ask("getattr", proxy, name)
+        if not (self.holds(value) and callable(value)):
+            return value
+        if guards.is_plain_method(name) and not self.precedent.allows(f".{name}", if_unknown=True):
+            return guards.plain_method(proxy, name)
+        return self.named(value, f"{self.name_of(proxy)}.{name}")
+
+    def _of_module(self, module: Any, name: str) -> Any:
+        """Where the reference has a library, as in `hw.np`, the test gets its own."""
+        if name == "__all__":
+            return self.exported_by(module)
+        key, precedent = f"{module.__name__}.{name}", self.precedent
         try:
-            return ["returned", self._codec.encode(callback(*arguments, **options))]
-        except Stopped:
+            value = self.ask("getattr", module, name)
+        except AttributeError:
+            if key not in precedent.libraries:
+                raise Missing(name) from None
+            value = None
+        if precedent.is_recording and self.holds(value) and (path := self._library_path(value)):
+            precedent.libraries[key] = path
+        if key in precedent.libraries and not self.has_lent(value):
+            library, qualname = precedent.libraries[key]
+            import_module(library)
+            return look_up(library, qualname)
+        self.found[name] = True
+        return self.named(value, name)
+
+    def _library_path(self, proxy: Any) -> tuple[str, str] | None:
+        is_module = issubclass(type(proxy), ModuleType)
+        if (is_module or callable(proxy)) and (path := self.ask("library_path", proxy)):
+            return path if is_module or guards.compares(*path) else None
+        return None
+
+    def exported_by(self, module: Any, *, private: bool = False) -> list[str]:
+        """For `from hw import *`. No name that the reference lacks may replace a test's own."""
+        prefix = f"{module.__name__}."
+        names = [name for name in self.ask("exported", module, private) if type(name) is str]
+        allowed = [name for name in names if self.precedent.allows(f"export {prefix}{name}")]
+        imported = (key.removeprefix(prefix) for key in self.precedent.libraries)
+        return [
+            *allowed,
+            *(name for name in imported if f"export {prefix}{name}" in self.precedent.done),
+        ]
+
+    def special(self, proxy: Any, name: str, arguments: tuple[Any, ...], options: Any) -> Any:
+        if name == "__call__":
+            return self._call(proxy, arguments, options)
+        if name in COMPARISONS:
+            return guards.compare(proxy, name, *arguments)
+        if name == "__repr__":
+            is_function = id(proxy) in self._names and not issubclass(type(proxy), type)
+            return self._names[id(proxy)] if is_function else self.ask("repr", proxy)
+        if name in ("__exit__", "__aexit__"):
+            return self._leave(proxy, name, arguments[1])
+        takes_data = (name in ARITHMETIC or name == "__contains__") and not is_proxy(arguments[0])
+        # Without a reference, only subtraction is refused, which `abs(a - b) < 0.01` needs.
+        if takes_data and not self.precedent.allows_here(name, if_unknown="sub" not in name):
+            return guards.on_plain_value(proxy, name, arguments)
+        result = super().special(proxy, name, arguments, options)
+        is_unchecked = takes_data and not (self.precedent.is_known or self.precedent.is_recording)
+        if is_unchecked and name in ARITHMETIC and not is_proxy(result):
+            return NotImplemented
+        return result
+
+    def _call(self, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        if len(arguments) == 3 and type(arguments[2]) is dict and "__qualname__" in arguments[2]:
+            return self.subclass(*arguments, options | {"metaclass": function})  # A metaclass.
+        self.calls.append(call := Call(self.name_of(function), arguments, options))
+        try:
+            call.result = super().special(function, "__call__", arguments, options)
+        except StudentError as error:
+            call.result = error
             raise
-        except BaseException as error:
-            if not isinstance(error, Exception) or isinstance(error, AssertionError | Missing):
-                self._callback_failure = error  # The student's `except` must not hide it.
-            kind = next(each for each in type(error).__mro__ if each.__module__ == "builtins")
-            return ["raised", kind.__name__, encodable(str(error))[:MAX_MESSAGE]]
+        return call.result
 
-    def _refer(self, value: Any) -> Tree:
-        if isinstance(value, Handle):
-            return ["handle", vars(value)["_key"]]
-        name = getattr(value, "__name__", "")
-        if getattr(builtins, name, None) is value:
-            return ["built_in", name]
-        if isinstance(value, Iterator):
-            return ["iterator", self._refer(lambda: list(islice(value, 1)))[1]]
-        if not callable(value):
-            raise NotImplementedError(
-                f"a test cannot pass a {type(value).__name__} to student code"
+    def _leave(self, manager: Any, name: str, error: BaseException | None) -> Any:
+        """A context manager hears of an error, and may swallow it, only if the reference's did."""
+        kind = "failure" if isinstance(error, AssertionError) and not is_proxy(error) else "error"
+        is_ours = isinstance(error, Stopped) or (error and kind == "error" and is_verdict(error))
+        if error is not None and not is_ours and self.precedent.allows_here(f"{kind} in with"):
+            result = super().special(manager, name, (type(error), error), {})
+            is_async = name == "__aexit__"
+            return (
+                result if is_async or (result and self.precedent.allows_here("swallow")) else None
             )
-        self._callbacks.append(value)
-        return ["callback", len(self._callbacks) - 1]
+        result = super().special(manager, name, (None, None), {})
+        return _then_none(result) if name == "__aexit__" else None
 
-    async def _await(self, coroutine: Handle) -> Any:
+    def is_same(self, proxy: Any, other: object) -> bool:
+        return guards.is_same(proxy, other)
+
+    def subclass(self, name: str, bases: tuple[type, ...], members: Any, options: Any) -> Any:
+        return copy_of_class(self, name, bases, members, options)
+
+    # How values cross.
+
+    def is_shared(self, module: str) -> bool:
+        return module in self._shared
+
+    def can_import(self, module: str) -> bool:
+        """Whether the sandbox has this module too."""
+        return module in self._shared or is_library(module)
+
+    def find_class(self, module: str, qualname: str) -> type | None:
+        with suppress(KeyError, TypeError):
+            found = look_up(module, qualname) if self.can_import(module) else None
+            if issubclass(type(found), type) and self.can_import(found.__module__):
+                return found
+        return None
+
+    def refer(self, value: Any, encode_part: Callable[[Any], Tree]) -> Tree:
+        tree = not self.holds(value) and lent_by_name(self, value, encode_part)
+        return tree or super().refer(value, encode_part)
+
+    def about(self, value: Any) -> Any:
+        return about_own(self, value)
+
+    def as_a_value(self, kind: type) -> Any:
+        if not (real := real_class(kind)) or issubclass(real, BaseException):
+            return kind
+        is_plain = real in _PLAIN_CLASSES or real.__module__ in _PLAIN_MODULES
+        is_number = any(each.__name__ == "generic" for each in real.__mro__)  # Of numpy's.
+        is_shared = self.is_shared(real.__module__) or self.is_record(real)
+        return real if is_plain or is_number or is_shared else kind
+
+    def imitate(self, shape: ClassShape, bases: list[type], members: dict[str, Any]) -> type:
+        if (shape.module, shape.qualname) == ("builtins", "BaseException"):
+            bases = [StudentError]
+        return super().imitate(shape, bases, members)
+
+    def adopt(self, key: int, kind: type, content: Any) -> Any:
+        real = real_class(kind)
+        if real and issubclass(real, tuple) and self.is_shared(real.__module__):
+            return tuple.__new__(real, content)
+        proxy = super().adopt(key, kind, content)
+        if issubclass(kind, ModuleType):
+            proxy.__name__ = "" + content
+        elif isinstance(proxy, StudentError):
+            words, brief, place = content
+            vars(proxy).update(__words__="" + words, words=("" + brief)[:MAX_MESSAGE])
+            proxy.place = self.program.place(*_as_place(*place)) if place else None
+        elif real is CoroutineType:
+            return self._await(key)
+        return proxy
+
+    async def _await(self, key: int) -> Any:
         """asyncio accepts only a real coroutine. The student's runs when this one is awaited."""
-        return self.ask("await", coroutine)
-
-    def _resolve(self, tag: str, *parts: Any) -> Any:
-        match tag, *parts:
-            case "handle", int(key), "coroutine", *_:
-                return self._await(Handle(self, key, None))
-            case "handle", int(key), str(kind), bool(is_callable), bool(has_repr):
-                name = None if has_repr else f"<{kind[:_MAX_TYPE_NAME]}>"
-                handle = (CallableHandle if is_callable else Handle)(self, key, name)
-                return self._handles.setdefault(key, handle)
-            case "callback", int(number):
-                return self._callbacks[number]
-            case "argument", int(position) if position >= 0:
-                return self._calls[-1][2 + position]
-            case "error_class", *lineage:
-                return self._mirrors.of(lineage)
-            case "raised", ["error_class", *lineage], str(message), place, ["handle", *handle]:
-                error = self._mirrors.of(lineage)()
-                error.words = message[:MAX_MESSAGE]
-                error.original = self._resolve("handle", *handle)
-                if place:
-                    error.place = self.program.place(*map(int, place))
-                return error
-        raise ValueError("not a value")
+        return self.ask("await", self._proxies[key])
 
 
-def _untrusted(read: Callable[..., Any], *arguments: Any) -> Any:
+def call_each(function: Any, rows: Iterable[Sequence[Any]]) -> list[Any]:
+    """Call once for each row, in one trip. A call that raised gives its StudentError."""
+    rows = list(rows)
+    if not is_proxy(function):
+        return [function(*row) for row in rows]
+    # One flat list is far cheaper to send than many short ones.
+    flat, widths = list(chain.from_iterable(rows)), list(map(len, rows))
+    results = peer_of(function).ask("call_each", function, flat, widths, copies=True)
+    if type(results) is not list or len(results) != len(rows):
+        raise Stopped("crash")
+    return results
+
+
+@contextmanager
+def _untrusted() -> Iterator[None]:
     """What makes no sense was written by student code in the Agent's place."""
     try:
-        return read(*arguments)
-    except Exception:
+        yield
+    except GraderFault:
+        raise
+    except (Exception, StudentError):
         raise Stopped("crash") from None
+
+
+def _as_place(cell: Any, line: Any) -> tuple[int | str, int]:
+    if type(cell) not in (int, str) or type(line) is not int:
+        raise TypeError("not a place")
+    return cell, line
+
+
+async def _then_none(awaitable: Any) -> None:
+    await awaitable
 
 
 def _loggers() -> dict[str, logging.Logger]:
@@ -411,28 +545,20 @@ def _loggers() -> dict[str, logging.Logger]:
     }
 
 
+def _as_events(told: Any) -> list[Any]:
+    printed, warned, *events = told
+    if type(printed) is not str or type(warned) is not str:
+        raise TypeError("not text")
+    return [printed, warned, *map(_as_event, events[:_MAX_EVENTS])]
+
+
 def _as_event(value: Any) -> Warning | logging.LogRecord:
     match value:
         case Warning():
             return value
-        case str(name), int(level), str(message):
-            return logging.LogRecord(name, level, "", 0, encodable(message), None, None)
+        case str(name), int(level), str(message), str(file), int(line), str(function), error:
+            about = (type(error), error, None) if isinstance(error, BaseException) else None
+            return logging.LogRecord(
+                name, level, file, line, encodable(message), None, about, function
+            )
     raise ValueError("not an event")
-
-
-def _as_call(value: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    arguments, options = value
-    return tuple(arguments), dict(options)
-
-
-def _overwrite(target: Any, source: Any) -> None:
-    if isinstance(target, dict | set):
-        target.clear()
-        target.update(source)
-    elif hasattr(target, "extend"):
-        target.clear()
-        target.extend(source)
-    elif hasattr(target, "_update_inplace"):  # pandas has no public way.
-        target._update_inplace(source)
-    elif target.flags.writeable and target.size == source.size:
-        target[...] = source.reshape(target.shape)

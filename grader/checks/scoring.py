@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from grader.checks.failures import Missing, StudentError, describe, encodable, explain, main_error
 from grader.checks.fixtures import Inspection, Student
 from grader.checks.hints import NameHints, defined_names
-from grader.checks.remote import Opening, Program, RemoteSession
-from grader.checks.suite import Role, Suite, Test, shown_path
+from grader.checks.lending import is_verdict
+from grader.checks.marked import MarkedSuite
+from grader.checks.remote import Opening, RemoteSession
+from grader.checks.suite import Role, Suite, Test, Verdict, shown_path
 from grader.errors import InputError
 from grader.exhibits import Exhibit
 from grader.guest.snapshots import AFTER_ITS_CELL
@@ -60,37 +62,62 @@ class TestRun:
     other_snapshots: list[int] = field(default_factory=list)
     """Those in which the globals that it used were different."""
     note: Text | None = None
+    share: float | None = None
+    """As in a `Verdict`."""
+    error: BaseException | None = None
+    place: str = ""
+    """The line of the test at which it failed."""
     exhibits: list[Exhibit] = field(default_factory=list)
 
 
+@dataclass
+class Scores:
+    exercises: dict[str, ExerciseResult]
+    attention: list[Text] = field(default_factory=list)
+    doubtful: dict[str, str] = field(default_factory=dict)
+    """Tests that raised, perhaps only because the answer was odd, with their errors."""
+    blind: dict[str, str] = field(default_factory=dict)
+    """Tests that failed without a look at the student's work, with their reasons."""
+
+
 def load_suite(assignment: "Assignment") -> Suite:
-    """Tests with no points of their own share what is left of their exercise's."""
     exercises = [each for each in assignment.spec.exercises if not each.manual]
-    suite = Suite(assignment.folder, {each.id: each.names for each in exercises}, assignment.seed)
+    names = {each.id: each.names for each in exercises}
+    suite = MarkedSuite(assignment.folder, names, assignment.seed)
     if not assignment.gives_feedback:
         suite.drop("diagnosis", "picture")
     for exercise in exercises:
-        tests = suite.select(exercise.id, "public", "hidden")
-        sharing = sum(test.own_points is None for test in tests)
-        given = sum(test.own_points or 0 for test in tests)
-        left = 0 if math.isclose(given, exercise.points) else exercise.points - given
-        about = f"{shown_path(suite.folder)}: exercise {exercise.id!r}"
-        if not tests:
-            raise InputError(
-                f'{about} has no test. Mark one with @pytest.mark.exercise("{exercise.id}"), '
-                "or set manual = true."
-            )
-        if left < 0 or (left and not sharing):
-            raise InputError(
-                f"{about} is worth {exercise.points:g}, but its tests' points add up to {given:g}. "
-                "Change `points=`, or leave it out to share them."
-            )
-        for test in tests:
-            test.points = left / sharing if test.own_points is None else test.own_points
+        advice = f'Mark one with @pytest.mark.exercise("{exercise.id}")'
+        share_points(suite, exercise, advice)
     return suite
 
 
-def run_test(suite: Suite, test: Test, session: RemoteSession, following: Any) -> TestRun:
+def share_points(suite: Suite, exercise: "Exercise", how_to_add_a_test: str) -> None:
+    """Tests with no points of their own share what is left of their exercise's."""
+    tests = suite.select(exercise.id, "public", "hidden")
+    sharing = sum(test.own_points is None for test in tests)
+    given = sum(test.own_points or 0 for test in tests)
+    left = 0 if math.isclose(given, exercise.points) else exercise.points - given
+    about = f"{shown_path(suite.folder)}: exercise {exercise.id!r}"
+    if not tests:
+        raise InputError(f"{about} has no test. {how_to_add_a_test}, or set manual = true.")
+    if left < 0 or (left and not sharing):
+        raise InputError(
+            f"{about} is worth {exercise.points:g}, but its tests' points add up to {given:g}. "
+            "Change `points=`, or leave it out to share them."
+        )
+    for test in tests:
+        test.points = left / sharing if test.own_points is None else test.own_points
+
+
+def run_test(
+    suite: Suite,
+    test: Test,
+    session: RemoteSession,
+    seconds: float,
+    opening: Opening | None = None,
+    following: Test | None = None,
+) -> TestRun:
     """One try. `following` is as for `Suite.run`."""
     run, printed = TestRun("passed"), io.StringIO()
     fixtures = {
@@ -98,30 +125,44 @@ def run_test(suite: Suite, test: Test, session: RemoteSession, following: Any) -
         "submission": Inspection(session),
         "show": run.exhibits.append,
     }
-    session.hears_logs = not test.is_plain
-    with redirect_stdout(printed), redirect_stderr(io.StringIO()):
-        errors = suite.run(test, fixtures, following)
-    session.restore_arguments()
+    with redirect_stdout(printed), redirect_stderr(io.StringIO()), session.in_use():
+        not_loaded = suite.load(test, session)
+        session.begin(seconds, opening)
+        verdict = Verdict([not_loaded]) if not_loaded else None
+        verdict = verdict or suite.run(test, session, fixtures, following)
+    errors, run.share = verdict.errors, verdict.share
     run.other_snapshots = sorted(session.other_snapshots)
     # The test may have swallowed either of these, with `pytest.raises`, say.
     if session.stopped:
         errors = [session.stopped]
     elif not errors and session.found and not any(session.found.values()):
         errors = [Missing(*session.found)]
-    if not errors:
-        return run
-    error = main_error(errors)
-    if explained := explain(error, session.program.explain):
-        run.outcome, run.failure = explained
-        run.is_blind = session.is_unused and "submission" not in test.item.fixturenames
-    else:
-        summary = encodable(f"{type(error).__name__}: {error}")[:600]
-        run.outcome, run.failure = "failed", Failure(say("checks.odd_answer", error=summary))
-        run.test_error = f"{suite.place_of(error)}: {summary}"
-        run.is_broken = not isinstance(error, _FROM_ODD_ANSWERS)
-    run.failure.printed = printed.getvalue()[:_MAX_PRINTED]
-    run.failure.transcript = run.failure.transcript or session.transcript
+    if errors:
+        _describe_failure(run, errors, suite, session)
+        assert run.failure
+        run.failure.printed = printed.getvalue()[:_MAX_PRINTED]
+        run.failure.transcript = run.failure.transcript or session.transcript
+    session.restore_arguments()
     return run
+
+
+def _describe_failure(
+    run: TestRun, errors: list[BaseException], suite: Suite, session: RemoteSession
+) -> None:
+    # An error that the test staged, and that the student's code let through, is the student's.
+    staged = [each for each in errors if session.has_lent(each) and not is_verdict(each)]
+    error = staged[0] if staged else main_error(errors)
+    run.place, run.error = suite.place_of(error), error
+    if not staged and (explained := explain(error, session.program.explain)):
+        run.outcome, run.failure = explained
+        run.is_blind = not (session.is_used or suite.is_proven)
+        return
+    summary = encodable(f"{type(error).__name__}: {error}")[:600]
+    run.outcome = "failed"
+    run.failure = Failure(say("checks.raised" if staged else "checks.odd_answer", error=summary))
+    if not (staged or suite.is_proven):
+        run.test_error = f"{run.place}: {summary}"
+        run.is_broken = not isinstance(error, _FROM_ODD_ANSWERS)
 
 
 class TestRunner:
@@ -130,23 +171,22 @@ class TestRunner:
     def __init__(
         self,
         suite: Suite,
-        program: Program,
+        session: RemoteSession,
         seconds: float,
         on_start: Callable[[float], None] = lambda _: None,
     ) -> None:
-        self._suite, self._program = suite, program
+        self._suite, self._session = suite, session
         self._seconds, self._on_start = seconds, on_start
         self._runs: dict[tuple[Test, Replaced], TestRun] = {}
         self._hidden = False
-        self._functions: dict[str, int] = {}
         self._stopped: dict[tuple[str, Replaced], TestRun] = {}
 
     def run(self, tests: Sequence[Test], *, hidden: bool = False) -> dict[Test, TestRun]:
         """Each test's verdict. With `hidden`, a loss in a hidden test allows stand-ins too."""
-        if tests and not self._runs:
-            session = RemoteSession(self._program, self._seconds, functions=self._functions)
-            session.find_functions(list(self._suite.exercise_of))
-        for test, following in zip_longest(tests, [each.item for each in tests[1:]]):
+        if tests and self._suite.exercise_of and not self._runs:
+            self._session.begin(self._seconds, Opening())
+            self._session.find_functions(list(self._suite.exercise_of))
+        for test, following in zip_longest(tests, tests[1:]):
             self._best_try(test, frozenset(), following)
         self._hidden = hidden
         # The checker may ask for one exercise alone, which can still build on others.
@@ -227,7 +267,7 @@ class TestRunner:
                 return replace(again, note=note)
         return None
 
-    def _best_try(self, test: Test, replaced: Replaced, following: Any = None) -> TestRun:
+    def _best_try(self, test: Test, replaced: Replaced, following: Test | None = None) -> TestRun:
         """The first try, unless it fails and one with earlier globals passes. Worked out once."""
         if (test, replaced) in self._runs:
             return self._runs[test, replaced]
@@ -244,9 +284,9 @@ class TestRunner:
         return best
 
     def try_once(
-        self, test: Test, seconds: float, snapshot: int, replaced: Replaced, following: Any
+        self, test: Test, seconds: float, snapshot: int, replaced: Replaced, following: Test | None
     ) -> TestRun:
-        if (test.exercise, replaced) in self._stopped and self._program.is_slow_to_restart:
+        if (test.exercise, replaced) in self._stopped and self._session.program.is_slow_to_restart:
             return self._stopped[test.exercise, replaced]
         self._on_start(seconds)
         offered = self._stand_ins(test) if replaced else {}
@@ -254,37 +294,30 @@ class TestRunner:
         rewound = {name: source for name, source in sorted(replaced) if source}
         kept = sorted(self._suite.exercise_of.keys() - dict(replaced)) if replaced else []
         opening = Opening(snapshot, stand_ins, rewound, kept)
-        session = RemoteSession(self._program, seconds, opening, self._functions)
-        return run_test(self._suite, test, session, following)
+        clean = opening if self._suite.starts_each_test_clean else None
+        return run_test(self._suite, test, self._session, seconds, clean, following)
 
 
 class Scoring:
     def __init__(
-        self, spec: "Spec", suite: Suite, program: Program, on_start: Callable[[float], None]
+        self, spec: "Spec", suite: Suite, session: RemoteSession, on_start: Callable[[float], None]
     ) -> None:
-        self._spec, self._suite, self._program = spec, suite, program
+        self._spec, self._suite, self._session = spec, suite, session
         self._seconds = spec.limits.test_seconds
-        self._runner = TestRunner(suite, program, self._seconds, on_start)
+        self._runner = TestRunner(suite, session, self._seconds, on_start)
         self._passed_with: dict[str, int] = {}
         self.exercises = {
             each.id: ExerciseResult(0, each.points, "missing") for each in spec.exercises
         }
-        self.attention: list[Text] = []
-        self.doubtful: dict[str, str] = {}
-        """Tests that raised, perhaps only because the answer was odd, with their errors."""
-        self.blind: dict[str, str] = {}
-        """Tests that failed without a look at the student's work, with their reasons."""
+        self._scores = Scores(self.exercises)
 
-    def score(self, prose: list[str], *, public_only: bool) -> None:
+    def score(self, prose: list[str], *, public_only: bool) -> Scores:
         self._suite.tear_down()  # No student meets what the one before left in a fixture.
         self._hint_at_names(prose)
         for exercise in filter(lambda each: each.manual, self._spec.exercises):
             self._read_written_answer(exercise)
         tested = [each.id for each in self._spec.exercises if not each.manual]
-        public, hidden = (
-            [test for each in tested for test in self._suite.select(each, role)]
-            for role in ("public", "hidden")
-        )
+        public, hidden = (self._suite.in_order(tested, role) for role in ("public", "hidden"))
         # Public tests come first, and so meet the same state as in the student's checker.
         checks = {test: self._record(test, run) for test, run in self._runner.run(public).items()}
         failed_in_public = set(filter(self._has_failed, tested))
@@ -295,7 +328,7 @@ class Scoring:
                 for _, run in self._run_extras(key, "picture"):
                     self.exercises[key].exhibits += run.exhibits
         if public_only:
-            return
+            return self._scores
         for test, run in self._runner.run([*public, *hidden], hidden=True).items():
             if test not in checks:
                 self._record(test, run)
@@ -308,21 +341,23 @@ class Scoring:
             if self._has_failed(key) and key not in failed_in_public:
                 self._diagnose(key, public=False)  # Safe now: a hint is staff's own text.
             _add_up(self.exercises[key])
+        return self._scores
 
     def _record(self, test: Test, run: TestRun) -> Check:
         if run.is_broken:
             raise BrokenTest(run.test_error)
         if run.test_error:
-            self.doubtful[test.item.nodeid] = run.test_error
+            self._scores.doubtful[test.name] = run.test_error
         if run.is_blind and run.failure:
-            name = test.item.nodeid
-            self.blind[name] = f"{name}: {pick(run.failure.reason, 'en')}"
+            self._scores.blind[test.name] = f"{test.name}: {pick(run.failure.reason, 'en')}"
         if run.snapshot:
             self._passed_with[test.exercise] = run.snapshot
         hidden = test.role == "hidden"
         check = Check(
-            test.item.nodeid, test.title, hidden, test.points, run.outcome, run.failure, run.note
+            test.name, test.title, hidden, test.points, run.outcome, run.failure, run.note
         )
+        if run.share is not None and test.points:
+            give_partial_credit(check, run.share)
         self.exercises[test.exercise].checks.append(check)
         return check
 
@@ -330,17 +365,18 @@ class Scoring:
         return worst_outcome(self.exercises[exercise].checks) != "passed"
 
     def _hint_at_names(self, prose: list[str]) -> None:
-        defined = defined_names(self._program, self._seconds)
+        defined = defined_names(self._session, self._seconds) if self._spec.names else None
         if defined is not None:
-            evidence = NameHints(defined, self._spec.names, self._program.sources, prose)
+            evidence = NameHints(defined, self._spec.names, self._session.program.sources, prose)
             for each in self._spec.exercises:
                 self.exercises[each.id].hints += evidence.hints(
                     each.names, each.defines, each.title
                 )
 
     def _read_written_answer(self, exercise: "Exercise") -> None:
+        self._session.begin(self._seconds, Opening())
         try:
-            answer = RemoteSession(self._program, self._seconds).look_up(exercise.names[0])
+            answer = self._session.look_up(exercise.names[0])
         except (Missing, Stopped, StudentError):
             return
         text = answer.strip() if isinstance(answer, str) else describe(answer)
@@ -354,7 +390,7 @@ class Scoring:
             return
         for test, run in self._run_extras(exercise, "diagnosis"):
             if run.outcome == "passed" and all(hint.text != test.title for hint in hints):
-                hints.append(Hint(test.item.originalname, test.title, public))
+                hints.append(Hint(function_name(test), test.title, public))
                 if len(hints) >= _MAX_HINTS:
                     return
 
@@ -363,12 +399,27 @@ class Scoring:
         snapshot = self._passed_with.get(exercise, AFTER_ITS_CELL if role == "diagnosis" else 0)
         seconds = self._seconds * _SHARE_OF_TIME_FOR_EXTRAS
         for test in self._suite.select(exercise, role):
-            run = self._runner.try_once(test, seconds, snapshot, frozenset(), test.item.parent)
+            run = self._runner.try_once(test, seconds, snapshot, frozenset(), None)
             if run.is_broken:
-                self.attention.append(say("checks.diagnosis_error", error=run.test_error))
+                self._scores.attention.append(say("checks.diagnosis_error", error=run.test_error))
             yield test, run
             if run.outcome in ("timeout", "crashed"):
                 return  # The others would only wait as long again.
+
+
+def function_name(test: Test) -> str:
+    return test.name.partition("[")[0].rpartition("::")[2]
+
+
+def give_partial_credit(check: Check, share: float) -> None:
+    """The test's own word, whether or not it went on to pass."""
+    if share >= 1:
+        check.outcome, check.failure = "passed", None
+        return
+    check.earned = share * check.points
+    if check.outcome == "passed":
+        words = {"earned": f"{check.earned:.4g}", "points": f"{check.points:.4g}"}
+        check.outcome, check.failure = "failed", Failure(say("boundary.partial_credit", **words))
 
 
 def _add_up(exercise: ExerciseResult) -> None:
@@ -377,5 +428,5 @@ def _add_up(exercise: ExerciseResult) -> None:
     if exercise.outcome == "passed":
         exercise.score = exercise.max_score
     else:
-        earned = sum(check.points for check in counted if check.outcome == "passed")
+        earned = sum(each.points if each.outcome == "passed" else each.earned for each in counted)
         exercise.score = max(0, min(round(earned, 2), round(exercise.max_score - 0.01, 2)))

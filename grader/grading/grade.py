@@ -3,20 +3,33 @@
 import asyncio
 import re
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
+from typing import TYPE_CHECKING, TypeVar
 
 from grader.assignment import Assignment, Spec
-from grader.checks.scoring import BrokenTest, Scoring, load_suite
+from grader.checks.precedent import Precedent
+from grader.checks.remote import RemoteSession
+from grader.checks.scoring import BrokenTest, Scores, Scoring, load_suite
+from grader.errors import InputError
 from grader.grading.preloads import Preloader
-from grader.intake.main_file import open_submission
-from grader.intake.submission import Submission, Unreadable
+from grader.intake.modules import opener
+from grader.intake.submission import Submission, Unreadable, Work
+from grader.listing import ListedTest
 from grader.messages import say
 from grader.results import Result
 from grader.runner.advice import OUR_PYTHON
+from grader.runner.modules import ImportedProgram
 from grader.runner.program import SandboxedProgram
 from grader.runner.written import recover_string
 from grader.sandbox.process import WarmProcess
 from grader.source import without_comments
+
+if TYPE_CHECKING:  # Only a suite needs it, and it is slow to import.
+    from grader.grading.suites import SuiteGrading, Survey
+
+Running = TypeVar("Running", bound=SandboxedProgram)
 
 # A test's own code gets this many times the student's time, before it counts as stuck.
 _TESTS_OWN_TIME = 10
@@ -29,11 +42,33 @@ class Grader:
         self._assignment, self._warm = assignment, warm
         self._preloader = Preloader(assignment, warm.settings.private)
         warm.preload(self._preloader.usual)  # It imports them while the tests are loaded.
-        self._suite = load_suite(assignment)
-        self._data = assignment.data_files()
+        self._open = opener(assignment)
         self._loop = asyncio.new_event_loop()
         self._sound_tests = cache(self._passed_by_the_solution)
+        self._precedent = Precedent()
+        self._ordinary: SuiteGrading | None = None
+        self._survey: Survey | None = None
+        if assignment.spec.suite:
+            from grader.grading import suites
+
+            self._ordinary = suites.SuiteGrading(assignment, warm.settings, _time_the_test)
+            self._data = self._ordinary.suite.sandbox_files
+        else:
+            self._suite, self._data = load_suite(assignment), assignment.data_files()
         signal.signal(signal.SIGVTALRM, _stop_a_stuck_test)
+
+    def list_tests(self) -> list[ListedTest]:
+        """Those of a `[suite]`, with how the reference solution does in each."""
+        return self._survey_the_reference().listing
+
+    def _survey_the_reference(self) -> "Survey":
+        assert self._ordinary
+        try:
+            work = self._open(Submission(*next(iter(self._assignment.solutions().items()))))
+        except Unreadable as unreadable:
+            raise InputError(f"The reference solution cannot be read: {unreadable}") from None
+        with self._running(work, ImportedProgram) as program:
+            return self._ordinary.survey(program)
 
     def grade(self, submission: Submission, *, public_only: bool = False) -> Result:
         """With `public_only`, neither the result nor the time taken depends on a hidden test."""
@@ -53,20 +88,42 @@ class Grader:
             return Result.grader_error(submission.id, str(broken))
         return result.public_only() if public_only else result
 
-    def _score(self, submission: Submission, public_only: bool) -> tuple[Result, Scoring]:
+    @contextmanager
+    def _running(self, work: Work, kind: type[Running]) -> Iterator[Running]:
         spec = self._assignment.spec
-        work = open_submission(submission, spec.names)
         self._warm.preload(self._preloader.choose(work))
-        prose = [cell.source for cell in work.cells if cell.kind == "markdown"]
         answers = [each.names for each in spec.exercises]
-        program = SandboxedProgram(self._warm, self._loop, work, self._data, spec.limits, answers)
-        scoring = Scoring(spec, self._suite, program, _time_the_test)
+        program = kind(self._warm, self._loop, work, self._data, spec.limits, answers)
         try:
             program.run()
-            scoring.score(prose, public_only=public_only)
+            yield program
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             program.close()
+
+    def _test(self, work: Work, public_only: bool) -> tuple[SandboxedProgram, Scores]:
+        if self._ordinary:
+            if not self._survey:
+                self._survey = self._survey_the_reference()
+                self._ordinary.prepare(self._survey)
+            with self._running(work, ImportedProgram) as imported:
+                return imported, self._ordinary.score(imported, public_only)
+        prose = [cell.source for cell in work.cells if cell.kind == "markdown"]
+        with self._running(work, SandboxedProgram) as program:
+            session = RemoteSession(program, self._precedent)
+            scoring = Scoring(self._assignment.spec, self._suite, session, _time_the_test)
+            scores = scoring.score(prose, public_only=public_only)
+        # Most tests never need to know what they did with the reference, so it is run only now.
+        if self._precedent.was_missed and self._assignment.solutions():
+            self._precedent = Precedent(is_recording=True)
+            self._passed_by_the_solution(public_only=False)
+            self._precedent.is_recording, self._precedent.is_known = False, True
+            return self._test(work, public_only)
+        return program, scores
+
+    def _score(self, submission: Submission, public_only: bool) -> tuple[Result, Scores]:
+        spec, work = self._assignment.spec, self._open(submission)
+        program, scoring = self._test(work, public_only)
         result = Result(submission.id, "graded", scoring.exercises, work.main_file, work.is_script)
         result.cells, result.notes = program.cells, work.notes
         result.attention = [*work.attention, *program.attention, *scoring.attention]

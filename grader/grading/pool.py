@@ -20,11 +20,12 @@ from contextlib import suppress
 from itertools import islice
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 from grader.assignment import Assignment
 from grader.errors import GraderFault, InputError, SandboxUnavailable
 from grader.intake.submission import Submission
+from grader.listing import ListedTest
 from grader.results import Result
 from grader.sandbox.meter import remove_path
 from grader.sandbox.process import ONE_THREAD, WarmProcess, new_sandbox_settings
@@ -122,12 +123,17 @@ class Worker:
             self._connection.send((assignment, self._settings, core))
 
     def grade(self, public_only: bool) -> Result:
+        result: Result = self.call("grade", self.submission, public_only=public_only)
+        return result
+
+    def call(self, method: str, *arguments: object, **options: object) -> Any:
+        """One of its Grader's."""
         try:
             with suppress(ConnectionError):  # It may have said why before it exited.
-                self._connection.send((self.submission, public_only))
+                self._connection.send((method, arguments, options))
             if not self._connection.poll(min(self._settings.cpu_seconds, 1e6)):
                 raise WorkerLost("a worker stopped answering")
-            answer: Result | Exception = self._connection.recv()
+            answer = self._connection.recv()
         except (EOFError, OSError):
             raise WorkerLost("a worker died") from None
         if isinstance(answer, InputError | SandboxUnavailable):
@@ -175,6 +181,17 @@ class Pool(Executor):
             worker = max(idle, key=lambda each: each.last_used) if idle else self._start(assignment)
             worker.submission = submission
         return self._grade_on(worker, public_only)
+
+    def list_tests(self, assignment: Assignment) -> list[ListedTest]:
+        """Those of a `[suite]`, with how the reference solution does in each."""
+        with self._lock:
+            worker = self._start(assignment)
+            worker.submission = Submission("", {})
+        try:
+            listing: list[ListedTest] = worker.call("list_tests")
+        finally:
+            self.stop(worker)
+        return listing
 
     def workers_for(self, assignment: Assignment) -> list[Worker]:
         # Not `==`: an assignment that was loaded again may have other tests under the same spec.
@@ -274,8 +291,8 @@ def _be_a_worker(coordinator: Connection) -> NoReturn:
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
         while True:
-            submission, public_only = coordinator.recv()
-            coordinator.send(grader.grade(submission, public_only=public_only))
+            method, arguments, options = coordinator.recv()
+            coordinator.send(getattr(grader, method)(*arguments, **options))
     except (InputError, GraderFault) as error:
         failure = error
     except BaseException as error:

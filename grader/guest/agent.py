@@ -1,49 +1,42 @@
 """Carry out the tests' requests on the student's objects.
 
-A request is how to begin a test (in its first request), the test's logging levels, an operation's
-name, and the arguments. The answer is the outcome, the arguments that changed in place, what was
-printed meanwhile, and then each warning and log record.
+A request is how to begin a test (in its first request), the test's logging levels, the objects that
+it has let go of, an operation's name, whether its values are mere copies, and then its values: the
+stand-ins, changes to the surroundings, and the operands. An answer's values are what was printed,
+warned and logged meanwhile, how the operation ended, and its result or error.
 """
 
-import asyncio
-import builtins
 import gc
 import inspect
-import io
-import logging
-import operator
+import os
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
-from functools import cache, cached_property, partial
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from types import FrameType, FunctionType, ModuleType, SimpleNamespace
+from types import FrameType, FunctionType, ModuleType, new_class
 from typing import Any
 
-from grader.guest.cells import CellRunner, places_of, summary_of
+from grader.guest.capture import Capture
+from grader.guest.cells import CellRunner, summary_of
+from grader.guest.modules import StudentFiles
+from grader.guest.observations import OBSERVATIONS
 from grader.guest.programs import Interpreter, MainFile, StandardInput
 from grader.guest.snapshots import GlobalSnapshots
+from grader.guest.stand_ins import CACHED, Replacer, StandIn, uncached
 from grader.guest.tracing import Decoy, Tracer, as_numbers
-from grader.wire.tree import MAX_PRINTED, OPERATORS, TooLarge, Tree, is_mutable
-from grader.wire.values import Codec
+from grader.wire.peer import OPERATIONS, Peer, import_path, look_up
+from grader.wire.proxies import is_proxy, real_class
+from grader.wire.tree import MAX_PRINTED, ORIGINAL_BUILTINS, TooLarge, Tree
 
-_MAX_EVENTS = 100
-_CACHED: Any = type(cache(len))
-# Stand-ins are not looked for in what is deeper or larger, which can only be data.
-_MAX_DEPTH, _MAX_ITEMS = 8, 1000
-# Types that are not the student's, each with the attributes that can lead to a student's function.
-_HOLDERS = {
-    "function": ["__defaults__", "__kwdefaults__", "__closure__"],
-    "cell": ["cell_contents"],
-    "method": ["__self__"],
-    "vectorize": ["pyfunc"],
-}
+__builtins__ = ORIGINAL_BUILTINS
+
+_ABSENT = object()
 
 
-class Agent:
+class Agent(Peer):
     runner: CellRunner
     """Set by its owner, before a test runs the whole program."""
 
@@ -54,178 +47,252 @@ class Agent:
         call_back: Callable[[list[Tree]], list[Tree]],
         is_fatal: Callable[[BaseException], object] = lambda _: False,
     ) -> None:
+        super().__init__(is_trusted=False)
         self.definitions = GlobalSnapshots(namespace)
-        self._namespace = namespace
-        self._folder = folder
+        self.is_testing = False
+        self._namespace, self._files = namespace, StudentFiles(namespace, folder)
         self._start = Path.cwd()
-        self._input = StandardInput()
-        self._call_back = call_back
-        self._is_fatal = is_fatal
-        self._codec = Codec(self._refer, self._resolve)
-        self._one_callback_at_a_time = threading.RLock()
-        self._objects: dict[int, Any] = {}
+        self._input, self._capture = StandardInput(), Capture()
+        self._call_back, self._is_fatal = call_back, is_fatal
+        # Whoever holds it may use the channel. It is free only while an operation runs.
+        self._turn = threading.RLock()
+        self._turn.acquire()
         self._bound: set[str] = set()
         self._snapshot = 0
         self._is_uncached = False
         self._tracer = Tracer(self._name_of)
 
+    def forget(self) -> None:
+        super().forget()
+        self._shared: list[str] = []
+        self._poses: dict[int, type] = {}
+        self._patches: tuple[tuple[Any, str, tuple[Any, ...]], ...] = ()
+        self._originals: dict[tuple[int, str], Any] = {}
+
     def answer(self, request: list[Tree]) -> list[Tree]:
-        opening, levels, operation, *trees = request
+        opening, levels, released, operation, copies, message = request
         if opening:
-            self._begin(*self._codec.decode(opening))
-        arguments = self._codec.decode_each(trees, 0)
-        capture = _Capture(levels)
-        with nullcontext() if operation == "run" else capture:
-            outcome = self._attempt(getattr(self, f"_do_{operation}"), arguments)
-        changed = []
-        if operation == "call":
-            with suppress(Exception):  # The call may have left an argument that cannot be sent.
-                changed = self._changed(trees, arguments)
-        printed = [stream.getvalue() for stream in capture.streams]
-        warned = [_Encoded(self._raised(each)) for each in capture.warnings]
-        rest = (*printed, *warned, *capture.records)
-        return [outcome, changed, *self._codec.encode_each(rest, 0)]
+            self._end_test(*opening[:3])
+        with self._capture.listening(levels) if operation != "run" else nullcontext():
+            try:
+                stand_ins, surroundings, *operands = self.unpack(message)
+                self.release(released)
+                if opening:
+                    self._begin_test(dict(stand_ins), *opening[3:])
+                if surroundings:
+                    self._surround(*surroundings)
+                with self._testing(operation):
+                    result = self._operation(operation)(*operands)
+                # A copy of a tuple or a text would not be the one that the test gave.
+                same = (at for at, each in enumerate(operands) if each is result)
+                position = None if type(result) in (int, bool) else next(same, None)
+                outcome = ("returned", result) if position is None else ("operand", position)
+                return self._answer(*outcome, copies=copies)
+            except BaseException as error:
+                if self._is_fatal(error):
+                    raise
+                return self._answer("raised", error)
 
     def too_large(self) -> list[Tree]:
-        return [self._raised(TooLarge()), [], "", ""]
+        self.take_back()
+        return self._answer("raised", TooLarge())
 
-    def _attempt(self, function: Callable[..., Any], arguments: Any) -> Tree:
-        try:
-            return ["returned", self._codec.encode(function(*arguments))]
-        except BaseException as error:
-            if self._is_fatal(error):
+    def _answer(self, how: str, value: Any, *, copies: bool = False) -> list[Tree]:
+        return self.pack((self._capture.take(), how, value), copies=copies)
+
+    def _operation(self, name: str) -> Callable[..., Any]:
+        return getattr(self, f"_do_{name}", None) or OBSERVATIONS.get(name) or OPERATIONS[name]
+
+    def ask(self, operation: str, *operands: Any) -> Any:
+        """The student's code is using one of the test's objects."""
+        callers = self._files.callers(inspect.currentframe())
+        with self._turn:
+            request = self.pack((self._capture.take(), callers, operation, *operands))
+            try:
+                reply = self._call_back(request)
+            except TooLarge:
+                self.take_back()
                 raise
-            return self._raised(error)
+            how, value = self.unpack(reply)
+        if how == "raised":
+            raise value
+        return value
 
-    def _raised(self, error: BaseException) -> Tree:
-        places = places_of(error)
-        place = list(places[-1]) if places else None
-        return ["raised", self._refer(type(error)), summary_of(error)[1], place, self._refer(error)]
+    # How the test's objects look from here.
 
-    def _changed(self, trees: list[Tree], arguments: list[Any]) -> list[Tree]:
-        return [
-            [position, after]
-            for position, (before, argument) in enumerate(zip(trees, arguments, strict=True))
-            if is_mutable(argument) and (after := self._codec.encode(argument, 1)) != before
-        ]
+    def is_shared(self, module: str) -> bool:
+        return module in self._shared
 
-    def _begin(
-        self,
-        snapshot: int,
-        stand_ins: dict[str, Any],
-        rewound: dict[str, int],
-        kept: list[str],
-        handles: dict[str, int],
+    def find_class(self, module: str, qualname: str) -> type | None:
+        with suppress(KeyError, TypeError):
+            if isinstance(found := look_up(module, qualname), type):
+                return found
+        return None
+
+    def resolve(self, tree: Tree, decode_part: Callable[[Tree], Any]) -> Any:
+        match tree:
+            case "import", module, qualname:
+                return self._files.import_library(module, qualname, self._originals)
+            case "made", maker, *parts:
+                return decode_part(maker)(*map(decode_part, parts))
+        return super().resolve(tree, decode_part)
+
+    def adopt(self, key: int, kind: type, content: Any) -> Any:
+        real = real_class(kind)
+        if issubclass(kind, BaseException):
+            words, arguments = content
+            with suppress(Exception):
+                if real and str(error := real(*arguments)) == words:
+                    return error
+            error = super().adopt(key, kind, None)
+            error.__words__ = words
+            return error
+        proxy = super().adopt(key, kind, content)
+        if real is FunctionType:
+            self.hold(key, proxy)
+            return _as_function(proxy, *content)
+        if isinstance(content, type):
+            self._poses[id(proxy)] = content
+        return proxy
+
+    def class_of(self, proxy: Any) -> type:
+        """So that `isinstance` knows a test's StringIO, or its mock of the student's class."""
+        classes = filter(None, map(real_class, type(proxy).__mro__))
+        return self._poses.get(id(proxy)) or next(classes, type(proxy))
+
+    def special(self, proxy: Any, name: str, arguments: tuple[Any, ...], options: Any) -> Any:
+        if name == "__call__" and (real := real_class(proxy)):
+            return real(*arguments, **options)
+        return super().special(proxy, name, arguments, options)
+
+    def subclass(self, name: str, bases: tuple[type, ...], members: Any, options: Any) -> Any:
+        own = (self.ask("copy_class", each) if is_proxy(each) else each for each in bases)
+        return self._do_subclass(name, tuple(own), tuple(members.items()), (*options.items(),))
+
+    def about(self, value: Any) -> Any:
+        if isinstance(value, BaseException):
+            try:
+                words = str(value)[:MAX_PRINTED]
+            except Exception:
+                words = ""
+            return words, summary_of(value)[1], self._files.place_of(value)
+        return str(getattr(value, "__name__", "")) if isinstance(value, ModuleType) else None
+
+    # Setting the scene for a test.
+
+    def _end_test(self, is_new: bool, shared: list[str], undoes: bool) -> None:
+        if is_new:
+            self.forget()
+        self._shared = shared
+        if undoes:
+            self.links.end_all()
+            self.definitions.restore()
+            self.definitions.reused_names()
+            self._input.take()
+            if (pyplot := sys.modules.get("matplotlib.pyplot")) and "GRADER_SCRATCH" in os.environ:
+                pyplot.close("all")
+        self.links.renew_credit()
+
+    def _begin_test(
+        self, stand_ins: dict[str, Any], snapshot: int, rewound: dict[str, int], kept: list[str]
     ) -> None:
-        """`handles` are those of `_do_functions` that the test took. The rest is an `Opening`."""
-        self.definitions.restore()
-        self.definitions.reused_names()
-        self._objects = {key: self._namespace.get(name) for name, key in handles.items()}
+        """The last three are as in an `Opening`."""
         self._snapshot, self._bound, self._is_uncached = snapshot, set(), False
         self._tracer = Tracer(self._name_of)
         for name, stand_in in stand_ins.items():
-            if type(stand_in) is _Callback:
-                stand_in.stands_for, stand_in.original = name, self._namespace.get(name)
+            if self.holds(stand_in) and callable(stand_in):
+                stand_ins[name] = StandIn(name, stand_in, self._namespace.get(name))
         for name, earlier in rewound.items():
             if callable(own := self._namespace.get(name)):
                 stand_ins[name] = self.definitions.rewound(own, earlier, stand_ins)(own)
         if stand_ins:
-            self._stand_in(stand_ins, kept)
-        self._input.take()
-
-    def _stand_in(self, stand_ins: dict[str, Any], kept: list[str]) -> None:
-        """Wherever the student's code keeps the function, unless it is a `kept` answer too."""
-        replacements = {
-            id(old): new
-            for name, new in stand_ins.items()
-            if callable(old := self._namespace.get(name))
-            and all(old is not self._namespace.get(each) for each in kept)
-        }
-
-        def replacement_of(value: Any) -> Any:
-            if is_cached := _uncached(value) is not value:
-                # What it remembers came from the other version of the function that it calls.
-                value.cache_clear()
-                self.definitions.undo.append(value.cache_clear)
-            inner = value.__wrapped__ if is_cached or type(value) is staticmethod else value
-            return replacements.get(id(value), replacements.get(id(inner), value))
-
-        self._replace_everywhere(replacement_of)
+            self._bound |= self._replacer.stand_in(stand_ins, kept)
         for name, stand_in in stand_ins.items():
             self._do_bind(name, stand_in)
 
-    def _replace_everywhere(self, replacement_of: Callable[[Any], Any]) -> None:
-        """In all that the student's globals lead to, until the test ends."""
-        searched: dict[int, Any] = {}
+    def _surround(self, patches: Any, environment: Any, settings: Any) -> None:
+        """As in `checks.surroundings`."""
+        self._patches = patches
+        for name, value in environment:
+            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+        for setter, value in settings:
+            setter(value)
 
-        def replaced(value: Any, depth: int) -> Any:
-            new = replacement_of(value)
-            if new is not value or depth > _MAX_DEPTH or id(value) in searched:
-                return new
-            make = tuple if type(value) is tuple else getattr(type(value), "_make", None)
-            if make and isinstance(value, tuple) and len(value) <= _MAX_ITEMS:
-                items = [replaced(each, depth + 1) for each in value]
-                return value if all(map(operator.is_, items, value)) else make(items)
-            searched[id(value)] = value
-            for put, key, old in self._contents(value):
-                if (new := replaced(old, depth + 1)) is not old:
-                    with suppress(AttributeError, TypeError):  # Not everything can be changed.
-                        put(value, key, new)
-                        self.definitions.undo.append(partial(put, value, key, old))
-            return value
+    @contextmanager
+    def _testing(self, operation: str) -> Iterator[None]:
+        """The test's patches are in place, and the student's threads may call back."""
+        with ExitStack() if self._patches else nullcontext() as undo:
+            for owner, name, value in self._patches:
+                assert undo
+                before = vars(owner).get(name, _ABSENT)
+                self._originals.setdefault((id(owner), name), getattr(owner, name, None))
+                _put(owner, name, *value)
+                undo.callback(_put, owner, name, before)
+            was_testing, self.is_testing = self.is_testing, operation != "run"
+            self._turn.release()
+            try:
+                yield
+            finally:
+                self._turn.acquire()
+                self.is_testing = was_testing
 
-        before = dict(self._namespace)
-        replaced(self._namespace, 0)
-        self._bound.update(name for name in before if before[name] is not self._namespace[name])
-
-    def _contents(self, value: Any) -> list[tuple[Callable[..., None], Any, Any]]:
-        """What a value holds, each with the function and key by which it can be replaced."""
-        names: list[str] = []
-        if isinstance(value, dict | list):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            is_small = len(value) <= _MAX_ITEMS or value is self._namespace
-            return [(operator.setitem, key, item) for key, item in items] if is_small else []
-        if isinstance(value, partial):
-            state = value.func, value.args, value.keywords, vars(value)
-            return [(lambda each, _, new: each.__setstate__(new), None, state)]
-        if isinstance(value, type):
-            members = vars(value) if self._is_students_class(value) else {}
-            return [(setattr, name, member) for name, member in members.items()]
-        if type(value).__name__ in _HOLDERS:
-            names = _HOLDERS[type(value).__name__]
-        elif isinstance(value, ModuleType):
-            names = list(vars(value)) if self._is_students(vars(value)) else []
-        elif type(value) is SimpleNamespace or self._is_students_class(type(value)):
-            names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
-        put = object.__setattr__  # It may be frozen.
-        contents = []
-        for name in names:
-            with suppress(Exception):  # It may be unset, and reading it can run the student's code.
-                contents.append((put, name, getattr(value, name)))
-        return contents
-
-    def _is_students_class(self, kind: type) -> bool:
-        module_globals = getattr(sys.modules.get(kind.__module__), "__dict__", {})
-        return kind.__module__ == "__main__" or self._is_students(module_globals)
-
-    def _is_students(self, module_globals: dict[str, Any]) -> bool:
-        if module_globals is self._namespace:
-            return True
-        file = str(module_globals.get("__file__"))
-        return file.startswith(str(self._folder)) and "site-packages" not in file
+    @property
+    def _replacer(self) -> Replacer:
+        return Replacer(self._namespace, self._files, self.definitions.undo)
 
     def _name_of(self, frame: FrameType) -> str | None:
         """The name of the student's function, or of the stand-in, that a frame runs."""
         code = frame.f_code
-        if code is _Callback.__call__.__code__:
-            return str(frame.f_locals["self"].stands_for) or None
-        if not self._is_students(frame.f_globals):
+        if code is StandIn.__call__.__code__:
+            return str(frame.f_locals["self"].__name__)
+        if not self._files.owns(frame.f_globals):
             return None
         if code.co_name == "<lambda>":
             for name, value in self._namespace.items():
                 if type(value) is FunctionType and value.__code__ is code:
                     return name
         return code.co_name
+
+    # The operations that only this side has.
+
+    def _do_import(self, *how: Any) -> ModuleType:
+        return self._files.import_own(*how)
+
+    def _do_exported(self, module: ModuleType, private: bool) -> tuple[str, ...]:
+        names = (name for name in vars(module) if not name.startswith("__" if private else "_"))
+        return tuple(names if private else vars(module).get("__all__", names))
+
+    def _do_library_path(self, value: Any) -> tuple[str, str] | None:
+        path = import_path(value)
+        return path if path and not self._files.owns(vars(sys.modules[path[0]])) else None
+
+    def _do_call(self, function: Any, *rest: Any) -> Any:
+        self._rewind(function)
+        return OPERATIONS["call"](function, *rest)
+
+    def _do_call_library(self, function: Any, *rest: Any) -> Any:
+        if self._files.has_replaced(function):
+            raise RuntimeError("your code has replaced a library's function that this test uses")
+        return OPERATIONS["call"](function, *rest)
+
+    def _do_evaluate(self, how: str, source: Any, names: Any, scope: Any) -> tuple[Any, ...]:
+        """Its value, and the names that it set. `scope` is the test's own dict, if it gave one."""
+        scope = dict(names) if scope is None else scope
+        before = dict(scope)
+        try:
+            value = ORIGINAL_BUILTINS[how](source, scope)
+        finally:
+            scope.pop("__builtins__", None)
+        return value, tuple(
+            pair for pair in scope.items() if before.get(pair[0], scope) is not pair[1]
+        )
+
+    def _do_subclass(self, name: str, bases: Any, members: Any, options: Any) -> type:
+        def fill(namespace: dict[str, Any]) -> None:
+            for key, member in members:
+                namespace[key] = member
+
+        return new_class(name, bases, dict(options), fill)
 
     def _do_bind(self, name: str, *value: Any) -> None:
         self.definitions.bind(self._namespace, name, *value)
@@ -236,15 +303,13 @@ class Agent:
         if name not in self._namespace:
             return ()
         value = self._namespace[name]
-        return value, self.definitions.snapshots_to_try(value)
+        return value, tuple(self.definitions.snapshots_to_try(value))
 
-    def _do_functions(self, names: list[str]) -> dict[str, int]:
-        """Keys for handles that any test can use, unless the globals may have to be rewound."""
+    def _do_functions(self, names: list[str]) -> dict[str, Any]:
+        """Those that any test can use, unless the globals may have to be rewound."""
         if self.definitions.reused_names():
             return {}
-        functions = {name: value for name in names if callable(value := self._namespace.get(name))}
-        # An exception class does not cross as a handle.
-        return {name: id(each) for name, each in functions.items() if not isinstance(each, type)}
+        return {name: value for name in names if callable(value := self._namespace.get(name))}
 
     def _do_names(self) -> dict[str, bool]:
         """Each with whether it can be called."""
@@ -254,24 +319,8 @@ class Agent:
             if not name.startswith("_") and not isinstance(value, ModuleType)
         }
 
-    def _do_signature(self, function: Any) -> list[tuple[Any, ...]]:
-        return [
-            (each.name, int(each.kind), () if each.default is each.empty else (each.default,))
-            for each in inspect.signature(function).parameters.values()
-        ]
-
     def _do_definitions(self, name: str) -> list[Any]:
         return self.definitions.history.get(name, [])
-
-    def _do_call(self, function: Any, keywords: tuple[str, ...], *values: Any) -> Any:
-        self._rewind(function)
-        positional = len(values) - len(keywords)
-        options = dict(zip(keywords, values[positional:], strict=True))
-        result = function(*values[:positional], **options)
-        for position, value in enumerate(values):
-            if result is value and is_mutable(value):
-                return _Encoded(["argument", position])
-        return result
 
     def _do_call_each(self, function: Any, flat: list[Any], widths: list[int]) -> list[Any]:
         self._rewind(function)
@@ -282,11 +331,8 @@ class Agent:
             except BaseException as error:
                 if self._is_fatal(error):
                     raise
-                results.append(_Encoded(self._raised(error)))
+                results.append(error)
         return results
-
-    def _do_await(self, coroutine: Any) -> Any:
-        return asyncio.run(coroutine)
 
     def _do_trace(self, function: Any, *values: Any) -> tuple[Any, ...]:
         function, tracer = self._for_tracing(function), Tracer(self._name_of)
@@ -318,16 +364,13 @@ class Agent:
         if not self._is_uncached:
             self._is_uncached = True
             if self._has_caches:
-                self._replace_everywhere(_uncached)
-        return _uncached(function)
+                self._bound |= self._replacer.replace_everywhere(uncached)
+        return uncached(function)
 
     @cached_property
     def _has_caches(self) -> bool:
         """Asking the collector once is much quicker than a search for each test."""
-        return _CACHED in set(map(type, gc.get_objects()))
-
-    def _do_apply(self, name: str, *operands: Any) -> Any:
-        return getattr(operator if name in OPERATORS else builtins, name)(*operands)
+        return CACHED in set(map(type, gc.get_objects()))
 
     def _do_type(self, typed: bytes) -> None:
         self._input.add(typed)
@@ -345,120 +388,22 @@ class Agent:
         if self._snapshot:
             self.definitions.rewind(function, self._snapshot, keep=self._bound)
 
-    def _refer(self, value: Any) -> Tree:
-        if type(value) is _Encoded:
-            return value.tree
-        if type(value) is _Callback:
-            return ["callback", value.number]
-        if isinstance(value, type) and issubclass(value, BaseException):
-            ancestors = (kind for kind in value.__mro__ if issubclass(kind, BaseException))
-            return ["error_class", *(f"{kind.__module__}.{kind.__name__}" for kind in ancestors)]
-        self._objects[id(value)] = value
-        kind = type(value)
-        has_repr = isinstance(kind.__repr__, FunctionType)
-        return ["handle", id(value), kind.__name__, callable(value), has_repr]
 
-    def _resolve(self, tag: str, key: Any) -> Any:
-        if tag == "handle":
-            return self._objects[key]
-        if tag == "built_in":
-            return getattr(builtins, key)
-        callback = _Callback(key, self._run_callback)
-        return _items_from(callback) if tag == "iterator" else callback
-
-    def _run_callback(
-        self, number: int, arguments: tuple[Any, ...], options: dict[str, Any]
-    ) -> Any:
-        with self._one_callback_at_a_time:
-            match self._call_back([number, self._codec.encode((arguments, options))]):
-                case "returned", tree:
-                    return self._codec.decode(tree)
-                case _, name, message:
-                    raise getattr(builtins, name)(message)
+def _put(owner: Any, name: str, value: object = _ABSENT) -> None:
+    with suppress(AttributeError):
+        delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
 
 
-def _uncached(value: Any) -> Any:
-    return value.__wrapped__ if type(value) is _CACHED else value
+def _as_function(proxy: Any, is_async: bool, attributes: tuple[tuple[str, Any], ...]) -> Any:
+    """A real function, which can be decorated, inspected and made a method."""
 
+    def function(*arguments: Any, **options: Any) -> Any:
+        return proxy(*arguments, **options)
 
-def _items_from(take: Callable[[], list[Any]]) -> Iterator[Any]:
-    while items := take():
-        yield from items
+    async def coroutine(*arguments: Any, **options: Any) -> Any:
+        return await proxy(*arguments, **options)
 
-
-class _Encoded:
-    """A tree that crosses as it is."""
-
-    def __init__(self, tree: Tree) -> None:
-        self.tree = tree
-
-
-class _Callback:
-    def __init__(self, number: int, run: Callable[..., Any]) -> None:
-        self.number = number
-        self.stands_for = ""
-        self.original: Any = None
-        self._run = run
-        self.__name__ = self.__qualname__ = "callback"
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if options and self.original:  # The student may have named the parameters differently.
-            with suppress(TypeError, ValueError):
-                bound = inspect.signature(self.original).bind(*arguments, **options)
-                arguments, options = bound.args, bound.kwargs
-        return self._run(self.number, arguments, options)
-
-
-class _Printed(io.StringIO):
-    encoding = "utf-8"
-
-    def write(self, text: str) -> int:
-        super().write(text[: MAX_PRINTED - self.tell()])
-        return len(text)
-
-    def close(self) -> None:
-        """The student's code cannot take back what it printed."""
-
-
-class _Capture:
-    """What the student's code prints, warns and logs during one request."""
-
-    def __init__(self, levels: list[Tree]) -> None:
-        """`levels` are those of the test's loggers. It has none if it does not listen to logs."""
-        self.streams = _Printed(), _Printed()
-        self.warnings: list[Any] = []
-        self.records: list[tuple[str, int, str]] = []
-        self._levels = [(logging.getLogger(name), level) for name, level in levels]
-        self._catcher = warnings.catch_warnings()
-
-    def __enter__(self) -> None:
-        self._before = sys.stdout, sys.stderr, logging.root.handlers
-        sys.stdout, sys.stderr = self.streams
-        self._catcher.__enter__()
-        # The student's code may rely on a filter that raises, so those stay.
-        errors = [each for each in warnings.filters if each[0] == "error"]
-        warnings.filters = [*errors, ("always", None, Warning, None, 0)]
-        warnings.showwarning = self._warn
-        if self._levels:
-            handler = logging.Handler()
-            handler.emit = self._log  # type: ignore[method-assign]
-            logging.root.handlers = [handler]
-            self._swap_levels()
-
-    def __exit__(self, *_: object) -> None:
-        self._swap_levels()
-        self._catcher.__exit__(None, None, None)
-        sys.stdout, sys.stderr, logging.root.handlers = self._before
-
-    def _swap_levels(self) -> None:
-        for index, (logger, level) in enumerate(self._levels):
-            self._levels[index] = logger, logger.level
-            logger.setLevel(level)
-
-    def _warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
-        if len(self.warnings) < _MAX_EVENTS:
-            self.warnings.append(message)
-
-    def _log(self, record: logging.LogRecord) -> None:
-        if len(self.records) < _MAX_EVENTS:
-            self.records.append((record.name, record.levelno, record.getMessage()[:MAX_PRINTED]))
+    made: Any = coroutine if is_async else function
+    for name, value in (*attributes, ("__wrapped__", proxy)):
+        setattr(made, name, value)
+    return made

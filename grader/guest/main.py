@@ -54,7 +54,8 @@ class Guest:
         self._shell = Shell.create(Console(settings.output_bytes), self._scratch)
         adapt_to_the_sandbox()
         after_import("multiprocessing.spawn", write_script_on_demand)
-        figures.use_own_backend(self._shell.console.show_figures)
+        self._agent: Agent | None = None
+        figures.use_own_backend(self._show_figures)
         for package in settings.packages:
             try:
                 importlib.import_module(package)
@@ -70,6 +71,11 @@ class Guest:
         with suppress(Exception), _without_the_current_folder():
             importlib.import_module(module)
             self._rehearsal.catch_up()
+
+    def _show_figures(self) -> None:
+        """During a test they stay open, so that it can look at them after `plt.show()`."""
+        if not (self._agent and self._agent.is_testing):
+            self._shell.console.show_figures()
 
     def serve(self, channel: Channel) -> None:
         def call_back(body: list[Tree]) -> list[Tree]:
@@ -87,7 +93,7 @@ class Guest:
             begin = channel.receive()
         assert isinstance(begin, Begin)
         self._prepare(begin)
-        agent = Agent(self._shell.user_ns, self._scratch, call_back, _exhausted_by)
+        agent = self._agent = Agent(self._shell.user_ns, self._scratch, call_back, _exhausted_by)
         agent.definitions.expect(begin.answers, begin.is_script)
         runner = agent.runner = GuestRunner(
             self._shell, channel, agent.definitions, self._scratch, begin.is_script

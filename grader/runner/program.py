@@ -62,6 +62,8 @@ def _no_callbacks(_request: list[Tree]) -> list[Tree]:
 class SandboxedProgram:
     """The `Program` through which tests reach a submission."""
 
+    is_sandboxed = True
+
     def __init__(
         self,
         warm: WarmProcess,
@@ -199,8 +201,8 @@ class SandboxedProgram:
         yield MainFile(PurePosixPath(work.main_file).name, work.is_script, sources, work.module)
         self._allow(limits.test_seconds)
 
-    def place(self, cell: int, line: int) -> Place | None:
-        return _place_in(self.cells, cell, line)
+    def place(self, cell: int | str, line: int) -> Place | None:
+        return _place_in(self.cells, cell, line) if isinstance(cell, int) else None
 
     def explain(self, stop: Stopped) -> Text:
         return why_stopped(stop, self._allowed, self._limits)

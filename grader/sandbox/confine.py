@@ -64,7 +64,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Confinement:
     """Prepared once in the warm process, so that `lock_in` is only a few system calls."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, settings: Settings, *, tests: Path | None = None, readable: Iterable[Path] = ()
+    ) -> None:
+        """A process that runs the `tests` may list their folder, and may start no other."""
         if platform.machine() not in ("x86_64", "aarch64"):
             raise SandboxUnavailable("The sandbox needs an x86-64 or ARM64 machine. Grade on one.")
         self.abi = min(kernel_abi(), settings.landlock_abi or sys.maxsize)
@@ -73,7 +76,7 @@ class Confinement:
                 "This kernel has no Landlock, or a container blocks it. Use Linux 5.13 or later "
                 "with `landlock` in the `lsm=` boot option, and Docker 23 or later."
             )
-        self.is_traced = can_trace()
+        self.is_traced = not tests and can_trace()
         try:
             from grader.sandbox.syscalls import PLACEHOLDER_PID, compile_filter
 
@@ -85,7 +88,8 @@ class Confinement:
                 "libseccomp2, or libseccomp from conda-forge."
             ) from None
         self._settings = settings
-        self._ruleset = _make_ruleset(self.abi, _grants(settings))
+        extra = [*((path, _READ) for path in readable), *([(tests, _LIST)] if tests else [])]
+        self._ruleset = _make_ruleset(self.abi, [*_grants(settings), *extra])
 
     def adopt_orphans(self) -> None:
         """Call in the process that forks the sandboxes. A container may have no init to do it."""

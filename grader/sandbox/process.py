@@ -115,7 +115,7 @@ class WarmProcess:
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 cwd=self._folder,
-                env=_environment(self._folder),
+                env=sandbox_environment(self._folder),
                 umask=0o022,
             )
 
@@ -175,7 +175,7 @@ class WarmProcess:
         remove_path(self._folder)
 
 
-def _environment(folder: Path) -> dict[str, str]:
+def sandbox_environment(folder: Path) -> dict[str, str]:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
     return {
         "PYTHONUSERBASE": site.getuserbase(),

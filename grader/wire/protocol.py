@@ -13,7 +13,17 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
-from grader.wire.tree import MAX_BLOB_BYTES, MAX_MESSAGE, MAX_TREE_BYTES, Blob, Stopped, TooLarge
+from grader.wire.tree import (
+    MAX_BLOB_BYTES,
+    MAX_MESSAGE,
+    MAX_TREE_BYTES,
+    ORIGINAL_BUILTINS,
+    Blob,
+    Stopped,
+    TooLarge,
+)
+
+__builtins__ = ORIGINAL_BUILTINS
 
 # How much one run may show, beside the assignment's limit on text.
 MAX_OUTPUTS = 2000

@@ -1,6 +1,6 @@
 """The plain data that crosses the sandbox's boundary, its limits, and how a run is stopped."""
 
-from collections import deque
+import builtins
 from typing import Any, Literal, TypeAlias
 
 MAX_TREE_BYTES = 8 * 2**20
@@ -8,8 +8,8 @@ MAX_BLOB_BYTES = 256 * 2**20
 MAX_PRINTED = 1_000_000
 MAX_MESSAGE = 500
 
-ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow")
-OPERATORS = (*ARITHMETIC, "neg", "contains", "getitem", "setitem", "delitem")
+# A module that sets its `__builtins__` to these is safe from a test's or a student's patches.
+ORIGINAL_BUILTINS: Any = dict(vars(builtins))
 
 Tree: TypeAlias = Any
 """None, a bool, a number, a string, or a list that starts with a tag."""
@@ -31,12 +31,6 @@ class Blob:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Blob) and self.data == other.data
-
-
-def is_mutable(value: object) -> bool:
-    """Whether a change that a student's function makes to this argument is carried back."""
-    is_array = type(value).__name__ in ("ndarray", "DataFrame", "Series")
-    return is_array or isinstance(value, list | dict | set | deque | bytearray)
 
 
 class Stopped(BaseException):

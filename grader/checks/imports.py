@@ -1,0 +1,142 @@
+"""`import` in a suite's tests. A student's module is imported in the sandbox, and gives a proxy."""
+
+import importlib
+import importlib.util
+import posixpath
+import sys
+from collections.abc import Collection
+from functools import partial
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import decode_source
+from types import ModuleType
+from typing import Any
+
+from grader.checks.folder import SharedFolder
+from grader.checks.lending import call_inside
+from grader.checks.remote import RemoteSession
+from grader.checks.rewrite import compile_test
+from grader.files import matches
+from grader.wire.proxies import is_proxy
+from grader.wire.tree import Stopped
+
+
+class SuiteImporter:
+    """Nothing in the scratch folder is ever loaded into this process."""
+
+    def __init__(
+        self, folder: SharedFolder, student: list[str], reference: Collection[str]
+    ) -> None:
+        self._folder, self._student, self._reference = folder, student, reference
+        self._imported: set[str] = set()
+        self.sources: dict[str, str] = {}
+        """Of the suite's modules, by path."""
+
+    def install(self, session: RemoteSession, is_notebook: bool) -> None:
+        self._session, self._is_notebook = session, is_notebook
+        sys.path_hooks.insert(0, self._finder_for)
+        sys.path_importer_cache.clear()
+        roots = {""}
+        for path in self._student:
+            while path := posixpath.dirname(path):
+                roots.add(path)
+        sys.path[:0] = [str(self._folder.real / each) for each in sorted(roots)]
+        for name in {posixpath.basename(path).removesuffix(".py") for path in self._student}:
+            sys.modules.pop(name, None)  # A student's `statistics` is not Python's.
+        self._load_files_by_path()
+
+    def forget(self) -> None:
+        """So that the next import loads them again."""
+        self._imported.clear()
+        for name, module in list(sys.modules.items()):
+            if is_proxy(module) or self._is_ours(module):
+                del sys.modules[name]
+
+    def _is_ours(self, module: Any) -> bool:
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        return getattr(spec, "loader_state", None) is self
+
+    def _finder_for(self, entry: str) -> Any:
+        if (folder := self._folder.relative(entry)) is None:
+            raise ImportError(entry)
+        return _Finder(partial(self._find, folder))
+
+    def _find(self, folder: str, name: str) -> ModuleSpec | None:
+        stem = posixpath.join(folder, name.rpartition(".")[2])
+        for path in (f"{stem}/__init__.py", f"{stem}.py"):
+            if path in self.sources:
+                return self._spec(name, path, _Loader(lambda _: None, partial(self._run, path)))
+            is_handed_in = matches(path, self._student) and (self._folder.scratch / path).exists()
+            if path in self._reference or is_handed_in:
+                root = "/".join(stem.split("/")[: -name.count(".") - 1])
+                return self._spec(name, path, _Loader(partial(self._import, root), self._reload))
+        if any(each.startswith(f"{stem}/") for each in (*self.sources, *self._reference)):
+            spec = ModuleSpec(name, None, loader_state=self)
+            spec.submodule_search_locations = [str(self._folder.real / stem)]
+            return spec
+        return None
+
+    def _spec(self, name: str, path: str, loader: Any) -> ModuleSpec:
+        # A test may hand a path beside its `__file__` to the student's code.
+        spec = ModuleSpec(name, loader, origin=str(self._folder.scratch / path), loader_state=self)
+        spec.has_location = True
+        if path.endswith("/__init__.py"):
+            spec.submodule_search_locations = [str((self._folder.scratch / path).parent)]
+        return spec
+
+    def _run(self, path: str, module: ModuleType) -> None:
+        exec(compile_test(self.sources[path], str(self._folder.real / path)), vars(module))
+
+    def _import(self, root: str, spec: ModuleSpec) -> Any:
+        is_fresh = spec.name in self._imported  # The test has taken it out of `sys.modules`.
+        self._imported.add(spec.name)
+        module = self._session.ask("import", spec.name, root, is_fresh, self._is_notebook)
+        if not (is_proxy(module) and issubclass(type(module), ModuleType)):
+            raise Stopped("crash")
+        module.__name__, spec.loader_state = spec.name, "imported"
+        return module
+
+    def _reload(self, module: Any) -> None:
+        if module.__spec__.loader_state != "imported" and not self._is_notebook:
+            call_inside(self._session, importlib.reload, module)
+
+    def _load_files_by_path(self) -> None:
+        """For `spec_from_file_location`, which asks no finder."""
+        run_here = SourceFileLoader.exec_module
+
+        def create_module(loader: SourceFileLoader, spec: ModuleSpec) -> Any:
+            if (path := self._folder.relative(loader.path)) is None or path in self.sources:
+                return None
+            inside = partial(call_inside, self._session)
+            file = str(self._folder.scratch / path)
+            return inside(
+                importlib.util.module_from_spec,
+                inside(importlib.util.spec_from_file_location, spec.name, file),
+            )
+
+        def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
+            if is_proxy(module):
+                self._session.ask("getattr", module, "__loader__").exec_module(module)
+            elif (path := self._folder.relative(loader.path)) is None:
+                run_here(loader, module)
+            else:
+                self._run(path, module)
+
+        SourceFileLoader.create_module = create_module  # type: ignore[method-assign,assignment]
+        SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
+
+
+class _Finder:
+    def __init__(self, find: Any) -> None:
+        self._find = find
+
+    def find_spec(self, name: str, _target: object = None) -> Any:
+        return self._find(name)
+
+
+class _Loader:
+    def __init__(self, create_module: Any, exec_module: Any) -> None:
+        self.create_module, self.exec_module = create_module, exec_module
+
+
+def sources_of(files: dict[str, bytes]) -> dict[str, str]:
+    return {path: decode_source(data) for path, data in files.items() if path.endswith(".py")}

@@ -1,0 +1,137 @@
+"""In the test process, send whatever would run a student's program or text into the sandbox.
+
+`calls` sees what the tests' own code calls. These catch what libraries do on a test's behalf.
+"""
+
+import os
+import shlex
+import subprocess
+import sys
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from grader.checks.calls import is_harmless
+from grader.checks.folder import SharedFolder
+from grader.checks.lending import call_inside
+from grader.checks.remote import RemoteSession
+from grader.checks.surroundings import Imported
+from grader.guest.startup.sitecustomize import after_import
+
+_COMPARING_PROGRAMS = {"diff", "cmp", "comm", "pytest", "py.test", "unittest", "doctest"}
+# A test's own time limit goes by the wall clock, which a busy grader would make unfair.
+_SECONDS_OF_SLACK = 3
+
+
+def redirect(session: RemoteSession, folder: SharedFolder) -> None:
+    subprocess.Popen = _as(subprocess.Popen, partial(Process, session))  # type: ignore[misc]
+    os.system = _as(os.system, partial(_system, session))
+    after_import("sympy", partial(_parse_inside, session))
+    sys.addaudithook(partial(_refuse_students_code, session, folder))
+
+
+def _as(original: Any, replacement: Any) -> Any:
+    """So that it crosses as the original, and a test can still patch it."""
+    replacement.__module__ = original.__module__.replace("posix", "os")
+    replacement.__name__ = replacement.__qualname__ = original.__name__
+    return replacement
+
+
+class Process:
+    """A `Popen` in the sandbox."""
+
+    def __init__(self, session: RemoteSession, /, args: Any, *rest: Any, **options: Any) -> None:
+        _refuse_comparing(session, args)
+        for name, mode in (("stdin", "rb"), ("stdout", "ab"), ("stderr", "ab")):
+            if hasattr(stream := options.get(name), "read") and not session.holds(stream):
+                options[name] = _reopened(session, stream, mode)
+        start = Imported("subprocess", "Popen")
+        self._inside = call_inside(session, start, args, *rest, **options)
+        self.args = args
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inside, name)
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._inside.__exit__(None, None, None)
+
+    def communicate(self, input: Any = None, timeout: float | None = None) -> Any:
+        return self._inside.communicate(input, timeout and timeout + _SECONDS_OF_SLACK)
+
+    def wait(self, timeout: float | None = None) -> Any:
+        return self._inside.wait(timeout and timeout + _SECONDS_OF_SLACK)
+
+
+def _reopened(session: RemoteSession, stream: Any, mode: str) -> Any:
+    if mode == "rb":
+        copy = call_inside(session, Imported("tempfile", "TemporaryFile"))
+        copy.write(getattr(stream, "buffer", stream).read())
+        copy.seek(0)
+        return copy
+    name = getattr(stream, "name", None)
+    is_file = isinstance(name, str | os.PathLike) and not str(name).startswith("<")
+    return call_inside(session, Imported("io", "open"), name, mode) if is_file else None
+
+
+def _system(session: RemoteSession, command: str) -> Any:
+    _refuse_comparing(session, command)
+    return call_inside(session, Imported("os", "system"), command)
+
+
+def _refuse_comparing(session: RemoteSession, command: Any) -> None:
+    is_text = isinstance(command, str | os.PathLike)
+    words = (
+        list(shlex.shlex(str(command), punctuation_chars=True)) if is_text else [*map(str, command)]
+    )
+    starts = [
+        word
+        for before, word in zip(["|", *words], words, strict=False)
+        if before in _BEFORE_A_PROGRAM
+    ]
+    if names := _COMPARING_PROGRAMS.intersection(each.rpartition("/")[2] for each in starts):
+        session.doubt(f"`{min(names)}` would give its verdict in the sandbox. Compare in Python")
+        raise NotImplementedError(f"a test cannot run {min(names)}")
+
+
+_BEFORE_A_PROGRAM = {"|", "&&", "||", ";", "-m"}
+
+
+def _parse_inside(session: RemoteSession, sympy: ModuleType) -> None:
+    """sympy evaluates any text that it is given in the place of an expression."""
+    parse_here = sympy.parse_expr
+
+    def parse_expr(text: str, *rest: Any, **options: Any) -> Any:
+        if text.isidentifier() or is_harmless(text):
+            return parse_here(text, *rest, **options)
+        return call_inside(session, Imported("sympy", "parse_expr"), text, *rest, **options)
+
+    for module in (sympy, sympy.parsing, sympy.parsing.sympy_parser):
+        vars(module)["parse_expr"] = parse_expr
+
+
+def _refuse_students_code(
+    session: RemoteSession, folder: SharedFolder, event: str, arguments: tuple[Any, ...]
+) -> None:
+    """The ways to run it that nobody listed."""
+    if event == "compile":
+        source = arguments[0]
+        text = source.decode(errors="replace") if type(source) is bytes else source
+        texts = (each.strip() for each in session.texts if type(each) is str and "(" in each)
+        is_students = type(text) is str and any(each in text for each in texts)
+        is_only_parsed = sys._getframe(1).f_globals.get("__name__") in _PARSERS
+        is_students = is_students and not (is_only_parsed or is_harmless(text))
+    elif event == "pickle.find_class":
+        is_students = folder.last_read_is_students
+    elif event == "ctypes.dlopen":
+        is_students = "/" in str(arguments[0]) and folder.relative(arguments[0]) is not None
+    else:
+        return
+    if is_students:
+        session.doubt("a library would run the student's text or file here. Call `eval` or `load`")
+        raise PermissionError("a test cannot run a student's text outside the sandbox")
+
+
+_PARSERS = ("ast", "grader.checks.rewrite")

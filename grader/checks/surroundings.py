@@ -1,0 +1,144 @@
+"""What a test changes about the world it runs in, so that the student's code can meet the same."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from grader.wire.peer import import_path
+from grader.wire.proxies import is_proxy
+from grader.wire.tree import ORIGINAL_BUILTINS
+
+__builtins__ = ORIGINAL_BUILTINS
+
+_ABSENT = object()
+# The student's output reaches these by itself, and the rest is this process's own business.
+_NOT_PATCHED = {"stdout", "stderr", "path", "modules", "meta_path", "displayhook", "_"}
+# For each module: how to read a setting, how to set it, and its usual value.
+_SETTINGS = [
+    ("torch", "is_grad_enabled", "set_grad_enabled", "True"),
+    ("torch", "get_default_dtype", "set_default_dtype", "torch.float32"),
+]
+# A generator's state goes in only once the test has seeded it. It never comes out, since the
+# student could then choose the test's random inputs.
+GENERATORS = {
+    "random": ("getstate", "setstate"),
+    "numpy.random": ("get_state", "set_state"),
+    "torch": ("get_rng_state", "set_rng_state"),
+}
+
+_watched: dict[tuple[int, str], tuple[Any, str, Any]] = {}
+_environ = os.environ
+
+
+def watch(owner: Any, name: str) -> Any:
+    """Call before test code sets or deletes an attribute. Returns `owner`."""
+    is_global = issubclass(type(owner), (ModuleType, type)) and not is_proxy(owner)
+    if is_global and (id(owner), name) not in _watched and name not in _NOT_PATCHED:
+        _watched[id(owner), name] = owner, name, vars(owner).get(name, _ABSENT)
+    return owner
+
+
+def original_path(value: Any) -> tuple[str, str] | None:
+    """Where a function or class was before the test patched it."""
+    for owner, name, original in _watched.values():
+        if original is value and callable(value) and (path := import_path(owner)):
+            return path[0], f"{path[1]}.{name}".lstrip(".")
+    return None
+
+
+@cache
+def watch_patching_tools() -> None:
+    """They call `setattr` by name, so a global of that name in their modules hears of it."""
+    from unittest import mock
+
+    def setattr_watched(owner: Any, name: str, value: object) -> None:
+        setattr(watch(owner, name), name, value)
+
+    def delattr_watched(owner: Any, name: str) -> None:
+        delattr(watch(owner, name), name)
+
+    for module in (mock, sys.modules["_pytest.monkeypatch"]):
+        vars(module).update(setattr=setattr_watched, delattr=delattr_watched)
+
+
+class Surroundings:
+    """Tells one sandbox of the changes. `is_shared` says which modules it has too."""
+
+    def __init__(self, is_shared: Callable[[str], bool], *, shares_folder: bool) -> None:
+        self._is_shared = is_shared
+        self._environment, self._arguments = dict(_environ._data), sys.argv[:]  # type: ignore[attr-defined]
+        self._folder = os.getcwd() if shares_folder else None  # noqa: PTH109
+        self._patches: list[tuple[Any, str, Any]] = []
+        self._told: dict[str, str] = {getter: usual for _, getter, _, usual in _SETTINGS}
+        self._seeded: set[str] = set()
+        watch(sys, "argv")
+
+    def note_seed(self, module: str) -> None:
+        self._seeded.add(module)
+        self._told.pop(GENERATORS[module][0], None)
+
+    def changes(self) -> tuple[Any, ...]:
+        """Patches, variables and settings, for `Agent._surround`. Empty if nothing is new."""
+        patches = [
+            (owner, name, value)
+            for owner, name, original in _watched.values()
+            if (value := vars(owner).get(name, _ABSENT)) is not original
+            or (name == "argv" and value != self._arguments)
+        ]
+        is_same = len(patches) == len(self._patches) and all(
+            new[0] is old[0] and new[2] is old[2]
+            for new, old in zip(patches, self._patches, strict=True)
+        )
+        variables, settings = self._changed_variables(), self._changed_settings()
+        if is_same and not variables and not settings:
+            return ()
+        self._patches = patches
+        shared = (
+            (owner, name, () if value is _ABSENT else (value,))
+            for owner, name, value in patches
+            if (path := import_path(owner) or original_path(owner)) and self._is_shared(path[0])
+        )
+        return tuple(shared), variables, settings
+
+    def _changed_variables(self) -> tuple[tuple[str, str | None], ...]:
+        now, before = _environ._data, self._environment  # type: ignore[attr-defined]
+        if now == before:
+            return ()
+        self._environment = dict(now)
+        names = (os.fsdecode(each) for each in {*now, *before} if now.get(each) != before.get(each))
+        return tuple((name, _environ.get(name)) for name in names if not name.startswith("PYTEST"))
+
+    def _changed_settings(self) -> tuple[tuple[Any, Any], ...]:
+        changed = []
+        if self._folder and self._folder != (folder := _working_folder()):
+            self._folder = folder
+            changed.append((_change_folder, folder))
+        settings = [each[:3] for each in _SETTINGS if each[0] in sys.modules]
+        for name, getter, setter in (
+            *settings,
+            *((each, *GENERATORS[each]) for each in self._seeded),
+        ):
+            value = getattr(sys.modules[name], getter)()
+            if self._told.get(getter) != (state := _state_of(value)):
+                self._told[getter] = state
+                changed.append((Imported(name, setter), value))
+        return tuple(changed)
+
+
+class Imported:
+    """It crosses as what the sandbox imports under this name."""
+
+    def __init__(self, module: str, qualname: str) -> None:
+        self.path = module, qualname
+
+
+_working_folder, _change_folder = os.getcwd, Imported("os", "chdir")
+
+
+def _state_of(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(each.tobytes() if hasattr(each, "tobytes") else each for each in value)
+    return value.numpy().tobytes() if hasattr(value, "numpy") else str(value)

@@ -1,0 +1,91 @@
+"""What the student's code prints, warns and logs while it works for a test."""
+
+import io
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from grader.wire.tree import MAX_PRINTED, ORIGINAL_BUILTINS
+
+__builtins__ = ORIGINAL_BUILTINS
+
+_MAX_EVENTS = 100
+
+
+class _Printed(io.BytesIO):
+    def write(self, data: Any) -> int:
+        super().write(data[: max(MAX_PRINTED - self.tell(), 0)])
+        return len(data)
+
+    def close(self) -> None:
+        """The student's code cannot take back what it printed."""
+
+    def take(self) -> str:
+        data = self.getvalue()
+        self.truncate(self.seek(0))
+        return data.decode(errors="replace")
+
+
+class Capture:
+    """Its streams last, since a module may keep `sys.stdout` from when it was imported."""
+
+    def __init__(self) -> None:
+        self._printed = _Printed(), _Printed()
+        self._streams = [
+            io.TextIOWrapper(each, "utf-8", "replace", newline="\n", write_through=True)
+            for each in self._printed
+        ]
+        self._events: list[Any] = []
+        self._handler = logging.Handler()
+        self._handler.emit = self._log  # type: ignore[method-assign]
+
+    def take(self) -> tuple[Any, ...]:
+        """The two streams' text since the last time, and then each warning and log record."""
+        events, self._events = self._events, []
+        return self._printed[0].take(), self._printed[1].take(), *events
+
+    @contextmanager
+    def listening(self, levels: list[tuple[str, int]]) -> Iterator[None]:
+        """`levels` are those of the test's loggers. It has none if it does not listen to logs."""
+        before = sys.stdout, sys.stderr, logging.root.handlers
+        own_levels = [(name, logging.getLogger(name).level) for name, _ in levels]
+        sys.stdout, sys.stderr = self._streams
+        if levels:
+            logging.root.handlers = [self._handler]
+        _set_levels(levels)
+        try:
+            with warnings.catch_warnings():
+                # The student's code may rely on a filter that raises, so those stay.
+                errors = [each for each in warnings.filters if each[0] == "error"]
+                warnings.filters = [*errors, ("always", None, Warning, None, 0)]
+                warnings.showwarning = self._warn
+                yield
+        finally:
+            # A level that the student's code set meanwhile is its own, and stays.
+            pairs = zip(own_levels, levels, strict=True)
+            _set_levels([own for own, (name, lent) in pairs if _level_of(name) == lent])
+            sys.stdout, sys.stderr, logging.root.handlers = before
+
+    def _warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
+        if len(self._events) < 2 * _MAX_EVENTS:
+            self._events.append(message)
+
+    def _log(self, record: logging.LogRecord) -> None:
+        if len(self._events) < 2 * _MAX_EVENTS:
+            place = record.filename, record.lineno, record.funcName
+            text = record.getMessage()[:MAX_PRINTED]
+            error = record.exc_info[1] if record.exc_info else None
+            self._events.append((record.name, record.levelno, text, *place, error))
+
+
+def _level_of(name: str) -> int:
+    return logging.getLogger(name).level
+
+
+def _set_levels(levels: list[tuple[str, int]]) -> None:
+    for name, level in levels:
+        if _level_of(name) != level:
+            logging.getLogger(name).setLevel(level)

@@ -1,0 +1,108 @@
+"""What a test can learn of a student's object without showing it an expected value."""
+
+import builtins
+from collections import UserList, UserString
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
+from functools import partial
+from numbers import Number
+from types import FunctionType
+from typing import Any
+
+from grader.wire.peer import OPERATIONS
+
+_MAX_FIELDS = 50
+
+
+class _Unrelated:
+    pass
+
+
+def equals_anything(value: Any) -> bool:
+    for other in (_Unrelated(), "\0unrelated"):
+        with suppress(Exception):
+            if value == other:
+                return True
+        with suppress(Exception):
+            if not value != other:  # noqa: SIM202
+                return True
+    return False
+
+
+def compare(left: Any, method: str, right: Any) -> tuple[Any, ...]:
+    """Two of the student's objects, by their own method. Empty if its word is worth nothing."""
+    result = OPERATIONS["special"](left, method, right)
+    says_different = result is NotImplemented or result is (method == "__ne__")
+    is_doubtful = method in ("__eq__", "__ne__") and not says_different
+    return () if is_doubtful and equals_anything(left) else (result,)
+
+
+def equal_value(value: Any, kind: str) -> tuple[Any, ...] | None:
+    """A plain value that this object says it equals, if possible of the built-in type `kind`.
+
+    The test then compares that. None if the object claims to equal anything.
+    """
+    if equals_anything(value):
+        return None
+    wanted: Any = getattr(builtins, kind, None) or type(None)
+    wanted = Number if issubclass(wanted, Number) else wanted
+    # An AttributeError comes through, as it would from an `__eq__` that assumes its own type.
+    candidates = [each for each in _candidates(value, wanted) if _says_equal(value, each)]
+    return tuple(sorted(candidates, key=lambda each: not isinstance(each, wanted))[:1])
+
+
+def _says_equal(value: Any, candidate: Any) -> bool:
+    try:
+        return candidate is not value and (value == candidate) is True
+    except (TypeError, ValueError, LookupError, ArithmeticError):
+        return False
+
+
+def _candidates(value: Any, wanted: Any) -> Iterator[Any]:
+    """Only of the wanted type, unless that is no built-in one."""
+    slots = [name for each in type(value).__mro__ for name in vars(each).get("__slots__", ())]
+    names = [*getattr(value, "__dict__", ()), *slots][:_MAX_FIELDS]
+    fields = {name: getattr(value, name, None) for name in names if not name.startswith("__")}
+    makers: list[Callable[[], Any]] = [lambda: plain_view(value)[0]]
+    if wanted is Number:
+        makers += [partial(kind, value) for kind in (int, float, complex)]
+    elif wanted is str or (hasattr(value, "__len__") and not hasattr(value, "__next__")):
+        makers.append(lambda: wanted(value))
+    makers += [lambda: wanted(fields if wanted is dict else fields.values()), wanted]
+    made = []
+    for make in makers:
+        with suppress(Exception):
+            made.append(make())
+    is_built_in = wanted is not type(None)
+    return (
+        each for each in [*fields.values(), *made] if not is_built_in or isinstance(each, wanted)
+    )
+
+
+def plain_view(value: Any) -> tuple[Any, ...]:
+    """The plain value that it is most like, if there is one."""
+    if isinstance(value, UserString | UserList):
+        return (value.data,)
+    for family, kind in ((Mapping, dict), (Set, set), (Sequence, list)):
+        if isinstance(value, family):
+            return (kind(value),)
+    if hasattr(type(value), "__array__"):
+        import numpy
+
+        return (numpy.asarray(value),)
+    return (float(value),) if hasattr(type(value), "__float__") else ()
+
+
+def steady_repr(value: Any) -> str:
+    """Without an address, which would make a result differ from run to run."""
+    if isinstance(type(value).__repr__, FunctionType):
+        return repr(value)
+    return repr(value).replace(f" at {id(value):#x}", "")
+
+
+OBSERVATIONS: dict[str, Callable[..., Any]] = {
+    "compare": compare,
+    "equal_value": equal_value,
+    "plain_view": plain_view,
+    "repr": steady_repr,
+}

@@ -1,0 +1,35 @@
+"""A student's modules, which run only when a suite's tests import them."""
+
+from dataclasses import replace
+from typing import Any
+
+from grader.intake.submission import Work
+from grader.results import Place
+from grader.runner.program import SandboxedProgram
+
+
+class ImportedProgram(SandboxedProgram):
+    """A notebook that stands for the module is run first, as any other notebook is."""
+
+    def __init__(self, warm: Any, loop: Any, work: Work, *rest: Any) -> None:
+        self.is_notebook = not work.is_script
+        self._files_cells = {work.main_file: work.cells} if work.is_script else {}
+        self._files_cells |= work.other_modules
+        super().__init__(warm, loop, work if self.is_notebook else replace(work, cells=[]), *rest)
+
+    def run(self) -> None:
+        super().run()
+        self.cells = [*self.cells, *(cell for each in self._files_cells.values() for cell in each)]
+
+    def place(self, cell: int | str, line: int) -> Place | None:
+        if isinstance(cell, int):
+            return super().place(cell, line)
+        code = [each for each in self._files_cells.get(cell, []) if each.kind == "code"]
+        found = next((each for each in reversed(code) if each.first_line <= line), None)
+        if not found:
+            return None
+        return Place(found.number, min(line, found.first_line + found.source.count("\n")))
+
+    def seconds_used(self) -> float:
+        """Since the test began."""
+        return self._sandbox.meter.used if self._sandbox else self._allowed
