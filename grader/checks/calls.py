@@ -21,7 +21,7 @@ from grader.checks.exposure import is_library
 from grader.checks.lending import call_inside
 from grader.checks.precedent import test_frame
 from grader.checks.remote import RemoteSession
-from grader.checks.surroundings import GENERATORS, Imported, watch
+from grader.checks.surroundings import GENERATORS, ImportPath, watch
 from grader.wire.peer import import_path
 from grader.wire.proxies import COMPARISONS, RemoteVars, is_proxy, is_special, peer_of, real_class
 from grader.wire.tree import ORIGINAL_BUILTINS
@@ -151,9 +151,13 @@ class _WithSpecials:
 
 def _is_a(check: Any, value: Any, classes: Any) -> bool:
     """`isinstance` or `issubclass`. Only the sandbox knows of abstract classes and protocols."""
-    if not is_proxy(value):
+    if not is_proxy(value) or (check is issubclass and not isinstance(value, type)):
         return bool(check(value, classes))
-    return call_inside(peer_of(value), check, value, _as_tuple(classes)) is True
+    classes = _as_tuple(classes)
+    ancestors = (value if check is issubclass else type(value)).__mro__
+    if any(each is classes or (type(classes) is tuple and each in classes) for each in ancestors):
+        return True
+    return call_inside(peer_of(value), check, value, classes) is True
 
 
 def _as_tuple(classes: Any) -> Any:
@@ -220,7 +224,7 @@ def _evaluate(session: RemoteSession, function: Any, arguments: Any, options: An
             return None
         text = ast.unparse(source) if isinstance(source, ast.AST) else source
         return partial(
-            call_inside, session, Imported("builtins", "compile"), text, *rest, **options
+            call_inside, session, ImportPath("builtins", "compile"), text, *rest, **options
         )
     return partial(_evaluate_inside, session, function.__name__, source, *rest, **options)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from grader.checks.exposure import TEST_TOOLS, closed_message, is_mock, is_tests_own
 from grader.checks.failures import Missing, StudentError, encodable
-from grader.checks.surroundings import Imported, original_path
+from grader.checks.surroundings import ImportPath, original_path
 from grader.wire import libraries
 from grader.wire.peer import OPERATIONS, import_path
 from grader.wire.proxies import is_proxy
@@ -28,7 +28,7 @@ _MAX_CALLERS = 3
 def lent_by_name(session: Session, value: Any, encode_part: Callable[[Any], Tree]) -> Tree:
     """What the sandbox can import or build for itself, so that it runs there. Otherwise None."""
     kind = type(value)
-    if kind is Imported:
+    if kind is ImportPath:
         return ["import", *value.path]
     if is_proxy(value):
         return None
@@ -138,7 +138,7 @@ def _wrap_inside(session: Session, mock: Any, undo: ExitStack) -> None:
         function = vars(mock).get(name)
         path = callable(function) and (import_path(function) or original_path(function))
         if path and session.can_import(path[0]) and not _is_error_class(function):
-            vars(mock)[name] = partial(call_inside, session, Imported(*path))
+            vars(mock)[name] = partial(call_inside, session, ImportPath(*path))
             undo.callback(vars(mock).__setitem__, name, function)
 
 

@@ -15,7 +15,7 @@ from grader.checks.calls import is_harmless
 from grader.checks.folder import SharedFolder
 from grader.checks.lending import call_inside
 from grader.checks.remote import RemoteSession
-from grader.checks.surroundings import Imported
+from grader.checks.surroundings import ImportPath
 from grader.guest.startup.sitecustomize import after_import
 
 _COMPARING_PROGRAMS = {"diff", "cmp", "comm", "pytest", "py.test", "unittest", "doctest"}
@@ -24,7 +24,7 @@ _SECONDS_OF_SLACK = 3
 
 
 def redirect(session: RemoteSession, folder: SharedFolder) -> None:
-    subprocess.Popen = _as(subprocess.Popen, partial(Process, session))  # type: ignore[misc]
+    subprocess.Popen = _as(subprocess.Popen, partial(InnerPopen, session))  # type: ignore[misc]
     os.system = _as(os.system, partial(_system, session))
     after_import("sympy", partial(_parse_inside, session))
     sys.addaudithook(partial(_refuse_students_code, session, folder))
@@ -37,7 +37,7 @@ def _as(original: Any, replacement: Any) -> Any:
     return replacement
 
 
-class Process:
+class InnerPopen:
     """A `Popen` in the sandbox."""
 
     def __init__(self, session: RemoteSession, /, args: Any, *rest: Any, **options: Any) -> None:
@@ -45,14 +45,14 @@ class Process:
         for name, mode in (("stdin", "rb"), ("stdout", "ab"), ("stderr", "ab")):
             if hasattr(stream := options.get(name), "read") and not session.holds(stream):
                 options[name] = _reopened(session, stream, mode)
-        start = Imported("subprocess", "Popen")
+        start = ImportPath("subprocess", "Popen")
         self._inside = call_inside(session, start, args, *rest, **options)
         self.args = args
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inside, name)
 
-    def __enter__(self) -> "Process":
+    def __enter__(self) -> "InnerPopen":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -67,18 +67,18 @@ class Process:
 
 def _reopened(session: RemoteSession, stream: Any, mode: str) -> Any:
     if mode == "rb":
-        copy = call_inside(session, Imported("tempfile", "TemporaryFile"))
+        copy = call_inside(session, ImportPath("tempfile", "TemporaryFile"))
         copy.write(getattr(stream, "buffer", stream).read())
         copy.seek(0)
         return copy
     name = getattr(stream, "name", None)
     is_file = isinstance(name, str | os.PathLike) and not str(name).startswith("<")
-    return call_inside(session, Imported("io", "open"), name, mode) if is_file else None
+    return call_inside(session, ImportPath("io", "open"), name, mode) if is_file else None
 
 
 def _system(session: RemoteSession, command: str) -> Any:
     _refuse_comparing(session, command)
-    return call_inside(session, Imported("os", "system"), command)
+    return call_inside(session, ImportPath("os", "system"), command)
 
 
 def _refuse_comparing(session: RemoteSession, command: Any) -> None:
@@ -106,7 +106,7 @@ def _parse_inside(session: RemoteSession, sympy: ModuleType) -> None:
     def parse_expr(text: str, *rest: Any, **options: Any) -> Any:
         if text.isidentifier() or is_harmless(text):
             return parse_here(text, *rest, **options)
-        return call_inside(session, Imported("sympy", "parse_expr"), text, *rest, **options)
+        return call_inside(session, ImportPath("sympy", "parse_expr"), text, *rest, **options)
 
     for module in (sympy, sympy.parsing, sympy.parsing.sympy_parser):
         vars(module)["parse_expr"] = parse_expr

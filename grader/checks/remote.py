@@ -475,8 +475,8 @@ class RemoteSession(Peer):
             return kind
         is_plain = real in _PLAIN_CLASSES or real.__module__ in _PLAIN_MODULES
         is_number = any(each.__name__ == "generic" for each in real.__mro__)  # Of numpy's.
-        is_shared = self.is_shared(real.__module__) or self.is_record(real)
-        return real if is_plain or is_number or is_shared else kind
+        is_shared = self.is_shared(real.__module__)
+        return real if is_plain or is_number or is_shared else super().as_a_value(kind)
 
     def imitate(self, shape: ClassShape, bases: list[type], members: dict[str, Any]) -> type:
         if (shape.module, shape.qualname) == ("builtins", "BaseException"):

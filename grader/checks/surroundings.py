@@ -124,18 +124,18 @@ class Surroundings:
             value = getattr(sys.modules[name], getter)()
             if self._told.get(getter) != (state := _state_of(value)):
                 self._told[getter] = state
-                changed.append((Imported(name, setter), value))
+                changed.append((ImportPath(name, setter), value))
         return tuple(changed)
 
 
-class Imported:
+class ImportPath:
     """It crosses as what the sandbox imports under this name."""
 
     def __init__(self, module: str, qualname: str) -> None:
         self.path = module, qualname
 
 
-_working_folder, _change_folder = os.getcwd, Imported("os", "chdir")
+_working_folder, _change_folder = os.getcwd, ImportPath("os", "chdir")
 
 
 def _state_of(value: Any) -> Any:

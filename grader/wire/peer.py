@@ -24,6 +24,7 @@ from grader.wire.proxies import (
     is_proxy,
     new_proxy,
     peer_of,
+    real_class,
     shape_of,
 )
 from grader.wire.tree import ORIGINAL_BUILTINS, TooLarge, Tree
@@ -177,7 +178,7 @@ class Peer(ABC):
 
     def as_a_value(self, kind: type) -> Any:
         """What stands for a class that is sent for its own sake."""
-        return kind
+        return real if (real := real_class(kind)) and self.is_record(real) else kind
 
     def adopt(self, key: int, kind: type, content: Any) -> Any:
         """What stands for a new object of the other side's."""

@@ -130,7 +130,7 @@ def test_classes(student, submission):
     stack.items = []
     assert not stack and not hasattr(stack, "peek")
     assert student.same(stack) is stack
-    assert stack != student.Stack() and submission.method(stack, "__eq__")(student.Stack()) is True
+    assert stack == student.Stack() and submission.method(stack, "__eq__")(student.Stack()) is True
 
 def test_generators(student):
     assert list(student.count(3)) == [0, 1, 2]

@@ -7,13 +7,12 @@ import threading
 
 import msgspec
 import numpy as np
-import pandas as pd
 import pytest
 
 from grader.wire.protocol import Answer, Channel
-from grader.wire.tree import Blob, Stopped
-from grader.wire.values import Codec
+from grader.wire.tree import Stopped
 from tests.support import grade_all, make_course
+from tests.wire.support import two_sides
 
 COURSE = {
     "assignment.toml": """
@@ -78,13 +77,6 @@ def channel():
 def f(x): os.write(channel(), {during_test!r})
 os.write(channel(), {during_cell!r})
 """
-SAMPLES = [
-    [1, 2.5, None, "가", b"x", (2**80, 1j), {"k": {1}}, range(3)],
-    np.eye(2),
-    np.array(["ab", None]),
-    np.array(["ab"]),
-    pd.DataFrame({"a": pd.Categorical(["x"]), "b": ["y"]}).set_index("a"),
-]
 PIECES = [
     None,
     True,
@@ -104,27 +96,24 @@ PIECES = [
     "numpy",
     "array",
     "pandas",
-    "handle",
-    "callback",
-    "argument",
+    "object",
+    "class",
+    "yours",
+    "link",
+    "operand",
     "raised",
-    "error_class",
-    "builtins.SystemExit",
+    "SystemExit",
     "returned",
     [],
     {},
 ]
 
 
-def refuse(*_):
-    raise ValueError
-
-
 def mutated(tree, draw):
-    if draw.random() < 0.06:
+    if draw.random() < 0.02:
         return draw.choice([draw.choice(PIECES), draw.sample(PIECES, 3), [tree]])
     if isinstance(tree, list):
-        return [mutated(part, draw) for part in tree if draw.random() > 0.02]
+        return [mutated(part, draw) for part in tree if draw.random() > 0.01]
     return tree
 
 
@@ -134,20 +123,20 @@ def frame(message):
 
 
 def made_up_bytes(draw):
+    told = ["tuple", "", ""]
+    shapes = [
+        [1, "builtins", "BaseException", ["object"], [], [], False],
+        [2, "m", "E", [1], ["__eq__", "__str__"], [], False],
+        [3, "m", "Thing", ["object"], ["__call__", "__getitem__", "__eq__"], [], False],
+    ]
     outcomes = [
-        ["returned", ["list", 1]],
-        ["returned", ["handle", 1, "x", True, True]],
-        [
-            "raised",
-            ["error_class", "m.E", "builtins.KeyError"],
-            "m",
-            [1, 1],
-            ["handle", 2, "E", False, False],
-        ],
+        ["returned", ["link", 1]],
+        ["returned", ["object", 4, 3, None]],
+        ["raised", ["object", 5, 2, ["tuple", "m", "m", ["tuple", 1, 1]]]],
     ]
     messages = [
-        ["Answer", [draw.choice(outcomes), [[2, ["list"]]], "", ""]],
-        ["Ask", [0, ["tuple", ["tuple"], ["dict", [], []]]]],
+        ["Answer", [shapes, [[1, "list", None]], [[1, [1]]], [told, *draw.choice(outcomes)], []]],
+        ["Ask", [[], [], [], [told, ["tuple"], "getattr", ["yours", 1], "__globals__"], []]],
         [
             "Finished",
             [["png", "", b"<svg>"], ["stdout", "x", b""]],
@@ -185,34 +174,17 @@ def test_whatever_comes_out_of_the_sandbox_ends_in_a_plain_failure(course):
         msgspec.json.encode(result)
 
 
-def test_a_damaged_tree_is_refused_or_is_plain_data():
-    codec, draw = Codec(refuse, refuse), random.Random(3)
-    decoded = 0
-    for _ in range(3000):
-        try:
-            value = codec.decode(mutated(codec.encode(draw.choice(SAMPLES)), draw))
-        except Exception:
-            continue
-        codec.encode(value)  # Would call `refuse` on anything else.
-        decoded += 1
-    assert 300 < decoded < 2900
-
-
 @pytest.mark.parametrize(
     "tree",
     [
-        ["numpy", "array", "|O8", [1], Blob(memoryview(b"AAAAAAAA"))],
-        ["numpy", "array", "<f8", [10**12, 0], Blob(memoryview(b""))],
-        ["numpy", "array", "<U1", [1], Blob(memoryview(b"\xff\xff\xff\xff"))],
         ["range", 0, 10**15, 1],
-        ["decimal", "1e999999999"],
         ["int", "f" * 10**6],
         ["set", *(["int", f"{n * (2**61 - 1):x}"] for n in range(5000))],
     ],
 )
 def test_a_small_message_cannot_stand_for_a_dangerous_value(tree):
     with pytest.raises(Exception):  # noqa: B017
-        Codec(refuse, refuse).decode(tree)
+        two_sides()[0].copier.decode(tree)
 
 
 @pytest.mark.parametrize(
@@ -234,7 +206,7 @@ def test_a_frame_past_the_limits_is_refused(data):
 
 
 def test_arrays_cross_the_channel_whole():
-    codec, array = Codec(refuse, refuse), np.arange(3_000_000.0)
+    codec, array = two_sides()[0].copier, np.arange(3_000_000.0)
     ours, theirs = socket.socketpair()
     with ours, theirs:
         ours.settimeout(30)

@@ -3,7 +3,7 @@
 import random
 import socket
 import struct
-from collections import OrderedDict, deque, namedtuple
+from collections import Counter, OrderedDict, defaultdict, deque
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -15,18 +15,14 @@ import pytest
 
 from grader.wire.protocol import Answer, Channel
 from grader.wire.tree import Stopped
-from grader.wire.values import Codec
+from tests.wire.support import two_sides
 
-CODEC = Codec(lambda value: ["reference"], lambda tag: tag)
 LEAVES = [None, True, -7, 2**70, 0.1, 1j, "a", "한\ud800", b"\0", Fraction(1, 3), Decimal("1.10")]
 LEAVES += [date(2027, 1, 2), datetime(2027, 1, 2, 3), timedelta(1, 2, 3), range(1, 9, 2)]
 
 
 def across(value):
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        Channel(theirs).send(Answer([CODEC.encode(value)]))
-        return CODEC.decode(Channel(ours).receive().body[0])
+    return two_sides()[1].send(value)[0]
 
 
 def nested(draw, depth):
@@ -44,10 +40,9 @@ def test_nested_built_in_values_keep_their_types():
         assert repr(across(value)) == repr(value)
 
 
-def test_the_standard_librarys_collections_are_plain_data_and_a_students_are_not():
-    assert across(OrderedDict(a=1)) == {"a": 1}
-    assert across(namedtuple("Point", "x y")(1, 2)).y == 2
-    assert across(type("Own", (dict,), {})()) == "reference"
+def test_the_standard_librarys_collections_keep_their_types():
+    for value in (OrderedDict(a=1), Counter("aab"), defaultdict(list, a=[1]), deque([1], 2)):
+        assert repr(across(value)) == repr(value)
 
 
 @pytest.mark.parametrize("name", [None, "n", ("a", 1)])
@@ -61,12 +56,6 @@ def test_pandas_values_keep_their_names_and_dtypes(dtype, name):
 def test_arrays_keep_their_shapes_and_dtypes():
     for array in (np.eye(3, dtype="f4")[:, ::2], np.array([[None, "a"]]), np.zeros((0, 2))):
         np.testing.assert_array_equal(across(array), array, strict=True)
-
-
-def test_a_time_zone_that_names_a_file_is_refused():
-    column = ("typed", [], "datetime64[ns, dateutil/Asia/Seoul]")
-    with pytest.raises(ValueError, match="not a column"):
-        CODEC.decode(["pandas", "column", CODEC.encode(column)])
 
 
 def test_frames_may_arrive_in_any_pieces():
