@@ -5,9 +5,10 @@ what is private, or tamper with what the test will ask of the object afterwards.
 """
 
 import io
+import os
 import sys
-import sysconfig
 from functools import cache, partial
+from pathlib import Path
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
@@ -36,7 +37,7 @@ _CLIMBING = {
 _CLIMBING |= {"enable_load_extension", "load_extension", "manager", "root", "parent", "handlers"}
 _HARMLESS = {"__name__", "__qualname__", "__doc__", "__module__", "__annotations__"}
 _HARMLESS |= {"_fields", "_asdict", "_replace"}
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_STANDARD_LIBRARY = str(Path(os.__file__).parent)
 
 
 class Exposure:

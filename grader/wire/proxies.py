@@ -266,6 +266,8 @@ def imitate(shape: ClassShape, bases: list[type], members: dict[str, Any]) -> ty
     own |= {name: None for name in shape.disabled if name in (*FORWARDED, "__array_ufunc__")}
     if (shape.module, shape.qualname) == ("builtins", "function"):
         own["__get__"] = _bind
+    if "__hash__" in shape.disabled and any(map(derives_from, IMMUTABLE)):
+        own["__hash__"] = Handle.__hash__  # A test compares its content, so that may be a key too.
     root = ModuleHandle if derives_from(ModuleType) else Handle
     if derives_from(BaseException):
         root = ErrorHandle
