@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from grader.assignment import Assignment, Spec
+from grader.exhibits import Grid
 from grader.messages import verbatim
 from grader.reports.files import write_class_files, write_student_pages
 from grader.results import Grade, Result
@@ -19,6 +20,8 @@ pytest_plugins = ["tests.browser"]
 
 EXERCISES = [{"id": f"e{n}", "title": f"Exercise number{n}", "points": 77} for n in range(26)]
 SPEC = msgspec.convert({"title": "Wide", "exercise": EXERCISES}, Spec)
+ROW = ["0.3", "0.6", "-1", "array([0.1234…, -0.7654…])"]
+GRID = Grid(list(map(verbatim, ["x1", "x2", "Expected", "Yours"])), [ROW], [0])
 NAMES = {1: "Nguyễn Văn Đức", 2: "김예시", 3: "기예시"}
 
 
@@ -36,7 +39,7 @@ def tab(request, tmp_path_factory):
 def out(tmp_path_factory):
     def student(number):
         exercises = {each.id: exercise(check(77)) for each in SPEC.exercises}
-        exercises["e0"] = exercise(check(77, "failed"), hint="sum")
+        exercises["e0"] = exercise(check(77, "failed", grid=GRID), hint="sum")
         exercises["e25"] = exercise(check(61), check(16, "failed"))
         attention = [verbatim(f"Reason {number}")] * (number < 35)
         result = Result(f"s{number:02}", "graded", exercises, attention=attention)
@@ -81,6 +84,12 @@ def test_the_header_and_the_ids_stay_in_view(tab, out):
     )
     cells = ".roll th:last-child, .roll tr:nth-child(58) :is(td:first-child, td:nth-child(4))"
     assert each(tab, cells, is_seen) == [True, True, False]
+
+
+def test_a_table_of_results_fits_a_small_phone(tab, out):
+    visit(tab, out / "feedback/s01.html", 320)
+    assert tab.evaluate("[innerWidth, document.documentElement.scrollWidth <= 320]") == [320, True]
+    assert each(tab, ".scroll", "it.scrollWidth - it.clientWidth") == [0]
 
 
 def test_what_needs_attention_is_shown_or_counted(tab, out):
