@@ -16,7 +16,7 @@ from grader.results import Cell, Incident, Place
 from grader.source import Block, split_blocks, without_strings_and_comments
 
 _MAX_READ = 20_000
-_MAX_FOLLOWED = 200
+_MAX_FOLLOWED = 40
 _COMPOUND = re.compile(r"(?:if|try|with|for|while)\b")
 _FUNCTION = re.compile(r"@|(?:async +)?def |class ")
 _IMPORT = re.compile(r"(?:from +[\w.]+ +)?import\b([^;]*)")

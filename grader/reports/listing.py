@@ -129,7 +129,8 @@ def _add_outputs(listed: ListedCell, language: str, budget: ByteBudget) -> None:
         elif output.kind in ("png", "jpeg"):
             shown, charged = output, ""
         else:
-            shown = Output(output.kind, _printed(output.content, language))
+            text = _printed(output.content, language)
+            shown = Output(output.kind, without_our_paths(text) if output.kind == "stderr" else text)
             charged = escape(shown.content)
         if not budget.take(charged, TAG_BYTES):
             break
@@ -138,7 +139,7 @@ def _add_outputs(listed: ListedCell, language: str, budget: ByteBudget) -> None:
 
 def _printed(text: str, language: str) -> str:
     """The start and the end, as a terminal would have shown them."""
-    lines, half = without_our_paths(text).rstrip().split("\n"), OUTPUT_LINES // 2
+    lines, half = text.rstrip().split("\n"), OUTPUT_LINES // 2
     if (left_out := len(lines) - OUTPUT_LINES) > 1:
         lines[half:-half] = [pick(say("page.lines_left_out", count=left_out), language)]
     last_writes = (line.rstrip("\r").rpartition("\r")[2] for line in lines)
