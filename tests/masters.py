@@ -112,7 +112,7 @@ OTTER = [
         ),
         *block(
             "TESTS",
-            cell("code", "double(2)", "4"),
+            cell("code", "double(2)"),
             cell("code", "# HIDDEN\ndouble('secret')", "'secretsecret'"),
             cell(
                 "code",

@@ -16,10 +16,14 @@ from grader.results import Result
 def with_autotests(
     assignment: Assignment, grade: Callable[[Assignment, Submission], Result]
 ) -> Assignment:
-    if not (master := assignment.master) or not master.autotests:
+    if not (master := assignment.master) or not (master.autotests or master.unsaved):
         return assignment
     spec = msgspec.structs.replace(assignment.spec, exercises=[])
-    untested = replace(assignment, spec=spec, master=Master(master.dialect, (), ()))
+    untested = replace(
+        assignment,
+        spec=spec,
+        master=Master(master.dialect, (), (), master.seed, master.seed_variable),
+    )
     result = grade(untested, Submission("autotests", {"autotests.ipynb": probe(master)}))
     if result.status == "grader_error":
         raise GraderFault(result.attention[0]["en"])

@@ -1,5 +1,6 @@
-"""Turn nbgrader's `### AUTOTEST x` lines into asserts, whose values come from the reference.
+"""Tests whose expected values come from the reference solution.
 
+These are nbgrader's `### AUTOTEST x` lines, and Otter's tests that were saved with no output.
 The reference runs in a sandbox, as a notebook that prints those values. This happens whenever the
 tests are loaded, so that nothing has to be made again after the master is edited.
 """
@@ -11,7 +12,7 @@ from hashlib import sha1
 from itertools import count
 from typing import Any
 
-from grader.master.model import Master, new_entry, notebook_file
+from grader.master.model import CellTest, Master, new_entry, notebook_file
 from grader.master.source import Beside, SourceCell, as_mapping, read_yaml
 from grader.notebooks import source_text
 
@@ -38,6 +39,15 @@ def _record_autotest(key, snippets, config={config!r}):
             code = fill(config["normalize"], fill(each["test"], snippet))
             found.append([code, str(eval(code, globals())), fill(each["fail"], snippet)])
     print("\\n{mark}" + json.dumps([key, found]))
+
+def _record_output(key, code):
+    import ast, contextlib, io, json, sys
+    from unittest.mock import patch
+
+    names, shown = dict(globals()), io.StringIO()
+    with contextlib.redirect_stdout(shown), patch.object(sys, "displayhook", sys.__displayhook__):
+        exec(compile(ast.Interactive(ast.parse(code).body), "test", "single"), names)
+    print("\\n{mark}" + json.dumps([key, shown.getvalue()]))
 """
 
 
@@ -63,10 +73,12 @@ def read_config(beside: Beside, cell: SourceCell) -> dict[str, Any]:
 
 def probe(master: Master) -> bytes:
     """The reference with its test cells, which print the value of each autotest."""
-    whole = {test.place: test.code for test in master.tests}
+    whole = {test.place: test.code for test in master.tests if test.style == "cell"}
+    unsaved = [test for test in master.tests if test.id in master.unsaved]
     sources = [_RECORDER.format(config=master.autotests, mark=_MARK)]
     for cell in (each for each in master.cells if each.kind == "code"):
-        code = whole.get(cell.id, cell.solution)
+        calls = (f"_record_output({it.id!r}, {it.code!r})" for it in unsaved if it.place == cell.id)
+        code = whole.get(cell.id, "\n".join(calls) if cell.role == "test" else cell.solution)
         sources.append(
             _NUMBERED.sub(lambda it: f"_record_autotest({it['key']!r}, {it['snippets']!r})", code)
         )
@@ -96,12 +108,18 @@ def with_values(master: Master, printed: str) -> Master:
     def filled(text: str) -> str:
         return _NUMBERED.sub(asserts, text)
 
+    def completed(test: CellTest) -> CellTest:
+        if test.id not in master.unsaved:
+            return replace(test, code=filled(test.code))
+        # No author wants False, so a wrong solution must not make it the right output.
+        shown = re.sub(r"\A(np\.)?False_?\n\Z", "True", values.get(test.id, "True"))
+        return replace(test, expected=shown)
+
     cells = (
         replace(each, solution=filled(each.solution), starter=each.starter and filled(each.starter))
         for each in master.cells
     )
     questions = (
-        replace(each, tests=tuple(replace(test, code=filled(test.code)) for test in each.tests))
-        for each in master.questions
+        replace(each, tests=tuple(map(completed, each.tests))) for each in master.questions
     )
-    return replace(master, cells=tuple(cells), questions=tuple(questions), autotests={})
+    return replace(master, cells=tuple(cells), questions=tuple(questions), autotests={}, unsaved=())

@@ -32,6 +32,8 @@ class MasterCell:
     """The name in its nbgrader metadata, which both nbgrader's release and ours carry."""
     locked: bool = False
     attachments: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """Its tags, and how editors are to show it."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ class Master:
     """For the author: what was not carried over, or was read in another way than its tool does."""
     autotests: dict[str, Any] = field(default_factory=dict)
     """Their templates, for as long as it has autotests that await the reference's values."""
+    unsaved: tuple[str, ...] = ()
+    """The ids of doctests that were saved with no output, and so await the reference's."""
 
     @property
     def tests(self) -> list[CellTest]:
@@ -126,6 +130,7 @@ class Master:
 def cell_entry(cell: MasterCell, source: str) -> dict[str, Any]:
     """As nbformat has it."""
     entry = new_entry(cell.id, cell.kind, source)
+    entry["metadata"] = dict(cell.metadata)
     if cell.grade_id:
         entry["metadata"]["nbgrader"] = {"grade_id": cell.grade_id}
     if cell.role != "given" or cell.locked:

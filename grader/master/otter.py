@@ -39,7 +39,7 @@ def read_otter(cells: list[SourceCell], beside: Beside) -> Master:
     generate, seeds = as_mapping(config.get("generate")), as_mapping(config.get("seed"))
     notes += [note for key, note in _NOT_CARRIED.items() if config.get(key) or generate.get(key)]
 
-    reader = OtterReader(config)
+    reader = OtterReader(config, is_old=outline.is_old)
     for part in outline.parts:
         reader.read_question(part) if isinstance(part, QuestionBlock) else reader.read_cell(part)
     seed = seeds.get("autograder_value") if seeds.get("variable") else generate.get("seed")
@@ -55,6 +55,7 @@ def read_otter(cells: list[SourceCell], beside: Beside) -> Master:
         _paths(config.get("files")) + _paths(config.get("student_files")),
         _paths(config.get("autograder_files")) + _paths(generate.get("files")),
         (*notes, *reader.notes),
+        unsaved=tuple(reader.unsaved),
     )
 
 
@@ -68,19 +69,21 @@ def _paths(value: object) -> tuple[str, ...]:
 
 
 class OtterReader:
-    def __init__(self, config: dict[str, Any]) -> None:
+    def __init__(self, config: dict[str, Any], *, is_old: bool) -> None:
+        self._is_old = is_old
         self._are_functions = as_mapping(config.get("tests")).get("ok_format") is False
         self._seeds = as_mapping(config.get("seed"))
         self.cells = CellList()
         self.questions: list[Question] = []
         self.notes: list[str] = []
+        self.unsaved: list[str] = []
         self._question_ids: set[str] = set()
 
     def read_cell(self, cell: SourceCell, *, is_answer: bool = False) -> list[str]:
         """Returns its id if it is an answer. A solution is withheld even outside its block."""
         text = _without(cell, _without(cell, cell.text, "IGNORE"), "PLUGIN")
         text = _OTTERS_SET_UP.sub("", text) if cell.kind == "code" else text
-        starter = _starter(cell, text) if cell.kind == "code" else text
+        starter = _starter(cell, text) if cell.kind == "code" or self._is_old else text
         is_answer |= starter != text and "SOLUTION" in text
         variable, value = self._seeds.get("variable"), self._seeds.get("student_value")
         if variable and isinstance(value, int) and cell.kind == "code":
@@ -155,6 +158,11 @@ class OtterReader:
             replace(test, id=f"{question.id}-{index + 1}", place=place, points=shares[index])
             for index, test in enumerate(tests)
         )
+        self.unsaved += (
+            test.id
+            for test, cell in zip(placed, cells, strict=True)
+            if test.style == "doctest" and not cell.was_run and _may_show(test.code)
+        )
         points, is_whole = round(sum(shares), 5), bool(block.config.get("all_or_nothing"))
         self.questions.append(
             replace(question, points=points, tests=placed, all_or_nothing=is_whole)
@@ -188,6 +196,10 @@ class OtterReader:
             success_message=str(config.get("success_message") or ""),
             failure_message=str(config.get("failure_message") or ""),
         )
+
+
+def _may_show(code: str) -> bool:
+    return any(isinstance(each, ast.Expr) for each in ast.walk(ast.parse(code)))
 
 
 def _is_one(points: object) -> bool:

@@ -35,6 +35,7 @@ class Outline:
     config: dict[str, Any] = field(default_factory=dict)
     config_cell: SourceCell = field(default_factory=lambda: SourceCell(1, "raw", ""))
     parts: list[SourceCell | QuestionBlock] = field(default_factory=list)
+    is_old: bool = False
 
 
 def is_otter(cells: list[SourceCell]) -> bool:
@@ -100,7 +101,7 @@ def _old_settings(cell: SourceCell) -> re.Match[str] | None:
 
 
 def _old_outline(cells: list[SourceCell]) -> Outline:
-    outline = Outline()
+    outline = Outline(is_old=True)
     question: QuestionBlock | None = None  # The last one, which later tests belong to.
     awaits_answer = False
     for cell in cells:
@@ -128,7 +129,8 @@ def _old_outline(cells: list[SourceCell]) -> Outline:
             prose = "prompt" if question.config.get("manual") else "question"
             question.cells.append((prose if awaits_answer else "solution", cell))
         elif is_solution:
-            outline.parts.append(QuestionBlock(cell, {"name": "-"}, [("solution", cell)]))
+            unmarked = {"name": f"cell-{cell.number}", "manual": True, "points": 0}
+            outline.parts.append(QuestionBlock(cell, unmarked, [("solution", cell)]))
             question = None
         else:
             outline.parts.append(cell)

@@ -16,6 +16,8 @@ Beside: TypeAlias = Callable[[str], bytes | None]
 
 _CELL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _MOST_POINTS = 1e6
+# Editors keep much else there, some of it from the author's own run.
+_RELEASED_METADATA = ("tags", "jupyter", "slideshow", "cellView", "hide_input")
 
 
 class MalformedMaster(ValueError):
@@ -32,6 +34,7 @@ class SourceCell:
     attachments: dict[str, Any] = field(default_factory=dict)
     output: str = ""
     """The text that it showed when the author last ran it."""
+    was_run: bool = False
 
     @property
     def lines(self) -> list[str]:
@@ -72,7 +75,8 @@ class CellList:
         wanted = next(each for each in (source.id, grade_id, by_text) if _CELL_ID.fullmatch(each))
         name = unused(wanted if wanted not in self._ids else wanted[:56], self._ids)
         cell = (name, source.number, source.kind, role, solution, starter)
-        self.cells.append(MasterCell(*cell, grade_id, locked, source.attachments))
+        kept = {key: each for key, each in source.metadata.items() if key in _RELEASED_METADATA}
+        self.cells.append(MasterCell(*cell, grade_id, locked, source.attachments, kept))
         return name
 
 
@@ -126,9 +130,8 @@ def _source_cell(number: int, entry: dict[str, Any]) -> SourceCell:
     )
     attachments = as_mapping(entry.get("attachments"))
     text, metadata = _text(entry.get("source")), as_mapping(entry.get("metadata"))
-    return SourceCell(
-        number, kind, text, _text(entry.get("id")), metadata, attachments, "".join(shown)
-    )
+    run = ("".join(shown), bool(outputs or entry.get("execution_count")))
+    return SourceCell(number, kind, text, _text(entry.get("id")), metadata, attachments, *run)
 
 
 def _text(value: object) -> str:

@@ -14,6 +14,8 @@ def test_each_course_gets_the_examples_and_its_own_seed(tmp_path):
     for name in ("one", "two"):
         assert run_grader("init", name, cwd=tmp_path).returncode == 0
     assert assignment_names(tmp_path / "one") == assignment_names(REPOSITORY)
+    examples = (load_assignment(tmp_path / "one", each) for each in assignment_names(REPOSITORY))
+    assert all(each.spec.draft for each in examples)
     seeds = {load_assignment(tmp_path / name, "perceptron").seed for name in ("one", "two")}
     assert len(seeds - {""}) == 2
     assert (tmp_path / "one/.github/workflows/grade.yml").is_file()
