@@ -5,12 +5,13 @@ from types import SimpleNamespace
 import pytest
 
 from grader.assignment import load_assignment
+from grader.files import zipped
 from grader.gradebook.database import Database
 from grader.intake.submission import Submission
 from grader.service import screening
 from grader.service.context import Refusal
 from grader.service.course import LoadedAssignment
-from tests.classes import TEN, make_course
+from tests.classes import FOUR, SIX, TEN, make_course, write
 
 
 @pytest.fixture
@@ -41,3 +42,18 @@ def test_a_file_that_we_fail_to_open_is_taken(send, monkeypatch, caplog):
     monkeypatch.setattr(screening, "opener", lambda _: 1 / 0)
     assert send("ann", TEN.encode()) == 202
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_suites_modules_are_taken_together_and_its_handout_is_not(tmp_path):
+    spec = 'title = "A"\n[suite]\nstudent = ["double.py", "half.py"]\n'
+    spec += '[[exercise]]\nid = "a"\npoints = 1\ntests = ["*"]\n'
+    modules = {"double.py": SIX, "half.py": FOUR}
+    write(tmp_path / "assignments/a", {"assignment.toml": spec, "suite/test_a.py": ""})
+    write(tmp_path / "solutions/a", modules)
+    with Database(tmp_path) as database:
+        assignment = LoadedAssignment(database, load_assignment(tmp_path, "a"))
+        screen = screening.Screen(assignment)
+    work = zipped((name, code.encode()) for name, code in modules.items())
+    assert screen.lack_of_work(Submission("ann", {"hw.zip": work})) is None
+    why = screen.lack_of_work(Submission("ann", {"hw.zip": assignment.handout}))
+    assert "none of your work" in why["en"]
