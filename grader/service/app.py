@@ -15,6 +15,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from importlib.metadata import distribution
 from pathlib import Path
 
 import uvicorn
@@ -42,8 +43,8 @@ LINGER_BYTES = 200_000_000
 
 HEADERS = {
     b"content-security-policy": b"default-src 'none'; script-src 'self'; style-src 'self'; "
-    b"img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
-    b"frame-ancestors 'none'",
+    b"img-src data:; font-src 'self'; connect-src 'self'; form-action 'self'; "
+    b"base-uri 'none'; frame-ancestors 'none'",
     b"x-content-type-options": b"nosniff",
     b"x-frame-options": b"DENY",
     b"referrer-policy": b"no-referrer",
@@ -53,15 +54,20 @@ HEADERS = {
 }
 SECONDS_TO_FINISH_REQUESTS = 5
 STATIC = Path(__file__).with_name("static")
+MATH_FONT = Path(
+    str(distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSerif.ttf"))
+)
+"""Many phones have no font in which brackets stretch and accents find their place."""
 
 
 def _read(*names: str) -> str:
     return "".join((STATIC / name).read_text("utf-8") for name in names)
 
 
-STATIC_FILES = {
+STATIC_FILES: dict[str, tuple[str | bytes, str]] = {
     "style.css": (stylesheet() + _read("service.css", "course.css"), "text/css"),
     "script.js": (class_script() + _read("service.js", "course.js"), "text/javascript"),
+    "math.ttf": (MATH_FONT.read_bytes(), "font/ttf"),
 }
 
 

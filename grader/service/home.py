@@ -15,6 +15,7 @@ from grader.gradebook.lateness import deadline_order
 from grader.gradebook.totals import course_totals, totals_of
 from grader.messages import Text, say
 from grader.reports.totals import CourseTotals, totals_body, totals_csv
+from grader.reports.written import written_answer
 from grader.service.context import Context, download, not_found
 from grader.service.course import LoadedAssignment
 from grader.service.office import (
@@ -51,7 +52,7 @@ class QueuedRequest:
         book, student = assignment.book, request.student
         self.request, self.spec = request, assignment.spec
         self.exercise = book.exercises.get(request.exercise)
-        self.grade = book.grade(student, outline=True)
+        self.grade = book.grade(student)
         self.marking = book.latest_markings(student).get(request.exercise)
         self.teammates = book.teammates(student)[1:]
         own = regrades.requests_of(book, student)
@@ -144,7 +145,7 @@ def requests(context: Context) -> Response:
     queue = [e for e in regrades.open_requests(course.database) if e.assignment in assignments]
     paged = Paged(context, queue, REQUESTS_PER_PAGE)
     shown = [QueuedRequest(assignments[each.assignment], each) for each in paged.items]
-    return page(context, "requests.html", paged=paged, shown=shown)
+    return page(context, "requests.html", paged=paged, shown=shown, written_answer=written_answer)
 
 
 def reply(context: Context) -> Response:

@@ -5,7 +5,8 @@ import json
 import mimetypes
 import re
 from collections.abc import Mapping
-from posixpath import normpath
+from html import unescape
+from posixpath import basename, normpath
 from typing import Any
 from urllib.parse import unquote
 
@@ -38,10 +39,13 @@ _MATH_ATTRIBUTES = """
 _ATTRIBUTES = {
     **{tag: set(names) for tag, names in nh3.ALLOWED_ATTRIBUTES.items()},
     **{tag: set(_MATH_ATTRIBUTES.split()) for tag in _MATH_TAGS.split()},
-    "*": {"data-align"},
+    "*": {"data-align", "data-line"},
 }
 # The pages' policy forbids style attributes, and tables and equations need only this of them.
 _ALIGNED = re.compile(r'(<(?:mtd|td|th)) style="text-align: ?(left|right|center)[^"]*"')
+_LINE = '<mo stretchy="true">\u0332</mo>'
+"""Over or under a formula. Few fonts can stretch it, so course.css draws it instead."""
+_IMAGE = re.compile(r'<img(?: [\w-]+="[^"]*")*>')
 # The cells that set up and call the checker, and empty ones.
 _FOR_THE_CHECKER = r"(?s:.* import set_up\n.*)|(#.*\n)*(# )?(grader\.)?(check|submit)\(.*\)\s*|\s*"
 _STUB = r"##.*(\n(#.*)?)*"
@@ -78,24 +82,34 @@ def _prose(
 ) -> Markup:
     def kept(tag: str, attribute: str, value: str) -> str | None:
         if (tag, attribute) == ("img", "src"):
-            return _picture(unquote(value), release, attachments)
+            return _picture(unquote(value), release, attachments) or value
         # A relative link would lead to a file of the release, which has no address here.
         return None if attribute == "href" and not re.match("(?i)https?:|mailto:", value) else value
 
     html = _ALIGNED.sub(r'\1 data-align="\2"', _MARKDOWN.render(markdown))
-    return Markup(
-        nh3.clean(
-            html,
-            tags=nh3.ALLOWED_TAGS | set(_MATH_TAGS.split()),
-            attributes=_ATTRIBUTES,
-            attribute_filter=kept,
-            url_schemes={"http", "https", "mailto", "data", "attachment"},
-        )
+    html = nh3.clean(
+        html.replace(_LINE, "<mo data-line></mo>"),
+        tags=nh3.ALLOWED_TAGS | set(_MATH_TAGS.split()),
+        attributes=_ATTRIBUTES,
+        attribute_filter=kept,
+        url_schemes={"http", "https", "mailto", "data", "attachment"},
     )
+    return Markup(_IMAGE.sub(_shown_or_named, html))
+
+
+def _shown_or_named(image: re.Match[str]) -> str:
+    """The pages load nothing from other sites, and a missing picture must not go unnoticed."""
+    given = {name: unescape(value) for name, value in re.findall(r' (\w+)="([^"]*)"', image[0])}
+    if (source := given.get("src", "")).startswith("data:"):
+        return image[0]
+    words = Markup("[▨ {}]").format(given.get("alt") or basename(source))
+    if re.match("(?i)https?:", source):
+        return Markup('<a href="{}" rel="noreferrer">{}</a>').format(source, words)
+    return words
 
 
 def _picture(name: str, release: Mapping[str, bytes], attachments: Mapping[str, Any]) -> str | None:
-    """As a data address. One from another site is not loaded, and shows its description."""
+    """As a data address, if it is in the release."""
     if name.startswith("data:image/"):
         return name
     for kind, data in attachments.get(name.removeprefix("attachment:"), {}).items():

@@ -31,7 +31,7 @@ $$ g(x) = \begin{cases} x / 2 & x > 0 \\ 0 & \text{otherwise} \end{cases} + LONG
 | --: | --- |
 | 1 | 2 |
 
-![A line](line.svg)
+![A line](line.svg) ![<i>Far</i> away](https://example.invalid/a.png)
 
 {{ answer double }}
 """.replace("LONG", " + ".join(["x^2"] * 25)).replace("WIDE", "w" * 90)
@@ -182,6 +182,7 @@ def open_and_read(service, ta, kim, bo):
     expect(
         kim.page.locator(".task math mtable, .task table math, .task img[src^=data]")
     ).to_have_count(3)
+    expect(kim.page.locator(".task a")).to_have_attribute("href", "https://example.invalid/a.png")
     assert not re.search("alert|def double", kim.page.locator(".task").inner_html())
     kim.go("Sums")
 
@@ -271,7 +272,6 @@ def ask_for_a_regrade(service, ta, kim, bo):
     bo.go("Grader", "Sums", "term.regrade")
     ta.go("Grader", ta.words("home.requests_open", count=1))
     ta.sees("예를 <b>들었습니다</b>")
-    ta.page.check("[name=group]")
     ta.press("home.send_reply", reply="So you did.", score="5")
     ta.sees("home.requests_open", count=0)
 
