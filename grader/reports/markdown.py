@@ -14,9 +14,9 @@ LONGEST_FORMULA = 2000
 _LATEX = LatexToMathML(max_expansions=16)
 
 
-def formula(latex: str, options: dict[str, Any]) -> str:
+def formula(latex: str, options: dict[str, Any], longest: int = LONGEST_FORMULA) -> str:
     # A macro with a parameter (#1) can double its text at each step, until memory runs out.
-    if len(latex) <= LONGEST_FORMULA and "#" not in latex:
+    if len(latex) <= longest and "#" not in latex:
         try:
             return _LATEX.convert_with_local_state(latex, displaystyle=options["display_mode"])
         except LatexError:

@@ -23,10 +23,18 @@ from grader.reports.listing import highlight
 from grader.reports.markdown import formula
 
 LARGEST_PICTURE = 3_000_000
+LONGEST_FORMULA = 5000
+
+
+def _formula(latex: str, options: dict[str, Any]) -> str:
+    """Jupyter knows commands for the size of type, and the converter does not."""
+    plain = re.sub(r"\\(tiny|small|normalsize|[lL]arge|LARGE|[hH]uge)(?![a-zA-Z])", "", latex)
+    return formula(plain, options, LONGEST_FORMULA)
+
 
 _MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-_MARKDOWN.use(dollarmath_plugin, renderer=formula, allow_labels=False, double_inline=True)
-_MARKDOWN.use(amsmath_plugin, renderer=lambda latex: formula(latex, {"display_mode": True}))
+_MARKDOWN.use(dollarmath_plugin, renderer=_formula, allow_labels=False, double_inline=True)
+_MARKDOWN.use(amsmath_plugin, renderer=lambda latex: _formula(latex, {"display_mode": True}))
 
 _MATH_TAGS = """
     math mi mn mo ms mtext mspace mrow mfrac msqrt mroot mstyle mpadded mphantom menclose msub msup
