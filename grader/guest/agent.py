@@ -29,6 +29,7 @@ from grader.guest.stand_ins import CACHED, Replacer, StandIn, uncached
 from grader.guest.tracing import Decoy, Tracer, as_numbers
 from grader.wire.peer import OPERATIONS, Peer, import_path, look_up
 from grader.wire.proxies import is_proxy, real_class
+from grader.wire.tensors import show_small_leaves
 from grader.wire.tree import MAX_PRINTED, ORIGINAL_BUILTINS, TooLarge, Tree
 
 __builtins__ = ORIGINAL_BUILTINS
@@ -48,6 +49,7 @@ class Agent(Peer):
         is_fatal: Callable[[BaseException], object] = lambda _: False,
     ) -> None:
         super().__init__(is_trusted=False)
+        show_small_leaves()
         self.definitions = GlobalSnapshots(namespace)
         self.is_testing = False
         self._namespace, self._files = namespace, StudentFiles(namespace, folder)

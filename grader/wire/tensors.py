@@ -3,8 +3,8 @@
 A tensor that was computed from others crosses with a function that backpropagates through its
 graph, which stays at home. The receiver puts that function into its own graph, as a bridge. The
 bridge's inputs are the tensors of the home graph that both sides already have, so their gradients
-arrive as usual, and `autograd.grad` finds them. The other leaves get their gradients at home, and
-are not shown to the other side.
+arrive as usual, and `autograd.grad` finds them. A student's small model comes along too. The other
+leaves get their gradients at home, and are not shown to the other side.
 """
 
 import struct
@@ -24,10 +24,18 @@ _DTYPES = (
 )
 _DEVICES = ("cpu", "cuda", "mps", "meta")
 _LAYOUTS = ("strided", "sparse_coo")
+_MAX_NUMBERS_SHOWN = 100_000
 
 _crossed: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 # For each backward pass that the other side is waiting for, the bridges at which it stops.
 _stops: list[list[Any]] = [[]]
+_numbers_shown = 0
+
+
+def show_small_leaves() -> None:
+    """For the student's side only. A test's own leaves may be the weights of the right answer."""
+    global _numbers_shown
+    _numbers_shown = _MAX_NUMBERS_SHOWN
 
 
 def _constant(cls: str, names: tuple[str, ...]) -> Kind:
@@ -161,7 +169,7 @@ def _refill_items(target: Any, source: Any) -> None:
 
 
 def _inputs_of(tensor: Any) -> tuple[list[Any], list[Any], list[Any]]:
-    """The graph's tensors that have crossed, its other leaves, and the bridges among the first."""
+    """The graph's tensors that the other side gets, its other leaves, and the bridges among the first."""
     shared: list[Any] = []
     at_home: list[Any] = []
     bridges: list[Any] = []
@@ -179,6 +187,8 @@ def _inputs_of(tensor: Any) -> tuple[list[Any], list[Any], list[Any]]:
         following = [each for each, _ in node.next_functions if each not in seen]
         nodes += dict.fromkeys(following)
         seen.update(following)
+    if sum(leaf.numel() for leaf in at_home) < _numbers_shown:
+        return shared + at_home, [], bridges
     return shared, at_home, bridges
 
 

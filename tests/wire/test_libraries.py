@@ -26,7 +26,7 @@ import sympy as sp
 import torch
 from dateutil import tz
 
-from grader.wire import libraries
+from grader.wire import libraries, tensors
 from grader.wire.tree import Blob, TooLarge
 
 SEOUL = ZoneInfo("Asia/Seoul")
@@ -251,7 +251,7 @@ def test_what_cannot_be_rebuilt_stays_at_home():
 def test_no_library_is_imported_until_a_value_needs_it():
     program = """if True:
         import sys, fractions
-        from grader.wire import libraries
+        from grader.wire import libraries, tensors
         libraries.decode(libraries.encode(fractions.Fraction(1, 2), lambda x: x), None)
         print(sys.modules.keys() & libraries.LIBRARIES)"""
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
@@ -330,7 +330,8 @@ class Side:
         return self.send(function(*self.other.send(arguments)))
 
 
-def test_gradients_reach_the_leaves_on_both_sides():
+def test_gradients_reach_the_leaves_on_both_sides(monkeypatch):
+    monkeypatch.setattr(tensors, "_numbers_shown", 0)  # An earlier test may have made an Agent.
     torch.manual_seed(0)
     net, inputs = torch.nn.Linear(3, 3).double(), torch.randn(2, 3, dtype=torch.double)
     student, leaves = Side(), [inputs.requires_grad_(), *net.parameters()]
@@ -346,6 +347,15 @@ def test_gradients_reach_the_leaves_on_both_sides():
     torch.testing.assert_close([leaf.grad for leaf in leaves], expected)
     assert student.calls == 24  # One forward and one backward for each step.
     assert id(net.weight) not in student.copies
+
+
+def test_a_students_small_model_comes_along_so_that_a_test_can_ask_for_its_gradients(monkeypatch):
+    monkeypatch.setattr(tensors, "_numbers_shown", 0)  # So that it is put back.
+    tensors.show_small_leaves()
+    net, student = torch.nn.Linear(1, 1), Side()
+    output = student.send(net)(torch.ones(1))
+    assert torch.autograd.grad(output, student.send(net.bias))[0].tolist() == [1]
+    assert net.bias.grad is None
 
 
 def test_first_and_second_derivatives_can_be_checked_across_the_boundary():
