@@ -1,5 +1,6 @@
 """Run a suite of ordinary tests: once on the reference, then in a process for each student."""
 
+import gc
 import importlib
 import sys
 from collections.abc import Callable
@@ -55,6 +56,7 @@ class SuiteGrading:
         for name in survey.modules:
             with suppress(Exception):
                 importlib.import_module(name)
+        gc.freeze()  # The collector would otherwise copy their pages in every test process.
 
     def score(self, program: ImportedProgram, public_only: bool) -> Scores:
         def in_the_test_process(relayed: Any) -> Scores:

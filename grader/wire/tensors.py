@@ -169,7 +169,7 @@ def _refill_items(target: Any, source: Any) -> None:
 
 
 def _inputs_of(tensor: Any) -> tuple[list[Any], list[Any], list[Any]]:
-    """The graph's tensors that the other side gets, its other leaves, and the bridges among the first."""
+    """The graph's tensors to share, its other leaves, and the bridges that made shared ones."""
     shared: list[Any] = []
     at_home: list[Any] = []
     bridges: list[Any] = []
