@@ -60,7 +60,10 @@ class _Stubs:
         if isinstance(node, _Function | ast.ClassDef):
             return not node.name.startswith("_") or self._is_tested(node)
         is_constant = any(name.isupper() and not name.startswith("_") for name in names)
-        return is_constant or not names.isdisjoint(self._used)
+        is_function = isinstance(getattr(node, "value", None), ast.Lambda) and any(
+            name[0] != "_" for name in names
+        )
+        return is_constant or is_function or not names.isdisjoint(self._used)
 
     @property
     def _is_package(self) -> bool:

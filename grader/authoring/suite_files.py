@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from posixpath import basename, dirname, join, splitext
 from sys import stdlib_module_names
 
+from grader.errors import InputError
 from grader.notebooks import source_text
 from grader.source import imports, split_blocks
 
@@ -88,6 +90,24 @@ class SuiteFiles:
             if basename(path) in ("conftest.py", "__init__.py")
             and any(each.startswith(join(dirname(path), "")) for each in folders)
         ]
+
+
+def pytest_settings(folder: Path) -> dict[str, str]:
+    """Each as a pytest.ini would have it."""
+    from _pytest.config.findpaths import load_config_dict_from_file  # Slow to import.
+    from pytest import UsageError, fail
+
+    for path in filter(Path.is_file, (folder / name for name in SETTINGS)):
+        try:
+            if (found := load_config_dict_from_file(path)) is not None:
+                return {key: _as_lines(each.value) for key, each in found.items()}
+        except (UsageError, fail.Exception, ValueError) as error:
+            raise InputError(f"pytest cannot read {path.name}: {error}") from None
+    return {}
+
+
+def _as_lines(value: object) -> str:
+    return "\n".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def words_in(texts: Iterable[str]) -> set[str]:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -15,6 +16,7 @@ from grader.authoring.suite_files import (
     SuiteFiles,
     may_name_file,
     names_file,
+    pytest_settings,
     strings_in,
     words_in,
 )
@@ -82,8 +84,7 @@ def _release(assignment: Assignment) -> SuiteRelease:
     suite = {path: as_utf8(_closed_up(text, files.text(path))) for path, text in public.items()}
     suite |= {path: files.suite[path] for path in files.suite if path in (*SETTINGS, *given, *data)}
     public_tests = [path for path in collected if path in public or path in files.answers]
-    if suite.keys().isdisjoint(SETTINGS):
-        suite |= _settings(public_tests, spec.student)
+    suite |= _settings(public_tests, spec.student, pytest_settings(assignment.suite_folder))
 
     handouts = _handouts(assignment)
     texts = [*map(files.text, {*tests, *files.modules}), *map(source_text, handouts.values())]
@@ -144,22 +145,24 @@ def _closed_up(text: str, whole: str) -> str:
     return re.sub(r"(\n*)\0[\0\n]*", r"\1", marked).strip("\n") + "\n"
 
 
-def _settings(tests: list[str], student: list[str]) -> dict[str, bytes]:
-    """A pytest.ini, where plain `pytest` would not find the tests or the student's modules."""
-    lines = []
-    if any(dirname(each) for each in (*tests, *student)):
-        lines += [f"pythonpath = {' '.join(sorted({'.', *filter(None, map(dirname, student))}))}"]
+def _settings(tests: list[str], student: list[str], own: dict[str, str]) -> dict[str, bytes]:
+    """A pytest.ini, if the author's `own` settings would not find the tests and the modules."""
     doctests = [each for each in tests if not each.endswith(".py") or matches(each, student)]
-    if names := {
-        basename(each) for each in tests if each not in doctests and not is_pytest_file(each)
-    }:
-        lines += [f"python_files = {' '.join([*PYTEST_FILES, *sorted(names)])}"]
-    options = {
-        "--doctest-modules" if each.endswith(".py") else f'--doctest-glob="{basename(each)}"'
-        for each in doctests
+    unusual = {basename(each) for each in tests if not (each in doctests or is_pytest_file(each))}
+    is_flat = not any(map(dirname, [*tests, *student]))
+    needed = {
+        "pythonpath": [] if is_flat else sorted({dirname(each) or "." for each in [*student, ""]}),
+        "python_files": [*PYTEST_FILES, *sorted(unusual)] if unusual else [],
     }
-    lines += [f"addopts = {' '.join(sorted(options))}"] if options else []
-    return {"pytest.ini": "\n".join(["[pytest]", *lines, ""]).encode()} if lines else {}
+    settings = {key: shlex.join(words) for key, words in needed.items() if words} | own
+    if doctests and "--doctest" not in (options := own.get("addopts", "")):
+        more = {
+            "--doctest-modules" if each.endswith(".py") else f"--doctest-glob={basename(each)}"
+            for each in doctests
+        }
+        settings["addopts"] = f"{options} {shlex.join(sorted(more))}".strip()
+    lines = (f"{key} = {value}".replace("\n", "\n    ") for key, value in settings.items())
+    return {} if settings == own else {"pytest.ini": "\n".join(["[pytest]", *lines, ""]).encode()}
 
 
 def _handouts(assignment: Assignment) -> dict[str, bytes]:

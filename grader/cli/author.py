@@ -47,13 +47,15 @@ def verify_command(name: str, jobs: int | None, all_hints: bool) -> None:
     """Prove an assignment sound, and show where its tests are weak."""
     from grader.authoring.hints import hint_report
     from grader.authoring.master_verify import MasterVerification
+    from grader.authoring.suite_verify import SuiteVerification
     from grader.authoring.verify import Verification
     from grader.gradebook.totals import load_categories
 
     assignment = load_assignment(Path.cwd(), name)
     load_categories(assignment.course)  # A mistake in course.toml would later stop the grading.
     jobs = jobs or min(usable_cores(), _MAX_JOBS)
-    verification = (MasterVerification if assignment.master else Verification)(assignment, jobs)
+    kind = MasterVerification if assignment.master else Verification
+    verification = (SuiteVerification if assignment.spec.suite else kind)(assignment, jobs)
     is_sound = True
     for claim, faults in verification.proofs():
         is_sound &= not faults

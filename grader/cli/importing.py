@@ -5,10 +5,11 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from grader.authoring.importing import Converted, add_assignment
+from grader.authoring.importing import add_assignment
 from grader.authoring.nbgrader_course import NbgraderCourse
 from grader.authoring.notebook_import import read_notebook
 from grader.authoring.scaffold import check_course, check_new_name
+from grader.authoring.suite_import import read_suite
 from grader.cli.gradebook import author, open_database
 from grader.errors import InputError
 from grader.lms.enrol import enrol
@@ -43,14 +44,10 @@ def import_command(
         raise click.UsageError("Missing option '--name'.")
     check_new_name(course, name)
     if students:
-        imported = _read_suite(source, [*students, *more_students])
+        imported = read_suite(source, [*students, *more_students], course, name)
     else:
         imported = read_notebook(source)
     click.echo("\n".join(add_assignment(course, name, imported)))
-
-
-def _read_suite(source: Path, students: list[str]) -> Converted:
-    raise InputError("A folder of tests cannot be imported yet.")
 
 
 def _import_course(course: Path, source: Path, prefix: str) -> None:

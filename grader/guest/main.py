@@ -129,6 +129,8 @@ class Guest:
             self._shell.console.hide_displays()
         if begin.is_script:
             self._shell.user_ns["__file__"] = str(folder / sys.argv[0])
+        elif (home := (self._scratch / begin.main_file).parent) != folder:
+            sys.path.insert(0, str(home))  # It stands for a module there, with its neighbours.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
 
