@@ -226,6 +226,9 @@ class OrdinarySuite(Suite):
                     listed.outcome = "skipped" if is_skip else "failed"
                     if not is_skip:
                         listed.problem = _problem(test, run.place, listed.reason, session.doubts)
+                elif run.share is not None and run.share < 1 and not session.is_used:
+                    listed.outcome = "skipped"  # No answer could earn the rest of its points.
+                    listed.reason = "it gives partial credit without a look at the student's code"
             listing += found
         return listing
 
