@@ -29,12 +29,13 @@ _SHIPPED = [
         "threads.py",
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
         "calls.py claims.py exposure.py guards.py lending.py marked.py precedent.py rewrite.py "
-        "runs.py suite.py surroundings.py",
+        "accounts.py describing.py differences.py runs.py suite.py surroundings.py",
         "guest": "agent.py cells.py dead_code.py libraries.py needs.py newer_syntax.py programs.py "
         "capture.py modules.py observations.py snapshots.py stand_ins.py statements.py tracing.py",
         "guest/startup": "sitecustomize.py",
         "intake": "packages.py",
-        "messages": "__init__.py boundary.toml checker.toml checks.toml runner.toml toolkit.toml",
+        "messages": "__init__.py boundary.toml checker.toml checks.toml runner.toml toolkit.toml "
+        "differences.toml",
         "runner": "budget.py",
         "toolkit": "answers.py assertions.py table.py training.py",
         "wire": "frames.py kinds.py libraries.py ndarrays.py sparse.py standard.py "

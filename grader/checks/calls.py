@@ -44,6 +44,8 @@ _ARITHMETIC_NODES += (ast.boolop, ast.cmpop, ast.expr_context)  # type: ignore[a
 
 def prepare_call(function: Any, /, *arguments: Any, **options: Any) -> Any:
     """The test calls the result itself, so that `super()` and `locals()` see the test's frame."""
+    if not callable(function):
+        return function  # So that Python's own error names its type.
     session = RemoteSession.active
     if session and not is_proxy(function):
         name = function.__name__ if type(function).__name__ in _NAMED else ""

@@ -8,8 +8,9 @@ from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any
 
+from grader.checks.describing import encodable
 from grader.checks.exposure import TEST_TOOLS, closed_message, is_mock, is_tests_own
-from grader.checks.failures import Missing, StudentError, encodable
+from grader.checks.failures import Missing, StudentError
 from grader.checks.surroundings import ImportPath, original_path
 from grader.wire import libraries
 from grader.wire.peer import OPERATIONS, import_path

@@ -8,7 +8,6 @@ import warnings
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from itertools import chain
@@ -16,8 +15,10 @@ from types import CoroutineType, ModuleType
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from grader.checks import guards
+from grader.checks.accounts import Account, Call
+from grader.checks.describing import encodable, preview
 from grader.checks.exposure import Exposure, is_library
-from grader.checks.failures import Missing, StudentError, encodable
+from grader.checks.failures import Missing, StudentError
 from grader.checks.lending import about_own, copy_of_class, is_verdict, lent_by_name, serve
 from grader.checks.precedent import Precedent, test_frame
 from grader.checks.runs import ProgramRun, transcript_of
@@ -89,16 +90,6 @@ class Opening(NamedTuple):
     """Answers that no stand-in may replace, even if they are the same function as one it does."""
 
 
-@dataclass
-class Call:
-    """One that a test made on the student's code."""
-
-    name: str
-    arguments: tuple[Any, ...]
-    options: dict[str, Any]
-    result: Any = None
-
-
 class RemoteSession(Peer):
     """The tests' side of the boundary, for one student. Call `begin` before each test."""
 
@@ -119,6 +110,7 @@ class RemoteSession(Peer):
         self._shared, self.shares_folder = list(shared), shares_folder
         self._one_at_a_time = threading.RLock()
         self._depth = 0
+        self._asked: set[str] = set()
         self.texts: deque[str | bytes] = deque(maxlen=_TEXTS_KEPT)
         """The last that the student's code gave, which must not be evaluated here."""
         self._must_start_again = False
@@ -160,6 +152,9 @@ class RemoteSession(Peer):
         self.transcript: list[Excerpt] = []
         """Of its last run of the whole program."""
         self.calls: deque[Call] = deque(maxlen=_CALLS_KEPT)
+        self.has_failed = False
+        """Calls from then on, as in later subtests, do not explain the failure."""
+        self._first_name = ""
         self.doubts: list[str] = []
         """Why the boundary may be to blame if this test fails, in words for its author."""
 
@@ -178,6 +173,25 @@ class RemoteSession(Peer):
             seconds, self._seconds = self._seconds, None
             self._guarded(self.program.allow, seconds)
 
+    @property
+    def account(self) -> Account:
+        return Account(list(self.calls), self._asked)
+
+    def names_in_use(self, *, is_secret: bool) -> list[str]:
+        """The student's names that this test used, the latest first.
+
+        Their code can steer a test, and name a class after its input. So a secret test gives only
+        the first, and only if the tests themselves chose that name.
+        """
+        if is_secret:
+            return list({self._first_name.partition(".")[0]} & self._asked)
+        return list(dict.fromkeys(reversed([*self.found, *(call.name for call in self.calls)])))
+
+    def _note_use(self, name: str) -> None:
+        self.found[name] = True
+        self._asked.add(name)
+        self._first_name = self._first_name or name
+
     def doubt(self, why: str) -> None:
         frame = test_frame()
         self.doubts.append(f"line {frame.f_lineno}: {why}" if frame else why)
@@ -191,7 +205,8 @@ class RemoteSession(Peer):
                 self._functions = {name: each for name, each in found.items() if is_proxy(each)}
 
     def look_up(self, name: str) -> Any:
-        self.found[name] = self.is_used = True
+        self.is_used = True
+        self._note_use(name)
         opening = self._opening
         is_untouched = isinstance(opening, Opening) and not (opening.stand_ins or opening.rewound)
         if is_untouched and name in self._functions:
@@ -377,7 +392,7 @@ class RemoteSession(Peer):
             library, qualname = precedent.libraries[key]
             import_module(library)
             return look_up(library, qualname)
-        self.found[name] = True
+        self._note_use(name)
         return self.named(value, name)
 
     def _library_path(self, proxy: Any) -> tuple[str, str] | None:
@@ -420,7 +435,10 @@ class RemoteSession(Peer):
     def _call(self, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         if len(arguments) == 3 and type(arguments[2]) is dict and "__qualname__" in arguments[2]:
             return self.subclass(*arguments, options | {"metaclass": function})  # A metaclass.
-        self.calls.append(call := Call(self.name_of(function), arguments, options))
+        call = Call(self.name_of(function), preview(arguments), preview(options))
+        self._first_name = self._first_name or call.name
+        if not self.has_failed:
+            self.calls.append(call)
         try:
             call.result = super().special(function, "__call__", arguments, options)
         except StudentError as error:

@@ -6,7 +6,9 @@ from itertools import zip_longest
 from pathlib import PurePosixPath
 from typing import NoReturn
 
-from grader.checks.failures import Failed, encodable
+from grader.checks.describing import encodable
+from grader.checks.differences import shared_start
+from grader.checks.failures import Failed
 from grader.exhibits import Grid
 from grader.guest.programs import MAX_STREAM_BYTES, MainFile
 from grader.messages import Text, say
@@ -69,7 +71,7 @@ class ProgramRun(str):
             if isinstance(content, str):
                 self._compare(say("checks.run_file", name=name), content, self.read(name))
             elif (written := self._written(name)) != content:
-                same = _shared_start(written, content)
+                same = shared_start(written, content)
                 self._fail(say("checks.run_wrong_byte", name=name, byte=same + 1))
 
     def _written(self, name: str) -> bytes:
@@ -82,7 +84,7 @@ class ProgramRun(str):
         wanted, found = _lines(expected), _lines(got)
         if wanted == found:
             return
-        first = _shared_start(wanted, found)
+        first = shared_start(wanted, found)
         start = max(first - _ROWS_ABOVE, 0)
         shown = list(zip_longest(wanted[start : start + _ROWS], found[start : start + _ROWS]))
         grid = Grid(
@@ -128,14 +130,9 @@ def _lines(text: str) -> list[str]:
     return [line.rstrip() for line in text.rstrip().split("\n")] if text.strip() else []
 
 
-def _shared_start(one: Sequence[object], other: Sequence[object]) -> int:
-    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))
-
-
 def _quoted(expected: str | None, got: str | None) -> list[Text | str]:
     """In quotes, so that blanks show. Long lines are cut to the part in which they differ."""
-    same = _shared_start(expected or "", got or "")
+    same = shared_start(expected or "", got or "")
     start = same - _ROW_LETTERS // 3 if expected != got and same > _ROW_LETTERS // 2 else 0
     end = start + _ROW_LETTERS
     return [

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from grader.checks.failures import Missing, StudentError, describe, encodable, explain, main_error
+from grader.checks.describing import describe, encodable
+from grader.checks.failures import Missing, StudentError, explain, main_error
 from grader.checks.fixtures import Inspection, Student
 from grader.checks.hints import NameHints, defined_names
 from grader.checks.lending import is_verdict
@@ -67,6 +68,8 @@ class TestRun:
     error: BaseException | None = None
     place: str = ""
     """The line of the test at which it failed."""
+    names: list[str] = field(default_factory=list)
+    """As in a `Check`."""
     exhibits: list[Exhibit] = field(default_factory=list)
 
 
@@ -142,6 +145,7 @@ def run_test(
         assert run.failure
         run.failure.printed = printed.getvalue()[:_MAX_PRINTED]
         run.failure.transcript = run.failure.transcript or session.transcript
+        run.names = session.names_in_use(is_secret=test.role != "public")
     session.restore_arguments()
     return run
 
@@ -153,13 +157,14 @@ def _describe_failure(
     staged = [each for each in errors if session.has_lent(each) and not is_verdict(each)]
     error = staged[0] if staged else main_error(errors)
     run.place, run.error = suite.place_of(error), error
-    if not staged and (explained := explain(error, session.program.explain)):
+    if not staged and (explained := explain(error, session.program.explain, session.account)):
         run.outcome, run.failure = explained
         run.is_blind = not (session.is_used or suite.is_proven)
         return
     summary = encodable(f"{type(error).__name__}: {error}")[:600]
     run.outcome = "failed"
-    run.failure = Failure(say("checks.raised" if staged else "checks.odd_answer", error=summary))
+    account = session.account
+    run.failure = Failure(account.of_error(error)) if staged else account.of_odd_answer(error)
     if not (staged or suite.is_proven):
         run.test_error = f"{run.place}: {summary}"
         run.is_broken = not isinstance(error, _FROM_ODD_ANSWERS)
@@ -356,6 +361,7 @@ class Scoring:
         check = Check(
             test.name, test.title, hidden, test.points, run.outcome, run.failure, run.note
         )
+        check.names = run.names
         if run.share is not None and test.points:
             give_partial_credit(check, run.share)
         self.exercises[test.exercise].checks.append(check)

@@ -160,6 +160,8 @@ class PytestRunner:
             self.state.teardown_exact(following)
 
     def keep(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        if report.failed and RemoteSession.active:
+            RemoteSession.active.has_failed = True
         self._reports.append((report, call.excinfo.value if call.excinfo else None))
 
     @pytest.hookimpl(wrapper=True)

@@ -1,0 +1,370 @@
+"""Put a failed test into words: the call, what was expected, what came, and how they differ."""
+
+import ast
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from traceback import walk_tb
+from typing import Any
+
+from grader.checks.claims import FailedClaim, called, claim_of
+from grader.checks.describing import describe, encodable, library_of, shortened
+from grader.checks.differences import Comparer, side_by_side, text_difference
+from grader.messages import Text, joined, say
+from grader.results import Excerpt, Failure
+from grader.wire.tree import Stopped
+
+_MAX_WORDS = 600
+_MAX_INLINE = 45
+_MAX_VALUES = 3
+_TESTING_LIBRARIES = {"unittest", "numpy", "pandas", "torch", "nose", "_pytest", "sklearn"}
+_EQUALS = re.compile(r"(?i)(?!.*(?:not|count|greater|less)).*(?:equals?|close)|assertIs")
+_ROUGH = re.compile(r"(?i)close|almost|approx|frame|series")
+_STRICT = re.compile(r"^assert(?!Almost|Sequence)[A-Z]|frame|series")
+_SOUNDS_EXPECTED = re.compile(r"(?i)expect|want|desired|correct|solution|^(?:exp|ref|true)(?:_|$)")
+_CLASS = re.compile(r"<class '(?:[\w<>]+\.)*(\w+)'>")
+_NOT_RAISED = re.compile(r"DID NOT RAISE (?:any of )?(.+)|([\w(), ]+) not raised")
+_NOT_WARNED = re.compile(r"DID NOT WARN.*?(\w*Warning)|(\w+) not triggered", re.DOTALL)
+_OTHER_WORDS = re.compile(
+    r"""(?s)Regex pattern did not.*?[Rr]egex: ([^\n]*)|(".*?") does not match"""
+)
+# What unittest's other methods claim, by the end of their names.
+_CLAIMS = {
+    "True": "{}",
+    "False": "not {}",
+    "IsNone": "{} is None",
+    "IsNotNone": "{} is not None",
+    "IsNot": "{} is not {}",
+    "NotEqual": "{} != {}",
+    "In": "{} in {}",
+    "NotIn": "{} not in {}",
+    "Less": "{} < {}",
+    "LessEqual": "{} <= {}",
+    "Greater": "{} > {}",
+    "GreaterEqual": "{} >= {}",
+    "IsInstance": "isinstance({}, {})",
+    "CountEqual": "sorted({}) == sorted({})",
+}
+# The first pattern that matches Python's own words says what they mean.
+_MEANINGS = [
+    (r"NotImplementedError$", "runner.placeholder"),
+    (r"NameError: name", "differences.means_no_name"),
+    (r"UnboundLocalError", "differences.means_unbound"),
+    (r"RecursionError", "runner.recursion"),
+    (r"(Type|Attribute)Error: .*NoneType", "runner.none"),
+    (r"TypeError: .* object is not callable", "differences.means_not_callable"),
+    (r"TypeError: .*(positional|keyword) argument", "differences.means_arguments"),
+    (r"IndexError: .*out of (range|bounds)", "differences.means_index"),
+    (r"ZeroDivisionError: .*by zero", "differences.means_zero"),
+]
+
+
+@dataclass
+class Call:
+    """One that a test made on the student's code."""
+
+    name: str
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+    result: Any = ...
+    """What it returned or raised. `...` until then."""
+
+
+@dataclass
+class Account:
+    """It knows the last calls that the test made, and the student's names that it looked up."""
+
+    calls: Sequence[Call] = ()
+    names: Collection[str] = ()
+
+    def of_error(self, error: BaseException) -> Text:
+        """The student's own code raised."""
+        words = describe(error)
+        call = next((each for each in self.calls if each.result is error), None)
+        raised = say("checks.raised", error=words)
+        if call:
+            raised = say("differences.call_raised", call=_written(call), error=words)
+        return joined([raised, *_meaning(words)])
+
+    def of_stop(self, why: Text) -> Text:
+        """The test met a limit, or Python crashed."""
+        if self.calls and self.calls[-1].result is ...:
+            return say("differences.stopped", call=_written(self.calls[-1]), why=why)
+        return why
+
+    def of_assertion(self, error: BaseException) -> Failure:
+        words, claim = encodable(str(error)).strip(), claim_of(error)
+        if _is_a_librarys(error):
+            if unmet := _unmet_expectation(words, error):
+                return self._failure([unmet])
+            words = _authors_words(claim) if claim else words
+        failure = claim and (self._of_comparison(claim) or self._of_condition(claim))
+        failure = failure or self._failure([] if words else [say("checks.wrong")])
+        if words:  # The author's own come first, in a line to themselves.
+            reason = failure.reason.items()
+            failure.reason = {key: f"{words[:_MAX_WORDS]}\n{it}".strip() for key, it in reason}
+        return failure
+
+    def of_odd_answer(self, error: BaseException) -> Failure:
+        """The test's own code raised, as it may when an answer has the wrong type or shape."""
+        if (claim := claim_of(error)) and (failure := self._of_comparison(claim, has_raised=True)):
+            return failure
+        words = describe(error)
+        meaning = _meaning(words) if "not callable" in words else []
+        return self._failure([say("checks.odd_answer", error=words), *meaning])
+
+    def of_example(self, source: str, want: str, got: str) -> Failure:
+        """A doctest's example printed something else."""
+        want, got, code = want.rstrip("\n"), got.rstrip("\n"), _one_line(source)
+        if want.startswith("Traceback"):
+            want, got = want.rpartition("\n")[2], got.rpartition("\n")[2]
+        shown = {"expected": shortened(want), "got": shortened(got)}
+        if "\n" in want + got or max(len(want), len(got)) > _MAX_INLINE:
+            said = [say("differences.unexpected", code=code), text_difference(want, got)]
+            return self._failure(said, _both(want, got), source)
+        key = "differences.example" if want and got else "differences.example_none"
+        said = [say(key if want else "differences.example_extra", code=code, **shown)]
+        if want.split() == got.split() and want != got:
+            said.append(text_difference(want, got))
+        return self._failure(said, [], source)
+
+    def _of_condition(self, claim: FailedClaim) -> Failure | None:
+        test = _decisive(claim.test, claim)
+        is_method = isinstance(test, ast.Call) and called(test).startswith("assert")
+        operands = test.args if is_method and isinstance(test, ast.Call) else [test]
+        if isinstance(test, ast.Constant) or not all(each in claim.values for each in operands):
+            return None  # Something that it called failed, and has said why.
+        parts = [part for each in operands for part in self._telling_parts(each, claim)]
+        values = {self._source(part, claim): describe(claim.values[part]) for part in parts}
+        said = [say("differences.is", code=code, value=values[code]) for code in values]
+        if called(test) in ("isinstance", "assertIsInstance") and isinstance(test, ast.Call):
+            got, expected = type(claim.values[test.args[0]]), claim.values[test.args[1]]
+            said[1:] = [say("differences.type", got=describe(got), expected=describe(expected))]
+        elif parts == [test] or (is_method and parts == operands[:1] and _negates(test)):
+            code, value = values.popitem()
+            key = "differences.not_false" if is_method else "differences.not_true"
+            return self._failure([say(key, code=code, value=value)], [], code, claim)
+        else:
+            said.insert(0, say("checks.untrue", comparison=_one_line(_as_condition(test))))
+        return self._failure(said[: 1 + _MAX_VALUES], [], " ".join(values), claim)
+
+    def _of_comparison(self, claim: FailedClaim, *, has_raised: bool = False) -> Failure | None:
+        test = _decisive(claim.test, claim)
+        sides, comparer = _compared(test)
+        if len(sides) != 2 or not all(each in claim.values for each in sides):
+            return None
+        theirs = self._students_side(sides, claim)
+        mine, other = sides[::-1] if theirs == 1 else sides
+        got, expected = claim.values[mine], claim.values[other]
+        if library_of(expected) == "_pytest":  # It is an `approx`.
+            expected, comparer = expected.expected, Comparer(is_loose=True, is_rough=True)
+        elif library_of(claim.values.get(test)) != "builtins" and not has_raised:
+            comparer.is_loose = True  # It was made item by item, as in `(a == 0).all()`.
+        code, shown = self._source(mine, claim), side_by_side(expected, got)
+        difference = None
+        with suppress(Exception, Stopped):  # Feedback on an odd value must not cost a grade.
+            difference = None if code.endswith(".shape") else comparer.difference(expected, got)
+        if has_raised and not difference:
+            return None
+        if theirs is None:
+            second = self._source(other, claim)
+            said = [say("differences.unequal", code=code, other=second, **shown)]
+            return self._failure(said, [], code + second, claim)
+        is_long = max(map(len, shown.values())) > _MAX_INLINE or shown["got"] == shown["expected"]
+        is_about = comparer.is_rough and comparer.is_loose
+        key = "differences.about" if is_about else "differences.should_be"
+        said = [say("differences.unexpected" if is_long else key, code=code, **shown)]
+        if got is None and self._call_at(mine, claim):
+            difference = say("differences.none")
+        both = _both(_in_full(expected), _in_full(got)) if is_long else []
+        return self._failure([*said, *filter(None, [difference])], both, code, claim)
+
+    def _students_side(self, sides: list[ast.expr], claim: FailedClaim) -> int | None:
+        """Tests put the expected value on either side. None where nothing tells which."""
+        theirs = {*self.names, *(call.name.rpartition(".")[2] for call in self.calls)}
+        last = self.calls[-1].result if self.calls else object()
+        words = [_words_in(side) for side in sides]
+        for signs in (
+            [bool(each) for each in words],
+            [not theirs.isdisjoint(each) for each in words],
+            [not any(map(_SOUNDS_EXPECTED.search, each)) for each in words],
+            [library_of(claim.values[side]) != "_pytest" for side in sides],
+            [
+                any(claim.values.get(part, ...) is last for part in _names_in(side))
+                for side in sides
+            ],
+            [any(_names_in(side)) for side in sides],
+        ):
+            if signs.count(True) == 1:
+                return signs.index(True)
+        return None
+
+    def _call_at(self, node: ast.expr, claim: FailedClaim) -> Call | None:
+        """The call on the student's code that gave this part its value."""
+        value = claim.values[node]
+        for call in reversed(self.calls):
+            is_named = called(node) == call.name.rpartition(".")[2]
+            # Anything may hold the very same None or 1 by chance.
+            is_unique = isinstance(node, ast.Name) and type(value) in (list, dict, set)
+            if call.result is value and (is_named or is_unique):
+                return call
+        return None
+
+    def _source(self, node: ast.expr, claim: FailedClaim) -> str:
+        call = self._call_at(node, claim)
+        is_plain = call and "." not in call.name
+        return _written(call) if call and is_plain else _one_line(ast.unparse(node))
+
+    def _telling_parts(self, node: ast.expr, claim: FailedClaim) -> list[ast.expr]:
+        """The operands whose values are not plain from the source."""
+        if node not in claim.values or not _words_in(node):
+            return []
+        inner: Any = ast.iter_child_nodes(node)
+        if isinstance(node, ast.Compare | ast.BoolOp | ast.UnaryOp) or (
+            isinstance(node, ast.Call)
+            and claim.values[node] is False
+            and not self._call_at(node, claim)
+        ):
+            return [part for each in inner for part in self._telling_parts(each, claim)]
+        kind = type(claim.values[node]).__name__
+        return [] if kind in ("type", "module", "generator", "function") else [node]
+
+    def _failure(
+        self,
+        said: list[Text],
+        excerpts: Sequence[Excerpt] = (),
+        quoted: str = "",
+        claim: FailedClaim | None = None,
+    ) -> Failure:
+        """The last call is added, unless it is plain to see. So are earlier ones on an object."""
+        calls = list(self.calls)
+        literal = (part for part in claim.values if not _names_in(part)) if claim else ()
+        is_in_claim = (
+            claim and calls and any(self._call_at(each, claim) is calls[-1] for each in literal)
+        )
+        if calls and not is_in_claim and _written(calls[-1]) not in quoted:
+            said = [*said, _outcome(calls[-1])]
+        if len(calls) > 1 and "." in calls[-1].name:
+            lines = (f"{_written(call)}  →  {describe(call.result)}" for call in calls)
+            excerpts = [*excerpts, Excerpt(say("differences.calls"), "\n".join(lines))]
+        return Failure(joined(said), transcript=list(excerpts))
+
+
+def _meaning(error: str) -> list[Text]:
+    return [say(key) for pattern, key in _MEANINGS if re.match(pattern, error)][:1]
+
+
+def _is_a_librarys(error: BaseException) -> bool:
+    """Whether a testing library wrote its message, rather than the test's author."""
+    modules = [str(frame.f_globals.get("__name__")) for frame, _ in walk_tb(error.__traceback__)]
+    return bool(modules) and modules[-1].partition(".")[0] in _TESTING_LIBRARIES
+
+
+def _unmet_expectation(message: str, error: BaseException) -> Text | None:
+    """For `pytest.raises`, `assertRaises` and their like."""
+    if found := _NOT_RAISED.match(_CLASS.sub(r"\1", message)):
+        return say("differences.not_raised", error=shortened(found[1] or found[2]))
+    if found := _NOT_WARNED.match(message):
+        return say("differences.not_warned", warning=found[1] or found[2])
+    if (found := _OTHER_WORDS.match(message)) and error.__context__:
+        pattern, raised = shortened(found[1] or found[2]), describe(error.__context__)
+        return say("differences.other_words", pattern=pattern, error=raised)
+    return None
+
+
+def _authors_words(claim: FailedClaim) -> str:
+    if not isinstance(test := claim.test, ast.Call):
+        return ""
+    given = [each.value for each in test.keywords if each.arg in ("msg", "err_msg")]
+    template = _CLAIMS.get(called(test).removeprefix("assert"), "{}{}")
+    words = (claim.values.get(each) for each in given + test.args[template.count("{}") :])
+    return next((encodable(each).strip() for each in words if type(each) is str), "")
+
+
+def _decisive(test: ast.expr, claim: FailedClaim) -> ast.expr:
+    """The part of `a and b`, or of `(a == b).all()`, that made it false."""
+    match test:
+        case ast.BoolOp(ast.And(), values):
+            reached = [each for each in values if each in claim.values]
+            return _decisive(reached[-1], claim) if reached and test in claim.values else test
+        case ast.Call(_, [inner, *_]) if called(test) in ("all", "bool", "assertTrue"):
+            return test if isinstance(inner, ast.GeneratorExp) else _decisive(inner, claim)
+        case ast.Call(ast.Attribute(ast.Compare() | ast.Call() as inner, "all"), []):
+            return _decisive(inner, claim)
+    return test
+
+
+def _compared(test: ast.expr) -> tuple[list[ast.expr], Comparer]:
+    """The two things that it claims to be equal, if it does."""
+    match test:
+        case ast.Compare(left, [ast.Eq() | ast.Is()], [right]):
+            return [left, right], Comparer()
+        case ast.Compare(
+            ast.Call(_, [ast.BinOp(left, ast.Sub(), right)]) as gap, [ast.Lt() | ast.LtE()]
+        ) if called(gap) in ("abs", "fabs"):
+            return [left, right], Comparer(is_loose=True, is_rough=True)
+        case ast.Call(function, arguments) if _EQUALS.fullmatch(name := called(test)):
+            if len(arguments) == 1 and isinstance(function, ast.Attribute):
+                return [function.value, *arguments], Comparer()
+            is_loose = not _STRICT.search(name)
+            return arguments[:2], Comparer(is_loose, bool(_ROUGH.search(name)))
+    return [], Comparer()
+
+
+def _negates(test: ast.expr) -> bool:
+    return called(test) == "assertFalse"
+
+
+def _as_condition(test: ast.expr) -> str:
+    template = _CLAIMS.get(called(test).removeprefix("assert"), "")
+    if isinstance(test, ast.Call) and 0 < template.count("{}") <= len(test.args):
+        simple = ast.Name | ast.Constant | ast.Call | ast.Attribute | ast.Subscript | ast.List
+        forms = ("{}" if isinstance(each, simple) else "({})" for each in test.args)
+        return template.format(*map(str.format, forms, map(ast.unparse, test.args)))
+    return ast.unparse(test)
+
+
+def _words_in(node: ast.expr) -> set[str]:
+    words = (getattr(each, "id", None) or getattr(each, "attr", None) for each in ast.walk(node))
+    return set(filter(None, words))
+
+
+def _names_in(node: ast.expr) -> list[ast.Name]:
+    """Its variables: not the functions that it calls, nor the modules that hold them."""
+    calls = [each.func for each in ast.walk(node) if isinstance(each, ast.Call)]
+    skipped = {part for each in calls for part in ast.walk(each)}
+    return [each for each in ast.walk(node) if isinstance(each, ast.Name) and each not in skipped]
+
+
+def _one_line(source: str) -> str:
+    """A test says `student.mean` or `self.stack` where a student would say `mean` or `stack`."""
+    return shortened(
+        re.sub(r"(?<![\w.'\"])(?:student|self)\.", "", source.strip().replace("\n", "; "))
+    )
+
+
+def _written(call: Call) -> str:
+    arguments = [describe(each, all_digits=True) for each in call.arguments]
+    arguments += (f"{name}={describe(it, all_digits=True)}" for name, it in call.options.items())
+    return shortened(f"{call.name}({', '.join(arguments)})", 300)
+
+
+def _outcome(call: Call) -> Text:
+    is_error = issubclass(type(call.result), BaseException)
+    key = "differences.last_raised" if is_error else "differences.last_call"
+    return say(key, call=_written(call), value=describe(call.result))
+
+
+def _in_full(value: Any) -> str:
+    if library_of(value) == "pandas" and hasattr(value, "to_string"):
+        return str(value.to_string(max_rows=8))
+    return describe(value, all_digits=True)
+
+
+def _both(expected: str, got: str) -> list[Excerpt]:
+    labels = say("checks.run_expected"), say("checks.run_got")
+    texts = (
+        encodable(each[:_MAX_WORDS] + "…" * (len(each) > _MAX_WORDS)) for each in (expected, got)
+    )
+    return list(map(Excerpt, labels, texts)) if expected != got else []

@@ -1,0 +1,161 @@
+"""What a student reads when an ordinary assert fails, with no diagnosis to help."""
+
+import ast
+import random
+import re
+from textwrap import indent
+
+import numpy as np
+import pytest
+
+from grader.checks.claims import claim_of, keep_operands
+from grader.checks.describing import describe
+from grader.checks.differences import Comparer
+from tests.support import grade_all, make_course
+
+STUDENT = """
+import numpy as np
+
+def f(x): return x
+def sort(xs): xs.sort(); return xs[0]
+def first(xs): return xs[0]
+answer = 'a'
+
+class Stack:
+    def __init__(self): self.items = []
+    def push(self, item): self.items.append(item)
+    def pop(self): return self.items.pop(0)
+
+class Rude:
+    def __repr__(self): raise KeyError
+"""
+IMPORTS = """
+import math, unittest
+import numpy as np, pandas as pd, pytest
+t = unittest.TestCase()
+"""
+FRAME = "pd.testing.assert_frame_equal(f(pd.DataFrame({'a': [1, 2]})), pd.DataFrame(%s))"
+# A test's code, and a part of what the student reads.
+CASES = {
+    "x = 5\nassert f(x) == 6": "`f(5)` is `5`, but should be `6`.",
+    "assert 6 == f(5), 'Count again'": "Count again\n`f(5)` is `5`, but should be `6`.",
+    "got, expected = f(5), 6\nassert expected == got": "`got` is `5`, but should be `6`. "
+    "The test's last call was `f(5)`, which returned `5`.",
+    "a, b = f(5) + 1, 7\nassert a == b": "`a` is `6` and `b` is `7`. They should be equal.",
+    "xs = [2, 1]\nassert student.sort(xs) == 2": "`sort([2, 1])` is `1`",
+    "assert f(None) == 6": "ends without returning a value",
+    "assert f('6') == 6": "The type is `str`, but should be `int`.",
+    "assert f([1, 2]) == (1, 2)": "The type is `list`, but should be `tuple`.",
+    "assert f([1, 2]) == [1, 2, 3]": "The length is 2, but should be 3.",
+    "assert f([0] * 40) == [0] * 39 + [7]": "At `[39]` yours has `0`, where `7` is expected.",
+    "assert f({'b': [1, 2]}) == {'b': [1, 3]}": "At `['b'][1]` yours has `2`, where `3` is",
+    "assert f({'a': 1}) == {'a': 1, 'b': 2}": "The key `'b'` is missing.",
+    "assert f({1, 2}) == {1}": "`2` should not be there.",
+    "assert f('a\\nb ') == 'a\\nb'": "line 2, at character 2: `'b'` is expected, and yours has `'b␣'`",
+    "assert f(0.1 + 0.2) == 0.3": "is `0.30000000000000004`, but should be `0.3`.",
+    "assert f(1 / 3) == pytest.approx(0.5)": "is `0.3333…`, but should be close to `0.5`.",
+    "assert abs(f(1) - 2) < 0.01": "is `1`, but should be close to `2`.",
+    "assert f([np.float64(1.5)]) == [2]": "is `[1.5]`, but should be `[2]`.",
+    "assert np.allclose(f([2.001, 3.5]), np.array([2, 3]), atol=0.01)": "At `[1]` yours has `3.5`",
+    "assert np.allclose(f(np.ones((2, 3))), np.ones((3, 2)))": "shape is `(2, 3)`, but should be",
+    "assert (f(np.array([1, 2])) == 1).all()": "At `[1]` yours has `2`, where `1` is expected.",
+    "np.testing.assert_allclose(np.ones((2, 2)), f(np.eye(2)))": "At `[0, 1]` yours has `0.0`",
+    FRAME % "{'a': [1, 5]}": "At `['a'].loc[1]` yours has `2`, where `5` is expected.",
+    FRAME % "{'b': [1, 2]}": "The columns are `['a']`, but should be `['b']`.",
+    FRAME % "{'a': [1.0, 2]}": "At `['a'].dtype` yours has `'int64'`",
+    "t.assertEqual(f([1]), [2], 'Mine')": "Mine\n`f([1])` is `[1]`, but should be `[2]`.",
+    "t.assertAlmostEqual(f(1.5), 2.5, 3)": "is `1.5`, but should be close to `2.5`.",
+    "t.assertTrue(f(0))": "`f(0)` is `0`, but should be true.",
+    "t.assertIn(3, f([1]))": "It is not true that `3 in f([1])`.",
+    "assert isinstance(student.answer, int)": "`answer` is `'a'`. The type is `str`, but should",
+    "x = f(11)\nassert x and 0 < x < 10": "It is not true that `0 < x < 10`. `x` is `11`.",
+    "with pytest.raises(ValueError): f(1)": "should have raised `ValueError` here, but raised "
+    "nothing. The test's last call was `f(1)`, which returned `1`.",
+    "t.assertRaises(KeyError, f, 1)": "should have raised `KeyError`",
+    "with pytest.raises(IndexError, match='empty'): student.first([])": "should match `'empty'`",
+    "student.first([])": "`first([])` raised `IndexError: list index out of range`. That position",
+    "student.Stack()(1)": "only if its class has a `__call__` method",
+    "s = student.Stack()\ns.push(1), s.push(2)\nassert s.pop() == 2": "`s.pop()` is `1`",
+    "assert student.Stack() == 1": "is `<Stack object>`, but should be `1`.",
+    "assert student.Rude() == 1": "is `<Rude>`, but should be `1`.",
+}
+
+
+@pytest.fixture(scope="module")
+def failures(tmp_path_factory):
+    tests = (
+        f"@pytest.mark.exercise('all')\ndef test_{number}(student):\n    f = student.f\n"
+        + indent(code, "    ")
+        for number, code in enumerate(CASES)
+    )
+    files = {
+        "assignment.toml": 'title = "All"\npackages = ["pandas"]\nexercise = [{id = "all", points = 1}]',
+        # A test whose own code raises counts only if the solution passes it.
+        "solution.py": f"{STUDENT}\nf = lambda x: np.ones((3, 2))\nStack.__call__ = abs",
+        "test_public.py": "\n".join([IMPORTS, *tests]),
+    }
+    course = make_course(tmp_path_factory.mktemp("course"), files)
+    result = grade_all(course, "demo", {"student": STUDENT})["student"]
+    assert result.status == "graded", result.attention
+    return {code: check.failure for code, check in zip(CASES, result.checks, strict=True)}
+
+
+@pytest.mark.parametrize("code", CASES)
+def test_a_failure_is_explained_in_both_languages(failures, code):
+    reason = failures[code].reason
+    assert CASES[code] in reason["en"]
+    outside_code = re.sub(r"`[^`]*`|Count again|Mine|shape", "", reason["ko"])
+    assert re.search("[가-힣]", outside_code)
+    assert not re.search("[A-Za-z]", outside_code)
+
+
+def test_calls_on_an_object_are_listed(failures):
+    (calls,) = next(failures[code] for code in CASES if "push" in code).transcript
+    assert re.findall(r"(\w+\(\d?\))", calls.text) == ["Stack()", "push(1)", "push(2)", "pop()"]
+
+
+def expression(generator, depth):
+    forms = ["0", "2", "x"]
+    if depth:
+        forms = ["f({})", "({} and {})", "({} or {})", "(not {})", "({} < {} < {})", "({} // {})"]
+        forms += ["f(*[{}])", "f(it={})", "({}).real", "[{}, {}][0]", "all(f(x) for x in [{}])"]
+    return generator.choice(forms).format(
+        *(expression(generator, depth - 1) for _ in range(3 * bool(depth)))
+    )
+
+
+def test_keeping_operands_changes_neither_a_verdict_nor_what_is_evaluated():
+    def run(tree):
+        seen = []
+        names = {"x": 1, "f": lambda it: seen.append(it) or it}
+        try:
+            exec(compile(tree, "test", "exec"), names)
+        except Exception as error:
+            return seen, set(names), repr(error), claim_of(error)
+        return seen, set(names), "", None
+
+    generator = random.Random(1)
+    for _ in range(300):
+        source = f"assert {expression(generator, 3)}, f('why')"
+        keep_operands(tree := ast.parse(source))
+        *outcome, claim = run(tree)
+        assert outcome == list(run(ast.parse(source))[:3])
+        assert bool(claim) == bool(outcome[-1])
+
+
+def test_a_difference_is_found_exactly_where_values_differ():
+    def value(depth):
+        if not depth or generator.random() < 0.3:
+            return generator.choice([0, 1, "", "a", "a ", None])
+        items = [value(depth - 1) for _ in range(generator.randrange(3))]
+        return generator.choice([list, tuple, lambda them: dict(enumerate(them))])(items)
+
+    generator = random.Random(1)
+    for _ in range(2000):
+        one, other = [value(2)], [value(2)]
+        assert (Comparer().difference(one, other) is None) == (one == other)
+
+
+def test_values_are_written_as_a_student_would():
+    assert describe({"b": np.float32(0.1), "a": (np.int64(2), ...)}) == "{'b': 0.1, 'a': (2, ...)}"
+    assert describe([0.99999999, 1.23456789e-9, 0.5]) == "[0.9999…, 1.2345…e-09, 0.5]"
