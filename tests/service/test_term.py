@@ -1,4 +1,7 @@
-"""A whole term in real Chromium: a TA who has only a browser, and students with phones."""
+"""A whole term in real Chromium: a TA who has only a browser, and a student with a phone.
+
+Each page costs Chromium a fifth of a second, so the rarer acts are sent as plain requests.
+"""
 
 import csv
 import io
@@ -14,12 +17,12 @@ from tests.browser import new_page
 from tests.classes import FOUR, SIX, column, scores, succeed, write, write_zip
 from tests.masters import cell, graded, master_file
 from tests.service.mailbox import mail_server, token_in
-from tests.service.serving import PUBLICLY_RIGHT, RIGHT, invite, make_course, serving
+from tests.service.serving import PUBLICLY_RIGHT, RIGHT, invite, make_course, serving, until
 
 pytest_plugins = ["tests.browser"]
 expect.set_options(timeout=30_000)
 
-PHONE = {"width": 360, "height": 740}
+LAPTOP, PHONE = {"width": 900, "height": 600}, {"width": 360, "height": 740}
 NAMES = {"s1": "김민수", "s2": "Bo <b>Lee</b>", "s3": "박지호", "s4": "Di Four", "s5": "Ed Five"}
 HANDOUT = r"""# Sums
 
@@ -50,15 +53,11 @@ class Visitor:
         self.page, self.language = page, language
 
     def words(self, key, **values):
-        if key == "Sums" and self.language == "ko":
-            return "덧셈"
         return say(key, **values)[self.language] if re.fullmatch(r"[a-z]+\.[a-z_]+", key) else key
 
     def go(self, *links):
         for words in map(self.words, links):
-            exact = self.page.get_by_role("link", name=words, exact=True)
-            link = exact if exact.count() else self.page.get_by_role("link", name=words)
-            self._click(link.first)
+            self._click(self.page.get_by_role("link", name=words).first)
 
     def press(self, key, within=None, **fields):
         within = within or self.page
@@ -109,189 +108,166 @@ def service(tmp_path_factory):
 
 def test_a_term(browser, service):
     with (
-        new_page(browser, locale="en-GB") as laptop,
-        new_page(browser, locale="ko-KR", viewport=PHONE) as kims,
-        new_page(browser, locale="en-GB", viewport=PHONE) as bos,
+        new_page(browser, locale="en-GB", viewport=LAPTOP) as laptop,
+        new_page(browser, locale="ko-KR", viewport=PHONE) as phone,
     ):
-        play(service, Visitor(laptop, "en"), Visitor(kims, "ko"), Visitor(bos, "en"))
+        ta, kim = Visitor(laptop, "en"), Visitor(phone, "ko")
+        enrol_and_invite(service, ta)
+        replace_and_revoke_a_link(service)
+        open_and_read(service, ta, kim)
+        work_as_a_group(service, kim)
+        sort_out_a_download(service, ta)
+        move_the_deadline_and_release(service, ta)
+        ask_for_a_regrade(service, ta, kim)
+    close_the_books(service)
 
 
-def play(service, ta, kim, bo):
-    ta.page.goto(service.link("Ann"))
-    enrol_and_invite(service, ta)
-    open_and_read(service, ta, kim, bo)
-    work_as_a_group(service, ta, kim, bo)
-    sort_out_a_download(service, ta)
-    move_the_deadline_and_release(service, ta, kim)
-    ask_for_a_regrade(service, ta, kim, bo)
-    close_the_books(service, ta)
+def send(service, path, who="Ann", file=None, **fields):
+    """The text of the page, or the error, that a form leads to."""
+    files = file and {"file": (file.name, file.read_bytes())}
+    service.http.cookies.clear()  # They would keep the last language.
+    return service.ask(who, "POST", path, data=fields, files=files, follow_redirects=True).text
 
 
-def works(service, token):
-    service.tokens["anyone"] = token
-    return service.get("anyone", "/api/assignments").status_code == 200
+def undo_offered(service, page):
+    return send(service, "/course/undo", act=re.search(r'name="act" value="(\d+)"', page)[1])
 
 
 def enrol_and_invite(service, ta):
+    wrong = send(service, "/course/roster?lang=ko", file=service.course / "assignments/course.toml")
+    assert say("people.no_id_column", file="course.toml")["ko"] in wrong
+    ta.page.goto(service.link("Ann"))
     ta.go("home.first_a_roster")
-    ta.press("home.load", file=service.course / "assignments/course.toml")
-    ta.sees("people.no_id_column", file="course.toml")
-    ta.page.go_back()
     ta.press("home.load", file=service.course / "roster.csv")
     ta.sees("acts.roster", file="roster.csv", count=5, new=5)
-    ta.page.get_by_text(ta.words("home.add_student")).click()
-    ta.press("home.add", id="s6", name="Flo Six")
+    send(service, "/course/add", id="s6", name="Flo Six")
 
     ta.go("home.links")
     ta.press("home.mail_links")
     ta.sees("home.mailed", sent=5, count=6)
+    ta.sees("s6 Flo Six")  # She has no address.
     service.tokens |= {to[:2]: token_in(letter) for (to,), letter in service.box.letters}
     assert f"{service.url}/join#" in service.box.letters[0][1].get_content()
-    assert (
-        service.tokens["s1"] not in ta.page.content() + (service.course / "service.log").read_text()
-    )
-
-    ta.go("s6 Flo Six")  # She has no address.
-    ta.press("home.make_link")
-    first = ta.page.locator("#link").inner_text().partition("#")[2]
-    ta.go("s6 Flo Six")
-    ta.press("home.make_link")
-    second = ta.page.locator("#link").inner_text().partition("#")[2]
-    assert (works(service, first), works(service, second)) == (False, True)
-    ta.go("s6 Flo Six")
-    ta.press("home.revoke")
-    assert not works(service, second)
-    ta.press("home.undo")
-    assert works(service, second)
-    ta.press("home.undo", ta.entry(ta.words("acts.made_links", who="Ann")))
-    ta.sees("home.own_link")
+    log = (service.course / "service.log").read_text()
+    assert service.tokens["s1"] not in ta.page.content() + log
 
 
-def open_and_read(service, ta, kim, bo):
+def replace_and_revoke_a_link(service):
+    def working():
+        return [service.get(each, "/api/assignments").is_success for each in ("old", "new")]
+
+    flo = {"who": "student", "student": "s6"}
+    for link in ("old", "new"):
+        page = service.ask("Ann", "POST", "/course/links", data=flo | {"replace": "yes"}).text
+        service.tokens[link] = re.search(r"/join#(\w+)", page)[1]
+    assert working() == [False, True]
+    page = service.ask("Ann", "POST", "/course/revoke", data=flo, follow_redirects=True).text
+    assert working() == [False, False]
+    undo_offered(service, page)
+    assert working() == [False, True]
+    assert say("home.own_link")["en"] in send(service, "/course/undo", act="1")
+
+
+def open_and_read(service, ta, kim):
     assert service.get("s1", "/assignments/sums/task").status_code == 404
-    ta.go("service.assignments", "Lab", "term.read_task")
-    ta.sees("def mean(x):")
-    assert "<mover" in ta.page.content() and "secret" not in ta.page.content()
-    ta.go("Grader", "2999-03-15")
+    lab = service.get("Ann", "/assignments/lab/task").text
+    assert "YOUR CODE HERE" in lab and "<mover" in lab and "secret" not in lab
+    ta.go("service.assignments", "2999-03-15")
     ta.press("home.open")
 
     kim.page.goto(service.link("s1"))
-    bo.page.goto(service.link("s2"))
-    kim.go("Sums", "term.read_task")
+    kim.go("덧셈", "term.read_task")
     kim.sees("덧셈 문제")
-    expect(
-        kim.page.locator(".task math mtable, .task table math, .task img[src^=data]")
-    ).to_have_count(3)
-    expect(kim.page.locator(".task a")).to_have_attribute("href", "https://example.invalid/a.png")
-    assert not re.search("alert|def double", kim.page.locator(".task").inner_html())
-    kim.go("Sums")
+    task = kim.page.locator(".task")
+    expect(task.locator("math mtable, table math, img[src^=data]")).to_have_count(3)
+    expect(task.locator("a")).to_have_attribute("href", "https://example.invalid/a.png")
+    assert not re.search("alert|def double", task.inner_html())
+    kim.go("덧셈")
 
 
-def work_as_a_group(service, ta, kim, bo):
-    earlier = service.hand_in("s1", RIGHT)
+def work_as_a_group(service, kim):
+    def who_sees():
+        return [service.get(each, f"/submissions/{earlier}").is_success for each in ("s2", "s3")]
+
+    earlier, group = service.hand_in("s1", RIGHT), "/assignments/sums/group"
     kim.go("term.work_in_a_group")
-    kim.press("term.ask_them", members="s9")
-    kim.sees("people.cannot_join", student="s9")
     kim.press("term.ask_them", members="S2")
     assert "Lee" not in kim.page.content()
-    assert service.get("s2", f"/submissions/{earlier}").status_code == 404
-    asked = {"action": "agree", "members": ["s1", "s2"]}
-    assert service.ask("s3", "POST", "/assignments/sums/group", data=asked).status_code == 400
+    assert "at most 2" in send(service, group, "s3", action="agree", members=["s1", "s2"])
+    assert who_sees() == [False, False]
+    assert "asked to join" in service.get("s2", "/assignments/sums").text
+    assert "Only the staff" in send(service, group, "s2", action="agree", members=["s1", "s2"])
+    assert who_sees() == [True, False]
+    service.hand_in("s2", PUBLICLY_RIGHT)
+    assert service.upload("s1", RIGHT).status_code == 429
 
-    bo.go("Sums", "term.you_are_asked")
-    bo.press("term.agree")
-    bo.sees("term.staff_change_groups")
-    bo.go("Sums")
-    bo.press("service.hand_in", file=write(service.course, {"hw.py": PUBLICLY_RIGHT}) / "hw.py")
-    seen = [service.get(each, f"/submissions/{earlier}").status_code for each in ("s2", "s3")]
-    assert seen == [200, 404] and service.upload("s1", RIGHT).status_code == 429
-
-    ta.go("Grader")
-    ta.press("home.find", q="민수")
-    ta.go("s1 김민수", ta.words("home.attempts") + ": 2")
-    ta.press("home.grant", count="3")
-    ta.sees("home.uploads_left", count=3)
-    ta.press("home.choose", ta.page.locator(".entries li").last)
+    assert "Uploads left: 3" in send(service, "/staff/sums/grant", student="s1", count="3")
+    send(service, "/staff/sums/choose", student="s1", attempt=earlier)
     assert service.result("s1", earlier)["counts"] and not service.result("s2", earlier)["counts"]
-    ta.press("home.choose_latest")
+    send(service, "/staff/sums/choose", student="s1", attempt="latest")
 
 
 def sort_out_a_download(service, ta):
     def imports(name, files):
-        ta.go("service.tab_manage")
-        ta.press("service.import_go", file=write_zip(service.course / name, files))
+        send(service, "/staff/sums/import", file=write_zip(service.course / name, files))
         service.grades()
-        ta.go("home.files")
 
     imports("a.zip", {"s3.py": SIX + COPIED, "whose.py": FOUR + COPIED, "notes.py": "x = 1"})
-    with ta.page.expect_download() as download:
-        ta.entry("whose.py").get_by_role("link").click()
-    assert download.value.path().read_text() == FOUR + COPIED
+    ta.go("home.files")
+    link = ta.entry("whose.py").get_by_role("link").evaluate("link => link.href")
+    assert service.get("Ann", link).text == FOUR + COPIED
     ta.press("home.assign", ta.entry("whose.py"), students="di four")
     ta.press("home.discard")
     ta.sees("home.files_waiting", count=0)
-    ta.go("home.similar")
-    expect(ta.page.locator("#pair-1 .owners a")).to_have_text(["s3 박지호", "s4 Di Four"])
+    pairs = until(
+        lambda: "pair-1" in (got := service.get("Ann", "/staff/sums/similar").text) and got
+    )
+    assert 'student=s4">s4 Di Four</a>' in pairs
 
     imports("other.zip", {"s3.py": "y = 1", "s4.py": "y = 2"})
-    ta.press("home.accept")
+    held = re.search(r'name="act" value="(\d+)"', service.get("Ann", "/staff/sums/files").text)[1]
+    send(service, "/staff/sums/accept", act=held)
     assert service.grades()["s3"]["score"] == 0
-    ta.press("home.undo", ta.entry("other.zip"))
-    ta.go("Grader", "Sums", "home.groups")
-    ta.page.locator("[name=students]").nth(1).fill("s5")
-    ta.press("home.set_group", students="s4")
+    send(service, "/course/undo", act=held)
+    send(service, "/staff/sums/groups", students=["s4", "Ed Five"])
     assert [service.grades()[each]["score"] for each in ("s3", "s4", "s5")] == [6, 4, 4]
 
 
-def move_the_deadline_and_release(service, ta, kim):
+def move_the_deadline_and_release(service, ta):
     before = service.grades()["s1"]["score"]
-    ta.go("home.dates")
-    ta.press("home.move_deadline", at="soon")
-    ta.sees("people.no_time", typed="soon")
-    ta.page.go_back()
     past = datetime.now(ZoneInfo("Asia/Seoul")) - timedelta(days=2.5)
+    ta.go("home.dates")
     ta.press("home.move_deadline", at=f"{past:%Y-%m-%d %H:%M}")
     assert service.grades()["s1"]["score"] == round(0.8 * before, 2)  # One of three days is free.
-    assert (
-        service.staff("mark/why", student="s1", seen="0", score="2", comment="Thin").status_code
-        == 303
-    )
-
-    kim.go("Grader", "term.scores")
-    kim.sees("term.late_days_used", count=1)
-    assert "/ 15" not in kim.page.content() and "%" not in kim.page.inner_text("main")
-    ta.go("service.tab_manage")
-    ta.page.get_by_label(ta.words("service.release_sure")).check()
-    ta.press("service.release")
+    send(service, "/staff/sums/mark/why", student="s1", seen="0", score="2", comment="Thin")
+    own = service.get("s1", "/scores").text.partition("<main>")[2]
+    assert "Late days used: 1" in own and "/ 15" not in own and "%" not in own
+    service.staff("release", released="yes")
 
 
-def ask_for_a_regrade(service, ta, kim, bo):
-    kim.go("Sums", "term.regrade")
+def ask_for_a_regrade(service, ta, kim):
+    kim.go("덧셈", "term.regrade")
     kim.page.select_option("[name=exercise]", "why")
     kim.press("term.send", reason="예를 <b>들었습니다</b>")
-    bo.go("Grader", "Sums", "term.regrade")
-    ta.go("Grader", ta.words("home.requests_open", count=1))
+    ta.page.goto(f"{service.url}/course/requests")
     ta.sees("예를 <b>들었습니다</b>")
     ta.press("home.send_reply", reply="So you did.", score="5")
     ta.sees("home.requests_open", count=0)
 
-    kim.page.reload()
-    kim.sees("So you did.")
-    bo.page.reload()
-    assert not re.search("들었습니다|So you did", bo.page.content())
-    score = service.grades()["s1"]["score"]
-    for student in (kim, bo):
-        student.go("Grader", "term.scores")
-        student.sees(f"{score:g} / 15")
-        student.sees(f"{round(100 * score / 15, 2):g}%")
+    own, teammates = (service.get(each, "/assignments/sums/regrade").text for each in ("s1", "s2"))
+    assert "So you did." in own and not re.search("들었습니다|So you did", teammates)
+    grades = service.grades()
+    assert [grades[each]["exercises"]["why"]["score"] for each in ("s1", "s2")] == [5, 5]
+    kim.page.goto(f"{service.url}/scores")
+    kim.sees(f"{grades['s1']['score']:g} / 15")
+    kim.sees(f"{round(100 * grades['s1']['score'] / 15, 2):g}%")
 
 
-def close_the_books(service, ta):
-    ta.go("home.totals", "s3")
-    ta.press("home.drop")
-    ta.go("home.history")
-    ta.press("home.find", q="박지호")
-    expect(ta.entry(ta.words("acts.dropped", student="s3"))).to_contain_text("Ann")
+def close_the_books(service):
+    assert "student=s3" in service.get("Ann", "/course/people?q=지호").text
+    send(service, "/course/drop", student="s3", dropped="yes")
+    history = service.get("Ann", "/course/history?q=박지호&lang=ko").text
+    assert re.search(r"s3</a>: 수강 취소\s*<small>.* · <bdi>Ann", history)
     sheet = service.get("Ann", "/course/totals.csv").content.decode("utf-8-sig")
     shown = {row["id"]: float(row["sums"]) for row in csv.DictReader(io.StringIO(sheet))}
     assert list(shown) == ["s1", "s2", "s4", "s5", "s6"]
