@@ -128,7 +128,7 @@ def test_a_new_assignment_is_hidden_until_it_is_no_longer_a_draft(tmp_path):
             path = "/api/assignments/means/submissions"
             return service.ask("s01", "POST", path, files={"file": ("hw.py", SIX)})
 
-        assert "means is hidden" in service.process.stdout.readline()
+        assert "means is a draft, and is hidden" in service.process.stdout.readline()
         assert "is a draft" in service.get("Ann", "/").text
         for path in ("/", "/api/assignments"):
             assert "means" not in service.get("s01", path).text
