@@ -41,6 +41,15 @@ def watch(owner: Any, name: str) -> Any:
     return owner
 
 
+def undo_patches() -> None:
+    """For tests that start again in the same process."""
+    for owner, name, original in _watched.values():
+        if original is not _ABSENT:
+            setattr(owner, name, original)
+        elif name in vars(owner):
+            delattr(owner, name)
+
+
 def original_path(value: Any) -> tuple[str, str] | None:
     """Where a function or class was before the test patched it."""
     for owner, name, original in _watched.values():

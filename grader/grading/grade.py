@@ -5,7 +5,7 @@ import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
 from grader.assignment import Assignment, Spec
@@ -26,7 +26,8 @@ from grader.runner.written import recover_string
 from grader.sandbox.process import WarmProcess
 from grader.source import without_comments
 
-if TYPE_CHECKING:  # Only a suite needs it, and it is slow to import.
+if TYPE_CHECKING:  # Few assignments need these, and they are slow to import.
+    from grader.grading.notebooks import NotebookGrading
     from grader.grading.suites import SuiteGrading, Survey
 
 Running = TypeVar("Running", bound=SandboxedProgram)
@@ -49,7 +50,15 @@ class Grader:
         self._precedent = Precedent()
         self._ordinary: SuiteGrading | None = None
         self._survey: Survey | None = None
-        if assignment.spec.suite:
+        self._notebook: NotebookGrading | None = None
+        if master := assignment.master:
+            from grader.grading import notebooks
+
+            self._notebook = notebooks.NotebookGrading(
+                assignment, master, warm.settings, _time_the_test
+            )
+            self._data = self._notebook.sandbox_files
+        elif assignment.spec.suite:
             from grader.grading import suites
 
             self._ordinary = suites.SuiteGrading(assignment, warm.settings, _time_the_test)
@@ -64,12 +73,14 @@ class Grader:
 
     def _survey_the_reference(self) -> "Survey":
         assert self._ordinary
+        with self._running(self._open_reference(), ImportedProgram) as program:
+            return self._ordinary.survey(program)
+
+    def _open_reference(self) -> Work:
         try:
-            work = self._open(Submission(*next(iter(self._assignment.solutions().items()))))
+            return self._open(Submission(*next(iter(self._assignment.solutions().items()))))
         except Unreadable as unreadable:
             raise InputError(f"The reference solution cannot be read: {unreadable}") from None
-        with self._running(work, ImportedProgram) as program:
-            return self._ordinary.survey(program)
 
     def grade(self, submission: Submission, *, public_only: bool = False) -> Result:
         """With `public_only`, neither the result nor the time taken depends on a hidden test."""
@@ -90,19 +101,25 @@ class Grader:
         return result.public_only() if public_only else result
 
     @contextmanager
-    def _running(self, work: Work, kind: type[Running]) -> Iterator[Running]:
+    def _running(
+        self, work: Work, kind: type[Running], *, at_once: bool = True
+    ) -> Iterator[Running]:
         spec = self._assignment.spec
         self._warm.preload(self._preloader.choose(work))
         answers = [each.names for each in spec.exercises]
         program = kind(self._warm, self._loop, work, self._data, spec.limits, answers)
         try:
-            program.run()
+            if at_once:
+                program.run()
             yield program
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             program.close()
 
     def _test(self, work: Work, public_only: bool) -> tuple[SandboxedProgram, Scores]:
+        if self._notebook:
+            start = partial(self._running, kind=SandboxedProgram, at_once=False)
+            return self._notebook.grade(work, self._open_reference, start, public_only)
         if self._ordinary:
             if not self._survey:
                 self._survey = self._survey_the_reference()

@@ -9,6 +9,8 @@ So this process can do no more than a sandbox, and whatever a test leaves behind
 reaches the student's program through the worker, which goes on metering that.
 """
 
+import gc
+import importlib
 import os
 import signal
 import socket
@@ -16,12 +18,14 @@ import struct
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
+from grader.checks.exposure import TEST_TOOLS, is_library
 from grader.errors import GraderFault, InputError
 from grader.files import PACKAGE
 from grader.runner.program import SandboxedProgram
@@ -99,6 +103,20 @@ class TestProcesses:
             channel.send(Answer(reply))
         finally:
             os._exit(0)
+
+
+def libraries_since(before: set[str]) -> list[str]:
+    """Those that a test process has imported, beside the modules that it had `before`."""
+    new = (name for name in list(sys.modules) if name not in before)
+    return [name for name in new if is_library(name) or name.partition(".")[0] in TEST_TOOLS]
+
+
+def import_for_tests(modules: list[str]) -> None:
+    """In the worker, so that no test process has to."""
+    for name in modules:
+        with suppress(Exception):
+            importlib.import_module(name)
+    gc.freeze()  # The collector would otherwise copy their pages in every test process.
 
 
 class RelayedProgram:

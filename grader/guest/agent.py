@@ -321,6 +321,9 @@ class Agent(Peer):
             if not name.startswith("_") and not isinstance(value, ModuleType)
         }
 
+    def _do_all_names(self) -> tuple[str, ...]:
+        return tuple(self._namespace)
+
     def _do_definitions(self, name: str) -> list[Any]:
         return self.definitions.history.get(name, [])
 

@@ -28,6 +28,8 @@ class MasterStatement:
 
     cell: int
     """An index in `Master.cells`."""
+    number: int
+    """Its cell's position in the master's file."""
     role: Role
     node: ast.stmt
     binds: set[str]
@@ -35,12 +37,17 @@ class MasterStatement:
     alters: set[str]
     """In place, perhaps."""
 
+    @property
+    def code(self) -> str:
+        return "\n" * (self.node.lineno - 1) + ast.unparse(self.node)
+
 
 class MasterNames:
     def __init__(self, master: Master, *, hidden: bool = True) -> None:
         """Without `hidden`, it knows nothing of the hidden tests."""
         self._tests: dict[int, list[MasterStatement]] = defaultdict(list)
         self._sources: dict[str, list[MasterStatement]] = defaultdict(list)
+        self._read: dict[int, set[str]] = {}
         self.statements: list[MasterStatement] = []
         """Those whose names last. The names of an Otter test end with it."""
         tests = [each for each in master.tests if hidden or not each.hidden]
@@ -48,9 +55,9 @@ class MasterNames:
             own = [each for each in tests if each.place == cell.id]
             self._tests[index] = [each for test in own for each in _of_test(index, test)]
             if own and own[-1].style == "cell":
-                self.statements += _statements(index, "test", own[-1].code)
+                self.statements += _statements(index, cell.number, "test", own[-1].code)
             elif cell.role != "test" and cell.kind == "code":
-                self.statements += _statements(index, cell.role, cell.solution)
+                self.statements += _statements(index, cell.number, cell.role, cell.solution)
         for each in self.statements:
             altered = (name for name in each.alters if self._holds_data(name))
             for name in each.binds.union(altered):
@@ -63,11 +70,38 @@ class MasterNames:
             if each.role == "answer" or not isinstance(each.node, FUNCTIONS)
             for name in (each.reads | each.binds if each.role == "answer" else each.reads)
         )
+        self.read_by_functions = {
+            name for each in program if isinstance(each.node, DEFINITIONS) for name in each.reads
+        }
+        # Where importing is the exercise, a test asks what it was that the student imported.
+        self._inspected = {
+            name
+            for each in tests
+            for name in re.findall(r"\b(\w+)(?=\.__| +(?:is|==) )", each.code)
+        }
         self.rebound_by_calls = {name for each in program for name in _declared(each.node)}
 
     def sources(self, name: str, before: int) -> list[MasterStatement]:
         """The statements above a cell that set or alter this name, in order."""
         return [each for each in self._sources.get(name, ()) if each.cell < before]
+
+    def source_for(self, name: str, reader: MasterStatement) -> MasterStatement | None:
+        """The last statement before this one that sets or alters the name."""
+        own = (reader.cell, reader.node.lineno)
+        sources = reversed(self._sources.get(name, ()))
+        return next((each for each in sources if (each.cell, each.node.lineno) < own), None)
+
+    def is_read_after(self, name: str, cell: int) -> bool:
+        """Whether a later cell of the reference needs the value that it has here."""
+        for each in (it for it in self.statements if it.cell > cell):
+            if name in each.reads and each.role != "test":
+                return True
+            if name in each.binds:
+                break
+        return False
+
+    def is_tested_after(self, name: str, cell: int) -> bool:
+        return any(name in self.read_by_tests(each) for each in self._tests if each > cell)
 
     def changes_after(self, name: str, cell: int) -> list[MasterStatement]:
         later = self._sources.get(name, ())
@@ -75,21 +109,25 @@ class MasterNames:
 
     def read_by_tests(self, cell: int) -> set[str]:
         """What the tests at this cell read before they set it, directly or through a helper."""
-        read: set[str] = set()
-        bound: set[str] = set()
-        for each in self._tests[cell]:
-            read |= each.reads - bound - _loop_names(each.node)
-            bound |= each.binds
-        return self._with_helpers(read, cell)
+        if cell not in self._read:
+            read: set[str] = set()
+            bound: set[str] = set()
+            for each in self._tests[cell]:
+                read |= each.reads - bound - _loop_names(each.node)
+                bound |= each.binds
+            self._read[cell] = self._with_helpers(read, cell)
+        return self._read[cell]
 
     def is_for_tests(self, statement: MasterStatement) -> bool:
         """Whether staff wrote it, and tests can have its value without the student's program."""
         match statement.node:
-            case ast.Import():
-                return True
+            case ast.Import() | ast.ImportFrom() if statement.role == "answer":
+                return statement.binds.isdisjoint(self._inspected)
             case _ if statement.role == "answer":
                 return False
-            case ast.ImportFrom():
+            case ast.Import() | ast.ImportFrom():
+                return True
+            case ast.Try(body) if all(isinstance(each, IMPORTS) for each in body):
                 return True
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 return not _declared(statement.node)
@@ -98,20 +136,20 @@ class MasterNames:
                 return statement.role == "test" or (_asserts(statement.node) and not is_used)
             case ast.Assign() | ast.AnnAssign() if statement.role == "given":
                 is_unused = not (statement.binds & self.used_by_program or statement.alters)
-                return is_unused and self._needs_no_student(statement, statement.cell, set())
+                return is_unused and self._needs_no_student(statement, set())
         return False
 
-    def _needs_no_student(self, statement: MasterStatement, cell: int, seen: set[str]) -> bool:
+    def _needs_no_student(self, statement: MasterStatement, seen: set[str]) -> bool:
         for name in statement.reads - seen:
             seen.add(name)
-            earlier = [each for each in self.sources(name, cell + 1) if each is not statement]
-            if not earlier:
-                continue  # A built-in.
-            source = earlier[-1]
+            if not (source := self.source_for(name, statement)):
+                if name in self.bound_by_program:
+                    return False  # A function may read what is set below it.
+                continue
             is_data = not isinstance(source.node, DEFINITIONS)
             if source.role != "given" or (is_data and name in self.used_by_program):
                 return False
-            if not self._needs_no_student(source, cell, seen):
+            if not self._needs_no_student(source, seen):
                 return False
         # Drawn twice, random numbers would differ from those that the student saw.
         return "random" not in ast.dump(statement.node) or isinstance(statement.node, IMPORTS)
@@ -139,18 +177,18 @@ def parse_cell(source: str) -> ast.Module:
 
 
 def _of_test(index: int, test: CellTest) -> Iterator[MasterStatement]:
-    for each in _statements(index, "test", test.code):
+    for each in _statements(index, test.number, "test", test.code):
         if test.style == "function" and isinstance(each.node, FUNCTIONS):
             each.reads |= _parameters(each.node.args)
         yield each
 
 
-def _statements(index: int, role: Role, source: str) -> Iterator[MasterStatement]:
+def _statements(index: int, number: int, role: Role, source: str) -> Iterator[MasterStatement]:
     for block in split_blocks(source):
         with suppress(SyntaxError, ValueError, RecursionError):
             for node in parse_cell("\n" * (block.line - 1) + block.text).body:
                 binds, reads = names_in(node)
-                yield MasterStatement(index, role, node, binds, reads, set(_altered(node)))
+                yield MasterStatement(index, number, role, node, binds, reads, set(_altered(node)))
 
 
 def names_in(*nodes: ast.AST) -> tuple[set[str], set[str]]:

@@ -1,7 +1,7 @@
 """Arrange a student's notebook for grading: which cells run, and where each test is made.
 
 A test comes after the answer that it is about, and before any later question changes that answer.
-Within those bounds it stays where the student's copy of it is. docs/notebooks.md has the rules.
+Within those bounds it stays where the student's copy of it is. docs/notebook-grading.md says more.
 """
 
 import re
@@ -45,6 +45,8 @@ del _
 
 @dataclass
 class Arrangement:
+    work: Work
+    details: dict[int, CellDetails]
     cells: list[Cell]
     """To run. Those numbered past MAX_CELLS are ours, and are not shown."""
     places: dict[str, int]
@@ -92,7 +94,7 @@ class Arranger:
 
         numbers = count(MAX_CELLS + 1)
         cells = [Cell(next(numbers), "code", _HARMLESS_OTTER)] * (self._master.dialect == "otter")
-        seeding, ends = seeding_code(self._master), []
+        seeding, ends = _seeding_code(self._master), []
         for position in range(len(matches) + 1):
             for source in (source for at, source in missing if at == position):
                 cells += (Cell(next(numbers), "code", each) for each in (seeding, source))
@@ -102,7 +104,7 @@ class Arranger:
                     cells.append(Cell(next(numbers), "code", seeding))
                 cells.append(self._to_run(match))
         places = {self._master.cells[test].id: ends[at + 1] for test, at in after.items()}
-        return Arrangement(cells, places, matches, notes)
+        return Arrangement(work, details, cells, places, matches, notes)
 
     def _place(self, test: int, matches: list[Match], definitions: dict[str, list[int]]) -> int:
         """The position of the last of the student's cells to run before this test."""
@@ -256,7 +258,7 @@ class Arranger:
         return not is_script or is_first or bool(_EXPORTED_CELL.search(match.cell.source))
 
 
-def seeding_code(master: Master) -> str:
+def _seeding_code(master: Master) -> str:
     """What Otter puts at the top of every cell."""
     if master.seed is None:
         return ""

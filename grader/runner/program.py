@@ -21,7 +21,7 @@ from grader.assignment import Limits
 from grader.errors import GraderFault
 from grader.guest.programs import MainFile
 from grader.intake.main_file import without_bundle
-from grader.intake.submission import Work
+from grader.intake.submission import MAX_CELLS, Work
 from grader.messages import Text, say
 from grader.notebooks import program_text
 from grader.results import Cell, Incident, Place
@@ -202,7 +202,8 @@ class SandboxedProgram:
         self._allow(limits.test_seconds)
 
     def place(self, cell: int | str, line: int) -> Place | None:
-        return _place_in(self.cells, cell, line) if isinstance(cell, int) else None
+        is_shown = isinstance(cell, int) and cell <= MAX_CELLS
+        return _place_in(self.cells, int(cell), line) if is_shown else None
 
     def explain(self, stop: Stopped) -> Text:
         return why_stopped(stop, self._allowed, self._limits)

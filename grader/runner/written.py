@@ -10,12 +10,12 @@ from hashlib import sha256
 from urllib.parse import unquote
 
 from grader.intake.details import CellDetails
-from grader.intake.submission import Work
 from grader.master.model import Master, Question
 from grader.messages import pick, say
 from grader.results import Cell, ExerciseResult, Output
 from grader.runner.matching import Match, pieces_of, plain_text
 from grader.runner.outputs import image_kind
+from grader.runner.places import Arrangement
 
 MAX_WRITTEN = 20_000
 MAX_PICTURE_BYTES = 12_000_000
@@ -31,6 +31,7 @@ _PICTURE = re.compile(
 _TOOL_CELL = re.compile(
     r"(?m)^(?:import otter|grader\.(?:check_all|export)\(|check\(\)|.*\bset_up\b)"
 )
+_OURS = re.compile(r"id:grader-\d+$")
 _OTTER_PROSE = re.compile(r"(?m)^## Submission\n\nMake sure you|^To double-check your work, the")
 _ASSIGNED = re.compile(r"(?m)^[ \t]*(\w{1,100})[ \t]*(?::[ \t]*str[ \t]*)?=(?!=)")
 _STRING_OPENING = re.compile(r"""\A\s*\(?\s*(?:None\b|[rfu]{1,2}(?=['"]))?""")
@@ -39,23 +40,22 @@ _STRING_OPENING = re.compile(r"""\A\s*\(?\s*(?:None\b|[rfu]{1,2}(?=['"]))?""")
 class WrittenAnswers:
     """Those in one student's copy of a master notebook."""
 
-    def __init__(
-        self,
-        master: Master,
-        matches: list[Match],
-        cells: list[Cell],
-        work: Work,
-        details: dict[int, CellDetails],
-    ) -> None:
-        """`cells` are the matches' cells with their outputs. They get their pictures here."""
-        self._master, self._matches, self._work, self._details = master, matches, work, details
+    def __init__(self, master: Master, arrangement: Arrangement, cells: list[Cell]) -> None:
+        """`cells` are the student's, with their outputs. They get their pictures here."""
+        self._master, self._matches = master, arrangement.matches
+        self._work, self._details = arrangement.work, arrangement.details
         self._cells = {cell.number: cell for cell in cells}
         self._index = {cell.id: at for at, cell in enumerate(master.cells)}
         self._released = [plain_text(cell.starter or "") for cell in master.cells]
         self._room = MAX_PICTURE_BYTES
         self._with_pictures: set[int] = set()
 
-    def numbers(self, question: Question) -> list[int]:
+    def code_of(self, question: Question) -> list[int]:
+        """The numbers of the cells that hold the answer to a tested question."""
+        numbers = [] if self._work.is_script else self._numbers(question)
+        return [number for number in numbers if self._cells[number].kind == "code"]
+
+    def _numbers(self, question: Question) -> list[int]:
         """Of the cells in which the student answered it, or added something below the answer."""
         answers = [self._index[each] for each in question.answers]
         found = {match.cell.number for index in answers for match in self._answering(index)}
@@ -63,7 +63,7 @@ class WrittenAnswers:
 
     def read(self, question: Question, result: ExerciseResult, language: str) -> None:
         """An answer that may be anywhere in the submission goes to a person too."""
-        cells = [self._cells[number] for number in self.numbers(question)]
+        cells = [self._cells[number] for number in self._numbers(question)]
         if cells and not self._work.is_script:
             for cell in cells:
                 self._add_pictures(cell)
@@ -100,7 +100,9 @@ class WrittenAnswers:
         if match.origin is None:
             is_a_tool = match.cell.kind == "code" and _TOOL_CELL.search(match.cell.source)
             is_a_tool = is_a_tool or _OTTER_PROSE.search(match.cell.source)
-            return not (match.copies or is_a_tool or self._is_stub(match))
+            details = self._details.get(match.cell.number)
+            is_ours = any(map(_OURS.match, details.labels if details else ()))
+            return not (match.copies or is_a_tool or is_ours or self._is_stub(match))
         return self._master.cells[match.origin].role == "answer" and not self._is_stub(match)
 
     def _is_edited(self, match: Match) -> bool:

@@ -1,0 +1,237 @@
+"""The globals of a notebook's tests. The master decides whose each name is.
+
+- A built-in, an import, or a helper that a given cell defines is made here from the master,
+  whatever the student has bound to its name.
+- What a test sets stays here, since it may be an expected value. It also goes to the student's
+  globals if it is an input, and otherwise when the test is over.
+- Every other name is the student's.
+"""
+
+import ast
+import builtins
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from grader.checks.failures import Missing, StudentError
+from grader.checks.remote import RemoteSession
+from grader.checks.rewrite import compile_test
+from grader.master.model import CellTest
+from grader.master.names import DEFINITIONS, MasterNames, MasterStatement, names_in, parse_cell
+from grader.wire.proxies import is_proxy
+from grader.wire.tree import TooLarge
+
+UNDEFINED = object()
+# What Jupyter adds. Nobody sees what a test displays.
+_JUPYTERS = {"display": lambda *_, **__: None}
+
+
+class CellGlobals(dict[str, Any]):
+    def __init__(self, names: MasterNames, session: RemoteSession, mentioned: set[str]) -> None:
+        """`mentioned` are the words in the student's code."""
+        super().__init__(__name__="__main__", __builtins__=vars(builtins))
+        self._names, self._session, self._mentioned = names, session, mentioned
+        self._cell = 0
+        self._made: dict[MasterStatement, dict[str, Any]] = {}
+        self._found: set[str] = set()  # Only kept here until the test ends.
+        self._students: dict[str, Any] = {}
+        self._inputs: set[str] = set()
+        self._unsent: set[str] = set()
+        self._replaced: dict[str, Any] = {}
+        self._is_shared = False
+        self.copies: dict[str, Any] = {}
+        """Of the student's values, to be used in the place of the present ones."""
+        self.last_claimed: Any = None
+        """The value that the last `assert` tested."""
+
+    def begin(self, cell: int, test: CellTest) -> None:
+        """Names that earlier tests set last until a cell of the notebook sets them again."""
+        self._cell, self._is_shared = cell, test.style == "cell"
+        for name in [each for each in super().__iter__() if not each.startswith("__")]:
+            source = self._source(name)
+            if name in self._found or not (source and source.role == "test"):
+                super().__delitem__(name)
+        self._found, self._students, self._unsent, self._replaced = set(), {}, set(), {}
+        self._inputs = self._inputs_of(test) & self._mentioned if self._is_shared else set()
+
+    def end(self, test: CellTest, *, has_failed: bool) -> None:
+        """Later cells get what the test set, as they would in Jupyter."""
+        for name, original in self._replaced.items() if has_failed else ():
+            super().pop(name, None)  # It failed before it could put the student's function back.
+            self._bind(name, original)
+        for name in sorted(self._unsent & self._mentioned):
+            source = self._names.sources(name, self._cell + 1)[-1:]
+            is_needed = self._names.is_read_after(name, self._cell)
+            is_secret = test.hidden or self._names.is_tested_after(name, self._cell)
+            is_data = not any(isinstance(each.node, DEFINITIONS) for each in source)
+            if is_data and (is_needed or not is_secret) and super().__contains__(name):
+                self._bind(name, self[name])
+
+    def students_names(self, cell: int) -> set[str]:
+        """Those that the tests at this cell would ask the student's program for."""
+        self._cell = cell
+        return set(filter(self._is_students, self._names.read_by_tests(cell)))
+
+    def __missing__(self, name: str) -> Any:
+        if name.startswith("@"):  # The rewritten code's own.
+            return vars(builtins)[name]
+        value = self._value_of(name, self._source(name))
+        if name not in self._names.rebound_by_calls:
+            super().__setitem__(name, value)
+            self._found.add(name)
+        return value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name.startswith("@"):
+            self.last_claimed = value if name == "@0" else self.last_claimed
+            super().__setitem__(name, value)
+            return
+        is_input = name in self._inputs and not callable(value)
+        is_read = name in self._names.read_by_functions or name in self._students
+        if self._is_shared and (is_input or is_read):
+            self._replace(name, value)
+        elif self._is_shared:
+            self._unsent.add(name)
+        self._found.discard(name)
+        if not (self._is_shared and name in self._names.rebound_by_calls):
+            super().__setitem__(name, value)
+
+    def __delitem__(self, name: str) -> None:
+        is_only_here = name.startswith("@") or name in self._unsent or not self._is_shared
+        if not is_only_here:
+            self[name]  # It may not be there.
+            self._replace(name)
+        super().pop(name, None)
+
+    # For `"x" in dir()`, `globals().get("x")` and the like.
+
+    def __contains__(self, name: object) -> bool:
+        if super().__contains__(name) and name not in self._found:
+            return True
+        return name in self.keys()
+
+    def __iter__(self) -> Iterator[str]:
+        theirs = self._session.ask("all_names", copies=True)
+        own = (name for name in super().__iter__() if name not in self._found)
+        return iter({*own, *(name for name in theirs if type(name) is str)})
+
+    def keys(self) -> Any:
+        return dict.fromkeys(iter(self)).keys()
+
+    def items(self) -> Any:
+        return [(name, self.get(name)) for name in self if not name.startswith(("_", "@"))]
+
+    def values(self) -> Any:
+        return [value for _, value in self.items()]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+    def _source(self, name: str) -> MasterStatement | None:
+        return next(reversed(self._names.sources(name, self._cell)), None)
+
+    def _is_students(self, name: str) -> bool:
+        if source := self._source(name):
+            return source.role != "test" and not self._names.is_for_tests(source)
+        return not (hasattr(builtins, name) or name in _JUPYTERS or self._exporter(name))
+
+    def _value_of(self, name: str, source: MasterStatement | None) -> Any:
+        """Raises KeyError if there is none."""
+        if source is None:
+            if module := self._exporter(name):
+                return getattr(module, name)
+            if hasattr(builtins, name) or name in _JUPYTERS:
+                return _JUPYTERS.get(name) or getattr(builtins, name)
+        elif self._names.is_for_tests(source):
+            if source.role == "answer" and name not in self._mentioned:
+                self._session.found[name] = False  # Importing it may be the exercise.
+                raise KeyError(name)
+            return self._make(source)[name]
+        elif source.role == "test" and name not in self._names.bound_by_program:
+            raise KeyError(name)  # That test failed before it set this.
+        return self._from_student(name)
+
+    def _from_student(self, name: str) -> Any:
+        try:
+            value = self.copies[name] if name in self.copies else self._session.look_up(name)
+        except Missing:
+            value = UNDEFINED
+        self._session.found[name] = value is not UNDEFINED
+        if value is UNDEFINED:
+            raise KeyError(name)
+        self._students[name] = value
+        return value
+
+    def _make(self, statement: MasterStatement) -> dict[str, Any]:
+        """Run one of the master's statements here. Returns the names that it sets."""
+        if statement not in self._made:
+
+            def earlier(name: str) -> Any:
+                if name.startswith("@"):
+                    return self[name]
+                return self._value_of(name, self._names.source_for(name, statement))
+
+            file = f"<cell {statement.number} of the master>"
+            exec(compile_test(statement.code, file), self, made := _Names(earlier))
+            self._made[statement] = made
+        return self._made[statement]
+
+    def _exporter(self, name: str) -> ModuleType | None:
+        """The module from which `import *` takes this name."""
+        for star in reversed(self._names.sources("*", self._cell)):
+            if isinstance(star.node, ast.ImportFrom) and star.role != "answer":
+                with suppress(ImportError):
+                    module = import_module(star.node.module or "")
+                    if not is_proxy(module) and name in _exported(module):
+                        return module
+        return None
+
+    def _inputs_of(self, test: CellTest) -> set[str]:
+        """The names in the arguments of the student's functions, which get to see them anyway."""
+        calls = (each for each in ast.walk(parse_cell(test.code)) if isinstance(each, ast.Call))
+        return {
+            name
+            for call in calls
+            if isinstance(call.func, ast.Name) and call.func.id in self._mentioned
+            if self._is_students(call.func.id) and call.func.id not in _bound_by(test)
+            for name in names_in(*call.args, *call.keywords)[1]
+        }
+
+    def _replace(self, name: str, *value: Any) -> None:
+        if callable(original := self._students.get(name)):
+            self._replaced.setdefault(name, original)
+        self._bind(name, *value)
+
+    def _bind(self, name: str, *value: Any) -> None:
+        """With no value, delete it. What cannot cross is of no use to the student's code."""
+        self._unsent.discard(name)
+        with suppress(NotImplementedError, TooLarge, StudentError):
+            self._session.ask("bind", name, *value)
+
+
+class _Names(dict[str, Any]):
+    def __init__(self, find: Callable[[str], Any]) -> None:
+        self._find = find
+
+    def __missing__(self, name: str) -> Any:
+        return self._find(name)
+
+
+def words_in(sources: list[str]) -> set[str]:
+    return set(re.findall(r"\w+", "\n".join(sources)))
+
+
+def _bound_by(test: CellTest) -> set[str]:
+    return names_in(
+        *(each for each in parse_cell(test.code).body if isinstance(each, DEFINITIONS))
+    )[0]
+
+
+def _exported(module: ModuleType) -> list[str]:
+    return getattr(module, "__all__", None) or [name for name in vars(module) if name[0] != "_"]

@@ -1,0 +1,185 @@
+"""Grade by a master notebook: once the reference, and then each student in a test process."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from grader.assignment import SPEC_FILE, Assignment
+from grader.checks.cell_scores import score_question
+from grader.checks.cell_tests import CellVerdict, steps_of
+from grader.checks.folder import SharedFolder
+from grader.checks.hints import NameHints, defined_names
+from grader.checks.imports import SuiteImporter, sources_of
+from grader.checks.notebook import NotebookRun, NotebookTests
+from grader.checks.precedent import Precedent
+from grader.checks.redirects import redirect
+from grader.checks.remote import RemoteSession
+from grader.checks.scoring import BrokenTest, Scores
+from grader.errors import InputError
+from grader.files import contents_under
+from grader.grading.test_process import TestProcesses, import_for_tests, libraries_since
+from grader.intake.details import cell_details
+from grader.intake.submission import Work
+from grader.master.model import Master
+from grader.messages import say
+from grader.results import ExerciseResult
+from grader.runner.places import Arrangement, Arranger
+from grader.runner.program import SandboxedProgram
+from grader.runner.written import WrittenAnswers
+from grader.source import imports
+from grader.wire.protocol import Settings
+
+Start: TypeAlias = Callable[[Work], AbstractContextManager[SandboxedProgram]]
+
+
+@dataclass
+class Findings:
+    """What comes back from a test process."""
+
+    verdicts: dict[str, CellVerdict]
+    defined: dict[str, bool] | None
+    precedent: Precedent | None = None
+    """This and the rest only for the reference."""
+    need_a_run: list[str] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)
+
+
+class NotebookGrading:
+    def __init__(
+        self,
+        assignment: Assignment,
+        master: Master,
+        settings: Settings,
+        on_start: Callable[[float], None],
+    ) -> None:
+        assert assignment.spec.notebook
+        self._assignment, self._master, self._on_start = assignment, master, on_start
+        self._arranger, self._tests = Arranger(master), NotebookTests(master, assignment.seed)
+        self._processes = TestProcesses(settings, assignment.folder)
+        self._scratch, self._given = Path(settings.scratch), assignment.data_files()
+        files, file = contents_under(assignment.folder), assignment.spec.notebook.master
+        self._files = {name: files[name] for name in files.keys() - {file, SPEC_FILE}}
+        # The tests read their own files from memory, so those are there only by name.
+        self.sandbox_files = dict.fromkeys(self._files, b"") | self._given
+        self._helpers: dict[str, str] = {}
+        for name, data in self._files.items():
+            with suppress(SyntaxError, ValueError):  # It shows if a test imports that file.
+                self._helpers |= sources_of({name: data})
+        for test in master.tests:
+            try:
+                steps_of(test)
+            except (SyntaxError, ValueError) as error:
+                raise InputError(f"{file}: cell {test.number}: {error}. Correct it.") from None
+        imported = (name for test in master.tests for name in imports(test.code))
+        tops = {name.partition(".")[0] for name in imported} - {""}
+        self._written_by_students = [
+            f"{name}.py" for name in tops if name not in sys.modules and not find_spec(name)
+        ]
+        self._reference: Findings | None = None
+
+    def grade(
+        self, work: Work, reference: Callable[[], Work], start: Start, public_only: bool
+    ) -> tuple[SandboxedProgram, Scores]:
+        """The program's `cells` are then the student's own. `work` gains notes."""
+        if not self._reference:
+            _, self._reference = self._run(self._arranged(reference()), start, public_only=False)
+            self._tests.needs_a_run.update(self._reference.need_a_run)
+            import_for_tests(self._reference.modules)
+        arrangement = self._arranged(work)
+        program, findings = self._run(arrangement, start, public_only)
+        program.cells = arrangement.shown(program.cells)
+        work.notes += arrangement.notes
+        scores = self._score(findings, program.sources, work)
+        answers = WrittenAnswers(self._master, arrangement, program.cells)
+        for question in self._master.questions:
+            result = scores.exercises[question.id]
+            if question.manual:
+                answers.read(question, result, self._assignment.spec.language)
+            else:
+                result.answer_cells = answers.code_of(question)
+        return program, scores
+
+    def _arranged(self, work: Work) -> Arrangement:
+        return self._arranger.arrange(work, cell_details(work))
+
+    def _run(
+        self, arrangement: Arrangement, start: Start, public_only: bool
+    ) -> tuple[SandboxedProgram, Findings]:
+        with start(replace(arrangement.work, cells=arrangement.cells)) as program:
+            return program, self._processes.run(
+                program, lambda relayed: self._test(relayed, arrangement, public_only), Findings
+            )
+
+    def _score(self, findings: Findings, sources: list[str], work: Work) -> Scores:
+        assert self._reference
+        spec, reference, scores = self._assignment.spec, self._reference.verdicts, Scores({})
+        for test in self._master.tests:
+            own, theirs = reference[test.id], findings.verdicts.get(test.id)
+            if test.points and theirs and "passed" not in (own.outcome, theirs.outcome):
+                if own.error:
+                    raise BrokenTest(f"cell {test.number} of the master: {own.error}")
+                scores.attention.append(say("notebook.reference_fails", cell=test.number))
+        prose = [cell.source for cell in work.cells if cell.kind == "markdown"]
+        evidence = NameHints(findings.defined or {}, spec.names, sources, prose)
+        for question, exercise in zip(self._master.questions, spec.exercises, strict=True):
+            result = ExerciseResult(0, question.points, "missing")
+            if not question.manual:
+                result = score_question(question, findings.verdicts, reference)
+            # A later question may have deleted a name, which was there in its time.
+            if findings.defined is not None and any(
+                it.outcome == "missing" for it in result.checks
+            ):
+                hints = evidence.hints(exercise.names, exercise.defines, exercise.title)
+                is_public = any(it.outcome == "missing" and not it.hidden for it in result.checks)
+                result.hints[:0] = [replace(each, public=is_public) for each in hints]
+            scores.exercises[question.id] = result
+        return scores
+
+    def _test(self, program: Any, arrangement: Arrangement, public_only: bool) -> Findings:
+        """This runs in the test process."""
+        before, seconds = set(sys.modules), self._assignment.spec.limits.test_seconds
+        precedent = self._reference and self._reference.precedent
+        precedent = precedent or Precedent(is_recording=True)
+        session, on_restart = self._open_session(program, precedent, arrangement.work.folder)
+        run = NotebookRun(
+            self._tests, session, arrangement.places, seconds, self._on_start, on_restart
+        )
+        run.run_public(len(arrangement.cells), takes_copies=not public_only)
+        program.run()
+        findings = Findings({}, defined_names(session, seconds))
+        if not public_only:
+            on_copies = run.run_on_copies()
+            for name in on_copies if precedent.is_recording else ():
+                if run.verdicts[name].outcome != "passed":
+                    del run.verdicts[name]
+            hidden = (each.id for each in self._master.tests if each.hidden)
+            findings.need_a_run = [name for name in hidden if name not in run.verdicts]
+            run.run_hidden()
+        findings.verdicts = run.verdicts
+        if precedent.is_recording:
+            findings.precedent = replace(precedent, is_recording=False, is_known=True)
+            findings.modules = libraries_since(before)
+        return findings
+
+    def _open_session(
+        self, program: Any, precedent: Precedent, folder: str
+    ) -> tuple[RemoteSession, Callable[[], None]]:
+        """And what to do for each new sandbox."""
+        modules = [name.removesuffix(".py") for name in self._given if name.endswith(".py")]
+        shared = [name.removesuffix("/__init__").replace("/", ".") for name in modules]
+        session = RemoteSession(program, precedent, shared=shared)
+        files = SharedFolder(self._assignment.folder, self._scratch / folder, self._files)
+        importer = SuiteImporter(files, self._written_by_students, ())
+        importer.sources = self._helpers
+        importer.install(session, is_notebook=False)
+        redirect(session, files)
+
+        def on_restart() -> None:
+            importer.forget()
+            files.enter(precedent, self._given)
+
+        return session, on_restart
