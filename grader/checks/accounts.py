@@ -50,6 +50,9 @@ _CLAIMS = {
 _MEANINGS = [
     (r"NotImplementedError$", "runner.placeholder"),
     (r"NameError: name", "differences.means_no_name"),
+    (r"SyntaxError: expected ':'", "differences.means_colon"),
+    (r"(Syntax|Indentation|Tab)Error: .*line \d+", "differences.means_syntax"),
+    (r"ModuleNotFoundError", "differences.means_no_module"),
     (r"UnboundLocalError", "differences.means_unbound"),
     (r"RecursionError", "runner.recursion"),
     (r"(Type|Attribute)Error: .*NoneType", "runner.none"),
@@ -137,7 +140,7 @@ class Account:
             return None  # Something that it called failed, and has said why.
         parts = [part for each in operands for part in self._telling_parts(each, claim)]
         values = {self._source(part, claim): describe(claim.values[part]) for part in parts}
-        said = [say("differences.is", code=code, value=values[code]) for code in values]
+        said = _stated(values)
         if called(test) in ("isinstance", "assertIsInstance") and isinstance(test, ast.Call):
             got, expected = type(claim.values[test.args[0]]), claim.values[test.args[1]]
             said[1:] = [say("differences.type", got=describe(got), expected=describe(expected))]
@@ -169,7 +172,8 @@ class Account:
             return None
         if theirs is None:
             second = self._source(other, claim)
-            said = [say("differences.unequal", code=code, other=second, **shown)]
+            values = {code: shown["got"], second: shown["expected"]}
+            said = [say("differences.unequal", code=code, other=second), *_stated(values)]
             return self._failure(said, [], code + second, claim)
         is_long = max(map(len, shown.values())) > _MAX_INLINE or shown["got"] == shown["expected"]
         is_about = comparer.is_rough and comparer.is_loose
@@ -237,18 +241,23 @@ class Account:
         quoted: str = "",
         claim: FailedClaim | None = None,
     ) -> Failure:
-        """The last call is added, unless it is plain to see. So are earlier ones on an object."""
+        """Adds the calls that led an object to its state, or else the last if it is not quoted."""
         calls = list(self.calls)
         literal = (part for part in claim.values if not _names_in(part)) if claim else ()
         is_in_claim = (
             claim and calls and any(self._call_at(each, claim) is calls[-1] for each in literal)
         )
-        if calls and not is_in_claim and _written(calls[-1]) not in quoted:
-            said = [*said, _outcome(calls[-1])]
         if len(calls) > 1 and "." in calls[-1].name:
             lines = (f"{_written(call)}  →  {describe(call.result)}" for call in calls)
             excerpts = [*excerpts, Excerpt(say("differences.calls"), "\n".join(lines))]
+        elif calls and not is_in_claim and _written(calls[-1]) not in quoted:
+            said = [*said, _outcome(calls[-1])]
         return Failure(joined(said), transcript=list(excerpts))
+
+
+def _stated(values: dict[str, str]) -> list[Text]:
+    """Each piece of code with its value, unless that would only repeat it."""
+    return [say("differences.is", code=code, value=it) for code, it in values.items() if code != it]
 
 
 def _meaning(error: str) -> list[Text]:

@@ -11,8 +11,8 @@ from itertools import islice
 from grader.checks.failures import StudentError
 from grader.checks.remote import Opening, RemoteSession
 from grader.messages import Text, say
-from grader.results import Hint
-from grader.source import Block
+from grader.results import Hint, Result
+from grader.source import Block, split_blocks
 from grader.wire.tree import Stopped
 
 # Words that people add to a name without changing what it means, as they do those of its title.
@@ -20,6 +20,7 @@ _FILLERS = {"my", "func", "function", "fn", "f", "is", "get", "answer", "result"
 _SAME_WORDS = {"numpy": "np"}
 _TYPO_LIKENESS = 0.85
 _MAX_NAMES = 2000
+_MAX_MISSING = 20
 _MAX_NAME = 60
 
 
@@ -31,6 +32,28 @@ def defined_names(session: RemoteSession, seconds: float) -> dict[str, bool] | N
             valid = (name for name in names if isinstance(name, str) and name.isidentifier())
             return {name: names[name] is True for name in valid}
     return None
+
+
+def hint_at_missing_names(result: Result, asked: Collection[str]) -> None:
+    """For names that no exercise `defines`, and that a public test did not find."""
+    sources = [cell.source for cell in result.cells if cell.kind == "code"]
+    prose = [cell.source for cell in result.cells if cell.kind == "markdown"]
+    missing = {
+        key: [
+            check.failure.undefined
+            for check in exercise.checks
+            if check.outcome == "missing" and check.failure and not check.hidden
+        ]
+        for key, exercise in result.exercises.items()
+    }
+    if not (unasked := {name for names in missing.values() for name in names} - {"", *asked}):
+        return
+    written = (name for each in sources for block in split_blocks(each) for name in block.names)
+    defined = {name: True for name in written if name not in unasked}
+    evidence = NameHints(defined, [*asked, *sorted(unasked)[:_MAX_MISSING]], sources, prose)
+    for key, exercise in result.exercises.items():
+        names = [name for name in dict.fromkeys(missing[key]) if name in unasked][:_MAX_MISSING]
+        exercise.hints += evidence.hints(names, names, {})
 
 
 @dataclass

@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
 from grader.assignment import Assignment, Spec
+from grader.checks.hints import hint_at_missing_names
 from grader.checks.precedent import Precedent
 from grader.checks.remote import RemoteSession
 from grader.checks.scoring import BrokenTest, Scores, Scoring, load_suite
@@ -145,6 +146,7 @@ class Grader:
         result = Result(submission.id, "graded", scoring.exercises, work.main_file, work.is_script)
         result.cells, result.notes = program.cells, work.notes
         result.attention = [*work.attention, *program.attention, *scoring.attention]
+        hint_at_missing_names(result, spec.names)
         for exercise in (each for each in spec.exercises if each.manual and each.names):
             recover_string(
                 exercise.names[0], spec.names, result.cells, result.exercises[exercise.id]

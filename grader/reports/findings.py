@@ -4,11 +4,13 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import permutations
 from typing import Literal
 
 from grader.assignment import Exercise, Spec
 from grader.messages import Text, say
 from grader.reports.definitions import Cause, Definition, StudentCode, is_accident
+from grader.reports.listing import EXCERPT_LINES
 from grader.results import Check, ExerciseResult, Failure, Grade, Hint, Mark, Place, Result
 
 State = Literal["full", "partial", "none", "waiting"]
@@ -33,8 +35,9 @@ class ExerciseView:
 
     @property
     def begun(self) -> bool:
-        found = any(check.outcome != "missing" for check in self.tested.checks)
-        return bool((found and not self.is_unwritten) or self.tested.written or self.mark)
+        is_found = any(check.outcome != "missing" for check in self.tested.checks)
+        is_written = self.passed or (is_found and not self.is_unwritten)
+        return bool(is_written or self.tested.written or self.mark)
 
     @cached_property
     def failed(self) -> list[Check]:
@@ -102,7 +105,16 @@ class ExerciseView:
                 else:
                     found.setdefault((each.snippet.cell.number, each.snippet.line), each)
         definitions = list(found.values()) or [Definition("", each) for each in cells.values()]
-        return definitions[:MOST_DEFINITIONS]
+        return _without_overlaps(definitions)[:MOST_DEFINITIONS]
+
+    @property
+    def excerpts(self) -> list[Definition]:
+        """Its definitions, and any helper in which a test met an error."""
+        place = self.raised_at
+        if place and not any(each.snippet.holds(place) for each in self.definitions):
+            helper = self.code.at(place)
+            return [*self.definitions, *([Definition("", helper)] if helper else [])]
+        return self.definitions
 
     @property
     def _last_cell(self) -> int | None:
@@ -112,7 +124,7 @@ class ExerciseView:
     @cached_property
     def is_unwritten(self) -> bool:
         is_blank = all(each.snippet.is_placeholder for each in self.definitions)
-        return bool(self.definitions) and is_blank and not (self.hints or self.passed)
+        return bool(self.definitions) and is_blank and not self.hints
 
     @cached_property
     def cause(self) -> Cause | None:
@@ -134,6 +146,16 @@ class ExerciseView:
     @property
     def raised_at(self) -> Place | None:
         return next((each.place for _, each in self.failures if each and each.place), None)
+
+
+def _without_overlaps(definitions: list[Definition]) -> list[Definition]:
+    """A class is shown in the place of its methods, unless it is too long to show whole."""
+    left_out = [
+        outer if len(outer.snippet.lines) > EXCERPT_LINES else inner
+        for outer, inner in permutations(definitions, 2)
+        if outer.snippet.holds(inner.snippet.place)
+    ]
+    return [each for each in definitions if each not in left_out]
 
 
 def _quoted_in(text: Text) -> list[str]:
@@ -176,8 +198,8 @@ class Focus:
     cause: Cause | None = None
     explained: bool = False
     tried: bool = True
-    check: Text | None = None
-    """The title of the test, where the advice is only what that test found."""
+    check: Check | None = None
+    """The test, where the advice is only what that test found."""
     entries: list[ExerciseView] = field(default_factory=list)
 
     @property
@@ -217,15 +239,14 @@ def _diagnose(entry: ExerciseView) -> tuple[Hashable, Focus]:
     check = next((check for check in entry.failed if check.failure), None)
     failure = check.failure if check else None
     place = failure.place if failure else None
-    if place and (raising := entry.code.at(place)):
-        holding = (each for each in entry.definitions if each.snippet.holds(place))
-        own = next(holding, Definition("", raising))
+    if place:
+        own = next((each for each in entry.excerpts if each.snippet.holds(place)), own)
     if entry.hints:
         return ("hint", entry.hints[0].key), Focus(entry.hints[0].text, own, place, explained=True)
     tried = entry.tested.outcome != "missing"
     if check and failure:
         key = (place.cell, place.line) if place else entry.exercise.id
-        return key, Focus(failure.reason, own, place, tried=tried, check=check.title)
+        return key, Focus(failure.reason, own, place, tried=tried, check=check)
     if entry.failed and tried:
         advice = say("page.focus_hidden", title=entry.failed[0].title)
     elif names := ", ".join(f"`{name}`" for name in entry.exercise.names):

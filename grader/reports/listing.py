@@ -21,7 +21,7 @@ OUTPUT_LINES = 40
 TAG_BYTES = 300
 """Enough for the tags round a cell, an error or an output."""
 LINE_TAG_BYTES = 45
-EXCERPT_LINES = 24
+EXCERPT_LINES = 40
 
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[A-Za-z]")
 
@@ -130,7 +130,9 @@ def _add_outputs(listed: ListedCell, language: str, budget: ByteBudget) -> None:
             shown, charged = output, ""
         else:
             text = _printed(output.content, language)
-            shown = Output(output.kind, without_our_paths(text) if output.kind == "stderr" else text)
+            shown = Output(
+                output.kind, without_our_paths(text) if output.kind == "stderr" else text
+            )
             charged = escape(shown.content)
         if not budget.take(charged, TAG_BYTES):
             break

@@ -41,7 +41,7 @@ CASES = {
     "assert 6 == f(5), 'Count again'": "Count again\n`f(5)` is `5`, but should be `6`.",
     "got, expected = f(5), 6\nassert expected == got": "`got` is `5`, but should be `6`. "
     "The test's last call was `f(5)`, which returned `5`.",
-    "a, b = f(5) + 1, 7\nassert a == b": "`a` is `6` and `b` is `7`. They should be equal.",
+    "a, b = f(5) + 1, 7\nassert a == b": "should be equal, but are not. `a` is `6`. `b` is `7`.",
     "xs = [2, 1]\nassert student.sort(xs) == 2": "`sort([2, 1])` is `1`",
     "assert f(None) == 6": "ends without returning a value",
     "assert f('6') == 6": "The type is `str`, but should be `int`.",
