@@ -8,8 +8,11 @@ from collections.abc import Collection
 from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import decode_source
+from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+import _pytest.pathlib
 
 from grader.checks.folder import SharedFolder
 from grader.checks.lending import call_inside
@@ -43,6 +46,17 @@ class SuiteImporter:
         for name in {posixpath.basename(path).removesuffix(".py") for path in self._student}:
             sys.modules.pop(name, None)  # A student's `statistics` is not Python's.
         self._load_files_by_path()
+        _pytest.pathlib.resolve_package_path = self._package_of
+
+    def _package_of(self, path: Path) -> Path | None:
+        """The outermost one. Tests may lie in a student's package, whose files are not on disk."""
+        files, package = {*self.sources, *self._reference}, None
+        for folder in path.parents:
+            is_package = self._folder.relative(folder / "__init__.py") in files
+            if not (is_package and folder.name.isidentifier()):
+                break
+            package = folder
+        return package
 
     def forget(self) -> None:
         """So that the next import loads them again."""

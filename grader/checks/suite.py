@@ -104,6 +104,7 @@ class PytestRunner:
     def __init__(self, options: list[str], *plugins: object) -> None:
         self._reports: list[tuple[pytest.TestReport, BaseException | None]] = []
         self._load_error: tuple[Path, BaseException] | None = None
+        self._folders: dict[Path, pytest.Collector | None] = {}
         # Bytecode is matched to source by size and second, so a quick edit could go unseen.
         sys.dont_write_bytecode = True
         # The option for this is newer than some students' pytest.
@@ -179,6 +180,11 @@ class PytestRunner:
         report = yield
         self.keep(report, call)
         return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_directory(self, path: Path) -> Any:
+        """Files are collected one by one, and a conftest.py serves only its folder's first node."""
+        return self._folders.setdefault(path, (yield))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:
