@@ -114,16 +114,14 @@ def load_categories(course: Path) -> list[Category]:
     for category in load_course_spec(course).categories:
         patterns = category.assignments
         if unknown := [each for each in patterns if each not in names and "*" not in each]:
-            raise InputError(
-                f"{COURSE_FILE}: no assignment is named {unknown[0]!r}. This course has: "
-                f"{', '.join(names)}. For one yet to come, write '{unknown[0]}*'."
-            )
+            about = {"file": COURSE_FILE, "name": unknown[0], "names": ", ".join(names)}
+            raise InputError(say("totals.no_such_assignment", **about))
         matching = {name for each in patterns for name in names if fnmatchcase(name, each)}
         members = [name for name in names if name in patterns or name in matching]
         categories.append(replace(category, assignments=members))
     for name in names:
         if (homes := sum(name in each.assignments for each in categories)) > 1:
-            raise InputError(f"{COURSE_FILE}: {name} is in {homes} categories. Keep it in one.")
+            raise InputError(say("totals.in_several", file=COURSE_FILE, name=name, count=homes))
     return categories
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from benchmarks.similarity import record
-from grader.cli.course import _counted_work
 from grader.cli.gradebook import open_gradebook
+from grader.gradebook.alike import alike_work
 from tests.browser import new_page
 from tests.classes import TEN, make_course, succeed, write
 from tests.support import notebook, run_grader
@@ -79,5 +79,5 @@ def test_students_who_share_an_attempt_are_compared_as_one(course, monkeypatch):
     with open_gradebook("sums") as book:
         book.assignment.spec.max_group = 2
         book.set_groups([["lee", "s0"]], "ta")
-        labels = [label for label, _ in _counted_work(book)]
+        labels = alike_work(book, {}, 1).students
     assert [label for label in labels if "lee" in label or "s0" in label] == ["lee, s0"]
