@@ -39,7 +39,7 @@ _SHIPPED = [
         "runner": "budget.py",
         "toolkit": "answers.py assertions.py table.py training.py",
         "wire": "frames.py kinds.py libraries.py ndarrays.py sparse.py standard.py "
-        "symbolic.py tensors.py links.py peer.py proxies.py tree.py values.py",
+        "symbolic.py tensors.py annotations.py links.py peer.py proxies.py tree.py values.py",
     }.items()
     for name in names.split()
 ]

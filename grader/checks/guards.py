@@ -39,6 +39,8 @@ def compare(proxy: Any, method: str, other: Any) -> Any:
                 return result
     elif base := content_base(proxy):
         return getattr(base, method)(proxy, other)
+    elif method in ("__eq__", "__ne__") and is_same(proxy, other):
+        return method == "__eq__"
     else:
         kind = type(other).__name__ if type(other) in _PLAIN_TYPES else ""
         match session.ask("equal_value", proxy, kind):

@@ -381,9 +381,12 @@ def _listed(item: Any, case: int) -> ListedTest:
 
 
 def _problem(test: Test, place: str, reason: str, doubts: list[str]) -> str:
-    name = function_name(test) if "::" in test.name else "the file"
-    why = doubts[-1] if doubts else f"the reference solution fails it: {reason}"
-    return f"{place}: {name}: {' '.join(why.split()).rstrip('.')}."
+    """A doubt at the line that failed is the likely cause. An earlier one may be."""
+    why = f"the reference solution fails it: {' '.join(reason.split()).rstrip('.')}"
+    if doubts:
+        line, _, doubt = doubts[-1].partition(": ")
+        why = doubt if place.endswith(line) else f"{why}. In {doubts[-1]}"
+    return f"{place}: {function_name(test)}: {why}."
 
 
 def _seed_generators(seed: int) -> None:

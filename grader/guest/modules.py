@@ -8,6 +8,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from grader.guest.cells import CellRunner, places_of
+from grader.wire.peer import UNLISTED
 
 _MAX_FRAMES = 3
 
@@ -64,6 +65,8 @@ class StudentFiles:
     def import_library(self, module: str, qualname: str, originals: dict[Any, Any]) -> Any:
         """A library's own object. `originals` has those that the test has patched."""
         found: Any = importlib.import_module(module)
+        if module == "builtins" and qualname in UNLISTED:
+            return UNLISTED[qualname]
         for name in filter(None, qualname.split(".")):
             found = originals.get((id(found), name)) or getattr(found, name)
         return found

@@ -15,6 +15,7 @@ from enum import Enum
 from functools import partial, reduce
 from typing import Any
 
+from grader.wire import annotations
 from grader.wire.links import LinkingCodec
 from grader.wire.proxies import (
     IMMUTABLE,
@@ -34,7 +35,7 @@ __builtins__ = ORIGINAL_BUILTINS
 
 _MAX_CLASSES, _MAX_ANCESTORS, _MAX_NAME = 20_000, 100, 200
 # Their module is `builtins`, which does not list them.
-_UNLISTED = {
+UNLISTED = {
     each.__qualname__: each
     for each in vars(types).values()
     if type(each) is type and each.__module__ == "builtins"
@@ -149,6 +150,8 @@ class Peer(ABC):
         if is_proxy(value) and peer_of(value) is self:
             raise NotImplementedError("this object is from before the program was started again")
         kind = type(value)
+        if hint := annotations.encode(value, encode_part):
+            return hint
         if issubclass(kind, type):
             return ["class", self._describe(value)]
         if issubclass(kind, Enum) and self.is_shared(kind.__module__):
@@ -165,6 +168,8 @@ class Peer(ABC):
         match tree:
             case "yours", int(key):
                 return self._lent[key]
+            case "hint", *_:
+                return annotations.decode(tree, decode_part)
             case "class", int(key) | str(key):
                 return self.as_a_value(self._class(key))
             case "member", int(key), value:
@@ -260,8 +265,8 @@ def _plain_content(value: Any, base: Any) -> Any:
 
 def look_up(module: str, qualname: str) -> Any:
     """In a module that is loaded already. Raises KeyError if it is not there."""
-    if module == "builtins" and qualname in _UNLISTED:
-        return _UNLISTED[qualname]
+    if module == "builtins" and qualname in UNLISTED:
+        return UNLISTED[qualname]
     if is_proxy(found := sys.modules[module]):
         raise KeyError(module)
     return reduce(lambda owner, name: vars(owner)[name], filter(None, qualname.split(".")), found)

@@ -22,7 +22,7 @@ import numpy, pytest
 class OnlyWhatStudentsHave:
     def find_spec(name, path, target=None):
         allowed = {*sys.stdlib_module_names, "grader", "charset_normalizer", "_pytest", "numpy"}
-        if name.partition(".")[0] not in allowed:
+        if name.partition(".")[0] not in allowed and not name.startswith("_sysconfigdata"):
             raise ModuleNotFoundError(name)
 
 sys.meta_path.insert(0, OnlyWhatStudentsHave)
