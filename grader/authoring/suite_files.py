@@ -31,6 +31,18 @@ class SuiteFiles:
     def has_tests(self, path: str) -> bool:
         return bool(_HAS_TESTS.search(self.text(path)))
 
+    def needed_by(self, tests: Iterable[str]) -> set[str]:
+        """These files of tests, and the suite's modules that load with them."""
+        own = {path for path in tests if path in self.suite}
+        own.update(self.set_up_for(own))
+        return own | self.reached_from({path: self.text(path) for path in own})
+
+    def names_the_student(self, tests: str) -> bool:
+        """Whether that file, or one that it needs, has the name of a student's module in it."""
+        names = (Path(each.removesuffix("/__init__.py")).stem for each in self.reference)
+        pattern = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, names))})(?!\w)")
+        return any(pattern.search(self.text(path)) for path in self.needed_by([tests]))
+
     def is_another_solution(self, path: str) -> bool:
         """Whether it has the name of a student's module, or most of one's definitions."""
         if basename(path) == "conftest.py" or self.has_tests(path):

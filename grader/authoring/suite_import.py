@@ -79,7 +79,7 @@ class SuiteImport:
         files = self._files
         self._code = {path: files.text(path) for path in files.answers}
         self._code |= {path: files.text(path) for path in files.reached_from(self._code)}
-        tests = map(files.text, self._needed_by(self._collect))
+        tests = map(files.text, self._files.needed_by(self._collect))
         texts = (re.sub(r"(?m)^ *>>> ", "", each) for each in (*self._code.values(), *tests))
         packages, self._missing = packages_used(texts, found)
         self._packages = [each for each in packages if not _TEST_TOOLS.match(each)]
@@ -95,15 +95,10 @@ class SuiteImport:
         is_test = is_pytest_file(path) and b"def test" in data
         return not (is_test or re.search(r"/(tests?/|tests\.py|conftest\.py)", inside))
 
-    def _needed_by(self, tests: Iterable[str]) -> set[str]:
-        own = {path for path in tests if path in self._files.suite}
-        own.update(self._files.set_up_for(own))
-        return own | self._files.reached_from({path: self._files.text(path) for path in own})
-
     def _leave_out_unused(self) -> None:
         """Other solutions that no test needs. The handout has a place of its own."""
         files = self._files
-        needed = self._needed_by(self._collect)
+        needed = self._files.needed_by(self._collect)
         needed |= files.reached_from({path: files.text(path) for path in files.answers})
         others = {p for p in files.modules if p not in needed and files.is_another_solution(p)}
         if others:
@@ -122,6 +117,7 @@ class SuiteImport:
             raise refusal(draft, [str(error)]) from None
         if not tests:
             raise InputError(f"pytest finds no tests in {listed(self._collect)}.")
+        tests = self._without_unrelated(tests)
         reasons = [f"{each.name}: {_why_left_out(each)}" for each in tests if not _counts(each)]
         if not (counted := [each for each in tests if _counts(each)]):
             raise refusal(draft, reasons)
@@ -151,6 +147,19 @@ class SuiteImport:
             given
         )
         return self._converted(suite, exercises, limits)
+
+    def _without_unrelated(self, tests: list[ListedTest]) -> list[ListedTest]:
+        """A folder may hold other exercises too, whose tests would give everyone their points."""
+        used = {each.name.partition("::")[0] for each in tests if each.seconds or each.weight}
+        unrelated = [
+            path
+            for path in self._collect
+            if path in self._files.suite.keys() - used and not self._files.names_the_student(path)
+        ]
+        rest = [each for each in tests if not matches(each.name, unrelated)]
+        if rest and len(rest) < len(tests):
+            self._notes.append(f"Not run, since they test no student's code: {listed(unrelated)}")
+        return rest or tests
 
     def _converted(
         self, suite: dict[str, list[str]], exercises: list[dict[str, Any]], limits: dict[str, int]
@@ -233,7 +242,7 @@ class SuiteImport:
 
     def _may_be_loaded(self, path: str, given: set[str]) -> bool:
         """As a script that a test runs is, or a module that the reference finds by its name."""
-        return path not in (*given, *self._needed_by(self._collect)) and self._is_helper(path)
+        return path not in (*given, *self._files.needed_by(self._collect)) and self._is_helper(path)
 
     def _disk_mb(self, given: Iterable[str]) -> int:
         return Limits().disk_mb + sum(len(self._files.suite[path]) for path in given) // 10**6
@@ -261,7 +270,9 @@ class SuiteImport:
             self._notes.append("The README holds a part of the solution, so there is no handout.")
             self._handout = ""
         telling = {
-            path for path in self._collect if not leaks.keys().isdisjoint(self._needed_by([path]))
+            path
+            for path in self._collect
+            if not leaks.keys().isdisjoint(self._files.needed_by([path]))
         }
         if telling:
             self._notes.append(f"Hidden, since they hold or import a solution: {listed(telling)}")
@@ -348,8 +359,9 @@ def _files_with_tests(files: SuiteFiles, written: dict[str, str]) -> list[str]:
     if "python_files" not in settings:
         usual += filter(called(["test*.py", "*_tests.py"]), with_tests)
     usual += filter(called(globs), doctests)
-    is_enough = "python_files" in settings or not {*usual}.isdisjoint([*with_tests, *doctests])
-    if found := usual if is_enough else [*usual, *(with_tests or doctests)]:
+    related = [path for path in with_tests if files.names_the_student(path)]
+    is_enough = "python_files" in settings or not {*usual}.isdisjoint([*related, *doctests])
+    if found := usual if is_enough else [*usual, *(related or doctests)]:
         return sorted({*found})
     raise InputError("The folder holds no tests and no doctests. Name one in which pytest passes.")
 

@@ -84,7 +84,7 @@ def _release(assignment: Assignment) -> SuiteRelease:
     suite = {path: as_utf8(_closed_up(text, files.text(path))) for path, text in public.items()}
     suite |= {path: files.suite[path] for path in files.suite if path in (*SETTINGS, *given, *data)}
     public_tests = [path for path in collected if path in public or path in files.answers]
-    suite |= _settings(public_tests, spec.student, pytest_settings(assignment.suite_folder))
+    suite |= _settings(files, public_tests, spec.student, pytest_settings(assignment.suite_folder))
 
     handouts = _handouts(assignment)
     texts = [*map(files.text, {*tests, *files.modules}), *map(source_text, handouts.values())]
@@ -145,9 +145,11 @@ def _closed_up(text: str, whole: str) -> str:
     return re.sub(r"(\n*)\0[\0\n]*", r"\1", marked).strip("\n") + "\n"
 
 
-def _settings(tests: list[str], student: list[str], own: dict[str, str]) -> dict[str, bytes]:
+def _settings(
+    files: SuiteFiles, tests: list[str], student: list[str], own: dict[str, str]
+) -> dict[str, bytes]:
     """A pytest.ini, if the author's `own` settings would not find the tests and the modules."""
-    doctests = [each for each in tests if not each.endswith(".py") or matches(each, student)]
+    doctests = [each for each in tests if each not in files.modules]
     unusual = {basename(each) for each in tests if not (each in doctests or is_pytest_file(each))}
     is_flat = not any(map(dirname, [*tests, *student]))
     needed = {
@@ -207,8 +209,11 @@ def _leaks(
 
 def _bodies(source: str) -> Iterator[tuple[str, str]]:
     """The code of each function and method, without its docstring, and its name."""
-    lines = source.split("\n")
-    for node in ast.walk(ast.parse(source)):
+    try:
+        tree, lines = ast.parse(source), source.split("\n")
+    except SyntaxError:  # A file of tests that was left out.
+        return
+    for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             code = node.body[1:] if ast.get_docstring(node) else node.body
             body = normalised(lines[code[0].lineno - 1 : node.end_lineno]) if code else ""

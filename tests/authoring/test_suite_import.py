@@ -33,6 +33,7 @@ PROJECT = {
     "src/lines.py": REFERENCE,
     "src/counting.py": "START = 0\n",
     "pytest.ini": "[pytest]\npythonpath = src\n",
+    "tests/test_other_exercise.py": "def test_free():\n    assert 1\n",
     "old/lines.py": REFERENCE,
     ".git/config": "",
     "env/pyvenv.cfg": "",
