@@ -6,9 +6,10 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from traceback import walk_tb
+from types import ModuleType
 from typing import Any
 
-from grader.checks.claims import FailedClaim, called, claim_of
+from grader.checks.claims import FailedClaim, called, claim_of, expects_error
 from grader.checks.describing import describe, encodable, library_of, shortened
 from grader.checks.differences import Comparer, side_by_side, text_difference
 from grader.messages import Text, joined, say
@@ -18,6 +19,8 @@ from grader.wire.tree import Stopped
 _MAX_WORDS = 600
 _MAX_INLINE = 45
 _MAX_VALUES = 3
+_SHARED = (type(None), bool, int, str, tuple, type(...))
+"""Anything may hold the very same None or 1 by chance."""
 _TESTING_LIBRARIES = {"unittest", "numpy", "pandas", "torch", "nose", "_pytest", "sklearn"}
 _EQUALS = re.compile(r"(?i)(?!.*(?:not|count|greater|less)).*(?:equals?|close)|assertIs")
 _ROUGH = re.compile(r"(?i)close|almost|approx|frame|series")
@@ -81,6 +84,16 @@ class Account:
     calls: Sequence[Call] = ()
     names: Collection[str] = ()
 
+    def __post_init__(self) -> None:
+        # A library that runs in the sandbox, as `subprocess` does, is called in the same way.
+        if not any(call.name.partition(".")[0] in self.names for call in self.calls):
+            self.calls = self.calls[-1:] if self.calls and "." not in self.calls[-1].name else ()
+
+    def names_in(self, error: BaseException) -> list[str]:
+        """The student's names that the failed claim mentions."""
+        claim = claim_of(error)
+        return sorted(_words_in(claim.test).intersection(self.names)) if claim else []
+
     def of_error(self, error: BaseException) -> Text:
         """The student's own code raised."""
         words = describe(error)
@@ -88,6 +101,9 @@ class Account:
         raised = say("checks.raised", error=words)
         if call:
             raised = say("differences.call_raised", call=_written(call), error=words)
+        if (claim := claim_of(error)) and expects_error(claim.test):
+            expected = [_one_line(ast.unparse(each)) for each in _arguments(claim.test)[:1]]
+            return joined([raised, *(say("differences.other_error", error=it) for it in expected)])
         return joined([raised, *_meaning(words)])
 
     def of_stop(self, why: Text) -> Text:
@@ -134,22 +150,26 @@ class Account:
 
     def _of_condition(self, claim: FailedClaim) -> Failure | None:
         test = _decisive(claim.test, claim)
-        is_method = isinstance(test, ast.Call) and called(test).startswith("assert")
-        operands = test.args if is_method and isinstance(test, ast.Call) else [test]
+        is_method = called(test).startswith("assert")
+        operands = _arguments(test) if is_method else [test]
         if isinstance(test, ast.Constant) or not all(each in claim.values for each in operands):
             return None  # Something that it called failed, and has said why.
         parts = [part for each in operands for part in self._telling_parts(each, claim)]
         values = {self._source(part, claim): describe(claim.values[part]) for part in parts}
         said = _stated(values)
-        if called(test) in ("isinstance", "assertIsInstance") and isinstance(test, ast.Call):
-            got, expected = type(claim.values[test.args[0]]), claim.values[test.args[1]]
-            said[1:] = [say("differences.type", got=describe(got), expected=describe(expected))]
-        elif parts == [test] or (is_method and parts == operands[:1] and _negates(test)):
+        if called(test) in ("isinstance", "assertIsInstance") and len(_arguments(test)) > 1:
+            got, kind = map(claim.values.get, _arguments(test)[:2])
+            said[1:] = [say("differences.type", got=describe(type(got)), expected=describe(kind))]
+        elif parts == [test] or (called(test) == "assertFalse" and parts == operands[:1]):
             code, value = values.popitem()
             key = "differences.not_false" if is_method else "differences.not_true"
             return self._failure([say(key, code=code, value=value)], [], code, claim)
         else:
-            said.insert(0, say("checks.untrue", comparison=_one_line(_as_condition(test))))
+            condition = _one_line(_as_condition(test))
+            is_code = is_method and called(test) in condition
+            said.insert(
+                0, say("differences.failed" if is_code else "checks.untrue", comparison=condition)
+            )
         return self._failure(said[: 1 + _MAX_VALUES], [], " ".join(values), claim)
 
     def _of_comparison(self, claim: FailedClaim, *, has_raised: bool = False) -> Failure | None:
@@ -188,6 +208,8 @@ class Account:
         """Tests put the expected value on either side. None where nothing tells which."""
         theirs = {*self.names, *(call.name.rpartition(".")[2] for call in self.calls)}
         last = self.calls[-1].result if self.calls else object()
+        if type(last) in _SHARED and not all(isinstance(side, ast.Name) for side in sides):
+            last = object()
         words = [_words_in(side) for side in sides]
         for signs in (
             [bool(each) for each in words],
@@ -195,7 +217,7 @@ class Account:
             [not any(map(_SOUNDS_EXPECTED.search, each)) for each in words],
             [library_of(claim.values[side]) != "_pytest" for side in sides],
             [
-                any(claim.values.get(part, ...) is last for part in _names_in(side))
+                any(claim.values.get(part, ...) is last for part in [side, *_names_in(side)])
                 for side in sides
             ],
             [any(_names_in(side)) for side in sides],
@@ -209,8 +231,8 @@ class Account:
         value = claim.values[node]
         for call in reversed(self.calls):
             is_named = called(node) == call.name.rpartition(".")[2]
-            # Anything may hold the very same None or 1 by chance.
-            is_unique = isinstance(node, ast.Name) and type(value) in (list, dict, set)
+            # A later call may have changed the value since.
+            is_unique = call is self.calls[-1] and type(value) not in _SHARED
             if call.result is value and (is_named or is_unique):
                 return call
         return None
@@ -227,12 +249,12 @@ class Account:
         inner: Any = ast.iter_child_nodes(node)
         if isinstance(node, ast.Compare | ast.BoolOp | ast.UnaryOp) or (
             isinstance(node, ast.Call)
-            and claim.values[node] is False
+            and type(claim.values[node]) is bool
             and not self._call_at(node, claim)
         ):
             return [part for each in inner for part in self._telling_parts(each, claim)]
-        kind = type(claim.values[node]).__name__
-        return [] if kind in ("type", "module", "generator", "function") else [node]
+        is_code = issubclass(kind := type(claim.values[node]), type | ModuleType)
+        return [] if is_code or kind.__name__ in ("generator", "function") else [node]
 
     def _failure(
         self,
@@ -292,11 +314,15 @@ def _authors_words(claim: FailedClaim) -> str:
 
 
 def _decisive(test: ast.expr, claim: FailedClaim) -> ast.expr:
-    """The part of `a and b`, or of `(a == b).all()`, that made it false."""
+    """The part of `a and b`, `a == b != c` or `(a == b).all()`, that made it false."""
     match test:
         case ast.BoolOp(ast.And(), values):
             reached = [each for each in values if each in claim.values]
             return _decisive(reached[-1], claim) if reached and test in claim.values else test
+        case ast.Compare(left, operators, others) if len(others) > 1 and others[0] in claim.values:
+            at = sum(each in claim.values for each in others) - 1
+            if isinstance(operators[at], ast.Eq):
+                return ast.Compare([left, *others][at], [ast.Eq()], [others[at]])
         case ast.Call(_, [inner, *_]) if called(test) in ("all", "bool", "assertTrue"):
             return test if isinstance(inner, ast.GeneratorExp) else _decisive(inner, claim)
         case ast.Call(ast.Attribute(ast.Compare() | ast.Call() as inner, "all"), []):
@@ -321,8 +347,8 @@ def _compared(test: ast.expr) -> tuple[list[ast.expr], Comparer]:
     return [], Comparer()
 
 
-def _negates(test: ast.expr) -> bool:
-    return called(test) == "assertFalse"
+def _arguments(node: ast.expr) -> list[ast.expr]:
+    return node.args if isinstance(node, ast.Call) else []
 
 
 def _as_condition(test: ast.expr) -> str:

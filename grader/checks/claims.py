@@ -1,7 +1,7 @@
 """Make a failed assert remember its source and the value of each of its parts.
 
 A *claim* is an `assert`, or a statement that calls something named `assert...`, as those of
-unittest, numpy and pandas are. `assert mean(xs) == 2` becomes:
+unittest, numpy and pandas are, or a `with` that expects an error. `assert mean(xs) == 2` becomes:
 
     @0 = @1 = @2 = @3 = "@mean(xs) == 2"
     try:
@@ -62,6 +62,15 @@ class _Claims(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> list[ast.stmt]:
         return _watched(node, node.value) if called(node.value).startswith("assert") else [node]
 
+    def visit_With(self, node: ast.With) -> list[ast.stmt]:
+        self.generic_visit(node)
+        manager = node.items[-1].context_expr
+        return _watched(node, manager) if expects_error(manager) else [node]
+
+
+def expects_error(node: ast.expr) -> bool:
+    return called(node) in ("raises", "assertRaises", "assertRaisesRegex", "assert_raises")
+
 
 def called(node: ast.expr) -> str:
     """`allclose` for `np.allclose(a, b)`. Empty for what is not a call."""
@@ -72,8 +81,10 @@ def called(node: ast.expr) -> str:
 
 
 def _watched(statement: ast.stmt, test: ast.expr) -> list[ast.stmt]:
-    key, parts = f"@{ast.unparse(test)}", list(_parts(test))[:_MAX_PARTS]
-    names = [f"_{number}" for number in range(len(parts))]
+    # The claims in the body of a `with` use the same names, so it keeps only its source.
+    parts = [] if isinstance(statement, ast.With) else list(_parts(test))[:_MAX_PARTS]
+    key, names = f"@{ast.unparse(test)}", [f"_{at}" for at in range(len(parts))]
+    names = names or [f"_line{statement.lineno}"]
     wrapper: Any = ast.parse(_TEMPLATE.format(targets=" = ".join(names), names=", ".join(names)))
     for node in ast.walk(wrapper):
         ast.copy_location(node, statement)

@@ -13,6 +13,7 @@ from grader.wire.tree import Stopped
 _MAX_DESCRIPTION = 200
 _MAX_ITEMS = 10
 _LONG_FLOAT = re.compile(r"^(-?(?:0\.0*\d{4}|\d+\.\d{4}))\d{3,}")
+_SCRATCH = re.compile(r"(?:/[\w.-]+)+?/grader-\w+/(?:\.tests-\w+/)?")
 _DEFAULT_REPR = re.compile(r"<(?:[\w<>]{1,60}\.){0,9}([\w ]+?)(?: at 0x[0-9a-f]+)?>")
 
 
@@ -35,6 +36,9 @@ class _Brief(reprlib.Repr):
             return "<DataFrame {} × {}>".format(*value.shape)
         if library == "pandas" and kind.__name__.endswith(("Series", "Index")):
             return f"{kind.__name__}({self.repr1(list(value[: self.maxlist + 1].array), level)})"
+        if (library, kind.__name__) == ("torch", "Tensor"):
+            corner = value[(slice(self.maxlist + 1),) * value.ndim]
+            return f"tensor({self.repr1(corner.tolist(), level)})"
         if kind is float:
             # Digits are cut and not rounded, or a wrong 0.9999999 would read as 1.
             return repr(value) if self._all_digits else _LONG_FLOAT.sub(r"\1…", repr(value))
@@ -58,7 +62,7 @@ class _Brief(reprlib.Repr):
         return "{" + ", ".join(shown + ["..."] * (len(value) > len(shown))) + "}"
 
     def _other(self, value: object) -> str:
-        text = _DEFAULT_REPR.sub(r"<\1>", repr(value)[:1000])
+        text = shortened(_DEFAULT_REPR.sub(r"<\1>", repr(value)[:1000]), 1000)
         return text if len(text) <= self.maxother else f"{text[: self.maxother]}..."
 
 
@@ -87,7 +91,7 @@ def preview(value: Any, depth: int = 4) -> Any:
 
 def shortened(text: str, limit: int = _MAX_DESCRIPTION) -> str:
     """Fit to stand between backticks in a message."""
-    text = encodable(text).replace("`", "ˋ")
+    text = _SCRATCH.sub("…/", encodable(text[: 4 * limit])).replace("`", "ˋ")
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 

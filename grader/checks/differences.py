@@ -31,6 +31,8 @@ class Comparer:
             return
         expected, got = self._alike(expected, got)
         kind = _kind(expected)
+        if library_of(got) == "sympy":  # Its types are the shapes of expressions.
+            return
         if kind != _kind(got):
             types = {"expected": type(expected).__name__, "got": shortened(type(got).__name__)}
             yield _at(at, say("differences.type", **types))

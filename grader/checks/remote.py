@@ -177,7 +177,7 @@ class RemoteSession(Peer):
     def account(self) -> Account:
         return Account(list(self.calls), self._asked)
 
-    def names_in_use(self, *, is_secret: bool) -> list[str]:
+    def names_in_use(self, error: BaseException | None = None, *, is_secret: bool) -> list[str]:
         """The student's names that this test used, the latest first.
 
         Their code can steer a test, and name a class after its input. So a secret test gives only
@@ -185,7 +185,9 @@ class RemoteSession(Peer):
         """
         if is_secret:
             return list({self._first_name.partition(".")[0]} & self._asked)
-        return list(dict.fromkeys(reversed([*self.found, *(call.name for call in self.calls)])))
+        mentioned = self.account.names_in(error) if error else []
+        used = [*mentioned, *self.found, *(call.name for call in self.calls)]
+        return list(dict.fromkeys(reversed(used)))
 
     def _note_use(self, name: str) -> None:
         self.found[name] = True

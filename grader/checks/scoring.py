@@ -145,7 +145,7 @@ def run_test(
         assert run.failure
         run.failure.printed = printed.getvalue()[:_MAX_PRINTED]
         run.failure.transcript = run.failure.transcript or session.transcript
-        run.names = session.names_in_use(is_secret=test.role != "public")
+        run.names = session.names_in_use(run.error, is_secret=test.role != "public")
     session.restore_arguments()
     return run
 

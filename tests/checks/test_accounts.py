@@ -3,15 +3,20 @@
 import ast
 import random
 import re
-from textwrap import indent
+from textwrap import dedent, indent
 
 import numpy as np
 import pytest
 
+from grader.assignment import load_assignment
 from grader.checks.claims import claim_of, keep_operands
 from grader.checks.describing import describe
 from grader.checks.differences import Comparer
-from tests.support import grade_all, make_course
+from grader.reports.feedback import feedback_page
+from grader.results import Grade
+from tests.classes import edit, write
+from tests.reports.grades import words
+from tests.support import grade_all, make_course, run_grader
 
 STUDENT = """
 import numpy as np
@@ -73,6 +78,9 @@ CASES = {
     "nothing. The test's last call was `f(1)`, which returned `1`.",
     "t.assertRaises(KeyError, f, 1)": "should have raised `KeyError`",
     "with pytest.raises(IndexError, match='empty'): student.first([])": "should match `'empty'`",
+    "with pytest.raises(KeyError):\n    assert student.first([])": "raised `IndexError",
+    "with pytest.raises(KeyError): student.first([])": "The test expects `KeyError` here.",
+    "assert f(1) == 2 != 3": "`f(1)` is `1`, but should be `2`.",
     "student.first([])": "`first([])` raised `IndexError: list index out of range`. That position",
     "student.Stack()(1)": "only if its class has a `__call__` method",
     "s = student.Stack()\ns.push(1), s.push(2)\nassert s.pop() == 2": "`s.pop()` is `1`",
@@ -98,6 +106,58 @@ def failures(tmp_path_factory):
     result = grade_all(course, "demo", {"student": STUDENT})["student"]
     assert result.status == "graded", result.attention
     return {code: check.failure for code, check in zip(CASES, result.checks, strict=True)}
+
+
+SUITE = {
+    "sums.py": '''
+        def double(x):
+            """
+            >>> double(2)
+            4
+            """
+            return 2 * x
+
+        def half(x):
+            return x / 2
+    ''',
+    "test_sums.py": """
+        import unittest
+        import sums
+
+        class TestSums(unittest.TestCase):
+            def test_each(self):
+                for x in (1, 2, 3):
+                    with self.subTest(x):
+                        self.assertEqual(2 * x, sums.double(x))
+
+        def test_half():
+            assert sums.half(1) == 0.5
+
+        def test_doctest():
+            import doctest
+            doctest.testmod(sums, raise_on_error=True)
+    """,
+    "test_secret.py": "from sums import double\ndef test_large():\n    assert double(4321) == 8642",
+}
+
+
+def test_an_imported_suite_leads_to_the_line_and_keeps_its_secrets(tmp_path):
+    write(tmp_path / "source", {name: dedent(text) for name, text in SUITE.items()})
+    (tmp_path / "assignments").mkdir()
+    (tmp_path / "solutions").mkdir()
+    done = run_grader("import", "source", "--name=sums", "--student", "sums.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    edit(
+        tmp_path / "assignments/sums/assignment.toml", "hidden = []", 'hidden = ["test_secret.py"]'
+    )
+    work = {"sums.py": b"def Half(x):\n    return x / 2\n\ndef double(x):\n    return 2"}
+    result = grade_all(tmp_path, "sums", {"student": work})["student"]
+    page = feedback_page(load_assignment(tmp_path, "sums").spec, Grade(result), "en")
+    assert "double(2) is 2, but should be 4." in words(page)
+    assert "double(2) gave 2, but should give 4." in words(page)
+    assert "Your code defines Half; call it exactly half" in words(page)
+    assert "Line 4 def double(x):" in words(page.partition('id="exercise-secret"')[2])[:200]
+    assert not re.search("4321|8642", page)
 
 
 @pytest.mark.parametrize("code", CASES)
