@@ -14,7 +14,7 @@ from grader.checks.describing import describe
 from grader.checks.differences import Comparer
 from grader.reports.feedback import feedback_page
 from grader.results import Grade
-from tests.classes import edit, write
+from tests.classes import write
 from tests.reports.grades import words
 from tests.support import grade_all, make_course, run_grader
 
@@ -147,9 +147,6 @@ def test_an_imported_suite_leads_to_the_line_and_keeps_its_secrets(tmp_path):
     (tmp_path / "solutions").mkdir()
     done = run_grader("import", "source", "--name=sums", "--student", "sums.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    edit(
-        tmp_path / "assignments/sums/assignment.toml", "hidden = []", 'hidden = ["test_secret.py"]'
-    )
     work = {"sums.py": b"def Half(x):\n    return x / 2\n\ndef double(x):\n    return 2"}
     result = grade_all(tmp_path, "sums", {"student": work})["student"]
     page = feedback_page(load_assignment(tmp_path, "sums").spec, Grade(result), "en")
