@@ -64,9 +64,10 @@ class StudentModules:
         tests = {each.path for each in contents.candidates if self._is_test(each)}
         candidates = [each for each in contents.candidates if each.path not in tests]
         candidates += [module for each in candidates for module in _written_by(each)]
-        chosen, rivals = self._choose(
-            [each for each in candidates if basename(each.path) not in self._given]
-        )
+        eligible = [each for each in candidates if basename(each.path) not in self._given]
+        # A dot folder is a tool's, and may hold a sample solution.
+        in_sight = [each for each in eligible if not any(f[0] == "." for f in each.folders)]
+        chosen, rivals = self._choose(in_sight)
         if not chosen:
             wanted = say("intake.no_modules", names=listed(self._asked))
             raise contents.refusal(wanted)

@@ -49,6 +49,7 @@ def package(tmp_path):
         {"hw.py": OTHER, "hw-1.py": WORK},
         {"hw.py": STUB, "mine.py": WORK},
         {"hw.py": WORK, "old/hw.py": OTHER, "draft.py": OTHER},
+        {"mine.py": WORK, ".meta/hw.py": OTHER},
         {"kim_hw.py": WORK, "hw_helpers.py": HELPER},
         {"a.zip": zipped({"a/b/hw.py": WORK, "a/b/test_hw.py": TEST, "a/.venv/hw.py": OTHER})},
         {"hw.py": STUB, "a.ipynb": notebook(f"%%writefile hw.py\n{WORK.decode()}", "import hw")},
