@@ -12,15 +12,17 @@ from dataclasses import dataclass
 from functools import cache
 from numbers import Real
 from types import CodeType
+from typing import Any
 
 from grader.checks.cell_globals import CellGlobals
-from grader.checks.failures import Missing, StudentError, encodable, explain, main_error
+from grader.checks.describing import encodable
+from grader.checks.failures import Missing, StudentError, explain, main_error
 from grader.checks.precedent import TEST_FILES
 from grader.checks.remote import RemoteSession
 from grader.checks.rewrite import compile_test
 from grader.master.model import CellTest
 from grader.master.names import FUNCTIONS, MasterNames, names_in, parse_cell
-from grader.messages import say, verbatim
+from grader.messages import verbatim
 from grader.results import Failure, Outcome
 from grader.wire.proxies import is_proxy
 from grader.wire.tree import Stopped
@@ -143,12 +145,12 @@ class CellRun:
         if type(error) is NameError and session.found.get(error.name or "") is False:
             error = Missing(error.name)
         summary = encodable(f"{type(error).__name__}: {error}")[:_MAX_REASON]
-        if explained := explain(error, session.program.explain):
+        if explained := explain(error, session.program.explain, session.account):
             verdict.outcome, verdict.failure = explained
         elif _is_deliberate(error):
             verdict.failure = Failure(verbatim(summary.partition(": ")[2] or summary))
         else:
-            verdict.failure = Failure(say("checks.odd_answer", error=summary))
+            verdict.failure = session.account.of_odd_answer(error)
             verdict.error = summary
         verdict.error = "; ".join(session.doubts[:1]) or verdict.error
         verdict.failure.printed = encodable(self._printed.getvalue()[:_MAX_PRINTED])
