@@ -45,13 +45,18 @@ class SuiteVerification(WholeVerification):
             every_test = pool.list_tests(assignment)
             tests = [each for each in every_test if not matches(each.name, self._suite.left_out)]
             problems = [each.problem for each in tests if each.problem]
-            yield Proof("Every test can run outside the student's sandbox", problems)
+            hint = "Correct each, or add it to `left_out` in the spec"
+            yield Proof(
+                "Every test passes from outside the sandbox", problems and [*problems, hint]
+            )
+            if problems:
+                return
             results = grade_in_order(pool, assignment, self._as_saved)
             yield Proof("The solution scores full marks", unsolved := self._losses(results))
             stubs = [Submission("the stubs", release.stubs)]
             yield Proof("The untouched stubs lose points", self._full_marks(pool, stubs))
             yield Proof("The release holds nothing hidden", release.leaks)
-            if unsolved or problems:
+            if unsolved:
                 return
             faults = self._release_faults(pool, release, results[0])
             yield Proof("The solution passes the public tests in the release", faults)

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -10,7 +11,11 @@ from textwrap import dedent
 
 import pytest
 
+from grader.assignment import load_assignment
+from grader.authoring.release import release_files
 from grader.authoring.stubs import stub_of
+from grader.authoring.suite_import import read_suite
+from grader.errors import InputError
 from grader.files import contents_under
 from tests.intake.support import written, zipped
 from tests.support import notebook, run_grader
@@ -181,14 +186,23 @@ def test_gradescope_and_doctests(tmp_path):
                 self.assertEqual(twice(3), 6)
         """
     code = 'def twice(n):\n    """\n    >>> twice(4)\n    8\n    """\n    return 2 * n\n'
-    for name, files in {"weighted": {"test_twice.py": tests}, "examples": {}}.items():
+
+    def spec_for(name, files):
         source = folder_of(tmp_path / name, {"twice.py": code, **files})
-        done = run_grader("import", source, "--name", name, "--student", "twice", cwd=course)
-        assert done.returncode == 0, done.stderr
-    spec = spec_of(course, "weighted")
+        converted = read_suite(source, ["twice"], course, name)
+        return tomllib.loads(converted.files["assignment.toml"].decode())
+
+    spec = spec_for("weighted", {"test_twice.py": tests})
     assert [(each["id"], each["points"]) for each in spec["exercise"]] == [("q2", 4.5)]
     assert spec["suite"]["hidden"] == ["test_twice.py::TestTwice::test_three"]
-    assert spec_of(course, "examples")["suite"]["collect"] == ["twice.py"]
+    assert spec_for("examples", {})["suite"]["collect"] == ["twice.py"]
+
+
+def test_a_release_that_holds_the_solution_is_refused(imported, tmp_path):
+    course = shutil.copytree(imported[0], tmp_path / "course")
+    (course / "assignments/lines/handout.en.md").write_text(f"Like this:\n{REFERENCE}")
+    with pytest.raises(InputError, match="holds the solution's _lines"):
+        release_files(load_assignment(course, "lines"))
 
 
 @pytest.mark.parametrize(
