@@ -27,6 +27,7 @@ from grader.errors import InputError
 from grader.guest import libraries
 from grader.guest.programs import FROM_LACK_OF_INPUT
 from grader.intake.packages import is_importable, open_package
+from grader.master.model import question_id
 from grader.messages import LANGUAGES, pick, say
 from grader.notebooks import is_notebook, read_cells, source_text
 from grader.source import imports, split_blocks
@@ -54,7 +55,12 @@ def check(checker: str, language: str, exercises: Sequence[str]) -> None:
         if not session.shell and (script := session.namespace.get("__file__")):
             return _check_in_a_new_process(checker, language, script, exercises)
         program = LocalProgram(session.cells, _spec(), Path.cwd(), session=session)
-        return _run_public_tests(program, language, exercises)
+        found = _run_public_tests(program, language, exercises)
+        checks = (check for each in found["exercises"].values() for check in each["checks"])
+        if exercises or not _spec()["master"] or all(it["outcome"] == "passed" for it in checks):
+            return found
+        # Later cells may have changed what a test reads, so run them again as the grader would.
+        return _run_public_tests(LocalProgram(session.cells, _spec(), Path.cwd()), language, ())
 
     _show(report, language)
 
@@ -131,7 +137,9 @@ def _program_in(file: Path, data: bytes) -> LocalProgram:
     for package in _spec()["packages"]:
         with suppress(ImportError):  # The student may not use it.
             __import__(package)
-    return LocalProgram(cells, _spec(), file.parent, script=script, module=module)
+    return LocalProgram(
+        cells, _spec(), file.parent, script=script, module=module, notebook=b"" if script else data
+    )
 
 
 def _main_file_in(archive: Path) -> Path:
@@ -193,13 +201,15 @@ def _check_in_a_new_process(
 
 def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str]) -> Report:
     _require_pytest()
+    from grader.checker.masters import run_master_tests
     from grader.checks.hints import NameHints, defined_names
     from grader.checks.precedent import Precedent
     from grader.checks.remote import RemoteSession
     from grader.checks.scoring import TestRunner
 
     exercises = {each["id"]: each for each in _spec()["exercise"]}
-    if not all(isinstance(name, str) and name in exercises for name in wanted):
+    wanted = [question_id(name) if isinstance(name, str) else "" for name in wanted]
+    if not all(name in exercises for name in wanted):
         raise CheckerError(say("checker.no_exercise", names=", ".join(exercises)))
     suite = _collect()
     seconds = _spec()["limits"]["test_seconds"]
@@ -213,9 +223,13 @@ def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str
 
     report: Report = {"exercises": {}}
     with program.running(_folder()):
-        errors = program.errors[:_MAX_ERRORS_SHOWN]
         # There is no reference here, and nothing to gain by cheating.
         session = RemoteSession(program, Precedent(is_recording=True))
+        results = {}
+        if master := _spec()["master"]:
+            results = run_master_tests(master, session, program, wanted or [*exercises], seconds)
+        program.allow(0)
+        errors = program.errors[:_MAX_ERRORS_SHOWN]
         defined = defined_names(session, seconds) or {}
         asked = [name for each in exercises.values() for name in each["names"]]
         name_hints = NameHints(defined, asked, program.sources)
@@ -233,7 +247,13 @@ def _run_public_tests(program: LocalProgram, language: str, wanted: Sequence[str
             exercise = exercises[name]
             found = name_hints.hints(exercise["names"], exercise["defines"], exercise["title"])
             hints = [hint.text for hint in found]
-            if not (checks := [in_words(test, run) for test, run in runs if test.exercise == name]):
+            checks = [in_words(test, run) for test, run in runs if test.exercise == name]
+            if result := results.get(name):
+                checks = [in_words(each, each) for each in result.checks]
+                # A later cell may have deleted a name, which was there in its time.
+                hints *= any(each.outcome == "missing" for each in result.checks)
+                hints += (hint.text for hint in result.hints)
+            if not checks:
                 missing = (each for each in exercise["names"] if each not in defined)
                 hints += [say("checks.missing", name=each) for each in missing]
                 is_manual = exercise["manual"]

@@ -90,8 +90,10 @@ class LocalProgram:
         script: str = "",
         module: str = "",
         session: Session | None = None,
+        notebook: bytes = b"",
     ) -> None:
-        self._cells, self._spec, self._home, self._module = cells, spec, home, module
+        self.notebook, self.is_live = notebook, bool(session)
+        self.cells, self._spec, self._home, self._module = cells, spec, home, module
         self._script, self._session, self.is_script = script, session, bool(script)
         self._helpers = _helpers_of("\n".join(cell.source for cell in cells), home)
         self.sources = [*(cell.source for cell in cells), *self._helpers.values()]
@@ -99,6 +101,8 @@ class LocalProgram:
         self._named_files = _files_named("\n".join(self.sources), home, folders)
         self._alarm = Alarm()
         self._agent: Agent | None = None
+        self._run: tuple[LocalRunner, _BoundedOutput] | None = None
+        self._cells_run = 0
         self._ran_whole = self.is_tested_whole = False
         self._output: str | None = None
         self._left_out: dict[Step, Text] = {}
@@ -128,7 +132,6 @@ class LocalProgram:
             if self._session:
                 undo.enter_context(self._session.left_as_it_was())
             undo.enter_context(self._alarm.ticking())
-            self.allow(0)
             yield
 
     @property
@@ -153,6 +156,13 @@ class LocalProgram:
                 self._run_until_it_survives()
         self._alarm.allow(seconds)
 
+    def advance(self, place: int, serve: Callable[[list[Tree]], list[Tree]]) -> bool:
+        """Run on, until this many cells have run. False if it must start again from the first."""
+        self._serve = serve
+        if self._session:
+            self.allow(0)
+        return self.is_live or self._run_to(place)
+
     def ask(self, request: list[Tree], serve: Callable[[list[Tree]], list[Tree]]) -> list[Tree]:
         assert self._agent
         self._serve = serve
@@ -168,12 +178,12 @@ class LocalProgram:
         if self._session:  # Its cells lack the one that set the checker up.
             vars(sys.modules["__main__"]).update(check=lambda *_: None, submit=lambda *_: None)
         runner.start_cell(0)
-        sources = program_text(self._cells, self.is_script)
+        sources = program_text(self.cells, self.is_script)
         yield MainFile(self._script or "notebook.ipynb", self.is_script, sources, self._module)
         self._alarm.allow(test_seconds)
 
     def place(self, cell: int | str, line: int) -> Place | None:
-        starts = {each.number: each.first_line for each in self._cells}
+        starts = {each.number: each.first_line for each in self.cells}
         if isinstance(cell, str) or cell not in starts:
             return None
         return Place(cell, starts[cell] + line - 1)
@@ -184,28 +194,48 @@ class LocalProgram:
         return say("runner.waiting") if stop.timed_out else say("runner.crash")
 
     def close(self) -> None:
-        self._agent = None
+        self._agent = self._run = None
 
     def _agent_for(self, namespace: dict[str, Any], folder: Path) -> Agent:
         return Agent(namespace, folder, lambda request: self._serve(request), is_fatal)
 
     def _run_until_it_survives(self) -> None:
+        self._run = None
+        while not self._run_to(len(self.cells)):
+            pass
+
+    def _run_to(self, place: int) -> bool:
         """As in the grader, a statement that hangs is left out of a fresh run."""
-        while True:
-            runner = self._start(self._budget, self._left_out)
-            try:
-                self._output = self._run(runner)
-            except Stopped as stop:
-                self._budget.charge(runner.step, self._alarm.used, fatal=True)
-                reconsider = partial(self._budget.reconsider, runner.step, runner.place)
-                if not (stop.timed_out and reconsider(self._find_needed)):
-                    self._left_out[runner.step] = self.explain(stop)
-            else:
-                self.errors = [(self.place(cell, line), why) for cell, line, why in runner.errors]
-                return
+        if not self._run:
+            self._run = self._start(self._budget, self._left_out), _BoundedOutput()
+            self._cells_run = 0
+        runner, printed = self._run
+        cells = [each for each in self.cells[self._cells_run : place] if each.kind == "code"]
+        self._cells_run = max(self._cells_run, place)
+        try:
+            with (
+                redirect_stdout(printed.as_stream()),
+                redirect_stderr(_BoundedOutput().as_stream()),
+            ):
+                for cell in cells:
+                    if runner.start_cell(cell.number):
+                        self._alarm.time(partial(runner.run_cell, cell.number, cell.source))
+            runner.end_statement()
+            if place == len(self.cells):
+                runner.finish()
+        except Stopped as stop:
+            self._budget.charge(runner.step, self._alarm.used, fatal=True)
+            reconsider = partial(self._budget.reconsider, runner.step, runner.place)
+            if not (stop.timed_out and reconsider(self._find_needed)):
+                self._left_out[runner.step] = self.explain(stop)
+            self.close()
+            return False
+        self._output = printed.getvalue().decode(errors="replace")
+        self.errors = [(self.place(cell, line), why) for cell, line, why in runner.errors]
+        return True
 
     def _find_needed(self) -> list[str]:
-        cells = {cell.number: cell.source for cell in self._cells}
+        cells = {cell.number: cell.source for cell in self.cells if cell.kind == "code"}
         return needed_places(cells, self._helpers, self._answers, as_python)
 
     def _start(self, budget: TimeBudget, left_out: dict[Step, Text]) -> LocalRunner:
@@ -224,16 +254,6 @@ class LocalProgram:
         return LocalRunner(
             namespace, snapshots, self._scratch, self.is_script, self._alarm, budget, left_out
         )
-
-    def _run(self, runner: LocalRunner) -> str:
-        printed = _BoundedOutput()
-        with redirect_stdout(printed.as_stream()), redirect_stderr(_BoundedOutput().as_stream()):
-            for cell in self._cells:
-                if runner.start_cell(cell.number):
-                    self._alarm.time(partial(runner.run_cell, cell.number, cell.source))
-        runner.end_statement()
-        runner.finish()
-        return printed.getvalue().decode(errors="replace")
 
     def _reset_files(self) -> None:
         """Only the helper modules, the files and folders that the code names, and the data."""

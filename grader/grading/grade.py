@@ -14,6 +14,7 @@ from grader.checks.precedent import Precedent
 from grader.checks.remote import RemoteSession
 from grader.checks.scoring import BrokenTest, Scores, Scoring, load_suite
 from grader.errors import InputError
+from grader.grading.autotests import with_autotests
 from grader.grading.preloads import Preloader
 from grader.intake.modules import opener
 from grader.intake.submission import Submission, Unreadable, Work
@@ -41,6 +42,7 @@ class Grader:
     """Raises GraderFault when the machine fails it, after which it is not to be used again."""
 
     def __init__(self, assignment: Assignment, warm: WarmProcess) -> None:
+        assignment = with_autotests(assignment, lambda bare, probe: Grader(bare, warm).grade(probe))
         self._assignment, self._warm = assignment, warm
         self._preloader = Preloader(assignment, warm.settings.private)
         warm.preload(self._preloader.usual)  # It imports them while the tests are loaded.
