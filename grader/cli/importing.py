@@ -56,12 +56,6 @@ def _import_course(course: Path, source: Path, prefix: str) -> None:
     if source.samefile(course):
         raise InputError("Both tools keep a gradebook.db. Run this in a new course: `grader init`.")
     theirs, failed = NbgraderCourse(source), []
-    if roster := theirs.roster():
-        with TemporaryDirectory() as folder:
-            (file := Path(folder, "students.csv")).write_bytes(roster)
-            sheet = read_roster(file)
-        with open_database(create=True) as database:
-            click.echo(f"Students on the roster: {len(enrol(database, sheet, author()))}.\n")
     for notebook in theirs.notebooks:
         name = "-".join(filter(None, (prefix, theirs.name_for(notebook))))[:60]
         if (course / "assignments" / name / notebook.name).is_file():
@@ -73,6 +67,11 @@ def _import_course(course: Path, source: Path, prefix: str) -> None:
         except InputError as error:
             failed.append(name)
             click.echo(f"{name} was not imported. {error}\n")
-    click.echo("They are drafts, so the service hides them. Submissions and grades are not copied.")
+    if len(failed) < len(theirs.notebooks) and (roster := theirs.roster()):
+        with TemporaryDirectory() as folder, open_database(create=True) as database:
+            (file := Path(folder, "students.csv")).write_bytes(roster)
+            students = enrol(database, read_roster(file), author())
+        click.echo(f"Students on the roster: {len(students)}.")
+    click.echo("The assignments start as drafts. Submissions and grades are not copied.")
     if failed:
         raise InputError(f"Not imported: {', '.join(failed)}. Correct those, and run this again.")
