@@ -50,7 +50,13 @@ def run_master_tests(
 def _as_master(public: dict[str, Any]) -> Master:
     cells = (MasterCell(**each) for each in public["cells"])
     questions = (
-        Question(**each | {"tests": tuple(CellTest(**test) for test in each["tests"])})
+        Question(
+            each["id"],
+            each["points"],
+            tuple(each["answers"]),
+            tuple(CellTest(**test) for test in each["tests"]),
+            each["manual"],
+        )
         for each in public["questions"]
     )
     return Master(public["dialect"], tuple(cells), tuple(questions))
