@@ -143,6 +143,15 @@ def _built_in(session: RemoteSession, function: Any, arguments: Any, options: An
     return None
 
 
+def _consume(session: RemoteSession, function: Any, arguments: Any, options: Any) -> Any:
+    """What takes all of an iterator takes it in one trip, and not in one for each item."""
+    if function is not ORIGINAL_BUILTINS[function.__name__] or len(arguments) != 1:
+        return None
+    if not is_proxy(iterator := arguments[0]) or not hasattr(type(iterator), "__next__"):
+        return None
+    return lambda: function(session.ask("drain", iterator), **options)
+
+
 class _WithSpecials:
     def __init__(self, proxy: Any) -> None:
         self.proxy = proxy
@@ -297,6 +306,7 @@ _ROUTES: dict[str, Callable[..., Any]] = {
     "seed manual_seed setstate set_state": _seed,
     "eval exec compile": _evaluate,
     "load loads read_pickle": _load,
+    "list tuple set frozenset sorted sum max min": _consume,
     "super": _super,
 }
 _BY_NAME = {name: route for names, route in _ROUTES.items() for name in names.split()}

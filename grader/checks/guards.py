@@ -68,11 +68,12 @@ def is_same(proxy: Any, other: Any) -> bool:
 
 def on_plain_value(proxy: Any, method: str, arguments: tuple[Any, ...]) -> Any:
     """An operator with the test's own data, where the reference gave a plain value."""
-    if base := content_base(proxy):
-        found = getattr(base, method, None)
-        return found(proxy, *arguments) if found else NotImplemented
+    if (base := content_base(proxy)) and hasattr(base, method):
+        return getattr(base, method)(proxy, *arguments)
     if method == "__contains__":
         return any(each == arguments[0] for each in proxy)
+    if base:
+        return NotImplemented
     found = getattr(plain_view(proxy), method, None)
     return found(*arguments) if found else NotImplemented
 

@@ -10,7 +10,6 @@ import importlib
 import inspect
 import os
 import posixpath
-import random
 import re
 import sys
 import tempfile
@@ -37,7 +36,7 @@ from grader.checks.public import public_source
 from grader.checks.redirects import redirect
 from grader.checks.remote import Program, RemoteSession
 from grader.checks.rewrite import compile_test
-from grader.checks.scoring import function_name, run_test, share_points
+from grader.checks.scoring import TestRun, function_name, run_test, share_points
 from grader.checks.suite import (
     PytestRunner,
     Role,
@@ -55,6 +54,7 @@ from grader.guest.startup.sitecustomize import after_import
 from grader.listing import ListedTest
 from grader.messages import pick, say, verbatim
 from grader.wire.proxies import is_proxy
+from grader.wire.tree import Stopped
 
 _SETTINGS_FILES = ("pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
 _PLUGINS = {"pytest_mock": "mocker", "asyncio": "pytest_asyncio", "anyio": "anyio"}
@@ -209,6 +209,7 @@ class OrdinarySuite(Suite):
             on_start(seconds)
             with session.in_use():
                 self._load_file(file, session, is_hidden=True)
+            loading = used()
             found = [_listed(item, case) for (_, case), item in self._items.get(file, {}).items()]
             if (file, True) in self._not_loaded:
                 found = [ListedTest(file, verbatim(file), "failed")]
@@ -218,9 +219,9 @@ class OrdinarySuite(Suite):
                 on_start(seconds)
                 run = run_test(self, test, session, seconds, None, following)
                 listed = self._listed[test.name]
-                listed.seconds = used() if session.is_used else 0
+                listed.seconds, loading = used() + loading, 0
                 if run.failure:
-                    listed.reason = pick(run.failure.reason, "en")
+                    listed.reason = _reason(run)
                     is_skip = type(run.error).__name__ in ("Skipped", "SkipTest", "XFailed")
                     is_skip = (is_skip and not is_proxy(run.error)) or listed.outcome == "skipped"
                     listed.outcome = "skipped" if is_skip else "failed"
@@ -248,7 +249,7 @@ class OrdinarySuite(Suite):
             session.start_program()
             if not is_current:
                 self._start_again(session, is_hidden)
-            _seed_generators(self._seed(file))
+            _seed_generators(session, self._seed(file))
             items, error = self._collect(file)
         except BaseException as raised:  # pytest lets SystemExit through.
             items, error = [], raised
@@ -316,7 +317,7 @@ class OrdinarySuite(Suite):
         listed, function = self._listed[test.name], getattr(item, "function", None)
         session.hears_logs = True
         session.start_program()
-        _seed_generators(test.seed)
+        _seed_generators(session, test.seed)
         vars(function or _Hooks()).pop("__score__", None)
         # Fixtures of the whole session last into the next file, which is not collected yet.
         errors = self._runner.run(item, after or (self._runner.session if following else None))
@@ -375,9 +376,18 @@ def _listed(item: Any, case: int) -> ListedTest:
     )
     listed.weight = getattr(function, "__weight__", None)
     listed.number = getattr(function, "__number__", None)
-    listed.visibility = getattr(function, "__visibility__", None)
+    is_marked = item.get_closest_marker("hidden")
+    listed.visibility = getattr(function, "__visibility__", is_marked and "after_published")
     listed.error_message = getattr(function, "__hide_errors__", None)
     return listed
+
+
+def _reason(run: TestRun) -> str:
+    """The words for a student would blame the answer for an error in the test's own code."""
+    assert run.failure
+    if isinstance(run.error, AssertionError | Missing | Stopped) or is_proxy(run.error):
+        return pick(run.failure.reason, "en")
+    return f"{type(run.error).__name__}: {run.error}"
 
 
 def _problem(test: Test, place: str, reason: str, doubts: list[str]) -> str:
@@ -389,13 +399,11 @@ def _problem(test: Test, place: str, reason: str, doubts: list[str]) -> str:
     return f"{place}: {function_name(test)}: {why}."
 
 
-def _seed_generators(seed: int) -> None:
-    """Every student meets the same random inputs."""
-    random.seed(seed)
-    if numpy := sys.modules.get("numpy.random"):
-        numpy.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+def _seed_generators(session: RemoteSession, seed: int) -> None:
+    """Every student meets the same random inputs. A suite that sets a seed keeps its own."""
+    for name, function in (("random", "seed"), ("numpy.random", "seed"), ("torch", "manual_seed")):
+        if name in sys.modules and name not in session.surroundings.seeded:
+            getattr(sys.modules[name], function)(seed)
 
 
 def _steady_hypothesis(hypothesis: Any) -> None:

@@ -289,7 +289,8 @@ class RemoteSession(Peer):
             raise failure
         if how == "raised":
             raise value
-        return operands[value % len(operands)] if how == "operand" and operands else value
+        is_argument = how == "operand" and operation == "call" and 1 < value < len(operands)
+        return operands[value] if is_argument else value
 
     def _take_opening(self) -> tuple[list[Any] | None, tuple[Any, ...]]:
         if not self._opening:
@@ -515,7 +516,8 @@ class RemoteSession(Peer):
             vars(proxy).update(__words__="" + words, words=("" + brief)[:MAX_MESSAGE])
             proxy.place = self.program.place(*_as_place(*place)) if place else None
         elif real is CoroutineType:
-            return self._await(key)
+            proxy = self._await(key)
+            proxy.__name__ = proxy.__qualname__ = content
         return proxy
 
     async def _await(self, key: int) -> Any:

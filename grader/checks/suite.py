@@ -124,7 +124,12 @@ class PytestRunner:
     def collect(self, files: Iterable[Path]) -> tuple[list[Any], tuple[Path, BaseException] | None]:
         """The items, and the first file that did not load with its error."""
         self._load_error = None
-        items: list[Any] = list(self.session.perform_collect(list(map(str, files))))
+        try:
+            items: list[Any] = list(self.session.perform_collect(list(map(str, files))))
+        except pytest.UsageError:  # As when a conftest.py on the way to the file did not load.
+            if not self._load_error:
+                raise
+            items = []
         for item in items:
             forget_failures(item)
         return items, self._load_error

@@ -18,6 +18,7 @@ _ABSENT = object()
 _NOT_PATCHED = {"stdout", "stderr", "path", "modules", "meta_path", "displayhook", "_"}
 # For each module: how to read a setting, how to set it, and its usual value.
 _SETTINGS = [
+    ("sys", "getrecursionlimit", "setrecursionlimit", "1000"),
     ("torch", "is_grad_enabled", "set_grad_enabled", "True"),
     ("torch", "get_default_dtype", "set_default_dtype", "torch.float32"),
 ]
@@ -37,7 +38,9 @@ def watch(owner: Any, name: str) -> Any:
     """Call before test code sets or deletes an attribute. Returns `owner`."""
     is_global = issubclass(type(owner), (ModuleType, type)) and not is_proxy(owner)
     if is_global and (id(owner), name) not in _watched and name not in _NOT_PATCHED:
-        _watched[id(owner), name] = owner, name, vars(owner).get(name, _ABSENT)
+        # Each mock has a class of its own, which nothing can import.
+        if import_path(owner) or original_path(owner):
+            _watched[id(owner), name] = owner, name, vars(owner).get(name, _ABSENT)
     return owner
 
 
@@ -82,11 +85,11 @@ class Surroundings:
         self._folder = os.getcwd() if shares_folder else None  # noqa: PTH109
         self._patches: list[tuple[Any, str, Any]] = []
         self._told: dict[str, str] = {getter: usual for _, getter, _, usual in _SETTINGS}
-        self._seeded: set[str] = set()
+        self.seeded: set[str] = set()
         watch(sys, "argv")
 
     def note_seed(self, module: str) -> None:
-        self._seeded.add(module)
+        self.seeded.add(module)
         self._told.pop(GENERATORS[module][0], None)
 
     def changes(self) -> tuple[Any, ...]:
@@ -128,7 +131,7 @@ class Surroundings:
         settings = [each[:3] for each in _SETTINGS if each[0] in sys.modules]
         for name, getter, setter in (
             *settings,
-            *((each, *GENERATORS[each]) for each in self._seeded),
+            *((each, *GENERATORS[each]) for each in self.seeded),
         ):
             value = getattr(sys.modules[name], getter)()
             if self._told.get(getter) != (state := _state_of(value)):

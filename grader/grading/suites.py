@@ -1,5 +1,6 @@
 """Run a suite of ordinary tests: once on the reference, then in a process for each student."""
 
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from grader.checks.precedent import Precedent
 from grader.checks.scoring import Scores, Scoring
 from grader.grading.test_process import TestProcesses, import_for_tests, libraries_since
 from grader.listing import ListedTest
+from grader.results import Failure
 from grader.runner.modules import ImportedProgram
 from grader.wire.protocol import Settings
 
@@ -56,4 +58,13 @@ class SuiteGrading:
             scoring = Scoring(self._spec, self.suite, session, self._on_start)
             return scoring.score([], public_only=public_only)
 
-        return self._processes.run(program, in_the_test_process, Scores)
+        scores = self._processes.run(program, in_the_test_process, Scores)
+        failures = (check.failure for each in scores.exercises.values() for check in each.checks)
+        program.explain_syntax_errors(
+            [each.place for each in failures if each and each.place and _is_of_syntax(each)]
+        )
+        return scores
+
+
+def _is_of_syntax(failure: Failure) -> bool:
+    return bool(re.search(r"`(Syntax|Indentation|Tab)Error", failure.reason["en"]))

@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from types import FrameType, FunctionType, ModuleType, new_class
+from types import CoroutineType, FrameType, FunctionType, ModuleType, new_class
 from typing import Any
 
 from grader.guest.capture import Capture
@@ -86,8 +86,8 @@ class Agent(Peer):
                 with self._testing(operation):
                     result = self._operation(operation)(*operands)
                 # A copy of a tuple or a text would not be the one that the test gave.
-                same = (at for at, each in enumerate(operands) if each is result)
-                position = None if type(result) in (int, bool) else next(same, None)
+                same = (at for at, each in enumerate(operands) if each is result and at > 1)
+                position = next(same, None) if operation == "call" else None
                 outcome = ("returned", result) if position is None else ("operand", position)
                 return self._answer(*outcome, copies=copies)
             except BaseException as error:
@@ -178,7 +178,8 @@ class Agent(Peer):
             except Exception:
                 words = ""
             return words, summary_of(value)[1], self._files.place_of(value)
-        return str(getattr(value, "__name__", "")) if isinstance(value, ModuleType) else None
+        is_named = isinstance(value, ModuleType | CoroutineType)
+        return str(getattr(value, "__name__", "")) if is_named else None
 
     # Setting the scene for a test.
 

@@ -105,4 +105,5 @@ OBSERVATIONS: dict[str, Callable[..., Any]] = {
     "equal_value": equal_value,
     "plain_view": plain_view,
     "repr": steady_repr,
+    "drain": tuple,
 }

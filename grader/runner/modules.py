@@ -1,11 +1,14 @@
 """A student's modules, which run only when a suite's tests import them."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from grader.intake.submission import Work
 from grader.results import Place
 from grader.runner.program import SandboxedProgram
+
+_OF_SYNTAX = ("syntax", "newer_python")
 
 
 class ImportedProgram(SandboxedProgram):
@@ -29,6 +32,21 @@ class ImportedProgram(SandboxedProgram):
         if not found:
             return None
         return Place(found.number, min(line, found.first_line + found.source.count("\n")))
+
+    def explain_syntax_errors(self, places: Collection[Place]) -> None:
+        """Say, beside each, what is wrong there, which may be only that our Python is too old."""
+        self.close()
+        for cells in self._files_cells.values():
+            if not any(place.cell == cell.number for place in places for cell in cells):
+                continue
+            work = replace(self._work, cells=cells, is_script=True)
+            program = SandboxedProgram(self._warm, self._loop, work, self._files, self._limits)
+            try:
+                program.run()
+            finally:
+                program.close()
+            for cell, ran in zip(cells, program.cells, strict=True):
+                cell.incidents = [each for each in ran.incidents if each.kind in _OF_SYNTAX]
 
     def seconds_used(self) -> float:
         """Since the test began."""

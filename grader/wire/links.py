@@ -164,9 +164,10 @@ class LinkingCodec(Codec):
             return part.__new__(part), object
         if name == "subclass":
             value = part
+        elif name == "deque":
+            value = deque(maxlen=part)
         else:
-            kind = _EXACT[name]
-            value = kind() if part is None else deque(maxlen=part) if kind is deque else kind(part)
+            value = defaultdict(part) if name == "defaultdict" else _EXACT[name]()
         return value, next(each for each in CONTAINERS if issubclass(type(value), each))
 
     def _contents(self, link: Link) -> Tree:

@@ -42,12 +42,19 @@ def test_the_right_answer_passes_every_test(results):
 
 def test_the_wrong_answer_fails_the_tests_that_it_fails_under_plain_pytest(results, tmp_path):
     *checks, point, square = results["wrong"].checks
-    expected = dict(zip((each.name for each in checks), under_plain_pytest(tmp_path, WRONG), strict=True))
+    expected = dict(
+        zip((each.name for each in checks), under_plain_pytest(tmp_path, WRONG), strict=True)
+    )
     assert {each.name: each.outcome == "passed" for each in checks} == expected
     assert 30 < list(expected.values()).count(False) < len(expected) - 20
     assert (point.outcome, square.outcome) == ("passed", "failed")
 
 
 def test_a_student_reads_no_name_of_ours(results):
-    reasons = " ".join(each.failure.reason["en"] for each in results["wrong"].checks if each.failure)
-    assert not re.search(r"Handle|Proxy|Remote|StudentError|grader[./]|@\w", reasons)
+    reasons = " ".join(
+        each.failure.reason["en"] for each in results["wrong"].checks if each.failure
+    )
+    assert (
+        re.findall(r".{,99}(?:Handle|Proxy|Remote|StudentError|grader[./]|@\w).{,30}", reasons)
+        == []
+    )
