@@ -83,6 +83,8 @@ class Account:
 
     calls: Sequence[Call] = ()
     names: Collection[str] = ()
+    values: Collection[Any] = ()
+    """Of those names, where they are known."""
 
     def __post_init__(self) -> None:
         # A library that runs in the sandbox, as `subprocess` does, is called in the same way.
@@ -201,7 +203,11 @@ class Account:
         said = [say("differences.unexpected" if is_long else key, code=code, **shown)]
         if got is None and self._call_at(mine, claim):
             difference = say("differences.none")
-        both = _both(_in_full(expected), _in_full(got)) if is_long else []
+        both = (
+            _both(_table(expected) or shown["expected"], _table(got) or shown["got"])
+            if is_long
+            else []
+        )
         return self._failure([*said, *filter(None, [difference])], both, code, claim)
 
     def _students_side(self, sides: list[ast.expr], claim: FailedClaim) -> int | None:
@@ -210,6 +216,7 @@ class Account:
         last = self.calls[-1].result if self.calls else object()
         if type(last) in _SHARED and not all(isinstance(side, ast.Name) for side in sides):
             last = object()
+        own = {id(last), *(id(each) for each in self.values if type(each) not in _SHARED)}
         words = [_words_in(side) for side in sides]
         for signs in (
             [bool(each) for each in words],
@@ -217,7 +224,7 @@ class Account:
             [not any(map(_SOUNDS_EXPECTED.search, each)) for each in words],
             [library_of(claim.values[side]) != "_pytest" for side in sides],
             [
-                any(claim.values.get(part, ...) is last for part in [side, *_names_in(side)])
+                any(id(claim.values.get(part, ...)) in own for part in [side, *_names_in(side)])
                 for side in sides
             ],
             [any(_names_in(side)) for side in sides],
@@ -391,10 +398,10 @@ def _outcome(call: Call) -> Text:
     return say(key, call=_written(call), value=describe(call.result))
 
 
-def _in_full(value: Any) -> str:
+def _table(value: Any) -> str:
     if library_of(value) == "pandas" and hasattr(value, "to_string"):
         return str(value.to_string(max_rows=8))
-    return describe(value, all_digits=True)
+    return ""
 
 
 def _both(expected: str, got: str) -> list[Excerpt]:

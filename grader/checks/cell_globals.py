@@ -16,6 +16,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from grader.checks.accounts import Account
 from grader.checks.failures import Missing, StudentError
 from grader.checks.remote import RemoteSession
 from grader.checks.rewrite import compile_test
@@ -156,6 +157,9 @@ class CellGlobals(dict[str, Any]):
         elif source.role == "test" and name not in self._names.bound_by_program:
             raise KeyError(name)  # That test failed before it set this.
         return self._from_student(name)
+
+    def account(self) -> Account:
+        return Account(list(self._session.calls), self._students, self._students.values())
 
     def _from_student(self, name: str) -> Any:
         try:

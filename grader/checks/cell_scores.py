@@ -61,7 +61,7 @@ def _earned(test: CellTest, verdict: CellVerdict, reference: CellVerdict | None)
 
 @cache
 def _title(test: CellTest, question: Question) -> Text:
-    """The author's first words about it, or else its last line."""
+    """The author's first words about it, or else its only statement."""
     if test.hidden:
         number = [each for each in question.tests if each.hidden].index(test) + 1
         return say("notebook.hidden_test", number=number)
@@ -73,8 +73,8 @@ def _title(test: CellTest, question: Question) -> Text:
             words = ast.get_docstring(function) or function.name.removeprefix("test").replace(
                 "_", " "
             )
-        elif test.style == "doctest" and tree.body:
-            words = f"`{ast.unparse(tree.body[-1]).splitlines()[-1].strip().replace('`', '')}`"
+        elif test.style == "doctest":  # Of several statements, any may be the one that fails.
+            words = f"`{ast.unparse(tree).replace('`', '')}`" if len(tree.body) == 1 else ""
         else:
             words = ast.get_docstring(tree) or "".join(re.findall(r"\A\s*#+ *(\w.*)", test.code))
     words = " ".join(words.split())

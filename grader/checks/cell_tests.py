@@ -145,12 +145,12 @@ class CellRun:
         if type(error) is NameError and session.found.get(error.name or "") is False:
             error = Missing(error.name)
         summary = encodable(f"{type(error).__name__}: {error}")[:_MAX_REASON]
-        if explained := explain(error, session.program.explain, session.account):
+        if explained := explain(error, session.program.explain, self._globals.account()):
             verdict.outcome, verdict.failure = explained
         elif _is_deliberate(error):
             verdict.failure = Failure(verbatim(summary.partition(": ")[2] or summary))
         else:
-            verdict.failure = session.account.of_odd_answer(error)
+            verdict.failure = self._globals.account().of_odd_answer(error)
             verdict.error = summary
         verdict.error = "; ".join(session.doubts[:1]) or verdict.error
         verdict.failure.printed = encodable(self._printed.getvalue()[:_MAX_PRINTED])

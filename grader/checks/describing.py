@@ -36,6 +36,8 @@ class _Brief(reprlib.Repr):
             return "<DataFrame {} × {}>".format(*value.shape)
         if library == "pandas" and kind.__name__.endswith(("Series", "Index")):
             return f"{kind.__name__}({self.repr1(list(value[: self.maxlist + 1].array), level)})"
+        if library == "pandas" and kind.__name__.endswith(("Array", "Categorical")):
+            return self.repr1(list(value[: self.maxlist + 1]), level)
         if (library, kind.__name__) == ("torch", "Tensor"):
             corner = value[(slice(self.maxlist + 1),) * value.ndim]
             return f"tensor({self.repr1(corner.tolist(), level)})"

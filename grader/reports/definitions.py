@@ -69,8 +69,16 @@ class Snippet:
 
     @property
     def is_placeholder(self) -> bool:
+        if re.match(r"class \w+\(", self.code) and "def " not in self.code:
+            return False  # A class of errors needs no body.
         lines = filter(None, map(str.strip, _HEADER.sub("", self.code).split("\n")))
         return all(map(_PLACEHOLDER.fullmatch, lines))
+
+    @property
+    def errors(self) -> dict[int, str]:
+        """Python's words for what went wrong, by line."""
+        raised = (each for each in self.cell.incidents if each.error and is_accident(each))
+        return {each.line: each.error for each in raised}
 
     @property
     def failure(self) -> Incident | None:
@@ -135,6 +143,9 @@ class StudentCode:
         if not ran:
             nested = (_inner(each, owner) for each in self._statements if owner in each.code)
             return [Definition(owner, each) for each in filter(None, nested)][:1]
+        # A function is not defined anew by a block that only borrows its name for a while.
+        if any(_FUNCTION.match(each.code) for each in ran):
+            ran = [each for each in ran if not each.is_compound or _inner(each, owner)]
         last = ran[-1]
         if method and (inner := _inner(last, method)):
             return [Definition(name, inner)]

@@ -63,7 +63,9 @@ class ExerciseView:
             undefined = check.failure.undefined if self.cause and check.failure else ""
             is_symptom = undefined and self.code.why_undefined(undefined, self._last_cell)
             is_repeated = check.failure in earlier[max(0, index - 4) : index]
-            pairs.append((check, None if is_symptom or is_repeated else check.failure))
+            pairs.append(
+                (check, None if is_symptom or is_repeated or self.is_unwritten else check.failure)
+            )
         return pairs
 
     @property
@@ -94,18 +96,24 @@ class ExerciseView:
     @cached_property
     def definitions(self) -> list[Definition]:
         """What was graded. In a cell that was made for the answer, that is the whole cell."""
-        if not self.is_lost or self.exercise.manual:
-            return []
-        cells = {each.cell.number: each for each in self.code.whole_cells(self.tested.answer_cells)}
-        found: dict[tuple[int, int], Definition] = {}
-        for name in self.names[: 4 * MOST_DEFINITIONS]:
-            for each in self.code.definitions(name, self._last_cell):
-                if cell := cells.get(each.snippet.cell.number):
-                    found.setdefault((cell.cell.number, 0), Definition("", cell))
-                else:
-                    found.setdefault((each.snippet.cell.number, each.snippet.line), each)
-        definitions = list(found.values()) or [Definition("", each) for each in cells.values()]
-        return _without_overlaps(definitions)[:MOST_DEFINITIONS]
+        cells = {each.snippet.cell.number: each for each in self._answer_cells}
+        shown = [cells.get(each.snippet.cell.number, each) for each in self._named]
+        distinct = {(each.snippet.cell.number, each.snippet.line): each for each in shown}
+        return _without_overlaps(list(distinct.values()) or self._answer_cells)[:MOST_DEFINITIONS]
+
+    @cached_property
+    def _named(self) -> list[Definition]:
+        names = self.names[: 4 * MOST_DEFINITIONS] if self._shows_code else []
+        return [each for name in names for each in self.code.definitions(name, self._last_cell)]
+
+    @cached_property
+    def _answer_cells(self) -> list[Definition]:
+        numbers = self.tested.answer_cells if self._shows_code else []
+        return [Definition("", each) for each in self.code.whole_cells(numbers)]
+
+    @property
+    def _shows_code(self) -> bool:
+        return self.is_lost and not self.exercise.manual
 
     @property
     def excerpts(self) -> list[Definition]:
@@ -123,8 +131,9 @@ class ExerciseView:
 
     @cached_property
     def is_unwritten(self) -> bool:
-        is_blank = all(each.snippet.is_placeholder for each in self.definitions)
-        return bool(self.definitions) and is_blank and not self.hints
+        answers = self._named or self._answer_cells
+        is_blank = all(each.snippet.is_placeholder for each in answers)
+        return bool(answers) and is_blank and not self.hints
 
     @cached_property
     def cause(self) -> Cause | None:
@@ -257,7 +266,7 @@ def _diagnose(entry: ExerciseView) -> tuple[Hashable, Focus]:
 
 
 def other_accidents(result: Result, entries: list[ExerciseView]) -> list[Place]:
-    """Those that are not the cause of a lost exercise, and do not follow from another."""
+    """Those that are not shown with a lost exercise, and follow from no other or placeholder."""
     causes = [entry.cause.snippet for entry in entries if entry.cause]
     causes += (each.snippet for entry in entries if entry.is_lost for each in entry.definitions)
     places = {
@@ -265,5 +274,6 @@ def other_accidents(result: Result, entries: list[ExerciseView]) -> list[Place]:
         for cell in result.cells
         for incident in cell.incidents
         if is_accident(incident) and not incident.is_echo and incident.kind != "newer_python"
+        if incident.error != "NotImplementedError"
     }
     return [place for place in places.values() if not any(each.holds(place) for each in causes)]

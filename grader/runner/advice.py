@@ -27,6 +27,7 @@ _ERRORS = [
     (r"PermissionError|URLError|ConnectionError|gaierror", "runner.forbidden"),
     (r"UsageError", "runner.magic"),
     (r"NameError", "runner.no_name"),
+    (r"KeyError: ", "runner.no_key"),
     (r"RecursionError", "runner.recursion"),
     (r"NotImplementedError$", "runner.placeholder"),
     (r"AssertionError", "runner.assertion"),

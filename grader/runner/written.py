@@ -52,7 +52,9 @@ class WrittenAnswers:
 
     def code_of(self, question: Question) -> list[int]:
         """The numbers of the cells that hold the answer to a tested question."""
-        numbers = [] if self._work.is_script else self._numbers(question)
+        answers = {self._index[each] for each in question.answers}
+        untouched = [each.cell.number for each in self._matches if each.origin in answers]
+        numbers = [] if self._work.is_script else self._numbers(question) or untouched[:_MOST_CELLS]
         return [number for number in numbers if self._cells[number].kind == "code"]
 
     def _numbers(self, question: Question) -> list[int]:

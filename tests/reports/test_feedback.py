@@ -66,6 +66,18 @@ def test_a_file_is_called_empty_only_when_no_test_found_anything(outcome, empty)
     assert ("We found no answers" in page) == empty
 
 
+def test_a_notebook_shows_the_answers_cell_with_its_errors_and_not_what_later_cells_did():
+    error = Incident("error", 3, verbatim("Advice."), "ZeroDivisionError")
+    cells = [
+        Cell(1, "code", "mean = [0]\nfor i in [0]:\n    mean[i] = 1 / i", incidents=[error]),
+        Cell(2, "code", "mean = 'later'"),
+    ]
+    student = grade(cells=cells, mean=replace(wrong(4), answer_cells=[1]))
+    top = feedback(student).partition("Your code")[0]
+    assert "mean[i] = 1 / iZeroDivisionError" in top
+    assert "later" not in top
+
+
 def test_marks_lateness_and_second_tries_are_explained():
     second_try = exercise(replace(check(4), note=verbatim("It works with a right `mean`.")))
     student = replace(
