@@ -48,8 +48,13 @@ class Stop:
 
 class NotebookTests:
     def __init__(self, master: Master, course_seed: str = "") -> None:
-        self.master, self.course_seed = master, course_seed
         self.names = {hidden: MasterNames(master, hidden=hidden) for hidden in (False, True)}
+        self._cell_of = {cell.id: index for index, cell in enumerate(master.cells)}
+        questions = (
+            replace(it, tests=tuple(map(self._as_run, it.tests))) for it in master.questions
+        )
+        self.master = master = replace(master, questions=tuple(questions))
+        self.course_seed = course_seed
         self.needs_a_run = {
             test.id for test in master.tests if test.hidden and not self._only_reads(test)
         }
@@ -64,9 +69,15 @@ class NotebookTests:
         ]
         return sorted(found, key=lambda stop: stop.place)
 
+    def _as_run(self, test: CellTest) -> CellTest:
+        """One that reads what only a hidden test sets can only run with the hidden tests."""
+        public, whole, cell = self.names[False], self.names[True], self._cell_of[test.place]
+        read = public.read_by_tests(cell) if test.points else ()
+        needs_hidden = any(whole.sources(it, cell) and not public.sources(it, cell) for it in read)
+        return replace(test, hidden=True) if needs_hidden else test
+
     def _only_reads(self, test: CellTest) -> bool:
-        names = self.names[True]
-        cell = next(at for at, each in enumerate(self.master.cells) if each.id == test.place)
+        names, cell = self.names[True], self._cell_of[test.place]
         sources = [
             each for name in names.read_by_tests(cell) for each in names.sources(name, cell)[-1:]
         ]

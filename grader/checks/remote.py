@@ -478,6 +478,9 @@ class RemoteSession(Peer):
         return module in self._shared or is_library(module)
 
     def find_class(self, module: str, qualname: str) -> type | None:
+        if self.is_shared(module) and module not in sys.modules:
+            with suppress(Exception):  # Only the student's code has needed it so far.
+                import_module(module)
         with suppress(KeyError, TypeError):
             found = look_up(module, qualname) if self.can_import(module) else None
             if issubclass(type(found), type) and self.can_import(found.__module__):

@@ -30,7 +30,6 @@ from grader.results import ExerciseResult
 from grader.runner.places import Arrangement, Arranger
 from grader.runner.program import SandboxedProgram
 from grader.runner.written import WrittenAnswers
-from grader.source import imports
 from grader.wire.protocol import Settings
 
 Start: TypeAlias = Callable[[Work], AbstractContextManager[SandboxedProgram]]
@@ -57,8 +56,8 @@ class NotebookGrading:
         on_start: Callable[[float], None],
     ) -> None:
         assert assignment.spec.notebook
-        self._assignment, self._master, self._on_start = assignment, master, on_start
         self._arranger, self._tests = Arranger(master), NotebookTests(master, assignment.seed)
+        self._assignment, self._master, self._on_start = assignment, self._tests.master, on_start
         self._processes = TestProcesses(settings, assignment.folder)
         self._scratch, self._given = Path(settings.scratch), assignment.data_files()
         files, file = contents_under(assignment.folder), assignment.spec.notebook.master
@@ -74,11 +73,13 @@ class NotebookGrading:
                 steps_of(test)
             except (SyntaxError, ValueError) as error:
                 raise InputError(f"{file}: cell {test.number}: {error}. Correct it.") from None
-        imported = (name for test in master.tests for name in imports(test.code))
-        tops = {name.partition(".")[0] for name in imported} - {""}
+        imported = sorted(self._tests.names[True].imported_for_tests())
+        installed = [name for name in imported if _is_installed(name.partition(".")[0])]
         self._written_by_students = [
-            f"{name}.py" for name in tops if name not in sys.modules and not find_spec(name)
+            f"{name.replace('.', '/')}.py" for name in imported if name not in installed
         ]
+        # Some libraries read files that a test process may not, such as those under `share/`.
+        import_for_tests([it for it in installed if f"{it}.py" not in self._files])
         self._reference: Findings | None = None
 
     def grade(
@@ -183,3 +184,12 @@ class NotebookGrading:
             files.enter(precedent, self._given)
 
         return session, on_restart
+
+
+def _is_installed(package: str) -> bool:
+    """A module that only lies in the current folder is not."""
+    spec = package.isidentifier() and package != "__main__" and find_spec(package)
+    is_standard = package in sys.stdlib_module_names
+    return bool(
+        spec and (is_standard or "-packages" in f"{spec.origin}{spec.submodule_search_locations}")
+    )

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from grader.master.model import CellTest, Master, Role
-from grader.source import split_blocks
+from grader.source import imports, split_blocks
 
 IMPORTS = (ast.Import, ast.ImportFrom)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -44,7 +44,7 @@ class MasterStatement:
 
 class MasterNames:
     def __init__(self, master: Master, *, hidden: bool = True) -> None:
-        """Without `hidden`, it knows nothing of the hidden tests."""
+        """Without `hidden`, it knows only the imports of the hidden tests."""
         self._tests: dict[int, list[MasterStatement]] = defaultdict(list)
         self._sources: dict[str, list[MasterStatement]] = defaultdict(list)
         self._read: dict[int, set[str]] = {}
@@ -54,8 +54,13 @@ class MasterNames:
         for index, cell in enumerate(master.cells):
             own = [each for each in tests if each.place == cell.id]
             self._tests[index] = [each for test in own for each in _of_test(index, test)]
-            if own and own[-1].style == "cell":
-                self.statements += _statements(index, cell.number, "test", own[-1].code)
+            if whole := [it for it in master.tests if it.place == cell.id and it.style == "cell"]:
+                # A visible test may rely on an import in an earlier cell's hidden part.
+                unseen = _statements(index, cell.number, "test", whole[-1].code * (own != whole))
+                self.statements += (each for each in unseen if isinstance(each.node, IMPORTS))
+                self.statements += _statements(
+                    index, cell.number, "test", own[-1].code if own else ""
+                )
             elif cell.role != "test" and cell.kind == "code":
                 self.statements += _statements(index, cell.number, cell.role, cell.solution)
         for each in self.statements:
@@ -64,6 +69,9 @@ class MasterNames:
                 self._sources[name].append(each)
         program = [each for each in self.statements if each.role != "test"]
         self.bound_by_program = {name for each in program for name in each.binds}
+        self.set_by_answers = {
+            name for name, its in self._sources.items() if any(it.role == "answer" for it in its)
+        }
         self.used_by_program = self._with_helpers(
             name
             for each in program
@@ -117,6 +125,17 @@ class MasterNames:
                 bound |= each.binds
             self._read[cell] = self._with_helpers(read, cell)
         return self._read[cell]
+
+    def imported_for_tests(self) -> set[str]:
+        """The modules that tests import, or take a name from."""
+        statements = [each for cell in self._tests.values() for each in cell]
+        for cell in [each for each in self._tests if self._tests[each]]:
+            statements += self.sources("*", cell)
+            statements += (
+                it for name in self.read_by_tests(cell) for it in self.sources(name, cell)
+            )
+        own = (each for each in statements if each.role == "test" or isinstance(each.node, IMPORTS))
+        return {module for each in own for module in imports(each.code)}
 
     def is_for_tests(self, statement: MasterStatement) -> bool:
         """Whether staff wrote it, and tests can have its value without the student's program."""

@@ -244,7 +244,8 @@ class Arranger:
                 n for each in statements if not isinstance(each.node, IMPORTS) for n in each.binds
             }
             needed = [first_use[name] for name in bound - definitions.keys() if name in first_use]
-            if needed and not data & definitions.keys():
+            is_free = data.isdisjoint(definitions) and data.isdisjoint(self._names.set_by_answers)
+            if needed and is_free:
                 restored.append((min(needed), self._master.cells[index].solution))
                 for name in (name for each in statements for name in each.reads):
                     first_use[name] = min(first_use.get(name, len(matches)), *needed)
