@@ -69,6 +69,7 @@ class Arranger:
         self._master, self._matcher, self._names = master, Matcher(master), MasterNames(master)
         self._tests = [at for at, cell in enumerate(master.cells) if cell.role == "test"]
         self._reads = {test: self._names.read_by_tests(test) for test in self._tests}
+        self._volatile = {test: self._volatile_names(test) for test in self._tests}
         self._stubs = {
             key
             for index, cell in enumerate(master.cells)
@@ -106,6 +107,13 @@ class Arranger:
         places = {self._master.cells[test].id: ends[at + 1] for test, at in after.items()}
         return Arrangement(work, details, cells, places, matches, notes)
 
+    def _volatile_names(self, test: int) -> set[str]:
+        """Those for which it must come before later questions, which change them or need them."""
+        names = self._names
+        own = {name for each in names.statements if each.cell == test for name in each.binds}
+        changed = {name for name in self._reads[test] if names.changes_after(name, test)}
+        return changed | {name for name in own if names.is_read_after(name, test)}
+
     def _place(self, test: int, matches: list[Match], definitions: dict[str, list[int]]) -> int:
         """The position of the last of the student's cells to run before this test."""
         firsts, lasts = [-1], [-1]
@@ -118,7 +126,7 @@ class Arranger:
                 firsts.append(found[0])
                 lasts.append(found[0])
         ready = max(firsts)
-        volatile = {name for name in self._reads[test] if self._names.changes_after(name, test)}
+        volatile = self._volatile[test]
         spoilt = len(matches)
         for position in range(ready + 1, len(matches)) if volatile else ():
             if matches[position].section > test and volatile & self._words(matches[position]):
