@@ -18,6 +18,8 @@ class ListedTest:
     """For its author, if it failed: where, and what to write instead."""
     seconds: float = 0
     """How long the reference worked for it."""
+    uses_student: bool = False
+    """Whether it asked anything of the reference, once its file had loaded."""
     case: int = 0
     """Its place among its function's sets of parameters, whose names may vary with the student."""
     weight: float | None = None

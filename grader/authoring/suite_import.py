@@ -150,7 +150,7 @@ class SuiteImport:
 
     def _without_unrelated(self, tests: list[ListedTest]) -> list[ListedTest]:
         """A folder may hold other exercises too, whose tests would give everyone their points."""
-        used = {each.name.partition("::")[0] for each in tests if each.seconds or each.weight}
+        used = {each.name.partition("::")[0] for each in tests if each.uses_student or each.weight}
         unrelated = [
             path
             for path in self._collect

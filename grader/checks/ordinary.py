@@ -220,6 +220,7 @@ class OrdinarySuite(Suite):
                 run = run_test(self, test, session, seconds, None, following)
                 listed = self._listed[test.name]
                 listed.seconds, loading = used() + loading, 0
+                listed.uses_student = session.is_used
                 if run.failure:
                     listed.reason = _reason(run)
                     is_skip = type(run.error).__name__ in ("Skipped", "SkipTest", "XFailed")
