@@ -98,6 +98,8 @@ class ExerciseResult:
     """It lost points, perhaps only because the grader's Python could not read some of the code."""
     answer_cells: list[int] = field(default_factory=list)
     """The numbers of the cells that hold the answer, where the assignment marks them."""
+    is_anywhere: bool = False
+    """No cell is known to hold the written answer. `written` then only tells submissions apart."""
 
     @property
     def first_wrong(self) -> Check | None:
@@ -220,9 +222,9 @@ class Result:
                 if not check.hidden
             ]
             hints = [hint for hint in exercise.hints if hint.public]
-            exercises[name] = ExerciseResult(
-                0, exercise.max_score, worst_outcome(checks), checks, hints, [], exercise.written
-            )
+            public = ExerciseResult(0, exercise.max_score, worst_outcome(checks), checks, hints)
+            public.written, public.answer_cells = exercise.written, exercise.answer_cells
+            exercises[name] = replace(public, is_anywhere=exercise.is_anywhere)
         return replace(self, exercises=exercises, attention=[])
 
 

@@ -216,7 +216,7 @@ class NotebookRun:
             for module in _GENERATORS:
                 import_module(module).seed(master.seed)
                 self._session.surroundings.note_seed(module)
-        elif stop.cell == self._stops[0].cell and self._program.is_sandboxed:
+        elif self._stops and stop.cell == self._stops[0].cell and self._program.is_sandboxed:
             seed = seed_of("notebook", self._tests.course_seed if hidden else "")
             for module in _GENERATORS:
                 after_import(module, lambda imported: imported.seed(seed))

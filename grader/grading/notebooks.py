@@ -99,7 +99,7 @@ class NotebookGrading:
         for question in self._master.questions:
             result = scores.exercises[question.id]
             if question.manual:
-                answers.read(question, result, self._assignment.spec.language)
+                answers.read(question, result)
             else:
                 result.answer_cells = answers.code_of(question)
         return program, scores

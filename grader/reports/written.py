@@ -28,7 +28,7 @@ def written_answer(
         "" if parts else clip((tested.written or "").strip(), min(LONGEST_ANSWER, budget.free // 6))
     )
     budget.take(Markup.escape(text))
-    return render("written.html", language, parts=parts, text=text)
+    return render("written.html", language, parts=parts, text=text, is_anywhere=tested.is_anywhere)
 
 
 def _prose(cell: Cell, budget: ByteBudget) -> list[Markup | Output | None]:

@@ -11,7 +11,6 @@ from urllib.parse import unquote
 
 from grader.intake.details import CellDetails
 from grader.master.model import Master, Question
-from grader.messages import pick, say
 from grader.results import Cell, ExerciseResult, Output
 from grader.runner.matching import Match, pieces_of, plain_text
 from grader.runner.outputs import image_kind
@@ -63,7 +62,7 @@ class WrittenAnswers:
         found = {match.cell.number for index in answers for match in self._answering(index)}
         return sorted(found)[:_MOST_CELLS]
 
-    def read(self, question: Question, result: ExerciseResult, language: str) -> None:
+    def read(self, question: Question, result: ExerciseResult) -> None:
         """An answer that may be anywhere in the submission goes to a person too."""
         cells = [self._cells[number] for number in self._numbers(question)]
         if cells and not self._work.is_script:
@@ -71,8 +70,8 @@ class WrittenAnswers:
                 self._add_pictures(cell)
             record(result, cells)
         elif not self._is_left_blank(question) and any(map(self._is_students, self._matches)):
-            words = say("notebook.answer_not_found", mark=_digest(self._work.cells))
-            result.written, result.outcome = pick(words, language), "failed"
+            result.written, result.outcome = _digest(self._work.cells), "failed"
+            result.is_anywhere = True
 
     def _answering(self, index: int) -> Iterator[Match]:
         present = {each.origin for each in self._matches if each.origin is not None}

@@ -419,6 +419,7 @@ def test_only_an_answer_that_may_be_there_awaits_a_person(results):
     awaiting = {name: Grade(each).awaiting_marks for name, each in results.items()}
     assert awaiting["starter"] == awaiting["blank"] == []
     assert awaiting["export"] == awaiting["bare_code"] == ["why", "draw"]
+    assert "whole submission" in written_answer(results["export"].public_only(), "why", "en")
 
 
 @pytest.mark.parametrize("student", list(OTTER_COPIES)[:5])
