@@ -10,6 +10,7 @@ import io
 import os
 import posixpath
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,20 +61,18 @@ class SharedFolder:
             return False
         change = f"change the file {name}"
         if self._precedent.is_recording:
-            with _open(self.scratch / name, "rb") as file:
+            with suppress(OSError), _open(self.scratch / name, "rb") as file:
                 if file.read() != self._given.get(name, b""):
                     self._precedent.allows(change)
         if change in self._precedent.done:
             return False
         # Otherwise a student could name the expected output as the file that they wrote.
         frame = test_frame()
-        is_secret = name not in self._given and not name.endswith(".py")
-        if not (is_secret and frame):
+        if name in self._given or not frame:
             return True
         step = frame.f_lasti if frame.f_code.co_name != "<module>" else 0
-        return self._precedent.allows(
-            f"read {name} at {frame.f_code.co_filename}:{frame.f_lineno}:{step}"
-        )
+        place = f"{frame.f_code.co_filename}:{frame.f_lineno}:{step}"
+        return self._precedent.allows(f"read {name} at {place}", if_unknown=True)
 
 
 def _opening(folder: SharedFolder) -> Any:

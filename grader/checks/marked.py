@@ -87,6 +87,9 @@ class MarkedSuite(Suite):
         self._runner, items = _collect(folder, self._fixtures)
         _refuse_lost_tests(folder, {item.originalname for item in items})
         self._collected: dict[Test, Collected] = {}
+        self.shares_files = any("tmp_path" in item.fixturenames for item in items)
+        self.scratch: Path | None = None
+        """The student's folder, in which `tmp_path` then lies."""
         for item in items:
             try:
                 if not _is_skipped(item):
@@ -110,6 +113,9 @@ class MarkedSuite(Suite):
         self._fixtures.values = fixtures | {"seed": test.seed}
         session.hears_logs = not collected.is_plain
         session.is_used |= "submission" in item.fixturenames
+        if self.scratch and "tmp_path" in item.fixturenames:
+            session.start_program()
+            self._runner.keep_temporary_files_in(self.scratch)
         self._runner.tear_down(item)
         stays_in_module = after and after.path == item.path
         if collected.is_plain and (stays_in_module or not self._runner.state.stack):

@@ -12,7 +12,6 @@ import os
 import posixpath
 import re
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -276,9 +275,7 @@ class OrdinarySuite(Suite):
                 (scratch / name).write_bytes(self._given[name])
         self._shared.enter(session.precedent, self._given)
         self._runner = self._spare_runners.pop() if self._spare_runners else self._new_runner()
-        temporary = Path(tempfile.mkdtemp(prefix=".tests-", dir=scratch))
-        tempfile.tempdir = str(temporary)
-        self._runner.config._tmp_path_factory._basetemp = temporary  # type: ignore[attr-defined]
+        self._runner.keep_temporary_files_in(scratch)
 
     def _collect(self, file: str) -> tuple[list[Any], BaseException | None]:
         assert self._runner

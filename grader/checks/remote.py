@@ -519,8 +519,9 @@ class RemoteSession(Peer):
             vars(proxy).update(__words__="" + words, words=("" + brief)[:MAX_MESSAGE])
             proxy.place = self.program.place(*_as_place(*place)) if place else None
         elif real is CoroutineType:
-            proxy = self._await(key)
-            proxy.__name__ = proxy.__qualname__ = content
+            coroutine: Any = self._await(key)
+            coroutine.__name__ = coroutine.__qualname__ = content
+            return coroutine
         return proxy
 
     async def _await(self, key: int) -> Any:

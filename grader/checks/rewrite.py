@@ -43,7 +43,7 @@ class TestLoader(SourceFileLoader):
     __test__ = False
 
     def get_code(self, fullname: str) -> CodeType:
-        return compile_test(decode_source(self.get_data(self.path)), self.path)
+        return compile_test(decode_source(Path(self.path).read_bytes()), self.path)
 
 
 def rewriting_finder(folder: Path, entry: str) -> FileFinder:

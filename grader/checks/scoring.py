@@ -83,7 +83,7 @@ class Scores:
     """Tests that failed without a look at the student's work, with their reasons."""
 
 
-def load_suite(assignment: "Assignment") -> Suite:
+def load_suite(assignment: "Assignment") -> MarkedSuite:
     exercises = [each for each in assignment.spec.exercises if not each.manual]
     names = {each.id: each.names for each in exercises}
     suite = MarkedSuite(assignment.folder, names, assignment.seed)

@@ -6,6 +6,7 @@ pytest has no public way to run a collected test many times, so this module reac
 import os
 import re
 import sys
+import tempfile
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -133,6 +134,10 @@ class PytestRunner:
         for item in items:
             forget_failures(item)
         return items, self._load_error
+
+    def keep_temporary_files_in(self, scratch: Path) -> None:
+        tempfile.tempdir = tempfile.mkdtemp(prefix=".tests-", dir=scratch)
+        self.config._tmp_path_factory._basetemp = Path(tempfile.tempdir)  # type: ignore[attr-defined]
 
     def run(self, item: Any, following: Any) -> list[BaseException]:
         """The `following` node's fixtures are not torn down."""

@@ -37,10 +37,10 @@ _environ = os.environ
 def watch(owner: Any, name: str) -> Any:
     """Call before test code sets or deletes an attribute. Returns `owner`."""
     is_global = issubclass(type(owner), (ModuleType, type)) and not is_proxy(owner)
-    if is_global and (id(owner), name) not in _watched and name not in _NOT_PATCHED:
-        # Each mock has a class of its own, which nothing can import.
-        if import_path(owner) or original_path(owner):
-            _watched[id(owner), name] = owner, name, vars(owner).get(name, _ABSENT)
+    is_new = is_global and (id(owner), name) not in _watched and name not in _NOT_PATCHED
+    # Each mock has a class of its own, which nothing can import.
+    if is_new and (import_path(owner) or original_path(owner)):
+        _watched[id(owner), name] = owner, name, vars(owner).get(name, _ABSENT)
     return owner
 
 

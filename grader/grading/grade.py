@@ -5,14 +5,12 @@ import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
-from typing import TYPE_CHECKING, TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 from grader.assignment import Assignment, Spec
 from grader.checks.hints import hint_at_missing_names
-from grader.checks.precedent import Precedent
-from grader.checks.remote import RemoteSession
-from grader.checks.scoring import BrokenTest, Scores, Scoring, load_suite
+from grader.checks.scoring import BrokenTest, Scores
 from grader.errors import InputError
 from grader.grading.autotests import with_autotests
 from grader.grading.preloads import Preloader
@@ -22,15 +20,10 @@ from grader.listing import ListedTest
 from grader.messages import say
 from grader.results import Result
 from grader.runner.advice import OUR_PYTHON
-from grader.runner.modules import ImportedProgram
 from grader.runner.program import SandboxedProgram
 from grader.runner.written import recover_string
 from grader.sandbox.process import WarmProcess
 from grader.source import without_comments
-
-if TYPE_CHECKING:  # Few assignments need these, and they are slow to import.
-    from grader.grading.notebooks import NotebookGrading
-    from grader.grading.suites import SuiteGrading, Survey
 
 Running = TypeVar("Running", bound=SandboxedProgram)
 
@@ -50,34 +43,15 @@ class Grader:
         self._open = opener(assignment)
         self._loop = asyncio.new_event_loop()
         self._sound_tests = cache(self._passed_by_the_solution)
-        self._precedent = Precedent()
-        self._ordinary: SuiteGrading | None = None
-        self._survey: Survey | None = None
-        self._notebook: NotebookGrading | None = None
-        if master := assignment.master:
-            from grader.grading import notebooks
-
-            self._notebook = notebooks.NotebookGrading(
-                assignment, master, warm.settings, _time_the_test
-            )
-            self._data = self._notebook.sandbox_files
-        elif assignment.spec.suite:
-            from grader.grading import suites
-
-            self._ordinary = suites.SuiteGrading(assignment, warm.settings, _time_the_test)
-            self._data = self._ordinary.suite.sandbox_files
-        else:
-            self._suite, self._data = load_suite(assignment), assignment.data_files()
+        self._grading = _grading_for(assignment)(assignment, warm.settings, _time_the_test)
         signal.signal(signal.SIGVTALRM, _stop_a_stuck_test)
 
     def list_tests(self) -> list[ListedTest]:
         """Those of a `[suite]`, with how the reference solution does in each."""
-        return self._survey_the_reference().listing
-
-    def _survey_the_reference(self) -> "Survey":
-        assert self._ordinary
-        with self._running(self._open_reference(), ImportedProgram) as program:
-            return self._ordinary.survey(program)
+        listing: list[ListedTest] = self._grading.survey(
+            self._open_reference, self._running
+        ).listing
+        return listing
 
     def _open_reference(self) -> Work:
         try:
@@ -110,7 +84,9 @@ class Grader:
         spec = self._assignment.spec
         self._warm.preload(self._preloader.choose(work))
         answers = [each.names for each in spec.exercises]
-        program = kind(self._warm, self._loop, work, self._data, spec.limits, answers)
+        program = kind(
+            self._warm, self._loop, work, self._grading.sandbox_files, spec.limits, answers
+        )
         try:
             if at_once:
                 program.run()
@@ -119,32 +95,11 @@ class Grader:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             program.close()
 
-    def _test(self, work: Work, public_only: bool) -> tuple[SandboxedProgram, Scores]:
-        if self._notebook:
-            start = partial(self._running, kind=SandboxedProgram, at_once=False)
-            return self._notebook.grade(work, self._open_reference, start, public_only)
-        if self._ordinary:
-            if not self._survey:
-                self._survey = self._survey_the_reference()
-                self._ordinary.prepare(self._survey)
-            with self._running(work, ImportedProgram) as imported:
-                return imported, self._ordinary.score(imported, public_only)
-        prose = [cell.source for cell in work.cells if cell.kind == "markdown"]
-        with self._running(work, SandboxedProgram) as program:
-            session = RemoteSession(program, self._precedent)
-            scoring = Scoring(self._assignment.spec, self._suite, session, _time_the_test)
-            scores = scoring.score(prose, public_only=public_only)
-        # Most tests never need to know what they did with the reference, so it is run only now.
-        if self._precedent.was_missed and self._assignment.solutions():
-            self._precedent = Precedent(is_recording=True)
-            self._passed_by_the_solution(public_only=False)
-            self._precedent.is_recording, self._precedent.is_known = False, True
-            return self._test(work, public_only)
-        return program, scores
-
     def _score(self, submission: Submission, public_only: bool) -> tuple[Result, Scores]:
         spec, work = self._assignment.spec, self._open(submission)
-        program, scoring = self._test(work, public_only)
+        program, scoring = self._grading.grade(
+            work, self._open_reference, self._running, public_only
+        )
         result = Result(submission.id, "graded", scoring.exercises, work.main_file, work.is_script)
         result.cells, result.notes = program.cells, work.notes
         result.attention = [*work.attention, *program.attention, *scoring.attention]
@@ -166,6 +121,21 @@ class Grader:
         except Unreadable:  # That is no fault of the student's.
             return set()
         return {check.name for check in result.checks if check.outcome == "passed"}
+
+
+def _grading_for(assignment: Assignment) -> Any:
+    """A class with `sandbox_files` and `grade`. Only the one that is needed is imported."""
+    if assignment.master:
+        from grader.grading.notebooks import NotebookGrading
+
+        return NotebookGrading
+    if assignment.spec.suite:
+        from grader.grading.suites import SuiteGrading
+
+        return SuiteGrading
+    from grader.grading.marked import MarkedGrading
+
+    return MarkedGrading
 
 
 def _doubt_losses(result: Result, program: SandboxedProgram, spec: Spec) -> None:

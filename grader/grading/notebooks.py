@@ -2,11 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from grader.assignment import SPEC_FILE, Assignment
 from grader.checks.cell_scores import score_question
@@ -28,11 +28,9 @@ from grader.master.model import Master
 from grader.messages import say
 from grader.results import ExerciseResult
 from grader.runner.places import Arrangement, Arranger
-from grader.runner.program import SandboxedProgram
+from grader.runner.program import SandboxedProgram, Start
 from grader.runner.written import WrittenAnswers
 from grader.wire.protocol import Settings
-
-Start: TypeAlias = Callable[[Work], AbstractContextManager[SandboxedProgram]]
 
 
 @dataclass
@@ -110,7 +108,9 @@ class NotebookGrading:
     def _run(
         self, arrangement: Arrangement, start: Start, public_only: bool
     ) -> tuple[SandboxedProgram, Findings]:
-        with start(replace(arrangement.work, cells=arrangement.cells)) as program:
+        with start(
+            replace(arrangement.work, cells=arrangement.cells), SandboxedProgram, at_once=False
+        ) as program:
             return program, self._processes.run(
                 program, lambda relayed: self._test(relayed, arrangement, public_only), Findings
             )

@@ -12,9 +12,11 @@ from grader.checks.ordinary import OrdinarySuite
 from grader.checks.precedent import Precedent
 from grader.checks.scoring import Scores, Scoring
 from grader.grading.test_process import TestProcesses, import_for_tests, libraries_since
+from grader.intake.submission import Work
 from grader.listing import ListedTest
 from grader.results import Failure
 from grader.runner.modules import ImportedProgram
+from grader.runner.program import Start
 from grader.wire.protocol import Settings
 
 
@@ -33,37 +35,44 @@ class SuiteGrading:
         self, assignment: Assignment, settings: Settings, on_start: Callable[[float], None]
     ) -> None:
         self._spec, self._on_start = assignment.spec, on_start
-        self.suite = OrdinarySuite(assignment, Path(settings.scratch))
+        self._suite = OrdinarySuite(assignment, Path(settings.scratch))
         self._processes = TestProcesses(settings, assignment.suite_folder)
+        self._precedent: Precedent | None = None
+        self.sandbox_files = self._suite.sandbox_files
 
-    def survey(self, reference: ImportedProgram) -> Survey:
+    def survey(self, open_reference: Callable[[], Work], start: Start) -> Survey:
         def in_the_test_process(relayed: Any) -> Survey:
             before, precedent = set(sys.modules), Precedent(is_recording=True)
-            session = self.suite.open_session(relayed, precedent, reference.is_notebook)
-            listing = self.suite.survey(session, self._on_start, relayed.seconds_used)
+            session = self._suite.open_session(relayed, precedent, reference.is_notebook)
+            listing = self._suite.survey(session, self._on_start, relayed.seconds_used)
             precedent.is_recording, precedent.is_known = False, True
             return Survey(listing, precedent, libraries_since(before))
 
-        return self._processes.run(reference, in_the_test_process, Survey)
+        with start(open_reference(), ImportedProgram) as reference:
+            return self._processes.run(reference, in_the_test_process, Survey)
 
-    def prepare(self, survey: Survey) -> None:
-        """Do once what each student's test process would otherwise do."""
-        self.suite.plan(survey.listing)
-        self._precedent = survey.precedent
-        import_for_tests(survey.modules)
+    def grade(
+        self, work: Work, open_reference: Callable[[], Work], start: Start, public_only: bool
+    ) -> tuple[ImportedProgram, Scores]:
+        if not self._precedent:
+            survey = self.survey(open_reference, start)
+            self._suite.plan(survey.listing)
+            self._precedent = survey.precedent
+            import_for_tests(survey.modules)
+        precedent = self._precedent
 
-    def score(self, program: ImportedProgram, public_only: bool) -> Scores:
         def in_the_test_process(relayed: Any) -> Scores:
-            session = self.suite.open_session(relayed, self._precedent, program.is_notebook)
-            scoring = Scoring(self._spec, self.suite, session, self._on_start)
+            session = self._suite.open_session(relayed, precedent, program.is_notebook)
+            scoring = Scoring(self._spec, self._suite, session, self._on_start)
             return scoring.score([], public_only=public_only)
 
-        scores = self._processes.run(program, in_the_test_process, Scores)
+        with start(work, ImportedProgram) as program:
+            scores = self._processes.run(program, in_the_test_process, Scores)
         failures = (check.failure for each in scores.exercises.values() for check in each.checks)
         program.explain_syntax_errors(
             [each.place for each in failures if each and each.place and _is_of_syntax(each)]
         )
-        return scores
+        return program, scores
 
 
 def _is_of_syntax(failure: Failure) -> bool:

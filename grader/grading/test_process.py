@@ -17,8 +17,8 @@ import socket
 import struct
 import sys
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -28,6 +28,7 @@ import msgspec
 from grader.checks.exposure import TEST_TOOLS, is_library
 from grader.errors import GraderFault, InputError
 from grader.files import PACKAGE
+from grader.guest.programs import MainFile
 from grader.runner.program import SandboxedProgram
 from grader.sandbox.confine import Confinement
 from grader.sandbox.process import sandbox_environment
@@ -139,6 +140,11 @@ class RelayedProgram:
     def explain(self, stop: Stopped) -> Any:
         return self._call("explain", stop.cause)
 
+    @contextmanager
+    def afresh(self) -> Iterator[MainFile]:
+        yield MainFile(*self._call("enter_afresh"))
+        self._call("leave_afresh")
+
     def _call(self, name: str, *arguments: Any) -> Any:
         serve = arguments[-1] if arguments and callable(arguments[-1]) else None
         reply = self._exchange(Ask([name, bool(serve), *(arguments[:-1] if serve else arguments)]))
@@ -180,6 +186,11 @@ class _Relay:
             raise GraderFault(f"the tests' process asked for {name}")
         if name == "explain":
             return self._program.explain(Stopped(arguments[0]))
+        if name == "enter_afresh":
+            self._afresh = ExitStack()  # The last block may have been cut short.
+            return list(self._afresh.enter_context(self._program.afresh()))
+        if name == "leave_afresh":
+            return self._afresh.close()
         found = getattr(self._program, name)
         if not callable(found):
             return found

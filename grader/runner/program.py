@@ -11,11 +11,11 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from grader.assignment import Limits
 from grader.errors import GraderFault
@@ -50,6 +50,8 @@ from grader.wire.protocol import (
 from grader.wire.tree import Stopped, TooLarge, Tree
 
 Expected = TypeVar("Expected")
+Start: TypeAlias = Callable[..., AbstractContextManager[Any]]
+"""Takes a submission's work and a class of program, and keeps that running for a block."""
 Serve: TypeAlias = Callable[[list[Tree]], list[Tree]]
 
 _SECONDS_TO_FIND_NEEDED = 5

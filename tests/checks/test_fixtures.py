@@ -82,7 +82,9 @@ def decode(): b"\\xff".decode()
 """
 
 TESTS = """
-import collections, datetime, decimal, fractions, inspect, itertools
+import collections, datetime, decimal, fractions, inspect, io, itertools
+from pathlib import Path
+from unittest import mock
 import numpy as np, pandas as pd, pytest
 from grader.checks import Handle, StudentError, call_each
 
@@ -118,6 +120,18 @@ def test_files(student, submission):
     submission.write("in.txt", "abc")
     student.upper_file("in.txt", "out.txt")
     assert submission.read("out.txt") == "ABC"
+
+def test_a_shared_folder(student, tmp_path):
+    (tmp_path / "in.txt").write_bytes((Path(__file__).parent / "letters.txt").read_bytes())
+    student.upper_file(tmp_path / "in.txt", tmp_path / "out.txt")
+    assert (tmp_path / "out.txt").read_text() == "ABC"
+
+def test_patches_and_objects_go_in(student, monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda _: "2")
+    with mock.patch("builtins.print") as shown:
+        student.add_typed()
+    shown.assert_called_once_with(4)
+    assert student.apply_twice(lambda text: text, stream := io.StringIO()) is stream
 
 def test_keywords_and_helpers(student):
     assert student.greet(mark="?", name=student.shout("hi")) == "HI?"
@@ -262,6 +276,7 @@ def results(tmp_path_factory):
         "assignment.toml": 'title = "t"\npackages = ["pandas"]\nexercise = [{id = "all", points = 1, defines = ["same"]}]',
         "test_public.py": TESTS,
         "test_hidden.py": MUST_FAIL,
+        "letters.txt": "abc",
         "data/things.csv": "kind,n\na,1\nb,2\na,3\n",
     }
     work = {
