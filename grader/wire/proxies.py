@@ -33,7 +33,7 @@ FORWARDED = (
     )
 )
 # Libraries probe for special attributes, and must not take the other side's word for any but these.
-_DESCRIPTIVE = _special("doc name qualname module annotations wrapped slots members all init")
+_DESCRIPTIVE = _special("doc name qualname module annotations slots members all init")
 _OF_THE_IMPORT_SYSTEM = _special("name spec loader package path file cached warningregistry")
 _OF_EXCEPTIONS = _special("traceback context cause suppress_context notes dict words")
 _OF_EXCEPTIONS |= {"with_traceback", "add_note"}
