@@ -8,6 +8,7 @@ from collections.abc import Collection
 from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import decode_source
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -45,6 +46,7 @@ class SuiteImporter:
         sys.path[:0] = [str(self._folder.real / each) for each in sorted(roots)]
         for name in {posixpath.basename(path).removesuffix(".py") for path in self._student}:
             sys.modules.pop(name, None)  # A student's `statistics` is not Python's.
+        sys.modules[__name__] = sys.modules.pop(__name__)  # Whatever follows it is newer.
         self._load_files_by_path()
         _pytest.pathlib.resolve_package_path = self._package_of
 
@@ -61,8 +63,9 @@ class SuiteImporter:
     def forget(self) -> None:
         """So that the next import loads them again."""
         self._imported.clear()
-        for name, module in list(sys.modules.items()):
-            if is_proxy(module) or self._is_ours(module):
+        # Merely looking at thousands of libraries' modules would copy their pages from the worker.
+        for name in list(takewhile(__name__.__ne__, reversed(sys.modules))):
+            if is_proxy(module := sys.modules[name]) or self._is_ours(module):
                 del sys.modules[name]
 
     def _is_ours(self, module: Any) -> bool:

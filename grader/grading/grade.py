@@ -39,7 +39,6 @@ class Grader:
         self._assignment, self._warm = assignment, warm
         self._preloader = Preloader(assignment, warm.settings.private)
         warm.preload(self._preloader.usual)  # It imports them while the tests are loaded.
-        self._preloader.import_for_tests()
         self._open = opener(assignment)
         self._loop = asyncio.new_event_loop()
         self._sound_tests = cache(self._passed_by_the_solution)

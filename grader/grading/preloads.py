@@ -7,8 +7,6 @@ student's code only those in the table below.
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from importlib import import_module
 from pathlib import Path, PurePosixPath
 
 from grader.assignment import Assignment
@@ -43,8 +41,6 @@ _ON_FIRST_USE = {
     "torch": {r"\boptim\b": "torch._dynamo"},
 }
 _NEVER = {"grader", "otter", "pytest", "__main__"}
-_IMPORT_LINE = re.compile(r"^(from \S+ )?import (?P<names>[^#\n]+)", re.MULTILINE)
-_BOUND_NAME = re.compile(r"(\w+)\s*(?:,|$)")
 
 
 class Preloader:
@@ -53,7 +49,7 @@ class Preloader:
         paths = {path.name.partition(".")[0]: path for each in folders for path in each.iterdir()}
         self._installed = paths.keys() - sys.stdlib_module_names
         self._loaded = {*assignment.spec.packages, *map(_library, assignment.spec.packages)}
-        self._assignment, self._data = assignment, assignment.data_files()
+        self._data = assignment.data_files()
         secrets = [Path(each) for each in private]
         starters = {path.name: path.read_bytes() for path in assignment.folder.glob("starter.*")}
         files = [*assignment.solutions().values(), starters, self._data]
@@ -70,14 +66,6 @@ class Preloader:
         self._libraries = set(map(_library, shared))
         self.usual: Preloads = (shared, ())
         """For a submission that imports what the solution does."""
-
-    def import_for_tests(self) -> None:
-        """Into the worker. The first process that runs the tests would only do it again."""
-        code = _tests_code(self._assignment)
-        for module in sorted(_known_modules(imports(code), code)):
-            if _library(module) in self._installed:
-                with suppress(Exception):  # The tests will report it.
-                    import_module(module)
 
     def choose(self, work: Work) -> Preloads:
         if self._is_overridden([*work.files, *self._data]):
@@ -101,6 +89,13 @@ class Preloader:
             if path.name == "matplotlibrc" or (path.suffix == ".py" and module in self._installed):
                 return True
         return False
+
+
+def known_modules_of_tests(folder: Path) -> list[str]:
+    """For the worker. If a test process were first to import them, they would be imported twice."""
+    tests = (path for path in files_under(folder) if "test" in path.name)
+    code = "\n".join(source_text(path.read_bytes()) for path in tests if path.suffix == ".py")
+    return sorted(_known_modules(imports(code), code))
 
 
 def _library(module: str) -> str:
@@ -127,21 +122,6 @@ def _known_modules(named: Mapping[str, set[str]], code: str) -> set[str]:
             if re.search(sign, code):
                 found.update(modules.split())
     return found
-
-
-def _tests_code(assignment: Assignment) -> str:
-    """For a master, with those of the notebook's imports that its tests rely on."""
-    if assignment.spec.suite:
-        files = files_under(assignment.suite_folder)
-        tests = (path for path in files if "test" in path.name and path.suffix == ".py")
-        return "\n".join(source_text(path.read_bytes()) for path in tests)
-    if not (master := assignment.master):
-        return ""
-    code = "\n".join(test.code for test in master.tests)
-    words = set(re.findall(r"\w+", code))
-    lines = _IMPORT_LINE.finditer("\n".join(cell.solution for cell in master.cells))
-    used = (line[0] for line in lines if words.intersection(_BOUND_NAME.findall(line["names"])))
-    return "\n".join([*used, code])
 
 
 def _code_in(name: str, data: bytes) -> str:

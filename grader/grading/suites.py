@@ -11,6 +11,7 @@ from grader.assignment import Assignment
 from grader.checks.ordinary import OrdinarySuite
 from grader.checks.precedent import Precedent
 from grader.checks.scoring import Scores, Scoring
+from grader.grading.preloads import known_modules_of_tests
 from grader.grading.test_process import TestProcesses, import_for_tests, libraries_since
 from grader.intake.submission import Work
 from grader.listing import ListedTest
@@ -37,6 +38,7 @@ class SuiteGrading:
         self._spec, self._on_start = assignment.spec, on_start
         self._suite = OrdinarySuite(assignment, Path(settings.scratch))
         self._processes = TestProcesses(settings, assignment.suite_folder)
+        import_for_tests(known_modules_of_tests(assignment.suite_folder))
         self._precedent: Precedent | None = None
         self.sandbox_files = self._suite.sandbox_files
 

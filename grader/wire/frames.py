@@ -52,23 +52,22 @@ def _by_name(zone: tzinfo) -> tzinfo | str:
 
 
 def _split_frame(frame: Any) -> list[Any]:
-    dtypes = set(frame.dtypes)
-    if frame.size and len(dtypes) == 1 and isinstance(dtypes.pop(), numpy.dtype):
-        return [frame.index, frame.columns, frame.to_numpy()]  # Far quicker for a wide table.
-    frame = pandas.DataFrame(frame)
-    return [frame.index, frame.columns, tuple(_column(column) for _, column in frame.items())]
+    # Here and in `_join_frame`, the public way makes a series of each column, which is far slower.
+    columns = tuple(frame._iter_column_arrays())
+    are_plain = columns and all(type(each) is numpy.ndarray for each in columns)
+    if are_plain and len(frame.index) and len({each.dtype for each in columns}) == 1:
+        return [frame.index, frame.columns, frame.to_numpy()]
+    return [frame.index, frame.columns, columns]
 
 
 def _join_frame(index: Any, names: Any, columns: Any) -> Any:
     require(_is_index(index) and _is_index(names))
     if type(columns) is not tuple:
-        require(is_array(columns, 2, "biufcSMmO") and columns.size)
+        require(is_array(columns, 2, "biufcSO") and columns.size)
         return pandas.DataFrame(columns, index, names, columns.dtype, copy=True)
-    rows = pandas.RangeIndex(len(index))
-    series = {at: _join_series(rows, each, Foreign([None])) for at, each in enumerate(columns)}
-    frame = pandas.DataFrame(series, rows)
-    frame.index, frame.columns = index, names
-    return frame
+    columns = list(map(_own, columns))
+    require(len(columns) == len(names) and all(len(each) == len(index) for each in columns))
+    return pandas.DataFrame._from_arrays(columns, names, index, verify_integrity=False)
 
 
 def _join_series(index: Any, column: Any, name: Foreign) -> Any:
