@@ -11,6 +11,7 @@ These four are built-ins under names that no other code can spell.
 import ast
 import builtins
 import linecache
+import warnings
 from functools import cache
 from importlib.machinery import FileFinder, SourceFileLoader
 from importlib.util import decode_source
@@ -29,7 +30,9 @@ _HOOKS = {"@call": prepare_call, "@special": special_attribute, "@is": is_same, 
 
 @cache
 def compile_test(source: str, file: str, mode: str = "exec", flags: int = 0) -> CodeType:
-    tree: Any = compile(source, file, mode, flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Every worker would repeat an "invalid escape sequence".
+        tree: Any = compile(source, file, mode, flags | ast.PyCF_ONLY_AST, dont_inherit=True)
     keep_operands(tree)
     ast.fix_missing_locations(_Rewriter().visit(tree))
     vars(builtins).update(_HOOKS)
