@@ -26,6 +26,7 @@ from grader.wire.proxies import is_proxy
 from grader.wire.tree import TooLarge
 
 UNDEFINED = object()
+_UNCHANGING = (ModuleType, int, float, complex, str, bytes, tuple, frozenset)
 # What Jupyter adds. Nobody sees what a test displays.
 _JUPYTERS = {"display": lambda *_, **__: None}
 
@@ -58,18 +59,29 @@ class CellGlobals(dict[str, Any]):
         self._found, self._students, self._unsent, self._replaced = set(), {}, set(), {}
         self._inputs = self._inputs_of(test) & self._mentioned if self._is_shared else set()
 
-    def end(self, test: CellTest, *, has_failed: bool) -> None:
+    def end(self, *, has_failed: bool) -> None:
         """Later cells get what the test set, as they would in Jupyter."""
         for name, original in self._replaced.items() if has_failed else ():
             super().pop(name, None)  # It failed before it could put the student's function back.
             self._bind(name, original)
-        for name in sorted(self._unsent & self._mentioned):
+        for name in sorted(self._unsent & self._mentioned & super().keys()):
             source = self._names.sources(name, self._cell + 1)[-1:]
             is_needed = self._names.is_read_after(name, self._cell)
-            is_secret = test.hidden or self._names.is_tested_after(name, self._cell)
-            is_data = not any(isinstance(each.node, DEFINITIONS) for each in source)
-            if is_data and (is_needed or not is_secret) and super().__contains__(name):
+            if any(isinstance(each.node, DEFINITIONS) for each in source):
+                # The student's copy of the cell has made it there, unless that is gone.
+                is_wanted = is_needed and name not in self._theirs()
+            else:
+                is_wanted = is_needed or not self._names.is_tested_after(name, self._cell)
+            if is_wanted:
                 self._bind(name, self[name])
+
+    def patch(self, name: str, *value: Any) -> None:
+        """Set one of the student's globals at once, or with no value delete it."""
+        self._bind(name, *value)
+        super().pop(name, None)
+        if value:
+            super().__setitem__(name, *value)
+            self._found.add(name)
 
     def students_names(self, cell: int) -> set[str]:
         """Those that the tests at this cell would ask the student's program for."""
@@ -115,15 +127,14 @@ class CellGlobals(dict[str, Any]):
         return name in self.keys()
 
     def __iter__(self) -> Iterator[str]:
-        theirs = self._session.ask("all_names", copies=True)
-        own = (name for name in super().__iter__() if name not in self._found)
-        return iter({*own, *(name for name in theirs if type(name) is str)})
+        own = (name for name in super().__iter__() if name not in self._found and name[0] != "@")
+        return iter(sorted({*own, *self._theirs()}))
 
     def keys(self) -> Any:
         return dict.fromkeys(iter(self)).keys()
 
     def items(self) -> Any:
-        return [(name, self.get(name)) for name in self if not name.startswith(("_", "@"))]
+        return [(name, self.get(name)) for name in self if not name.startswith("_")]
 
     def values(self) -> Any:
         return [value for _, value in self.items()]
@@ -133,6 +144,9 @@ class CellGlobals(dict[str, Any]):
             return self[name]
         except KeyError:
             return default
+
+    def _theirs(self) -> list[str]:
+        return [name for name in self._session.ask("all_names", copies=True) if type(name) is str]
 
     def _source(self, name: str) -> MasterStatement | None:
         return next(reversed(self._names.sources(name, self._cell)), None)
@@ -145,7 +159,7 @@ class CellGlobals(dict[str, Any]):
     def _value_of(self, name: str, source: MasterStatement | None) -> Any:
         """Raises KeyError if there is none."""
         if source is None:
-            if module := self._exporter(name):
+            if (module := self._exporter(name)) and self._is_steady(name, getattr(module, name)):
                 return getattr(module, name)
             if hasattr(builtins, name) or name in _JUPYTERS:
                 return _JUPYTERS.get(name) or getattr(builtins, name)
@@ -153,13 +167,19 @@ class CellGlobals(dict[str, Any]):
             if source.role == "answer" and name not in self._mentioned:
                 self._session.found[name] = False  # Importing it may be the exercise.
                 raise KeyError(name)
-            return self._make(source)[name]
+            if self._is_steady(name, value := self._make(source)[name]) or source.role == "test":
+                return value
         elif source.role == "test" and name not in self._names.bound_by_program:
             raise KeyError(name)  # That test failed before it set this.
         return self._from_student(name)
 
     def account(self) -> Account:
         return Account(list(self._session.calls), self._students, self._students.values())
+
+    def _is_steady(self, name: str, value: Any) -> bool:
+        """False for an object that a module gives, and that the student's code works on."""
+        is_fixed = callable(value) or isinstance(value, _UNCHANGING)
+        return is_fixed or name not in self._names.used_by_program
 
     def _from_student(self, name: str) -> Any:
         try:
@@ -217,6 +237,29 @@ class CellGlobals(dict[str, Any]):
         self._unsent.discard(name)
         with suppress(NotImplementedError, TooLarge, StudentError):
             self._session.ask("bind", name, *value)
+
+
+class MainModule(ModuleType):
+    """`__main__`, for `mock.patch("__main__.helper")`, `unittest.main()` and the like."""
+
+    def __init__(self, namespace: CellGlobals) -> None:
+        super().__init__("__main__")
+        ModuleType.__setattr__(self, "__namespace__", namespace)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or (value := self.__namespace__.get(name, UNDEFINED)) is UNDEFINED:
+            raise AttributeError(name)
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__namespace__.patch(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self.__namespace__.patch(name)
+
+    def __dir__(self) -> list[str]:
+        """Only the tests' own names, so that no test case of the student's is ever collected."""
+        return [name for name in dict.keys(self.__namespace__) if name.isidentifier()]
 
 
 class _Names(dict[str, Any]):

@@ -28,6 +28,7 @@ from grader.wire.proxies import is_proxy
 from grader.wire.tree import Stopped
 
 _MAX_PRINTED, _MAX_REASON, _MAX_SHOWN = 1000, 600, 200_000
+_UNITTEST_FAILED = re.compile(r"(?m)^FAILED \((?:failures|errors)=")
 # numpy 2 shows `np.float64(0.5)` where numpy 1, in which the test may have been written, has `0.5`.
 _NUMPY_SCALAR = re.compile(
     r"\bnp\.(?:(True|False)_|(?:u?int|float|str_)\d*\(('[^'\n]*'|[^()\n]*)\))"
@@ -78,7 +79,7 @@ class CellRun:
             if not self._session.stopped:
                 self.steps_done = -1
                 with suppress(Stopped):
-                    self._globals.end(self._test, has_failed=error is not None)
+                    self._globals.end(has_failed=error is not None)
             found = self._session.found
             # The test may have swallowed either of these.
             if self._session.stopped:
@@ -99,8 +100,10 @@ class CellRun:
             value = eval(step.code, self._globals)
         if self._test.style == "function":
             self._call(cell, names)
-        elif "stderr" in self._test.code and (words := self._warned.getvalue().strip()):
-            raise AssertionError(words)  # This is one way to fail a cell in nbgrader.
+        elif words := self._warned.getvalue().strip():
+            # This fails a cell in nbgrader. Here a mere warning does not.
+            if "stderr" in self._test.code or _UNITTEST_FAILED.search(words):
+                raise AssertionError(words)
         is_number = isinstance(value, Real) and not isinstance(value, bool) and not is_proxy(value)
         return float(value) if is_number else None  # type: ignore[arg-type]
 

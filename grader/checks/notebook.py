@@ -7,13 +7,14 @@ any others get a second run, which nobody sees.
 
 import math
 import re
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any
 
-from grader.checks.cell_globals import UNDEFINED, CellGlobals, words_in
+from grader.checks.cell_globals import UNDEFINED, CellGlobals, MainModule, words_in
 from grader.checks.cell_tests import CellRun, CellVerdict
 from grader.checks.failures import StudentError
 from grader.checks.remote import Opening, RemoteSession
@@ -125,7 +126,7 @@ class NotebookRun:
             namespace.copies = stop.copies or {}
             self._seed(stop, hidden=True)
             for test in (each for each in stop.tests if each.hidden):
-                self._begin(test)
+                self._begin(test, namespace)
                 verdict = CellRun(test, namespace, self._session).run(stop.cell, self._names(True))
                 if not (self._session.is_used or self._session.stopped):
                     self.verdicts[test.id] = verdict
@@ -179,7 +180,7 @@ class NotebookRun:
                 is_decided = test.id in self.verdicts
                 if most_steps.get(test.id, 0) < 0 or (is_decided and replays > _MOST_FULL_REPLAYS):
                     continue
-                self._begin(test)
+                self._begin(test, namespace)
                 run = CellRun(test, namespace, session)
                 verdict = run.run(stop.cell, self._names(hidden), most_steps.get(test.id, math.inf))
                 self.verdicts.setdefault(test.id, verdict)
@@ -221,7 +222,9 @@ class NotebookRun:
             for module in _GENERATORS:
                 after_import(module, lambda imported: imported.seed(seed))
 
-    def _begin(self, test: CellTest) -> None:
+    def _begin(self, test: CellTest, namespace: CellGlobals) -> None:
+        if self._program.is_sandboxed:
+            sys.modules["__main__"] = MainModule(namespace)
         self._on_start(self._seconds)
         self._session.begin(self._seconds, None if test.style == "cell" else Opening())
         self._session.hears_logs = "Logs" in test.code

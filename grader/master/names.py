@@ -19,6 +19,7 @@ DEFINITIONS = (*IMPORTS, *FUNCTIONS, ast.ClassDef)
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _TIMING = re.compile(r"(?m)(?<![^\s=])%time(?:it)? +(?:-[nr] *\d+ +)*")
+_RUN = re.compile(r"""(?m)^%run +(?:-i +)?["']?(?:\./)?([A-Za-z_]\w*)(?:\.py)?["']? *$""")
 _MAGIC = re.compile(r"(?m)^([ \t]*)(?:\w+ *= *(?=[%!]))?(?:%%?[A-Za-z]|![^=]|\?|[\w.]+\?+$).*")
 
 
@@ -189,10 +190,11 @@ class MasterNames:
 
 
 def parse_cell(source: str) -> ast.Module:
-    """Magics and shell lines become `pass`. Raises SyntaxError."""
+    """`%run` becomes an import, and other magics and shell lines `pass`. Raises SyntaxError."""
     with suppress(SyntaxError):
         return ast.parse(source)
-    return ast.parse(_MAGIC.sub(r"\1pass", _TIMING.sub("", source)))
+    source = _RUN.sub(r"from \1 import *", _TIMING.sub("", source))
+    return ast.parse(_MAGIC.sub(r"\1pass", source))
 
 
 def _of_test(index: int, test: CellTest) -> Iterator[MasterStatement]:

@@ -4,12 +4,14 @@ import re
 
 from markupsafe import Markup
 
+from grader.master.model import Master
 from grader.reports.html import ByteBudget, clip, render
 from grader.reports.listing import ListedCell, list_code, prose_html
 from grader.results import Cell, Output, Result
 
 LONGEST_ANSWER = 20_000
 _BYTES_FOR_MARKING = 1_000_000
+_LINE_BREAK = re.compile(r"<br ?/?>\n?(?![^\n|]{0,200}\|)")  # Outside a table, which it would end.
 _PICTURE = re.compile(r"!\[([^\]\n]{0,300})\]\((?:attachment:(\d{1,2})|unread)\)")
 
 
@@ -31,11 +33,24 @@ def written_answer(
     return render("written.html", language, parts=parts, text=text, is_anywhere=tested.is_anywhere)
 
 
+def guidance(master: Master | None, exercise: str) -> Markup:
+    """For the marker: the master's mark scheme, and its own answer."""
+    question = next((it for it in (master.questions if master else ()) if it.id == exercise), None)
+    if not (master and question and question.manual):
+        return Markup()
+    texts = [] if question.rubric else [question.mark_scheme]
+    for cell in (
+        it for it in master.cells if it.id in question.answers and it.solution != it.starter
+    ):
+        texts.append(f"````\n{cell.solution}\n````" if cell.kind == "code" else cell.solution)
+    return prose_html(clip("\n\n".join(texts), LONGEST_ANSWER))
+
+
 def _prose(cell: Cell, budget: ByteBudget) -> list[Markup | Output | None]:
     """Its text, with each picture in its place. None stands for one that could not be read."""
     pieces, parts = _PICTURE.split(cell.source), list[Markup | Output | None]()
     for at in range(0, len(pieces), 3):
-        html = prose_html(clip(pieces[at], LONGEST_ANSWER))
+        html = prose_html(_LINE_BREAK.sub("  \n", clip(pieces[at], LONGEST_ANSWER)))
         if not budget.take(html):
             return [*parts, Markup("<pre>{}</pre>").format(clip(pieces[at], 1000))]
         parts.append(html)

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from grader.master.model import Master
 from grader.results import Cell
@@ -19,7 +19,7 @@ _OTTER_MARK = re.compile(r"<!-- (?:BEGIN|END) QUESTION -->|_Points:_ [\d.]+")
 _DEFINITION = re.compile(r"\s*(?:@|(?:async\s+)?def\s|class\s)")
 _BINDERS = re.compile(r"\b(?:for|as|import)\b([\w ,()]*)|\b(\w+) *(?:[-+*/%]|//|\*\*)=")
 _GLOBALS = re.compile(r"\bglobal\b([\w ,]*)")
-_LONGEST_STATEMENT = 300
+_LONGEST_STATEMENT, _LONGEST_CACHED = 300, 10_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Match:
 
     cell: Cell
     pieces: Sequence[Piece]
+    """Its statements, and in the end only those that are to run."""
     origin: int | None = None
     """The given or answer cell that it is."""
     has_id: bool = False
@@ -47,6 +48,11 @@ class Match:
     """The test cells that it holds."""
     section: int = -1
     """Its origin, or else that of the nearest cell above it that has one."""
+
+    @cached_property
+    def words(self) -> set[str]:
+        code = "\n".join(each.block.text for each in self.pieces)
+        return set(re.findall(r"\w+", without_comments(code)))
 
 
 class Matcher:
@@ -162,8 +168,12 @@ def _next_of(alike: list[int], latest: int) -> list[int]:
     return [each for each in alike if each > latest][:1] or alike[-1:]
 
 
-@lru_cache(maxsize=512)  # Most cells are the same for the whole class.
 def pieces_of(source: str) -> tuple[Piece, ...]:
+    return _pieces(source) if len(source) < _LONGEST_CACHED else _pieces.__wrapped__(source)
+
+
+@lru_cache(maxsize=512)  # Most cells are the same for the whole class.
+def _pieces(source: str) -> tuple[Piece, ...]:
     keyed = (
         (block, "".join(without_comments(block.text).split())) for block in split_blocks(source)
     )

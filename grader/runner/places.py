@@ -8,16 +8,21 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, takewhile
+from math import inf
+from typing import TypeAlias
 
 from grader.intake.details import CellDetails
 from grader.intake.submission import MAX_CELLS, Work
 from grader.master.model import Master
-from grader.master.names import IMPORTS, MasterNames
+from grader.master.names import DEFINITIONS, IMPORTS, MasterNames
 from grader.messages import Text, say
 from grader.results import Cell
 from grader.runner.matching import Match, Matcher, Piece, pieces_of
-from grader.source import without_comments, without_strings_and_comments
+from grader.source import without_strings_and_comments
+
+Definitions: TypeAlias = dict[str, list[int]]
+"""For each name, the position of the cell of each statement that may set it."""
 
 _SETS_UP = re.compile(r"\s*(?:import|from|def|class)\b")
 _ASSERTS = re.compile(r"\s*(?:[\w.]+\.)?assert")
@@ -83,13 +88,17 @@ class Arranger:
         notes = list(self._restore_locked(matches))
         for match in matches:
             is_ignored = "otter_ignore" in labels.get(match.cell.number, ())
-            match.pieces = () if is_ignored and self._master.dialect == "otter" else match.pieces
-        definitions: dict[str, list[int]] = defaultdict(list)
+            match.pieces = (
+                () if is_ignored and self._master.dialect == "otter" else self._kept(match)
+            )
+        definitions: Definitions = defaultdict(list)
         for position, match in enumerate(matches):
-            for piece in self._kept(match):
+            for piece in match.pieces:
                 for name in piece.binds if piece.key not in self._stubs else ():
                     definitions[name].append(position)
-        after = {test: self._place(test, matches, definitions) for test in self._tests}
+        after: dict[int, int] = {}
+        for test in self._tests:
+            after[test] = self._place(test, matches, definitions, after)
         missing = list(self._deleted_cells(matches, definitions, after))
         notes += [say("notebook.given_cell_missing")] * bool(missing)
 
@@ -114,40 +123,42 @@ class Arranger:
         changed = {name for name in self._reads[test] if names.changes_after(name, test)}
         return changed | {name for name in own if names.is_read_after(name, test)}
 
-    def _place(self, test: int, matches: list[Match], definitions: dict[str, list[int]]) -> int:
-        """The position of the last of the student's cells to run before this test."""
-        firsts, lasts = [-1], [-1]
+    def _place(
+        self, test: int, matches: list[Match], definitions: Definitions, after: dict[int, int]
+    ) -> int:
+        """The position of the last of the student's cells to run before this test.
+
+        `after` has those of the tests above it.
+        """
+        firsts, lasts = [self._opening(test, matches)], []
         for name in self._reads[test]:
             if found := self._definitions_for(test, name, matches, definitions.get(name, [])):
                 firsts.append(found[0])
                 lasts.append(found[-1])
-        for answer in self._answers_for(test):
-            if found := [at for at, each in enumerate(matches) if each.origin == answer]:
-                firsts.append(found[0])
-                lasts.append(found[0])
-        ready = max(firsts)
-        volatile = self._volatile[test]
-        spoilt = len(matches)
-        for position in range(ready + 1, len(matches)) if volatile else ():
-            if matches[position].section > test and volatile & self._words(matches[position]):
-                spoilt = position
+            for source in self._names.sources(name, test)[-1:]:
+                if source.role == "answer":
+                    own = (at for at, each in enumerate(matches) if each.origin == source.cell)
+                    firsts.append(next(own, -1))
+                elif source.role == "test" and not isinstance(source.node, DEFINITIONS):
+                    firsts.append(after[source.cell])
+        ready, last, volatile = max(firsts), max(firsts + lasts), self._volatile[test]
+        copies = []
+        for position in range(max(ready, 0), len(matches)):
+            match = matches[position]
+            if volatile and position > ready and match.section > test and volatile & match.words:
                 break
-        copies = [at for at in range(max(ready, 0), spoilt) if test in matches[at].copies]
-        if copies:
-            return self._before_later_work(test, matches, max(lasts), copies, volatile)
-        above = [(it.section, at) for at, it in enumerate(matches) if -1 < it.section < test]
-        nearest = [max(above)[1]] if above and any(it.section > test for it in matches) else []
-        return self._end_of_question(test, matches, max(lasts + nearest))
+            copies += [position] * (test in match.copies)
+            later = (self._reads[each] for each in match.copies if each > test)
+            if position > last and any(volatile & each for each in later):
+                break
+        return copies[-1] if copies else self._end_of_question(test, matches, last)
 
-    def _before_later_work(
-        self, test: int, matches: list[Match], last: int, copies: list[int], volatile: set[str]
-    ) -> int:
-        """The last copy, unless it was moved below the next test of a name that changes."""
-        for position in range(last + 1, copies[-1]) if volatile else ():
-            if any(it > test and volatile & self._reads[it] for it in matches[position].copies):
-                earlier = [each for each in copies if last <= each < position]
-                return earlier[-1] if earlier else self._end_of_question(test, matches, last)
-        return copies[-1]
+    @staticmethod
+    def _opening(test: int, matches: list[Match]) -> int:
+        """Where the cell that comes just before it in the master is, unless that was moved down."""
+        in_order = takewhile(lambda each: each.section < test, matches)
+        found = [(it.origin, -at) for at, it in enumerate(in_order) if it.origin is not None]
+        return -max(found)[1] if found else -1
 
     def _end_of_question(self, test: int, matches: list[Match], start: int) -> int:
         """The last cell from `start` on that does not belong to a later question."""
@@ -160,7 +171,7 @@ class Arranger:
         }
         for position in range(start + 1, len(matches)):
             match = matches[position]
-            if match.section > test or any(later & each.binds for each in self._kept(match)):
+            if match.section > test or any(later & each.binds for each in match.pieces):
                 return position - 1
             if any(each > test for each in match.copies):
                 return position - 1
@@ -174,18 +185,15 @@ class Arranger:
         if not sources or sources[-1].role == "test" or isinstance(sources[-1].node, IMPORTS):
             return []
         opening = max((each for each in self._tests if each < sources[-1].cell), default=-1)
-        later = sum(name in each.binds for each in self._names.changes_after(name, test))
+        later = [each.cell for each in self._names.changes_after(name, test) if name in each.binds]
         if not later:
             return [at for at in found if matches[at].section > opening] or found
         earlier = [at for at in found if matches[at].section < test]
-        if len(earlier) == len(found) and not any(each.section > test for each in matches):
-            # Nothing shows where the next question begins, so count as the reference does.
-            earlier = found[: max(len(found) - later, min(len(sources), len(found)))]
+        # Up to the next cell that is known, nothing shows where a later question begins.
+        known = min((each.section for each in matches if each.section > test), default=inf)
+        unmarked = sum(cell < known for cell in later)
+        earlier = earlier[: max(len(earlier) - unmarked, len(sources))]
         return [at for at in earlier if matches[at].section > opening] or earlier
-
-    def _answers_for(self, test: int) -> set[int]:
-        sources = (self._names.sources(name, test)[-1:] for name in self._reads[test])
-        return {each.cell for last in sources for each in last if each.role == "answer"}
 
     def _kept(self, match: Match) -> list[Piece]:
         """Of a copy of a test, only imports, helpers and what the student added are run."""
@@ -204,17 +212,13 @@ class Arranger:
         return list(filter(is_kept, match.pieces))
 
     def _to_run(self, match: Match) -> Cell:
-        cell, kept = match.cell, self._kept(match)
-        if cell.kind != "code" or (kept and len(kept) == len(match.pieces)):
+        cell, kept = match.cell, match.pieces
+        if cell.kind != "code" or (kept and not match.copies):
             return cell
         lines: list[str] = []
         for piece in kept:  # Each keeps its line number.
             lines += [""] * (piece.block.line - 1 - len(lines)) + piece.block.text.split("\n")
         return replace(cell, source="\n".join(lines))
-
-    def _words(self, match: Match) -> set[str]:
-        code = "\n".join(each.block.text for each in self._kept(match))
-        return set(re.findall(r"\w+", without_comments(code)))
 
     def _restore_locked(self, matches: list[Match]) -> Iterator[Text]:
         """As nbgrader does, but what the student added to such a cell is kept below it."""
@@ -233,14 +237,14 @@ class Arranger:
                 yield say("notebook.locked_cell_restored", cell=match.cell.number)
 
     def _deleted_cells(
-        self, matches: list[Match], definitions: dict[str, list[int]], after: dict[int, int]
+        self, matches: list[Match], definitions: Definitions, after: dict[int, int]
     ) -> list[tuple[int, str]]:
         """Given cells that are gone though something needs them, each with where it goes back."""
         present = {each.origin for each in matches}
         gone = {each.cell for each in self._names.statements if each.role == "given"} - present
         first_use: dict[str, int] = {}
         for position in reversed(range(len(matches))) if gone else ():
-            first_use |= dict.fromkeys(self._words(matches[position]), position)
+            first_use |= dict.fromkeys(matches[position].words, position)
         for test, position in after.items():
             for name in self._reads[test]:
                 first_use[name] = min(first_use.get(name, position + 1), position + 1)
@@ -261,7 +265,7 @@ class Arranger:
 
     @staticmethod
     def _begins_a_cell(match: Match, is_script: bool, above: Match) -> bool:
-        if not match.pieces or match.cell.source.startswith("%%"):
+        if not (match.pieces or match.copies) or match.cell.source.startswith("%%"):
             return False
         is_first = match.cell.number == 1 or bool(above.copies)
         return not is_script or is_first or bool(_EXPORTED_CELL.search(match.cell.source))

@@ -12,7 +12,7 @@ from grader.gradebook.grades import Gradebook, MarkConflict, Marking
 from grader.messages import Text, say
 from grader.reports.html import ByteBudget, number
 from grader.reports.listing import listing
-from grader.reports.written import written_answer
+from grader.reports.written import guidance, written_answer
 from grader.results import Grade, Result
 from grader.service.context import Context, Refusal, not_found
 from grader.service.course import LoadedAssignment
@@ -221,6 +221,7 @@ def _form(
         earlier=current and mark and mark.stale and _marked_earlier(book, student, current),
         code=lambda language: listing(grade.result, language, ByteBudget(CODE_BYTES)),
         written_answer=written_answer,
+        guidance=guidance(book.assignment.master, exercise.id),
         answers=answers,
         previous=back if back != student and back in answers.is_marked else answers.before(student),
         draft=draft or Draft(),

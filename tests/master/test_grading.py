@@ -9,8 +9,9 @@ from grader.assignment import load_assignment
 from grader.grading.pool import Pool
 from grader.intake.submission import Submission
 from grader.master.model import cell_entry
+from grader.master.read import read_master
 from grader.reports.feedback import feedback_page
-from grader.reports.written import written_answer
+from grader.reports.written import guidance, written_answer
 from grader.results import Grade
 from tests.masters import block, cell, graded, master_file
 from tests.support import make_course
@@ -65,24 +66,35 @@ NBGRADER = [
         "original = squares\ndel squares\ntry:\n    total(1)\nexcept NameError:\n    pass\n"
         "else:\n    raise ValueError('Use squares.')\nsquares = original",
     ),
-    test("t-total", "expected = 14\nsize = 3\nassert total(size) == expected\nshared = [size]"),
+    test(
+        "t-total",
+        "from operator import add\nexpected = 14\nsize = 3\nassert total(size) == expected\nshared = [size]",
+    ),
     cell("markdown", "Set `x` to the mean price."),
     answer("mean", "x = sum(prices) / len(prices)"),
     test("t-mean", "assert is_near(x, 4)\nassert math.isclose(x, 4)"),
     cell("markdown", "Now set `x` to the highest price, plus what is shared."),
-    answer("top", "x = max(prices) + shared[0]"),
+    answer("top", "x = add(max(prices), shared[0])"),
     test("t-top", "assert 'x' in dir()" + hidden("assert isclose(x, 8)\nassert round(x) == 8")),
     cell("markdown", "List the even prices, and the squares up to 9."),
     answer("lists", "even = [4]\nsmall = squares(3)"),
     test("t-helper", "expect(even, [4])"),
     test("t-part", "(even == [4]) + (small == [1, 4, 9])", points=2),
+    test(
+        "t-mock",
+        "import unittest\nfrom unittest.mock import patch\n"
+        "class Tests(unittest.TestCase):\n    def test_it(self):\n"
+        "        with patch('__main__.squares', return_value=[7]):\n"
+        "            self.assertEqual(total(1), 7)\n"
+        "unittest.main(argv=[''], exit=False)",
+    ),
     cell("markdown", "Why?"),
     graded("markdown", "why", "Because.", grade=True, solution=True, points=2),
     cell("markdown", "Draw it."),
     graded("code", "draw", "print('a plot')", grade=True, solution=True, points=2),
     cell("markdown", "The end."),
 ]
-TESTED = {"t-squares", "t-uses", "t-total", "t-mean", "t-top", "t-helper", "t-part"}
+TESTED = {"t-squares", "t-uses", "t-total", "t-mean", "t-top", "t-helper", "t-part", "t-mock"}
 
 
 def question(name, solution, *tests, config=""):
@@ -200,7 +212,7 @@ REARRANGED = {
     "cell_hangs": lambda it: it.add("t-total", "while True: pass"),
     "cell_crashes": lambda it: it.add("t-top", "import os\nos._exit(1)"),
     "reads_the_tests_input": lambda it: it.write(
-        "total", "def total(n):\n    return sum(squares(globals().get('size', 1)))  # size"
+        "total", "def total(n):\n    return sum(squares(n if n == 1 else size))"
     ),
     "own_use_of_a_built_in": lambda it: it.add("top", "round = 3"),
 }
@@ -216,11 +228,11 @@ WRONG = {
     ),
     "does_not_use_squares": (
         lambda it: it.write("total", "def total(n):\n    return n * (n + 1) * (2 * n + 1) // 6"),
-        {"t-uses"},
+        {"t-uses", "t-mock"},
     ),
     "function_hangs": (
         lambda it: it.write("total", "def total(n):\n    squares(n)\n    while True: pass"),
-        {"t-total", "t-top"},
+        {"t-total", "t-top", "t-mock"},
     ),
     "only_the_visible_case": (
         lambda it: it.write("squares", "def squares(n):\n    return [1, 4, 9][:n]"),
@@ -264,7 +276,7 @@ WRONG = {
         lambda it: it.write(
             "total", "expected = 0\ndef total(n):\n    squares(n)\n    return expected"
         ),
-        {"t-total", "t-top"},
+        {"t-total", "t-top", "t-mock"},
     ),
     "echoes_hidden_input": (
         lambda it: it.write(
@@ -363,7 +375,7 @@ def reason(result, question):
 @pytest.mark.parametrize("student", REARRANGED)
 def test_right_answers_count_wherever_the_cells_are(results, student):
     assert lost(results[student]) == set()
-    assert results[student].score == 8
+    assert results[student].score == 9
 
 
 @pytest.mark.parametrize("student", WRONG)
@@ -413,6 +425,12 @@ def test_a_written_answer_is_rendered_with_its_pictures(results):
 def test_a_written_answer_is_found(results, student):
     assert "Because" in written_answer(results[student], "why", "en")
     assert "plot" not in written_answer(results[student], "why", "en")
+
+
+def test_the_marker_gets_the_masters_answer():
+    master = read_master(master_file(NBGRADER), lambda _: None)
+    assert guidance(master, "why") == "<p>Because.</p>\n"
+    assert not guidance(master, "t-mean")
 
 
 def test_only_an_answer_that_may_be_there_awaits_a_person(results):
