@@ -100,10 +100,10 @@ class CellRun:
             value = eval(step.code, self._globals)
         if self._test.style == "function":
             self._call(cell, names)
-        elif words := self._warned.getvalue().strip():
-            # This fails a cell in nbgrader. Here a mere warning does not.
-            if "stderr" in self._test.code or _UNITTEST_FAILED.search(words):
-                raise AssertionError(words)
+        # Any such text fails a cell in nbgrader. Here a mere warning does not.
+        words = self._warned.getvalue().strip() if self._test.style == "cell" else ""
+        if words and ("stderr" in self._test.code or _UNITTEST_FAILED.search(words)):
+            raise AssertionError(words)
         is_number = isinstance(value, Real) and not isinstance(value, bool) and not is_proxy(value)
         return float(value) if is_number else None  # type: ignore[arg-type]
 

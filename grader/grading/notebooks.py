@@ -24,7 +24,6 @@ from grader.files import contents_under
 from grader.grading.test_process import TestProcesses, import_for_tests, libraries_since
 from grader.intake.details import cell_details
 from grader.intake.submission import Work
-from grader.master.model import Master
 from grader.messages import say
 from grader.results import ExerciseResult
 from grader.runner.places import Arrangement, Arranger
@@ -49,11 +48,11 @@ class NotebookGrading:
     def __init__(
         self,
         assignment: Assignment,
-        master: Master,
         settings: Settings,
         on_start: Callable[[float], None],
     ) -> None:
-        assert assignment.spec.notebook
+        master = assignment.master
+        assert master and assignment.spec.notebook
         self._arranger, self._tests = Arranger(master), NotebookTests(master, assignment.seed)
         self._assignment, self._master, self._on_start = assignment, self._tests.master, on_start
         self._processes = TestProcesses(settings, assignment.folder)
