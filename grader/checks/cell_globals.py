@@ -244,7 +244,7 @@ class MainModule(ModuleType):
 
     def __init__(self, namespace: CellGlobals) -> None:
         super().__init__("__main__")
-        ModuleType.__setattr__(self, "__namespace__", namespace)
+        vars(self).update(__namespace__=namespace)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or (value := self.__namespace__.get(name, UNDEFINED)) is UNDEFINED:
@@ -259,7 +259,7 @@ class MainModule(ModuleType):
 
     def __dir__(self) -> list[str]:
         """Only the tests' own names, so that no test case of the student's is ever collected."""
-        return [name for name in dict.keys(self.__namespace__) if name.isidentifier()]
+        return [name for name in dict.keys(self.__namespace__) if name[0] not in "_@"]
 
 
 class _Names(dict[str, Any]):
