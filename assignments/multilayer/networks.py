@@ -24,11 +24,11 @@ def assert_outputs(function, inputs, expected):
     for x, outputs in zip(inputs, expected, strict=True):
         answer = function(list(x))
         if numbers(answer) is None or numbers(answer).ravel().tolist() != outputs:
-            got = describe(answer)
+            given, got = describe(x), describe(answer)
             fail(
                 {
-                    "ko": f"입력 `{x}`의 올바른 출력은 `{outputs}`인데, 나온 값은 `{got}`입니다.",
-                    "en": f"On `{x}` the outputs should be `{outputs}`, but came out as `{got}`.",
+                    "ko": f"입력 `{given}`의 출력은 `{outputs}`이어야 하는데 `{got}`입니다.",
+                    "en": f"On `{given}` the outputs should be `{outputs}`, but are `{got}`.",
                 }
             )
 

@@ -1,7 +1,6 @@
 """Hints for known mistakes, and the pictures in final feedback.
 
 A hint can be read before grades are released, so none says whether table 3 or 4 is separable.
-Most asserts here fail and nobody reads why, so pytest need not explain them: PYTEST_DONT_REWRITE
 """
 
 import re

@@ -120,7 +120,9 @@ class Account:
             if unmet := _unmet_expectation(words, error):
                 return self._failure([unmet])
             words = _authors_words(claim) if claim else words
-        failure = claim and (self._of_comparison(claim) or self._of_condition(claim))
+        failure = None
+        with suppress(Exception, Stopped):  # Feedback on an odd value must not cost a grade.
+            failure = claim and (self._of_comparison(claim) or self._of_condition(claim))
         failure = failure or self._failure([] if words else [say("checks.wrong")])
         if words:  # The author's own come first, in a line to themselves.
             reason = failure.reason.items()
@@ -129,8 +131,10 @@ class Account:
 
     def of_odd_answer(self, error: BaseException) -> Failure:
         """The test's own code raised, as it may when an answer has the wrong type or shape."""
-        if (claim := claim_of(error)) and (failure := self._of_comparison(claim, has_raised=True)):
-            return failure
+        with suppress(Exception, Stopped):
+            claim = claim_of(error)
+            if claim and (failure := self._of_comparison(claim, has_raised=True)):
+                return failure
         words = describe(error)
         meaning = _meaning(words) if "not callable" in words else []
         return self._failure([say("checks.odd_answer", error=words), *meaning])
@@ -146,7 +150,7 @@ class Account:
             return self._failure(said, _both(want, got), source)
         key = "differences.example" if want and got else "differences.example_none"
         said = [say(key if want else "differences.example_extra", code=code, **shown)]
-        if want.split() == got.split() and want != got:
+        if "".join(want.split()) == "".join(got.split()) and want != got:
             said.append(text_difference(want, got))
         return self._failure(said, [], source)
 
@@ -188,7 +192,7 @@ class Account:
             comparer.is_loose = True  # It was made item by item, as in `(a == 0).all()`.
         code, shown = self._source(mine, claim), side_by_side(expected, got)
         difference = None
-        with suppress(Exception, Stopped):  # Feedback on an odd value must not cost a grade.
+        with suppress(Exception):  # Not every pair can be compared.
             difference = None if code.endswith(".shape") else comparer.difference(expected, got)
         if has_raised and not difference:
             return None

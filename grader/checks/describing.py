@@ -82,10 +82,14 @@ def describe(value: object, *, all_digits: bool = False) -> str:
 def preview(value: Any, depth: int = 4) -> Any:
     """A copy of as much as `describe` shows, which later changes to the value do not reach."""
     kind = type(value)
-    if kind in (list, tuple, set) and depth:
-        return kind([preview(each, depth - 1) for each in islice(value, _MAX_ITEMS + 1)])
-    if kind is dict and depth:
-        return {key: preview(each, depth - 1) for key, each in islice(value.items(), _MAX_ITEMS)}
+    if kind in (list, tuple) and depth:
+        return kind([preview(each, depth - 1) for each in value[: _MAX_ITEMS + 1]])
+    if kind in (set, dict) and depth:
+        keys = list(islice(value, _MAX_ITEMS + 1))
+        if all(type(key) in (str, int) for key in keys):  # To hash others may run their code.
+            return (
+                {key: preview(value[key], depth - 1) for key in keys} if kind is dict else {*keys}
+            )
     if kind.__name__ == "ndarray" and library_of(value) == "numpy" and value.ndim:
         return value[(slice(_MAX_ITEMS + 1),) * value.ndim].copy()
     return value

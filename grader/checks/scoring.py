@@ -140,7 +140,9 @@ def run_test(
         errors = [session.stopped]
     elif not errors and session.found and not any(session.found.values()):
         errors = [Missing(*session.found)]
-    if errors:
+    if errors and test.role == "diagnosis" and all(type(it) is AssertionError for it in errors):
+        run.outcome = "failed"  # Most diagnoses end so, and nobody reads why.
+    elif errors:
         _describe_failure(run, errors, suite, session)
         assert run.failure
         run.failure.printed = printed.getvalue()[:_MAX_PRINTED]
@@ -341,7 +343,7 @@ class Scoring:
                 # Hidden tests changed which stand-ins it may use. The public verdict must not
                 # show that, so it stays, and its points move to a hidden one.
                 checks[test].points = 0
-                self._record(test, run).hidden = True
+                self._record(test, replace(run, names=[])).hidden = True
         for key in tested:
             if self._has_failed(key) and key not in failed_in_public:
                 self._diagnose(key, public=False)  # Safe now: a hint is staff's own text.

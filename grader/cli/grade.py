@@ -135,6 +135,8 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
     scores = list(class_scores(grades).values())
     if scores and not in_ci():  # In a small class, an average is as good as someone's grade.
         yield f"Mean {fmean(scores):.1f}, median {median(scores):g}, out of {spec.max_score:g}."
+        if any(each.awaiting_marks for each in graded):
+            yield "These are provisional, since some answers await a mark."
     # A verdict can be the answer to an exercise, but whoever reads the log has the tests too.
     for table in summary.tables:
         if title := spec.tables[table.name].title:

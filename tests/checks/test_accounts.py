@@ -15,8 +15,9 @@ from grader.checks.differences import Comparer
 from grader.reports.feedback import feedback_page
 from grader.results import Grade
 from tests.classes import write
+from tests.masters import block, cell, master_file
 from tests.reports.grades import words
-from tests.support import grade_all, make_course, run_grader
+from tests.support import grade_all, make_course, notebook, run_grader
 
 STUDENT = """
 import numpy as np
@@ -155,6 +156,29 @@ def test_an_imported_suite_leads_to_the_line_and_keeps_its_secrets(tmp_path):
     assert "Your code defines Half; call it exactly half" in words(page)
     assert "Line 4 def double(x):" in words(page.partition('id="exercise-secret"')[2])[:200]
     assert not re.search("4321|8642", page)
+
+
+def test_an_imported_notebook_leads_to_the_cell_and_explains_its_doctest(tmp_path):
+    answer = cell("code", "def shout(word):\n    return word.upper()  # SOLUTION")
+    tests = [
+        cell("code", "shout('a b')", "'A B'"),
+        cell("code", "# HIDDEN\nshout('secret')", "'SECRET'"),
+    ]
+    question = [*block("SOLUTION", answer), *block("TESTS", *tests)]
+    (tmp_path / "hw.ipynb").write_bytes(
+        master_file(block("QUESTION", *question, config="name: q1"))
+    )
+    (tmp_path / "assignments").mkdir()
+    (tmp_path / "solutions").mkdir()
+    done = run_grader("import", "hw.ipynb", "--name=hw", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    work = notebook("def shout(word):\n    return word.upper().replace(' ', '  ') + ' '")
+    result = grade_all(tmp_path, "hw", {"student": work})["student"]
+    page = words(feedback_page(load_assignment(tmp_path, "hw").spec, Grade(result), "en"))
+    assert "but should give 'A B'." in page
+    assert "Only white space differs" in page
+    assert "Cell 1, line 1 def shout(word):" in page
+    assert "secret" not in page.lower()
 
 
 @pytest.mark.parametrize("code", CASES)
