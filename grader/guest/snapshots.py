@@ -295,9 +295,9 @@ def _parts(value: Any) -> list[Any]:
         return [*vars(value).values(), *value.__bases__] if _is_students(value) else []
     if _is_students(type(value)):
         return [type(value)]
-    # numpy.vectorize keeps its function in `pyfunc`.
-    wrapped = ("__wrapped__", "pyfunc") if callable(value) else ()
-    return [getattr(value, name) for name in wrapped if hasattr(value, name)]
+    # Only numpy.vectorize is asked for `pyfunc`, since a mock would make up a new one each time.
+    name = "pyfunc" if type(value).__name__ == "vectorize" else "__wrapped__"
+    return [getattr(value, name)] if callable(value) and hasattr(value, name) else []
 
 
 def _is_small_array(value: Any) -> bool:
