@@ -239,8 +239,8 @@ def place_of(error: BaseException, folder: Path) -> str | None:
     lines = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
     if type(error) in (SyntaxError, IndentationError) and error.filename:  # type: ignore[attr-defined]
         lines.append((error.filename, error.lineno or 1))  # type: ignore[attr-defined]
-    own = [(Path(file), line) for file, line in lines if folder in Path(file).parents]
-    return f"{shown_path(own[-1][0])}, line {own[-1][1]}" if own else None
+    own = [(file, line) for file, line in lines if file.startswith(f"{folder}{os.sep}")]
+    return f"{shown_path(Path(own[-1][0]))}, line {own[-1][1]}" if own else None
 
 
 def shown_path(path: Path) -> str:

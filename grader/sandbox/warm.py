@@ -173,7 +173,10 @@ def _told_of_children() -> Iterator[socket.socket]:
         try:
             yield news
         finally:
+            # Python complains of one that comes just as its handler is taken off.
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
             signal.set_wakeup_fd(-1)
 
 

@@ -8,6 +8,7 @@ is never handed an object of the sender's making, except inside `Foreign`.
 """
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -54,7 +55,7 @@ class Library:
         self._name = name
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(import_module(self._name), name)
+        return getattr(sys.modules.get(self._name) or import_module(self._name), name)
 
 
 def require(condition: object) -> None:
