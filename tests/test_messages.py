@@ -84,4 +84,10 @@ def test_every_key_is_used():
     sources = "".join(path.read_text("utf-8") for path in [*PACKAGE.rglob("*.py"), *TEMPLATES])
     said = re.findall(r"""(?=["'](\w+\.\w+)["'])""", sources)
     looked_up = map(".".join, re.findall(r'catalogue\("(\w+)"\)\["(\w+)"\]', sources))
-    assert set(MESSAGES) - {*said, *looked_up} == set()
+    assert {key.removesuffix("_in_browser") for key in MESSAGES} - {*said, *looked_up} == set()
+
+
+def test_a_message_that_sends_staff_to_a_command_has_a_twin_for_the_browser():
+    commands = re.compile("`grader (?!doctor)")
+    twins = [f"{key}_in_browser" for key, text in MESSAGES.items() if commands.search(text["en"])]
+    assert twins == [key for key in MESSAGES if key.endswith("_in_browser")]

@@ -5,6 +5,7 @@ it can be shown in any of them without being graded again.
 """
 
 import tomllib
+from contextvars import ContextVar
 from functools import cache
 from importlib.resources import files
 from typing import TypeAlias
@@ -14,11 +15,15 @@ LANGUAGES = ("ko", "en")
 Text: TypeAlias = dict[str, str]
 """One message by language. It is plain text, in which `backticks` mark code."""
 
+in_browser = ContextVar("in_browser", default=False)
+"""The service sets it. A message that names a command has a twin, NAME_in_browser, for it."""
+
 
 def say(key: str, /, **values: object) -> Text:
     """Fill in the message `area.name`. A value may itself be a Text."""
     area, name = key.split(".")
-    return fill(catalogue(area)[name], **values)
+    twin = catalogue(area).get(f"{name}_in_browser") if in_browser.get() else None
+    return fill(twin or catalogue(area)[name], **values)
 
 
 def fill(template: Text, /, **values: object) -> Text:

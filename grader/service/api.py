@@ -19,7 +19,7 @@ Json = dict[str, object]
 
 def assignments(context: Context) -> Response:
     student = "" if context.is_staff else context.person.id
-    assignments = context.service.course.assignments.values()
+    assignments = context.course.assignments.values()
     listed = [
         {
             "name": own.assignment.name,
@@ -36,7 +36,8 @@ def assignments(context: Context) -> Response:
 
 
 def hand_in(context: Context) -> Response:
-    return JSONResponse(_acknowledgement(context, accept_upload(context)), 202)
+    attempt = accept_upload(context, [context.one_file("file")])
+    return JSONResponse(_acknowledgement(context, attempt), 202)
 
 
 def submission(context: Context) -> Response:

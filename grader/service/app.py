@@ -30,7 +30,7 @@ from grader.gradebook.database import Database
 from grader.gradebook.invitations import Invitations
 from grader.reports.html import stylesheet
 from grader.reports.overview import class_script
-from grader.service import api, auth, home, marking, people, staff, student, term, work
+from grader.service import api, auth, files, home, marking, people, staff, student, term
 from grader.service.auth import Guard, Route
 from grader.service.context import Context, Service, not_found
 from grader.service.course import Course
@@ -58,15 +58,9 @@ MATH_FONT = Path(
     str(distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSerif.ttf"))
 )
 """Many phones have no font in which brackets stretch and accents find their place."""
-
-
-def _read(*names: str) -> str:
-    return "".join((STATIC / name).read_text("utf-8") for name in names)
-
-
 STATIC_FILES: dict[str, tuple[str | bytes, str]] = {
-    "style.css": (stylesheet() + _read("service.css", "course.css"), "text/css"),
-    "script.js": (class_script() + _read("service.js", "course.js"), "text/javascript"),
+    "style.css": (stylesheet() + (STATIC / "service.css").read_text("utf-8"), "text/css"),
+    "script.js": (class_script() + (STATIC / "service.js").read_text("utf-8"), "text/javascript"),
     "math.ttf": (MATH_FONT.read_bytes(), "font/ttf"),
 }
 
@@ -77,7 +71,7 @@ def front_page(context: Context) -> Response:
 
 def health(context: Context) -> Response:
     """For a monitor. It says nothing of any student, nor what a problem is."""
-    course = context.service.course
+    course = context.course
     is_well = course.database.has_room(context.service.max_upload) and not course.problems
     state = {"status": "ok" if is_well else "degraded"}
     waiting = context.service.scheduler.waiting()
@@ -99,40 +93,25 @@ def _upload(path: str, answer: Callable[[Context], Response]) -> Route:
 ROUTES = [
     Route("GET", "/health", "anyone", health),
     Route("GET", "/static/{file}", "anyone", static),
+    Route("GET", "/", "invited", front_page),
     Route("GET", "/join", "anyone", auth.sign_in_form),
     Route("POST", "/join", "anyone", auth.sign_in),
     Route("POST", "/leave", "invited", auth.sign_out),
-    Route("GET", "/", "invited", front_page),
     Route("GET", "/assignments/{assignment}", "students", student.assignment_page),
     Route("GET", "/assignments/{assignment}/handout.zip", "invited", student.handout),
     _upload("/assignments/{assignment}/submissions", student.hand_in),
     Route("GET", "/submissions/{submission}", "invited", student.submission),
     Route("POST", "/submissions/{submission}/again", "students", student.go_back),
     Route("GET", "/submissions/{submission}/files/{position}", "invited", student.submitted_file),
-    Route("GET", "/submissions/{submission}/executed.ipynb", "staff", staff.notebook),
-    Route("GET", "/api/assignments", "invited", api.assignments),
-    _upload("/api/assignments/{assignment}/submissions", api.hand_in),
-    Route("GET", "/api/submissions/{submission}", "invited", api.submission, is_rushed=True),
-    Route("GET", "/staff/{assignment}", "staff", staff.overview),
-    Route("GET", "/staff/{assignment}/student", "staff", staff.student),
-    Route("GET", "/staff/{assignment}/manage", "staff", staff.manage),
-    Route("POST", "/staff/{assignment}/extend", "staff", staff.extend),
-    Route("POST", "/staff/{assignment}/regrade", "staff", staff.regrade),
-    Route("POST", "/staff/{assignment}/release", "staff", staff.release),
-    Route("GET", "/staff/{assignment}/mark/{exercise}", "staff", marking.show),
-    Route("POST", "/staff/{assignment}/mark/{exercise}", "staff", marking.save),
-    Route("GET", "/staff/{assignment}/mark/{exercise}/comments", "staff", marking.comments),
-    Route("POST", "/staff/{assignment}/mark/{exercise}/comments", "staff", marking.change_comment),
-    Route("POST", "/staff/{assignment}/import", "staff", staff.import_work, takes_files=True),
-    Route("POST", "/staff/{assignment}/sheet", "staff", staff.fill_sheet, takes_files=True),
-    Route("GET", "/staff/{assignment}/feedback.zip", "staff", staff.feedback_zip),
-    Route("GET", "/staff/{assignment}/export/{file}", "staff", staff.export_file),
+    Route("GET", "/assignments/{assignment}/task", "invited", student.task),
     Route("GET", "/scores", "students", term.scores),
-    Route("GET", "/assignments/{assignment}/task", "invited", term.task),
     Route("GET", "/assignments/{assignment}/group", "students", term.group),
     Route("POST", "/assignments/{assignment}/group", "students", term.change_group),
     Route("GET", "/assignments/{assignment}/regrade", "students", term.regrade),
     Route("POST", "/assignments/{assignment}/regrade", "students", term.ask_for_regrade),
+    Route("GET", "/api/assignments", "invited", api.assignments),
+    _upload("/api/assignments/{assignment}/submissions", api.hand_in),
+    Route("GET", "/api/submissions/{submission}", "invited", api.submission, is_rushed=True),
     Route("GET", "/course/totals", "staff", home.totals),
     Route("GET", "/course/totals.csv", "staff", home.totals_sheet),
     Route("GET", "/course/history", "staff", home.history),
@@ -149,20 +128,34 @@ ROUTES = [
     Route("POST", "/course/links", "staff", people.make_links),
     Route("POST", "/course/revoke", "staff", people.revoke_links),
     Route("POST", "/course/mail", "staff", people.mail_links),
-    Route("GET", "/staff/{assignment}/dates", "staff", work.dates),
-    Route("POST", "/staff/{assignment}/open", "staff", work.open_or_hide),
-    Route("POST", "/staff/{assignment}/deadline", "staff", work.deadline),
-    Route("GET", "/staff/{assignment}/files", "staff", work.files),
-    Route("GET", "/staff/{assignment}/waiting", "staff", work.waiting_file),
-    Route("POST", "/staff/{assignment}/assign", "staff", work.assign_file),
-    Route("POST", "/staff/{assignment}/discard", "staff", work.discard_file),
-    Route("POST", "/staff/{assignment}/accept", "staff", work.accept_import),
-    Route("GET", "/staff/{assignment}/attempts", "staff", work.attempts),
-    Route("POST", "/staff/{assignment}/choose", "staff", work.choose_attempt),
-    Route("POST", "/staff/{assignment}/grant", "staff", work.grant_attempts),
-    Route("GET", "/staff/{assignment}/groups", "staff", work.groups),
-    Route("POST", "/staff/{assignment}/groups", "staff", work.set_groups, takes_files=True),
-    Route("GET", "/staff/{assignment}/similar", "staff", work.similar),
+    Route("GET", "/submissions/{submission}/executed.ipynb", "staff", staff.notebook),
+    Route("GET", "/staff/{assignment}", "staff", staff.overview),
+    Route("GET", "/staff/{assignment}/student", "staff", staff.student),
+    Route("GET", "/staff/{assignment}/manage", "staff", staff.manage),
+    Route("POST", "/staff/{assignment}/extend", "staff", staff.extend),
+    Route("POST", "/staff/{assignment}/regrade", "staff", staff.regrade),
+    Route("POST", "/staff/{assignment}/release", "staff", staff.release),
+    Route("GET", "/staff/{assignment}/dates", "staff", staff.dates),
+    Route("POST", "/staff/{assignment}/open", "staff", staff.open_or_hide),
+    Route("POST", "/staff/{assignment}/deadline", "staff", staff.deadline),
+    Route("POST", "/staff/{assignment}/choose", "staff", staff.choose_attempt),
+    Route("POST", "/staff/{assignment}/grant", "staff", staff.grant_attempts),
+    Route("GET", "/staff/{assignment}/groups", "staff", staff.groups),
+    Route("POST", "/staff/{assignment}/groups", "staff", staff.set_groups, takes_files=True),
+    Route("GET", "/staff/{assignment}/similar", "staff", staff.similar),
+    Route("POST", "/staff/{assignment}/import", "staff", files.import_work, takes_files=True),
+    Route("POST", "/staff/{assignment}/sheet", "staff", files.fill_sheet, takes_files=True),
+    Route("GET", "/staff/{assignment}/feedback.zip", "staff", files.feedback_zip),
+    Route("GET", "/staff/{assignment}/export/{file}", "staff", files.export_file),
+    Route("GET", "/staff/{assignment}/files", "staff", files.waiting),
+    Route("GET", "/staff/{assignment}/waiting", "staff", files.waiting_file),
+    Route("POST", "/staff/{assignment}/assign", "staff", files.assign_file),
+    Route("POST", "/staff/{assignment}/discard", "staff", files.discard_file),
+    Route("POST", "/staff/{assignment}/accept", "staff", files.accept_import),
+    Route("GET", "/staff/{assignment}/mark/{exercise}", "staff", marking.show),
+    Route("POST", "/staff/{assignment}/mark/{exercise}", "staff", marking.save),
+    Route("GET", "/staff/{assignment}/mark/{exercise}/comments", "staff", marking.comments),
+    Route("POST", "/staff/{assignment}/mark/{exercise}/comments", "staff", marking.change_comment),
 ]
 
 

@@ -21,7 +21,7 @@ from starlette.types import Message
 
 from grader.errors import GraderFault, InputError
 from grader.gradebook.invitations import SIGN_IN_SECONDS, new_secret
-from grader.messages import pick, say
+from grader.messages import in_browser, pick, say
 from grader.service.context import Context, Refusal, Service, too_large
 
 SILENT_SECONDS = 60
@@ -29,6 +29,7 @@ SECONDS_TO_FIND_LINK = 900
 FORM_BYTES = 100_000
 STAFF_FILE_BYTES = 500_000_000
 UPLOADS_AT_ONCE = 16
+FILES_AT_ONCE = 200
 THREADS_AT_ONCE = 2
 """For each person, and for each rushed route."""
 
@@ -59,6 +60,7 @@ class Guard:
         )
 
     async def handle(self, route: Route, request: Request) -> Response:
+        in_browser.set(True)
         context = Context(self._service, request)
         rush_limit = self._limits[route] if route.is_rushed else nullcontext()
         try:
@@ -93,9 +95,10 @@ class Guard:
         sender = context.person.id if route.takes_files else ""
         if sender and self._sending[sender] >= UPLOADS_AT_ONCE:
             raise Refusal(429, say("service.too_fast", seconds=5), retry_after=5)
+        max_files = FILES_AT_ONCE if route.takes_files else 0
         self._sending[sender] += 1
         try:
-            context.form = await request.form(max_files=10 * route.takes_files, max_fields=200)
+            context.form = await request.form(max_files=max_files, max_fields=200)
         except (HTTPException, ClientDisconnect):
             raise Refusal(400, say("service.bad_form")) from None
         finally:
@@ -136,7 +139,7 @@ def _bearer(request: Request) -> str | None:
 
 
 def _authorise(route: Route, context: Context) -> None:
-    invitations, token = context.service.course.invitations, _bearer(context.request)
+    invitations, token = context.course.invitations, _bearer(context.request)
     if token is not None:
         context.invitation = invitations.with_token(token)
     elif context.cookie:
@@ -194,7 +197,7 @@ def sign_in_form(context: Context) -> Response:
 
 
 def sign_in(context: Context) -> Response:
-    invitations, current = context.service.course.invitations, context.invitation
+    invitations, current = context.course.invitations, context.invitation
     pasted = str(context.form.get("link", ""))
     token = re.sub(r"\W", "", re.split("#|%23", pasted)[-1])
     if (invitation := invitations.with_token(token)) is None:
@@ -220,7 +223,7 @@ def _page_asked_for(context: Context) -> str:
 
 
 def sign_out(context: Context) -> Response:
-    context.service.course.invitations.sign_out(context.cookie)
+    context.course.invitations.sign_out(context.cookie)
     return context.redirect("join")
 
 

@@ -1,13 +1,19 @@
 """Context, which every page's function is given: one request, and the ways to answer it."""
 
 import hashlib
+import math
 import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Generic, TypeVar
 from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -17,10 +23,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from grader.assignment import Spec
+from grader.errors import InputError
 from grader.gradebook.attempts import Attempt, assignment_of
 from grader.gradebook.deadlines import zoned
+from grader.gradebook.history import acts_where
 from grader.gradebook.invitations import Invitation
-from grader.gradebook.proposals import Proposals
+from grader.gradebook.people import People
 from grader.intake.submission import safe_path
 from grader.messages import LANGUAGES, Text, say
 from grader.reports.html import environment
@@ -33,7 +41,9 @@ LANGUAGE_COOKIE = "grader_language"
 ZONE_COOKIE = "grader_zone"
 """service.js sets it."""
 
-_zone_names = cache(available_timezones)
+T = TypeVar("T")
+
+zone_names = cache(available_timezones)
 _readers_zone: ContextVar[ZoneInfo | None] = ContextVar("readers_zone", default=None)
 """For the `clock` filter, since a macro cannot see its page's variables."""
 
@@ -74,6 +84,8 @@ class Service:
     """By student: when they will have waited off the CPU time that opening their uploads took."""
     feedback_zips: dict[str, tuple[str, bytes]] = field(default_factory=dict)
     """The last one that each member of staff made, with the key in its link."""
+    lowered: dict[int, dict[str, tuple[float, float | None]]] = field(default_factory=dict)
+    """By act and student: a score before the act, and the lower or unknown one after it."""
 
     @cached_property
     def cookie_name(self) -> str:
@@ -83,7 +95,7 @@ class Service:
 
 class Context:
     def __init__(self, service: Service, request: Request) -> None:
-        self.service, self.request = service, request
+        self.service, self.course, self.request = service, service.course, request
         self.cookie = request.cookies.get(service.cookie_name, "")
         self.language = _language(request)
         self.zone = _zone(request)
@@ -103,6 +115,10 @@ class Context:
         return bool(self.invitation and self.invitation.is_staff)
 
     @property
+    def people(self) -> People:
+        return People.of(self.course.database)
+
+    @property
     def form_key(self) -> str:
         """What a form must send back. Only our own pages can know it."""
         return hashlib.sha256(f"form {self.cookie}".encode(errors="replace")).hexdigest()
@@ -110,11 +126,18 @@ class Context:
     @cached_property
     def assignment(self) -> LoadedAssignment:
         """The assignment that the path names, or whose submission it names."""
-        course, named = self.service.course, self.request.path_params
+        course, named = self.course, self.request.path_params
         name = named.get("assignment") or assignment_of(course.database, named["submission"])
         if assignment := course.assignments.get(name or ""):
             return assignment
         raise not_found()
+
+    def assignment_or_draft(self) -> LoadedAssignment:
+        """As `assignment`, which then gives the same, but staff may name a draft."""
+        draft = self.course.drafts.get(self.request.path_params["assignment"])
+        if draft and self.is_staff:
+            self.assignment = draft
+        return self.assignment
 
     @cached_property
     def attempt(self) -> Attempt:
@@ -127,6 +150,20 @@ class Context:
     def field(self, name: str) -> str:
         value = self.form.get(name, self.request.query_params.get(name))
         return value.replace("\r\n", "\n").strip() if isinstance(value, str) else ""
+
+    def fields(self, name: str) -> list[str]:
+        """What was typed into the fields of this name, less the empty ones."""
+        values = self.form.getlist(name)
+        return [each.strip() for each in values if isinstance(each, str) and each.strip()]
+
+    def number(self, name: str) -> int:
+        """0 for anything but a whole number."""
+        return int(typed) if re.fullmatch(r"[0-9]{1,15}", typed := self.field(name)) else 0
+
+    def choice(self, name: str, *allowed: str) -> str:
+        if (value := self.field(name)) not in allowed:
+            raise Refusal(400, say("service.bad_form"))
+        return value
 
     def files(self, name: str) -> list[UploadFile]:
         """A browser sends a nameless file for a field that was left empty."""
@@ -160,6 +197,10 @@ class Context:
     def page(self, template: str, status: int = 200, /, **values: object) -> Response:
         _readers_zone.set(self.zone)
         values |= {"is_refusal": status >= 400, "translation": ""}
+        if self.is_staff:  # `did` names the act that led here.
+            number = self.number("did")
+            did = acts_where(self.course.database, "number = ?", number) if number else []
+            values = {"people": self.people, "did": next(iter(did), None)} | values
         if self.request.method != "GET":
             # The answer to a form cannot be asked for again, so it brings its translation along.
             other = copy(self)
@@ -175,6 +216,15 @@ class Context:
         return html.render(context=self, url=self.url, **values)
 
 
+class Paged(Generic[T]):
+    """The part of a long list that the request's `page` asks for."""
+
+    def __init__(self, context: Context, items: Sequence[T], size: int) -> None:
+        self.count, self.pages = len(items), max(1, math.ceil(len(items) / size))
+        self.number = min(self.pages, context.number("page") or 1)
+        self.items = items[(self.number - 1) * size : self.number * size]
+
+
 def download(name: str, data: bytes) -> Response:
     """Never a type that a browser would show, since the bytes may be a student's."""
     disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
@@ -183,6 +233,19 @@ def download(name: str, data: bytes) -> Response:
 
 def file_name(file: UploadFile) -> str:
     return safe_path(file.filename or "").rpartition("/")[2]
+
+
+@contextmanager
+def on_disk(file: UploadFile) -> Iterator[Path]:
+    with TemporaryDirectory(prefix="grader-") as folder:
+        path = Path(folder, file_name(file))
+        with path.open("wb") as copy:
+            shutil.copyfileobj(file.file, copy)
+        try:
+            yield path
+        except InputError as error:
+            why = {each: words.replace(f"{folder}/", "") for each, words in error.text.items()}
+            raise InputError(why) from None
 
 
 def clock(time: datetime, spec: Spec | None = None) -> str:
@@ -194,7 +257,7 @@ def clock(time: datetime, spec: Spec | None = None) -> str:
 
 def _zone(request: Request) -> ZoneInfo | None:
     name = request.cookies.get(ZONE_COOKIE)
-    return ZoneInfo(name) if name and name in _zone_names() else None
+    return ZoneInfo(name) if name and name in zone_names() else None
 
 
 def _language(request: Request) -> str:
@@ -211,5 +274,4 @@ def _templates(language: str) -> Environment:
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     templates = environment(language).overlay(loader=loader)
     templates.filters = {**templates.filters, "clock": clock}
-    templates.globals = {**templates.globals, "proposals_of": Proposals}
     return templates

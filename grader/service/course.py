@@ -3,8 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -17,9 +18,12 @@ from grader.gradebook.database import Database
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.invitations import Invitations
+from grader.gradebook.lateness import deadline_order
 from grader.gradebook.results import Results
 from grader.gradebook.schedule import follow_file, scheduled
+from grader.gradebook.totals import totals_of
 from grader.messages import say
+from grader.reports.totals import CourseTotals
 
 SECONDS_BEFORE_A_RETRY = 30
 
@@ -47,9 +51,8 @@ class LoadedAssignment:
     def release(self) -> dict[str, bytes]:
         from grader.authoring.release import release_files
 
-        if (
-            self.spec.notebook and not self.book.assignment.master
-        ):  # Only its last good spec is here.
+        # Without its master, only the last good spec is here.
+        if self.spec.notebook and not self.book.assignment.master:
             raise InputError(say("service.no_handout"))
         return release_files(self.book.assignment)
 
@@ -83,6 +86,18 @@ class Course:
     def everything(self) -> dict[str, LoadedAssignment]:
         """Drafts too."""
         return self.assignments | self.drafts
+
+    def by_deadline(self) -> list[LoadedAssignment]:
+        """Drafts too."""
+        return sorted(self.everything.values(), key=lambda e: deadline_order(e.book.assignment))
+
+    def totals(
+        self, students: Sequence[str], now: datetime, withheld: Container[str] = ()
+    ) -> CourseTotals:
+        books = {each.book: each.fingerprint for each in self.everything.values()}
+        if not books:
+            return CourseTotals(0, [], "en")
+        return totals_of(self.root, books, students, now, withheld)
 
     def gradable(self) -> dict[str, LoadedAssignment]:
         return {name: each for name, each in self.assignments.items() if not each.paused_at}

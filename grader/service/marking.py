@@ -2,21 +2,25 @@
 
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from starlette.responses import Response
 
 from grader.assignment import Exercise
+from grader.errors import InputError
 from grader.gradebook.comments import Comments
-from grader.gradebook.grades import Gradebook, MarkConflict, Marking
+from grader.gradebook.grades import Gradebook, MarkConflict, Marking, read_score
 from grader.messages import Text, say
 from grader.reports.html import ByteBudget, number
 from grader.reports.listing import listing
 from grader.reports.written import guidance, written_answer
 from grader.results import Grade, Result
+from grader.service.acts import back_to
 from grader.service.context import Context, Refusal, not_found
 from grader.service.course import LoadedAssignment
-from grader.service.staff import ClassList, named_student
+from grader.service.lookup import the_student
+from grader.service.staff import ClassList
 
 CODE_BYTES = 100_000
 LONGEST_COMMENT = 2000
@@ -82,7 +86,7 @@ def show(context: Context) -> Response:
     """The student who is named, or else the next answer that has no mark."""
     exercise = _exercise(context)
     if context.field("student"):
-        return _form(context, exercise, named_student(context))
+        return _form(context, exercise, the_student(context))
     answers = Answers(context.assignment, exercise)
     taken, after = _open_elsewhere(context, exercise), context.field("after")
     if unmarked := [student for student, is_marked in answers.is_marked.items() if not is_marked]:
@@ -93,7 +97,7 @@ def show(context: Context) -> Response:
 
 
 def save(context: Context) -> Response:
-    book, exercise, student = context.assignment.book, _exercise(context), named_student(context)
+    book, exercise, student = context.assignment.book, _exercise(context), the_student(context)
     ticked = context.form.getlist("criteria")
     criteria = tuple(each for each in range(len(exercise.rubric)) if str(each) in ticked)
     draft = Draft(context.field("score"), context.field("comment"), criteria)
@@ -105,22 +109,21 @@ def save(context: Context) -> Response:
     try:
         score = None if context.field("clear") else _score(exercise, draft)
         kept = Draft() if score is None else draft
-        # A written answer is the whole group's. An override adjusts one member.
-        students = book.teammates(student) if exercise.manual else [student]
         mark = exercise, score, kept.comment, context.person.id
         with book.database.transaction():
+            students = [student, *_teammates(book, student, exercise)]
             # After a resubmission, the answer that was read is not the one that others equal.
-            is_shared = draft.is_shared and attempt == book.counted(student)
-            equal = Answers(context.assignment, exercise).equal_to(student) if is_shared else []
+            if attempt == book.counted(student):
+                attempt = None  # Each mark is about that student's own attempt.
+                if draft.is_shared:
+                    students += Answers(context.assignment, exercise).equal_to(student)
             book.mark(students, *mark, seen=int(seen), attempt=attempt, criteria=kept.criteria)
-            if equal:
-                book.mark(equal, *mark, criteria=kept.criteria)
     except MarkConflict as conflict:
         return _form(context, exercise, student, draft, conflict=conflict.current)
     except Refusal as refusal:
         return _form(context, exercise, student, draft, mistake=refusal.why)
     if not exercise.manual:
-        return context.to_staff_page("student", student=student, done="saved")
+        return back_to(context, "student", student=student)
     if then := student if score is None else context.field("then"):
         return context.to_staff_page("mark", exercise.id, student=then)
     return context.to_staff_page("mark", exercise.id, after=student)
@@ -147,8 +150,7 @@ def change_comment(context: Context) -> Response:
             raise Refusal(400, say("service.long_comment", count=LONGEST_COMMENT))
         elif new != old:
             known.reword(old, new, author)
-    back = context.field("student")
-    return context.to_staff_page("mark", exercise.id, "comments", student=back, done="saved")
+    return back_to(context, "mark", exercise.id, "comments", student=context.field("student"))
 
 
 def _exercise(context: Context) -> Exercise:
@@ -158,12 +160,11 @@ def _exercise(context: Context) -> Exercise:
 
 
 def _score(exercise: Exercise, draft: Draft) -> float:
+    score = -1.0
     if draft.criteria and not draft.score:
         score = round(sum(exercise.rubric[each].points for each in draft.criteria), 2)
-    elif re.fullmatch(r"\d+|\d*[.,]\d\d?", draft.score):
-        score = float(draft.score.replace(",", "."))
-    else:
-        score = -1
+    with suppress(InputError):
+        score = read_score(draft.score)
     if not 0 <= score <= exercise.points:
         raise Refusal(400, say("service.bad_score", points=number(exercise.points)))
     if len(draft.comment) > LONGEST_COMMENT:
@@ -171,6 +172,24 @@ def _score(exercise: Exercise, draft: Draft) -> float:
     if not draft.comment and (score < exercise.points or not exercise.manual):
         raise Refusal(400, say("service.no_comment"))
     return score
+
+
+def _teammates(book: Gradebook, student: str, exercise: Exercise) -> list[str]:
+    """Those who share the student's mark for a written answer. An override is for one student.
+
+    Whoever has another attempt that counts, or another score, as from a regrade, keeps their own.
+    """
+
+    def score(member: str) -> float | None:
+        mark = book.grade(member, outline=True).marks.get(exercise.id)
+        return mark.score if mark and not mark.stale else None
+
+    def work(member: str) -> str | None:
+        attempt = book.counted(member)
+        return attempt.work if attempt else None
+
+    others = book.teammates(student)[1:] if exercise.manual else []
+    return [e for e in others if work(e) == work(student) and score(e) in (None, score(student))]
 
 
 def _open_elsewhere(context: Context, exercise: Exercise) -> dict[str, str]:
@@ -223,6 +242,7 @@ def _form(
         written_answer=written_answer,
         guidance=guidance(book.assignment.master, exercise.id),
         answers=answers,
+        teammates=_teammates(book, student, exercise),
         previous=back if back != student and back in answers.is_marked else answers.before(student),
         draft=draft or Draft(),
         is_unsaved=is_unsaved,

@@ -11,42 +11,29 @@ from grader.intake.submission import clean_name
 from grader.lms.enrol import add_student, enrol, join_students
 from grader.lms.roster import read_roster
 from grader.messages import say
-from grader.service.context import Context
-from grader.service.home import totals_for
-from grader.service.mail import Letter, Mailing, Recipient
-from grader.service.office import (
-    Paged,
-    choice,
-    done,
-    matching,
-    own_act,
-    page,
-    people_of,
-    students_meant,
-    the_student,
-)
-from grader.service.staff import on_disk
+from grader.service.acts import done, own_act
+from grader.service.context import Context, Paged, on_disk
+from grader.service.lookup import matching, the_student, the_students
+from grader.service.mail import LONGEST_NAME, Letter, Mailing, Recipient
 from grader.sheets import write_csv
 
 PEOPLE_PER_PAGE = 200
-LONGEST_NAME = 100
 SECONDS_FOR_A_SHORT_MAILING = 2
 
 
 def everyone(context: Context) -> Response:
-    students = people_of(context).everyone()
+    students = context.people.everyone()
     paged = Paged(context, matching(context, students), PEOPLE_PER_PAGE)
-    return page(context, "people.html", paged=paged, links=_link_counts(context))
+    return context.page("people.html", paged=paged, links=_link_counts(context))
 
 
 def person(context: Context) -> Response:
-    student, course = the_student(context), context.service.course
+    student, course = the_student(context), context.course
     try:
-        totals, problem = totals_for(context, [student]), None
+        totals, problem = course.totals([student], context.now), None
     except InputError as error:  # A broken course.toml must not stand between staff and a link.
         totals, problem = None, error.text
-    return page(
-        context,
+    return context.page(
         "person.html",
         student=student,
         links=_link_counts(context)[student],
@@ -58,33 +45,32 @@ def person(context: Context) -> Response:
 
 def load_roster(context: Context) -> Response:
     with on_disk(context.one_file("file")) as path:
-        enrol(context.service.course.database, read_roster(path), context.person.id)
+        enrol(context.course.database, read_roster(path), context.person.id)
     return done(context, "course", "people")
 
 
 def add(context: Context) -> Response:
     typed, name, email = map(context.field, ("id", "name", "email"))
-    student = add_student(context.service.course.database, typed, name, email, context.person.id)
+    student = add_student(context.course.database, typed, name, email, context.person.id)
     return done(context, "course", "person", student=student)
 
 
 def drop(context: Context) -> Response:
-    is_dropped, student = choice(context, "dropped", "yes", "no") == "yes", the_student(context)
-    people_of(context).set_dropped(student, is_dropped, context.person.id)
+    is_dropped, student = context.choice("dropped", "yes", "no") == "yes", the_student(context)
+    context.people.set_dropped(student, is_dropped, context.person.id)
     return done(context, "course", "person", student=student)
 
 
 def join(context: Context) -> Response:
-    new = students_meant(context, "students")[0]
-    join_students(people_of(context), the_student(context), new, context.person.id)
+    new = the_students(context)[0]
+    join_students(context.people, the_student(context), new, context.person.id)
     return done(context, "course", "person", student=new)
 
 
 def links(context: Context) -> Response:
-    people, live = people_of(context), context.service.course.invitations.live()
+    people, live = context.people, context.course.invitations.live()
     students = _enrolled(context)
-    return page(
-        context,
+    return context.page(
         "links.html",
         count=len(students),
         unlinked=len(set(students) - {each.id for each in live if not each.is_staff}),
@@ -96,25 +82,24 @@ def links(context: Context) -> Response:
 
 def make_links(context: Context) -> Response:
     """This answer is the only place where the new links are ever shown."""
-    invitations, author = context.service.course.invitations, context.person.id
+    invitations, author = context.course.invitations, context.person.id
     ids, is_staff = _chosen(context, "student", "staff", "unlinked", "everyone")
     url, replace = _public_address(context), bool(context.field("replace"))
-    with context.service.course.database.transaction():
+    with context.course.database.transaction():
         tokens = invitations.add(ids, author, is_staff=is_staff, replace=replace)
         if not invitations.works(context.person):  # They replaced their own, and stay signed in.
             invitations.sign_in(invitations.of([author], is_staff=True)[-1], context.cookie)
-    return page(
-        context,
+    return context.page(
         "new_links.html",
         made={id: personal_link(url, token) for id, token in tokens.items()},
         sheet=base64.b64encode(write_csv(links_table(url, tokens.items()))).decode(),
         is_staff=is_staff,
-        act=own_act(context),
+        did=own_act(context),
     )
 
 
 def revoke_links(context: Context) -> Response:
-    invitations = context.service.course.invitations
+    invitations = context.course.invitations
     [id], is_staff = _chosen(context, "student", "staff")
     if is_staff and id == context.person.id:
         raise InputError(say("home.own_link"))
@@ -126,7 +111,7 @@ def revoke_links(context: Context) -> Response:
 
 
 def mail_links(context: Context) -> Response:
-    service, people = context.service, people_of(context)
+    service, people = context.service, context.people
     if service.mail_server is None:
         raise InputError(say("home.no_mail_server"))
     ids, _ = _chosen(context, "student", "unlinked", "everyone")
@@ -146,7 +131,7 @@ def mail_links(context: Context) -> Response:
 
 def _chosen(context: Context, *allowed: str) -> tuple[list[str], bool]:
     """Whose links a form is about, and whether they are staff."""
-    who = choice(context, "who", *allowed)
+    who = context.choice("who", *allowed)
     if who == "staff":
         if not (name := clean_name(context.field("name"))[:LONGEST_NAME]):
             raise InputError(say("home.empty_name"))
@@ -160,16 +145,16 @@ def _chosen(context: Context, *allowed: str) -> tuple[list[str], bool]:
 
 
 def _enrolled(context: Context) -> list[str]:
-    people = people_of(context)
+    people = context.people
     return sorted(people.roster.keys() - people.dropped)
 
 
 def _link_counts(context: Context) -> Counter[str]:
-    live = context.service.course.invitations.live()
+    live = context.course.invitations.live()
     return Counter(each.id for each in live if not each.is_staff)
 
 
 def _public_address(context: Context) -> str:
-    """Behind a proxy, only the browser knows it, and course.js puts it into the form."""
+    """Behind a proxy, only the browser knows it, and service.js puts it into the form."""
     seen = context.field("address") or str(context.request.base_url)
     return require_address(context.service.url or seen)

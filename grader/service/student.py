@@ -2,11 +2,14 @@
 
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
 from markupsafe import Markup
+from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
 from grader.errors import InputError
@@ -14,6 +17,7 @@ from grader.gradebook.attempts import Attempt, HashedSubmission
 from grader.gradebook.deadlines import due, end_of_grace
 from grader.gradebook.grades import Gradebook, StudentRecord
 from grader.gradebook.people import SERVICE
+from grader.gradebook.proposals import Proposals
 from grader.intake.submission import Submission
 from grader.messages import Text, joined, say
 from grader.reports.feedback import Pages, Reader
@@ -101,7 +105,16 @@ class AssignmentStatus:
         return LateCost(StudentRecord(self._book, self._student).late_cost(self._now))
 
     @property
+    def teammates(self) -> list[str]:
+        return self._book.teammates(self._student)[1:]
+
+    @property
     def may_lose_by_handing_in(self) -> bool:
+        """They or a teammate, who may lack their extension or their late days."""
+        others = (AssignmentStatus(self.assignment, each, self._now) for each in self.teammates)
+        return any(each._would_pay_more() for each in (self, *others))
+
+    def _would_pay_more(self) -> bool:
         if not self.counted or self.counted.is_unreadable or self.is_chosen:
             return False
         return self.receipt(self.counted).cost < self.cost_now
@@ -205,7 +218,7 @@ def _first_sentence(text: Text) -> Text:
 
 
 def home(context: Context) -> Response:
-    assignments = context.service.course.assignments.values()
+    assignments = context.course.assignments.values()
     statuses = [AssignmentStatus(each, context.person.id, context.now) for each in assignments]
     statuses.sort(key=lambda each: (each.is_released, each.due is None, each.due))
     return context.page("home.html", statuses=statuses)
@@ -216,12 +229,25 @@ def assignment_page(context: Context) -> Response:
     # With no attempt, there is no other page on which to read the marks.
     marked = own.grade if own.grade and own.grade.marks and not own.counted else None
     body = feedback(context, marked, "student") if marked else ""
-    return context.page("assignment.html", own=own, receipts=own.receipts(), body=body)
+    proposals = Proposals(context.assignment.book, context.now)
+    return context.page("assignment.html", own=own, proposals=proposals, body=body)
+
+
+def task(context: Context) -> Response:
+    with _from_the_release(context):
+        return context.page("task.html", tasks=context.assignment_or_draft().tasks)
 
 
 def handout(context: Context) -> Response:
-    try:
+    with _from_the_release(context):
         return download(f"{context.assignment.name}.zip", context.assignment.handout)
+
+
+@contextmanager
+def _from_the_release(context: Context) -> Iterator[None]:
+    """Why there is none is for staff alone, since it may quote a hidden test."""
+    try:
+        yield
     except InputError as error:
         if context.is_staff:
             raise
@@ -230,7 +256,10 @@ def handout(context: Context) -> Response:
 
 
 def hand_in(context: Context) -> Response:
-    return context.redirect("submissions", accept_upload(context).public_id)
+    """Several files may come together, since a zip is hard to make on a phone."""
+    files = context.files("file")
+    attempt = accept_upload(context, files if files[1:] else [context.one_file("file")])
+    return context.redirect("submissions", attempt.public_id)
 
 
 def go_back(context: Context) -> Response:
@@ -273,12 +302,15 @@ def check_upload(context: Context) -> None:
             raise Refusal(429, say("service.too_fast", seconds=seconds), retry_after=seconds)
 
 
-def accept_upload(context: Context) -> Attempt:
-    """The file is on the disk before this returns, and so before the student has a receipt."""
-    book, person, file = context.assignment.book, context.person, context.one_file("file")
-    if (file.size or 0) > context.service.max_upload:
+def accept_upload(context: Context, files: list[UploadFile]) -> Attempt:
+    """The files are on the disk before this returns, and so before the student has a receipt."""
+    book, person = context.assignment.book, context.person
+    if sum(each.size or 0 for each in files) > context.service.max_upload:
         raise too_large(context.service.max_upload)
-    work = HashedSubmission(Submission(person.id, {file_name(file): file.file.read()}, context.now))
+    contents = {file_name(each): each.file.read() for each in files}
+    if len(contents) < len(files):
+        raise Refusal(400, say("service.same_names"))
+    work = HashedSubmission(Submission(person.id, contents, context.now))
     require_work(context, work.submission)
     with book.database.transaction():
         check_upload(context)  # Again, now that no other upload or release can come in between.

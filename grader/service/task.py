@@ -52,7 +52,7 @@ _ATTRIBUTES = {
 # The pages' policy forbids style attributes, and tables and equations need only this of them.
 _ALIGNED = re.compile(r'(<(?:mtd|td|th)) style="text-align: ?(left|right|center)[^"]*"')
 _LINE = '<mo stretchy="true">\u0332</mo>'
-"""Over or under a formula. Few fonts can stretch it, so course.css draws it instead."""
+"""Over or under a formula. Few fonts can stretch it, so service.css draws it instead."""
 _IMAGE = re.compile(r'<img(?: [\w-]+="[^"]*")*>')
 # The cells that set up and call the checker, and empty ones.
 _FOR_THE_CHECKER = r"(?s:.* import set_up\n.*)|(#.*\n)*(# )?(grader\.)?(check|submit)\(.*\)\s*|\s*"

@@ -1,6 +1,5 @@
-"""A student's pages for the term: the task, their scores, their group and their regrades."""
+"""A student's pages for the term: their scores, their group and their regrades."""
 
-import logging
 from collections.abc import Callable
 
 from starlette.responses import Response
@@ -8,35 +7,19 @@ from starlette.responses import Response
 from grader.errors import InputError
 from grader.gradebook import regrades
 from grader.gradebook.grades import StudentRecord
-from grader.gradebook.lateness import deadline_order
 from grader.gradebook.proposals import Proposals
 from grader.lms.enrol import folded
-from grader.messages import Text, say
-from grader.service.context import Context, Refusal, not_found
-from grader.service.home import totals_for
-from grader.service.office import assignment_or_draft, choice, entries
+from grader.messages import Text
+from grader.service.context import Context, not_found
 from grader.service.student import AssignmentStatus
-
-log = logging.getLogger(__name__)
-
-
-def task(context: Context) -> Response:
-    assignment = assignment_or_draft(context)
-    try:
-        return context.page("task.html", tasks=assignment.tasks)
-    except InputError as error:
-        if context.is_staff:
-            raise
-        log.error("%s has no handout: %s", assignment.name, error)  # It may quote a hidden test.
-        raise Refusal(503, say("service.no_handout")) from None
 
 
 def scores(context: Context) -> Response:
-    course, student = context.service.course, context.person.id
-    shown = sorted(course.assignments.values(), key=lambda e: deadline_order(e.book.assignment))
+    course, student = context.course, context.person.id
+    shown = [each for each in course.by_deadline() if not each.spec.draft]
     statuses = [AssignmentStatus(each, student, context.now) for each in shown]
     released = {each.assignment.name for each in statuses if each.is_released}
-    totals = totals_for(context, [student], *(course.everything.keys() - released))
+    totals = course.totals([student], context.now, withheld=course.everything.keys() - released)
     late_days = {e.name: StudentRecord(e.book, student).late_cost().late_days for e in shown}
     return context.page("scores.html", statuses=statuses, totals=totals, late_days=late_days)
 
@@ -47,7 +30,7 @@ def group(context: Context, mistake: Text | None = None) -> Response:
         "group.html",
         400 if mistake else 200,
         student=student,
-        people=book.people,
+        people=context.people,
         teammates=book.teammates(student)[1:],
         proposals=Proposals(book, context.now),
         mistake=mistake,
@@ -64,7 +47,7 @@ def change_group(context: Context) -> Response:
         "leave": lambda: proposals.leave(student),
     }
     try:
-        changes[choice(context, "action", *changes)]()
+        changes[context.choice("action", *changes)]()
     except InputError as error:
         return group(context, error.text)
     return context.redirect("assignments", context.assignment.name, "group")
@@ -74,7 +57,7 @@ def _ids(context: Context) -> list[str]:
     """By id alone: looking up a name or an address would tell a classmate's id."""
     roster = context.assignment.book.people.roster
     spelled = {folded(each): each for each in roster}
-    typed = entries(context, "members")
+    typed = context.fields("members")
     return [each if each in roster else spelled.get(folded(each), each) for each in typed]
 
 

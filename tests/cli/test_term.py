@@ -157,10 +157,10 @@ def test_the_service_follows_the_course_file_without_a_restart(tmp_path):
     with serving.serving(course) as served:
         submission = served.hand_in("s01", TEN)
         assert served.grades()["s01"]["score"] == 0
-        assert "up to 100% in all.<" in served.get("s01", "/assignments/sums").text
+        assert "costs 100% of the score" in served.get("s01", "/assignments/sums").text
         write(course, {"assignments/course.toml": "late_days = 100000"})
         assert served.grades()["s01"]["score"] == 10
-        assert "If you have late days left" in served.get("s01", "/assignments/sums").text
+        assert "Late days used here" in served.get("s01", "/assignments/sums").text
         late_days = served.result("Ann", submission)["late_days"]
         assert late_days["used"] + late_days["left"] == 100_000
 

@@ -117,7 +117,6 @@ ACCESS = {
     "POST /staff/{assignment}/assign": (401, 403, 403, 404),
     "POST /staff/{assignment}/discard": (401, 403, 403, 404),
     "POST /staff/{assignment}/accept": (401, 403, 403, 400),
-    "GET /staff/{assignment}/attempts": (303, 403, 403, 200),
     "POST /staff/{assignment}/choose": (401, 403, 403, 404),
     "POST /staff/{assignment}/grant": (401, 403, 403, 400),
     "GET /staff/{assignment}/groups": (303, 403, 403, 200),

@@ -119,6 +119,7 @@ def test_a_term(browser, service):
         sort_out_a_download(service, ta)
         move_the_deadline_and_release(service, ta)
         ask_for_a_regrade(service, ta, kim)
+    mark_a_group(service)
     close_the_books(service)
 
 
@@ -225,12 +226,17 @@ def sort_out_a_download(service, ta):
     assert 'student=s4">s4 Di Four</a>' in pairs
 
     imports("other.zip", {"s3.py": "y = 1", "s4.py": "y = 2"})
+    flags = service.get("Ann", "/staff/sums").text
+    assert "under Files" in flags and "<code>grader " not in flags
     held = re.search(r'name="act" value="(\d+)"', service.get("Ann", "/staff/sums/files").text)[1]
     send(service, "/staff/sums/accept", act=held)
     assert service.grades()["s3"]["score"] == 0
     send(service, "/course/undo", act=held)
     send(service, "/staff/sums/groups", students=["s4", "Ed Five"])
     assert [service.grades()[each]["score"] for each in ("s3", "s4", "s5")] == [6, 4, 4]
+    parted = send(service, "/staff/sums/groups", students="s4")
+    assert re.search(r"Ed Five</bdi></a> 4 → 0", parted)
+    undo_offered(service, parted)
 
 
 def move_the_deadline_and_release(service, ta):
@@ -238,11 +244,48 @@ def move_the_deadline_and_release(service, ta):
     past = datetime.now(ZoneInfo("Asia/Seoul")) - timedelta(days=2.5)
     ta.go("home.dates")
     ta.press("home.move_deadline", at=f"{past:%Y-%m-%d %H:%M}")
-    assert service.grades()["s1"]["score"] == round(0.8 * before, 2)  # One of three days is free.
+    after = round(0.8 * before, 2)  # One of three days is free.
+    assert service.grades()["s1"]["score"] == after
+    ta.sees(f"s1 김민수 {before:g} → {after:g}")
+    extend_for_one_and_for_the_group(service)
     send(service, "/staff/sums/mark/why", student="s1", seen="0", score="2", comment="Thin")
     own = service.get("s1", "/scores").text.partition("<main>")[2]
     assert "Late days used: 1" in own and "/ 15" not in own and "%" not in own
     service.staff("release", released="yes")
+
+
+def extend_for_one_and_for_the_group(service):
+    def late():
+        return [service.grades()[each]["late"] for each in ("s1", "s2")]
+
+    send(service, "/staff/sums/extend", student="김 민수", until="5 days")
+    assert late() == [False, True]
+    page = send(service, "/staff/sums/extend", student="s1", until="5 days", group="yes")
+    assert late() == [False, False] and "lowered" not in page
+    page = send(service, "/staff/sums/extend", student="s1", clear="yes", group="yes")
+    assert late() == [True, True] and "or may lower: 2" in page
+
+
+def mark_a_group(service):
+    """A teammate keeps the score from their own regrade, and the mark for their own attempt."""
+
+    def mark(student, score):
+        path = f"/staff/sums/mark/why?student={student}"
+        known = re.findall(r'name="(seen|attempt)" value="(\w*)"', service.get("Ann", path).text)
+        send(service, path, **dict(known), score=score, comment="So.")
+        return [service.grades()[each]["exercises"]["why"]["score"] for each in ("s1", "s2")]
+
+    assert mark("s1", "4") == [4, 4]
+    send(service, "/assignments/sums/regrade", "s2", exercise="why", reason="Please")
+    queue = service.get("Ann", "/course/requests").text
+    fields = dict(re.findall(r'name="(seen|request)" value="(\d+)"', queue))
+    send(service, "/staff/sums/reply", **fields, reply="Yes.", score="5")
+    assert mark("s1", "3") == [3, 5]
+    assert mark("s2", "3") == [3, 3]
+    page = service.get("Ann", "/staff/sums/student?student=s2").text
+    first = re.findall(r'name="attempt" value="(\w+)"', page)[-1]
+    send(service, "/staff/sums/choose", student="s2", attempt=first)
+    assert mark("s2", "1") == [3, 1]
 
 
 def ask_for_a_regrade(service, ta, kim):

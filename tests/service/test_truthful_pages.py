@@ -150,7 +150,7 @@ def test_marking_by_keyboard_with_equal_answers_and_comments_that_can_be_correct
     page.get_by_role("link", name="Edit or remove comments").click()
     page.get_by_label("Students who have it: 3").fill("Add an example.")
     page.get_by_role("button", name="Save").first.click()
-    shows(page, "Saved.")
+    expect(page.get_by_role("status")).to_contain_text("Undo")
     page.locator("form:has([value='Good.'])").get_by_role("button", name="Remove").click()
     page.get_by_role("link", name="Back to marking").click()
     expect(offered).to_have_text(["⇧1 Add an example.", "⇧2 Name the rule."])
@@ -207,6 +207,18 @@ def test_a_file_without_work_is_refused_at_no_cost_in_either_language(service, v
     shows(visit("s07", f"/submissions/{wrong}", "ko"), "올바른 파일이 맞는지")
 
 
+def test_several_files_are_handed_in_together(service, visit):
+    page = visit("s21", "/assignments/free")
+    files = [file("hw.py", "from mine import *\nwhy = 'So.'"), file("mine.py", TEN)]
+    page.locator("[type=file]").set_input_files(files)
+    expect(page.locator(".file")).to_contain_text("hw.py, mine.py")
+    page.get_by_role("button", name="Hand in").click()
+    shows(page, "Every public test passed")
+    twins = [("file", ("hw.py", each)) for each in (TEN, SIX)]
+    refused = service.ask("s21", "POST", "/assignments/free/submissions", files=twins)
+    assert "same name" in refused.json()["error"]
+
+
 def test_a_late_attempt_states_its_cost_and_can_be_taken_back(service, visit):
     service.staff("extend", student="s08", until="3 days")
     page = visit("s08", "/assignments/sums")
@@ -253,7 +265,7 @@ def test_manage_warns_before_the_release_and_every_page_is_true_after_it(service
     shows(page, "Students: 2")
     service.grades()
     page = visit("Ann", "/staff/sums/manage")
-    expect(page.locator("details:has-text('need marking again') a")).to_have_text(["s10"])
+    expect(page.locator("details:has-text('need marking again') a")).to_have_text(["s10 학생 s10"])
     page = visit("Ann", "/staff/sums/mark/why?student=s10")
     expect(page.locator("details:has-text('that was marked')")).to_contain_text("is two times")
 

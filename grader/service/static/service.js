@@ -28,7 +28,8 @@
   function takeDrops(zone) {
     const input = zone.querySelector("input");
     const check = () => {
-      const isTooLarge = input.files[0]?.size > Number(input.dataset.limit);
+      const size = [...input.files].reduce((sum, file) => sum + file.size, 0);
+      const isTooLarge = size > Number(input.dataset.limit);
       input.setCustomValidity(isTooLarge ? input.dataset.tooLarge : "");
       if (isTooLarge) input.reportValidity();
     };
@@ -65,7 +66,7 @@
     const { chooseFile, noFile } = document.body.dataset;
     const shown = element("span", { className: "file", ariaHidden: "true" });
     const show = () => {
-      const name = input.files[0]?.name ?? noFile;
+      const name = [...input.files].map((file) => file.name).join(", ") || noFile;
       shown.replaceChildren(element("span", { textContent: chooseFile }), name);
     };
     input.addEventListener("change", show);
@@ -236,6 +237,19 @@
     }
   }
 
+  // Behind a proxy, only the browser knows the address that new links must have.
+  const tellAddress = (field) => (field.value = new URL(field.dataset.root, location.href).href);
+
+  function offerCopy(button) {
+    button.addEventListener("click", async () => {
+      getSelection().selectAllChildren(document.getElementById("link"));
+      await navigator.clipboard?.writeText(getSelection().toString()).then(
+        () => (button.textContent = button.dataset.copied),
+        () => {}, // The link is selected, so it can still be copied by hand.
+      );
+    });
+  }
+
   function offerBack(link) {
     link.hidden = history.length < 2;
     link.addEventListener("click", (event) => {
@@ -250,6 +264,8 @@
     all(".drop").forEach(takeDrops);
     all("[type=file]").forEach(translateFileButton);
     all("[data-await]").forEach(awaitResult);
+    all("[name=address]").forEach(tellAddress);
+    all("[data-copied]").forEach(offerCopy);
     all("main form[method=post]").forEach(keepDraft);
     all("#leave").forEach((form) => form.addEventListener("submit", () => sessionStorage.clear()));
     all("#language").forEach(swapLanguage);
