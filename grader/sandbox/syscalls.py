@@ -139,7 +139,8 @@ def _rules() -> Iterator[tuple[Any, ...]]:
     # It may read its own limits, and change only that of its stack, for deep recursion.
     yield ALLOW, "prlimit64", Arg(0, EQ, 0), Arg(2, EQ, 0)
     yield ALLOW, "prlimit64", Arg(0, EQ, 0), Arg(1, EQ, resource.RLIMIT_STACK)
-    yield ALLOW, "sched_getaffinity", Arg(0, EQ, 0)
+    for itself in (0, PLACEHOLDER_PID):
+        yield ALLOW, "sched_getaffinity", Arg(0, EQ, itself)
     for name in ("clock_gettime", "clock_getres", "clock_nanosleep"):
         yield ALLOW, name, Arg(0, LT, _SYSTEM_CLOCKS)
 
