@@ -56,7 +56,7 @@ from grader.wire.proxies import is_proxy
 from grader.wire.tree import Stopped
 
 _SETTINGS_FILES = ("pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
-_PLUGINS = {"pytest_mock": "mocker", "asyncio": "pytest_asyncio", "anyio": "anyio"}
+_PLUGINS = {"pytest_mock": "mocker", "asyncio": "async def", "anyio": "anyio"}
 """Those that are loaded if they are installed and the tests have this word."""
 _NOT_NEEDED = "faulthandler junitxml pastebin setuponly setupplan stepwise terminalprogress "
 _NOT_NEEDED += "threadexception unraisableexception cacheprovider"

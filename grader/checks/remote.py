@@ -31,11 +31,11 @@ from grader.results import Excerpt, Place
 from grader.wire.links import Link, refill
 from grader.wire.peer import Peer, look_up
 from grader.wire.proxies import ARITHMETIC, COMPARISONS, ClassShape, is_proxy, peer_of, real_class
-from grader.wire.tree import MAX_MESSAGE, MAX_PRINTED, ORIGINAL_BUILTINS, Stopped, TooLarge, Tree
+from grader.wire.tree import MAX_MESSAGE, MAX_PRINTED, ORIGINAL_BUILTINS, StackRoom, Stopped, TooLarge, Tree
 
 __builtins__ = ORIGINAL_BUILTINS
 
-_MAX_NESTED_CALLBACKS = 50
+_MAX_NESTED_CALLBACKS = 300
 _MAX_EVENTS = 200
 _CALLS_KEPT, _TEXTS_KEPT = 8, 20
 # Calling one of these classes is harmless, so the test gets the real one.
@@ -225,7 +225,9 @@ class RemoteSession(Peer):
 
     def ask(self, operation: str, *operands: Any, copies: bool = False) -> Any:
         """With `copies`, a change to an operand or to the result does not reach the other side."""
-        with self._one_at_a_time:
+        if self._depth > _MAX_NESTED_CALLBACKS:
+            raise RecursionError("maximum recursion depth exceeded")
+        with self._one_at_a_time, StackRoom():
             self.start_program()
             return self._exchange(operation, operands, copies)
 
@@ -310,8 +312,6 @@ class RemoteSession(Peer):
         return keys
 
     def _send(self, request: list[Tree]) -> tuple[str, Any, list[Any]]:
-        if self._depth > _MAX_NESTED_CALLBACKS:
-            raise Stopped("crash")
         answer = self.program.ask(request, self._serve)
         with _untrusted():
             events, how, value = self.unpack(answer)
@@ -329,7 +329,10 @@ class RemoteSession(Peer):
             events = _as_events(told)
             if not self.has_lent(operands[0]):
                 raise ValueError("not one of the test's objects")
-        self._replay(events)
+        try:
+            self._replay(events)
+        except Exception as error:  # As when the test has made warnings errors.
+            self.callback_failure = error
         outcome = serve(self, callers, operation, operands)
         try:
             return self.pack(outcome)

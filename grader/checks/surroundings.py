@@ -9,7 +9,7 @@ from typing import Any
 
 from grader.wire.peer import import_path
 from grader.wire.proxies import is_proxy
-from grader.wire.tree import ORIGINAL_BUILTINS
+from grader.wire.tree import ORIGINAL_BUILTINS, StackRoom
 
 __builtins__ = ORIGINAL_BUILTINS
 
@@ -134,6 +134,8 @@ class Surroundings:
             *((each, *GENERATORS[each]) for each in self.seeded),
         ):
             value = getattr(sys.modules[name], getter)()
+            if name == "sys":
+                value -= StackRoom.added
             if self._told.get(getter) != (state := _state_of(value)):
                 self._told[getter] = state
                 changed.append((ImportPath(name, setter), value))

@@ -33,7 +33,7 @@ from grader.runner.program import SandboxedProgram
 from grader.sandbox.confine import Confinement
 from grader.sandbox.process import sandbox_environment
 from grader.wire.protocol import Answer, Ask, Channel, Settings
-from grader.wire.tree import ORIGINAL_BUILTINS, Blob, Stopped, TooLarge, Tree
+from grader.wire.tree import ORIGINAL_BUILTINS, Blob, StackRoom, Stopped, TooLarge, Tree
 
 __builtins__ = ORIGINAL_BUILTINS
 
@@ -150,7 +150,11 @@ class RelayedProgram:
         reply = self._exchange(Ask([name, bool(serve), *(arguments[:-1] if serve else arguments)]))
         while isinstance(reply, Ask):
             assert serve
-            reply = self._exchange(Answer(_attempt(serve, reply.body)))
+            try:
+                answer = _attempt(serve, reply.body)
+            except Exception as error:  # The worker waits for an answer, whatever happens here.
+                answer = ["stopped", "time" if isinstance(error, TimeoutError) else "crash"]
+            reply = self._exchange(Answer(answer))
         return _outcome_of(reply.body)
 
     def _exchange(self, message: Ask | Answer) -> Any:
@@ -197,8 +201,9 @@ class _Relay:
         return found(*arguments, *([self._call_back] if has_callbacks else []))
 
     def _call_back(self, request: list[Tree]) -> Any:
-        self._channel.send(Ask(request))
-        return _outcome_of(self.serve())
+        with StackRoom():
+            self._channel.send(Ask(request))
+            return _outcome_of(self.serve())
 
     def _watch(self, is_silent: bool) -> None:
         """A test may wait for ever, as for a lock that the student's code was to release."""

@@ -30,7 +30,7 @@ from grader.guest.tracing import Decoy, Tracer, as_numbers
 from grader.wire.peer import OPERATIONS, Peer, import_path, look_up
 from grader.wire.proxies import is_proxy, real_class
 from grader.wire.tensors import show_small_leaves
-from grader.wire.tree import MAX_PRINTED, ORIGINAL_BUILTINS, TooLarge, Tree
+from grader.wire.tree import MAX_PRINTED, ORIGINAL_BUILTINS, StackRoom, TooLarge, Tree
 
 __builtins__ = ORIGINAL_BUILTINS
 
@@ -108,7 +108,7 @@ class Agent(Peer):
     def ask(self, operation: str, *operands: Any) -> Any:
         """The student's code is using one of the test's objects."""
         callers = self._files.callers(inspect.currentframe())
-        with self._turn:
+        with self._turn, StackRoom():
             request = self.pack((self._capture.take(), callers, operation, *operands))
             try:
                 reply = self._call_back(request)

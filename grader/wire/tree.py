@@ -1,6 +1,7 @@
 """The plain data that crosses the sandbox's boundary, its limits, and how a run is stopped."""
 
 import builtins
+import sys
 from typing import Any, Literal, TypeAlias
 
 MAX_TREE_BYTES = 8 * 2**20
@@ -31,6 +32,22 @@ class Blob:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Blob) and self.data == other.data
+
+
+class StackRoom:
+    """Raises the recursion limit for a block, since an exchange must not break off half way."""
+
+    added = 0
+
+    def __enter__(self) -> None:
+        # The first is for values of the greatest depth. Each nested one is for its own frames.
+        self._frames = 40 if StackRoom.added else 500
+        StackRoom.added += self._frames
+        sys.setrecursionlimit(sys.getrecursionlimit() + self._frames)
+
+    def __exit__(self, *_: object) -> None:
+        StackRoom.added -= self._frames
+        sys.setrecursionlimit(sys.getrecursionlimit() - self._frames)
 
 
 class Stopped(BaseException):
