@@ -226,7 +226,12 @@ class Assignment:
     def solutions(self) -> dict[str, dict[str, bytes]]:
         """For solution.py and solution.ipynb, if there: that file and its helpers, by path."""
         if self.master and (notebook := self.spec.notebook):
-            return {notebook.master: {notebook.master: self.master.reference()}}
+            # Beside the notebook, students may write modules. The solution's own lie in its folder.
+            paths = (each for each in files_under(self.solution_folder) if each.suffix == ".py")
+            names = (each.relative_to(self.solution_folder).as_posix() for each in paths)
+            own = (name for name in names if not name.startswith("sample_class/"))
+            modules = {name: (self.solution_folder / name).read_bytes() for name in own}
+            return {notebook.master: {notebook.master: self.master.reference(), **modules}}
         if suite := self.spec.suite:
             files = contents_under(self.solution_folder).items()
             return {
@@ -252,8 +257,8 @@ class Assignment:
 
     def files(self) -> list[Path]:
         """Every file of the course on which a grade for this assignment can depend."""
-        solutions = [] if self.master else self.solutions().values()
-        own = {self.solution_folder / name for each in solutions for name in each}
+        paths = (self.solution_folder / name for each in self.solutions().values() for name in each)
+        own = set(filter(Path.is_file, paths))  # A master's reference is no file.
         shared = [*sorted(self.folder.parent.glob("[!.]*.py")), self.course / SEED_FILE]
         return [*files_under(self.folder), *sorted(own), *filter(Path.is_file, shared)]
 

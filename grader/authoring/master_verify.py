@@ -37,6 +37,7 @@ class FilledStarter(Solution):
             for each in self._by_cell[cell.id]
             if each.text.strip() not in (cell.starter or "")
         ]
+        self.files = assignment.solutions()[self.name]
         self.files = self.edited("", {}).files
 
     def edited(self, title: str, texts: Mapping[Statement, str]) -> Submission:
@@ -49,7 +50,7 @@ class FilledStarter(Solution):
         master, assignment = replace(self._master, cells=tuple(cells)), self._assignment
         module = checker_module(assignment)
         filled = master_starter(master, assignment.spec.language, module, filled=True)
-        return Submission(title, {self.name: filled})
+        return Submission(title, self.files | {self.name: filled})
 
     def answer(self, exercise: Exercise, spec: Spec) -> list[Statement]:
         cells = self._answers.get(exercise.id, ())

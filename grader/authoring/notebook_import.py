@@ -43,7 +43,7 @@ def read_notebook(source: Path, deadline: str = "", *, draft: bool = False) -> C
     spec = toml_lines({"title": _title(master) or source.stem, "language": _language(master)})
     spec += DRAFT_LINE if draft else ""
     code = [*_code(master), *files.modules()]
-    installed, missing = packages_used(code, [*files.taken, "otter"])
+    installed, missing = packages_used(code, [*files.taken, *files.solved, "otter"])
     megabytes = sum(map(len, files.taken.values())) // 1_000_000
     spec += toml_lines({"packages": sorted({each.partition(".")[0] for each in installed})})
     spec += "\n[notebook]\n" + toml_lines({"master": source.name, "given": files.given})
@@ -52,7 +52,7 @@ def read_notebook(source: Path, deadline: str = "", *, draft: bool = False) -> C
     )
     own = {source.name: source.read_bytes(), SPEC_FILE: (spec + deadline).encode()}
     notes = [f"Note: {each}." for each in (*master.notes, *files.notes)]
-    return Converted(settings | files.taken | own, {}, notes, missing)
+    return Converted(settings | files.taken | own, files.solved, notes, missing)
 
 
 class FilesBeside:
@@ -83,6 +83,11 @@ class FilesBeside:
 
         leaks = master_leaks(master, {name: self.taken[name] for name in given})
         self.given = sorted(set(given) - leaks.keys())
+        # A module that holds an answer is one that students write for themselves.
+        solved = [
+            name for name, what in leaks.items() if name.endswith(".py") and "solution" in what
+        ]
+        self.solved = {name: self.taken.pop(name) for name in solved}
         self.notes += (
             f"students do not get {name}: it holds {what}" for name, what in leaks.items()
         )

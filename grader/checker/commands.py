@@ -60,7 +60,8 @@ def check(checker: str, language: str, exercises: Sequence[str]) -> None:
         if exercises or not _spec()["master"] or all(it["outcome"] == "passed" for it in checks):
             return found
         # Later cells may have changed what a test reads, so run them again as the grader would.
-        return _run_public_tests(LocalProgram(session.cells, _spec(), Path.cwd()), language, ())
+        with session.showing_nothing():
+            return _run_public_tests(LocalProgram(session.cells, _spec(), Path.cwd()), language, ())
 
     _show(report, language)
 

@@ -67,6 +67,16 @@ class Session:
                 del self.namespace[name]
             self.namespace.update(before)
 
+    @contextmanager
+    def showing_nothing(self) -> Iterator[None]:
+        """Cells that are run again must not put their tables and plots under `check()`."""
+        try:
+            with patch.object(getattr(self.shell, "display_pub", self), "publish", create=True):
+                yield
+        finally:
+            if plots := sys.modules.get("matplotlib.pyplot"):
+                plots.close("all")
+
     def _record_source(self, cell: Any) -> None:
         """Where the editor names its cells, one that is run again replaces its earlier text."""
         self._sources[getattr(cell, "cell_id", None) or cell.raw_cell] = cell.raw_cell

@@ -120,10 +120,9 @@ def test_only_the_files_that_a_lone_notebook_needs_come_along(tmp_path):
         "answers.py": solved,
     }
     converted = read_notebook(write(tmp_path, BESIDE | files) / "hw.ipynb")
-    assert converted.files.keys() == {"assignment.toml", "hw.ipynb", "answers.py", *BESIDE} - {
-        "notes.txt"
-    }
+    assert converted.files.keys() == {"assignment.toml", "hw.ipynb", *BESIDE} - {"notes.txt"}
     assert not re.search(b"answers|expected", converted.files["assignment.toml"])
+    assert list(converted.solution) == ["answers.py"]
     assert converted.missing_packages == ["lacking"]
     for name in ("answers.py", "expected.txt", "notes.txt", "../up.csv"):
         assert name in "".join(converted.notes)
