@@ -1,5 +1,6 @@
 """Grade by a master notebook: once the reference, and then each student in a test process."""
 
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,6 +31,8 @@ from grader.runner.places import Arrangement, Arranger
 from grader.runner.program import SandboxedProgram, Start
 from grader.runner.written import WrittenAnswers
 from grader.wire.protocol import Settings
+
+_MISSING_MODULE = re.compile(r"No module named '(?!google\b)([\w.]+)'")
 
 
 @dataclass
@@ -84,7 +87,9 @@ class NotebookGrading:
     ) -> tuple[SandboxedProgram, Scores]:
         """The program's `cells` are then the student's own. `work` gains notes."""
         if not self._reference:
-            _, self._reference = self._run(self._arranged(reference()), start, public_only=False)
+            program, findings = self._run(self._arranged(reference()), start, public_only=False)
+            self._require_packages(program, findings)
+            self._reference = findings
             self._tests.needs_a_run.update(self._reference.need_a_run)
             import_for_tests(self._reference.modules)
         arrangement = self._arranged(work)
@@ -100,6 +105,18 @@ class NotebookGrading:
             else:
                 result.answer_cells = answers.code_of(question)
         return program, scores
+
+    def _require_packages(self, reference: SandboxedProgram, findings: Findings) -> None:
+        """A package that this machine lacks must not cost every student the same points."""
+        verdicts = [findings.verdicts[each.id] for each in self._master.tests if each.points]
+        errors = [each.error for cell in reference.cells for each in cell.incidents]
+        errors += (each.failure.reason["en"] for each in verdicts if each.failure)
+        missing = _MISSING_MODULE.search("\n".join(errors))
+        if missing and any(each.outcome != "passed" for each in verdicts):
+            raise InputError(
+                f"The master of {self._assignment.name} imports {missing[1]}, which was not found. "
+                "Install it beside the grader, or put it beside the master."
+            )
 
     def _arranged(self, work: Work) -> Arrangement:
         return self._arranger.arrange(work, cell_details(work))

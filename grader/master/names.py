@@ -122,7 +122,7 @@ class MasterNames:
             read: set[str] = set()
             bound: set[str] = set()
             for each in self._tests[cell]:
-                read |= each.reads - bound - _loop_names(each.node)
+                read |= each.reads - bound - _own_names(each.node)
                 bound |= each.binds
             self._read[cell] = self._with_helpers(read, cell)
         return self._read[cell]
@@ -244,10 +244,11 @@ def _parameters(arguments: ast.arguments) -> set[str]:
     return {each.arg for each in ast.walk(arguments) if isinstance(each, ast.arg)}
 
 
-def _loop_names(statement: ast.stmt) -> set[str]:
-    """What a compound statement binds, it nearly always binds before it reads it."""
+def _own_names(statement: ast.stmt) -> set[str]:
+    """Those that it nearly always binds before it reads them."""
     is_loop = isinstance(statement, ast.For | ast.While | ast.With)
-    return names_in(statement)[0] if is_loop else set()
+    caught = {it.name or "" for it in ast.walk(statement) if isinstance(it, ast.ExceptHandler)}
+    return names_in(statement)[0] if is_loop else caught
 
 
 def _declared(node: ast.AST) -> set[str]:

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import count, takewhile
+from itertools import count
 from math import inf
 from typing import TypeAlias
 
@@ -75,6 +75,9 @@ class Arranger:
         self._tests = [at for at, cell in enumerate(master.cells) if cell.role == "test"]
         self._reads = {test: self._names.read_by_tests(test) for test in self._tests}
         self._volatile = {test: self._volatile_names(test) for test in self._tests}
+        for test in reversed(self._tests):
+            for earlier in self._builds_on(test):
+                self._volatile[earlier] |= self._volatile[test]
         self._stubs = {
             key
             for index, cell in enumerate(master.cells)
@@ -123,6 +126,13 @@ class Arranger:
         changed = {name for name in self._reads[test] if names.changes_after(name, test)}
         return changed | {name for name in own if names.is_read_after(name, test)}
 
+    def _builds_on(self, test: int) -> set[int]:
+        """The earlier tests whose values it reads."""
+        last = (it for name in self._reads[test] for it in self._names.sources(name, test)[-1:])
+        return {
+            it.cell for it in last if it.role == "test" and not isinstance(it.node, DEFINITIONS)
+        }
+
     def _place(
         self, test: int, matches: list[Match], definitions: Definitions, after: dict[int, int]
     ) -> int:
@@ -135,12 +145,12 @@ class Arranger:
             if found := self._definitions_for(test, name, matches, definitions.get(name, [])):
                 firsts.append(found[0])
                 lasts.append(found[-1])
-            for source in self._names.sources(name, test)[-1:]:
-                if source.role == "answer":
-                    own = (at for at, each in enumerate(matches) if each.origin == source.cell)
-                    firsts.append(next(own, -1))
-                elif source.role == "test" and not isinstance(source.node, DEFINITIONS):
-                    firsts.append(after[source.cell])
+            for source in (
+                it for it in self._names.sources(name, test)[-1:] if it.role == "answer"
+            ):
+                own = (at for at, each in enumerate(matches) if each.origin == source.cell)
+                firsts.append(next(own, -1))
+        firsts += (after[each] for each in self._builds_on(test))
         ready, last, volatile = max(firsts), max(firsts + lasts), self._volatile[test]
         copies = []
         for position in range(max(ready, 0), len(matches)):
@@ -156,8 +166,12 @@ class Arranger:
     @staticmethod
     def _opening(test: int, matches: list[Match]) -> int:
         """Where the cell that comes just before it in the master is, unless that was moved down."""
-        in_order = takewhile(lambda each: each.section < test, matches)
-        found = [(it.origin, -at) for at, it in enumerate(in_order) if it.origin is not None]
+        found = [
+            (each.origin, -at)
+            for at, each in enumerate(matches)
+            if each.origin is not None and each.origin < test
+            if not at or matches[at - 1].section < test
+        ]
         return -max(found)[1] if found else -1
 
     def _end_of_question(self, test: int, matches: list[Match], start: int) -> int:

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from grader.assignment import load_assignment
+from grader.errors import InputError
 from grader.grading.pool import Pool
 from grader.intake.submission import Submission
 from grader.master.model import cell_entry
@@ -451,6 +452,12 @@ def test_otters_points_and_messages(otter):
     assert (double.score, [each.text["en"] for each in double.hints]) == (1, ["Mind the sign."])
     assert all(each in reason(otter["sign"], "double") for each in ("double(-1)", "-2", "`2`"))
     assert otter["nearly"].exercises["mean"].score == 0
+
+
+def test_a_package_that_the_machine_lacks_costs_no_student_points(tmp_path):
+    cells = [answer("a", "import no_such_package\nx = no_such_package.x"), test("t", "assert x")]
+    with pytest.raises(InputError, match="imports no_such_package, which was not found"):
+        grade_copies(tmp_path, cells, {"reference": lambda it: it})
 
 
 def test_true_is_decided_outside(otter):
