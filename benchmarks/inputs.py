@@ -28,6 +28,31 @@ def test_double(student):
     expected = 2 * values
     assert np.array_equal(student.double(values), expected)
 '''
+_DOUBLE = "def double(values):\n    return 2 * values\n"
+_SUITE_SPEC = """\
+title = "A suite"
+suite = {student = ["answer.py"]}
+limits = {test_seconds = 60}
+exercise = [{id = "double", points = 1, tests = ["test_answer.py"]}]
+"""
+CALLS_TEST = """\
+from answer import double
+
+
+def test_double():
+    for number in range({size}):
+        assert double(number) == 2 * number
+"""
+TENSOR_TEST = """\
+import torch
+from answer import double
+
+
+def test_double():
+    values = torch.ones({size} // 4, requires_grad=True)
+    double(values).sum().backward()
+    assert (values.grad == 2).all()
+"""
 
 
 def right_notebook(folder: Path, *, has_plot: bool = False, cells: int = 0) -> Path:
@@ -82,4 +107,17 @@ def array_assignment(course: Path, size: int) -> None:
     folder.mkdir()
     (folder / "assignment.toml").write_text(_ARRAY_SPEC, "utf-8")
     (folder / "test_public.py").write_text(_ARRAY_TEST.format(count=size // 8), "utf-8")
-    (course / "answer.py").write_text("def double(values):\n    return 2 * values\n", "utf-8")
+    (course / "answer.py").write_text(_DOUBLE, "utf-8")
+
+
+def suite_assignment(course: Path, test: str, size: int) -> None:
+    """`suite`, made of one of the ordinary tests above, and a class of one who passes it."""
+    files = {
+        "assignments/suite/assignment.toml": _SUITE_SPEC,
+        "assignments/suite/suite/test_answer.py": test.format(size=size),
+        "solutions/suite/answer.py": _DOUBLE,
+        "class/20990000/answer.py": _DOUBLE,
+    }
+    for name, text in files.items():
+        (course / name).parent.mkdir(parents=True, exist_ok=True)
+        (course / name).write_text(text, "utf-8")

@@ -16,6 +16,7 @@ from benchmarks.cohort import Cohort
 from benchmarks.course import NAME, Course, grading, timed
 from benchmarks.figures import ratios, spread
 from benchmarks.rivals import jupyter_environment
+from benchmarks.workloads import WORKLOADS, Workload
 
 Rows: TypeAlias = Iterator[tuple[str, str, str]]
 """What is waited for, on which input, and how long."""
@@ -76,6 +77,27 @@ class Waits:
         for size, name in ((1000, "1 kB"), (50 * 10**6, "50 MB")):
             yield "A test sends an array and gets one back, cold", name, self._repeat(grade, size)
 
+    def calls(self) -> Rows:
+        for count in (100, 100_000):
+            times = self._repeat(self._grade_suite, inputs.CALLS_TEST, count)
+            yield "A suite calls a function, cold", f"{count:,} calls", times
+
+    def tensor(self) -> Rows:
+        for size, name in ((1000, "1 kB"), (50 * 10**6, "50 MB")):
+            times = self._repeat(self._grade_suite, inputs.TENSOR_TEST, size)
+            yield "A suite sends a tensor and backpropagates, cold", name, times
+
+    def imports(self) -> Rows:
+        def time_import(workload: Workload) -> float:
+            started = time.perf_counter()
+            courses.append(Course.new(self.folder, workload))
+            return time.perf_counter() - started
+
+        courses: list[Course] = []
+        for name, kind in (("network", "the torch notebook"), ("shop", "a suite of 20 tests")):
+            yield "`grader import`", kind, self._repeat(time_import, WORKLOADS[name])
+            yield "`grader verify`", kind, self._repeat(courses[-1].run, "verify", name)
+
     def checker(self) -> Rows:
         course = Course.new(self.folder)
         yield "`grader release`", NAME, self._repeat(course.run, "release", NAME, "--out", "given")
@@ -132,6 +154,12 @@ class Waits:
         """The work is right, so anything less than full marks is a failure."""
         return Course.new(self.folder).run(*grading(work, self.jobs), "--min-score", 100)
 
+    def _grade_suite(self, test: str, size: int) -> float:
+        """The test runs twice, since the reference solution goes first."""
+        course = Course.new(self.folder)
+        inputs.suite_assignment(course.root, test, size)
+        return course.run("grade", "suite", "class", "--out", "out", "--min-score", 1)
+
     def _redraw(self, course: Course, work: Path) -> float:
         (course.root / "out" / "index.html").unlink()
         return course.grade(work, self.jobs)
@@ -161,6 +189,9 @@ WAITS: dict[str, Callable[[Waits], Rows]] = {
     "cells": Waits.cells,
     "zip": Waits.student_zip,
     "array": Waits.array,
+    "calls": Waits.calls,
+    "tensor": Waits.tensor,
+    "import": Waits.imports,
     "checker": Waits.checker,
     "verify": Waits.verify,
     "separable": Waits.separable,

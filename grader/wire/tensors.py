@@ -198,6 +198,11 @@ def _backward(
     """The gradients of the shared tensors. Those of the leaves at home are added up here."""
     require(all_are(torch.Tensor, [grad]) and type(create_graph) is bool)
     wanted = [each for each in (*shared, *at_home) if each.requires_grad]
+    if tensor.is_floating_point() and not (tensor.is_sparse or grad.is_sparse or create_graph):
+        # Given a gradient, torch imports sympy to compare the shapes, which takes half a second.
+        require(grad.shape == tensor.shape)
+        with torch.enable_grad():
+            tensor, grad = (tensor * grad.detach()).sum(), None
     _stops.append(bridges)
     try:
         found = torch.autograd.grad(tensor, wanted, grad, True, create_graph, allow_unused=True)
