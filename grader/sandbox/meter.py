@@ -15,7 +15,7 @@ import tempfile
 import time
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -197,9 +197,11 @@ class Meter:
         for pid in self._processes:
             with suppress(*_GONE):
                 for name in ("../exe", *os.listdir(f"/proc/{pid}/fd")):  # noqa: PTH208
-                    with suppress(FileNotFoundError):
+                    try:
                         status = os.stat(f"/proc/{pid}/fd/{name}")  # noqa: PTH116
-                        held[status.st_dev, status.st_ino] = status
+                    except FileNotFoundError:
+                        continue
+                    held[status.st_dev, status.st_ino] = status
         return held
 
     def _hides_files(self) -> bool:
@@ -207,10 +209,12 @@ class Meter:
         if time.monotonic() - self._maps_read_at < _SECONDS_BETWEEN_READING_MAPS:
             return False
         folder = bytes(self._folder)
-        lines = (line for pid in self._processes for line in read_proc(pid, "maps").split(b"\n"))
+        maps = (read_proc(pid, "maps") for pid in self._processes)
+        lines = (line for each in maps if folder in each for line in each.split(b"\n"))
         deleted = (line for line in lines if line.endswith(b" (deleted)") and folder in line)
         hidden = {int(line.split()[4]) for line in deleted}
-        hidden -= {inode for _, inode in self._open_files()}
+        if hidden:
+            hidden -= {inode for _, inode in self._open_files()}
         self._maps_read_at = time.monotonic()
         # Files may have been closed since the maps were read, so they must be seen twice.
         before, self._hidden_files = self._hidden_files, hidden
@@ -230,7 +234,8 @@ def read_proc(pid: int, name: str) -> bytes:
 
 def _status(pid: int) -> list[bytes]:
     """The fields of proc_pid_stat(5), from the state on."""
-    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:  # noqa: PTH123, which is slower.
+        return file.read().rpartition(b")")[2].split()
 
 
 def parent_of(pid: int) -> int:
@@ -293,22 +298,27 @@ def _folder_size(scratch: Path, limit: float) -> float:
     try:
         folders = [(scratch, scratch.lstat())]
         while folders:
-            for path, status in _entries(*folders.pop()):
+            folder, known = folders.pop()
+            for name, status in _entries(folder, known):
                 total += max(status.st_size, _LEAST_BYTES_PER_ENTRY)
                 if total > limit:
                     return total
                 if stat.S_ISDIR(status.st_mode):
-                    folders.append((path, status))
+                    folders.append((folder / name, status))
     except OSError:
         return math.inf
     return total
 
 
-def _entries(folder: Path, known: os.stat_result) -> Iterator[tuple[Path, os.stat_result]]:
+def _entries(folder: Path, known: os.stat_result) -> Iterator[tuple[str, os.stat_result]]:
     """Student code may meanwhile remove anything, or swap a folder for a link to another."""
-    with ExitStack() as stack, suppress(FileNotFoundError, NotADirectoryError):
-        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-        if os.path.samestat(os.fstat(descriptor), known):
-            for entry in stack.enter_context(os.scandir(descriptor)):
-                with suppress(FileNotFoundError):
-                    yield folder / entry.name, entry.stat(follow_symlinks=False)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            if os.path.samestat(os.fstat(descriptor), known):
+                with os.scandir(descriptor) as entries:
+                    for entry in entries:
+                        with suppress(FileNotFoundError):
+                            yield entry.name, entry.stat(follow_symlinks=False)
+        finally:
+            os.close(descriptor)
