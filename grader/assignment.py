@@ -327,6 +327,7 @@ def _with_master(course: Path, file: str, document: dict[str, Any]) -> tuple[Spe
 def _exercise(master: Master, question: Question, added: Exercise | None) -> Exercise:
     exercise = added or Exercise(question.id, 1)
     exercise.points, exercise.manual = question.points, question.manual
+    exercise.wording = exercise.wording or master.title_of(question)
     exercise.rubric = exercise.rubric or [Criterion(*each) for each in question.rubric]
     used = {word for test in question.tests for word in re.findall(r"\w+", test.code)}
     answers = (each for each in master.cells if each.id in question.answers and each.kind == "code")

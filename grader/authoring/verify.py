@@ -178,7 +178,7 @@ class Verification:
         packed = marshal.dumps((command, solution.files | {checker: self._release.checker}))
         driver = Submission("checker", {"driver.py": _CHECKER_DRIVER.encode(), "files.dat": packed})
         run = pool.submit(assignment, driver, public_only=True).result()
-        outputs = [each for cell in run.cells for each in cell.outputs if each.kind != "error"]
+        outputs = [each for cell in run.cells for each in cell.outputs if each.kind == "stdout"]
         printed = "".join(each.content for each in outputs)
         try:
             local = json.loads(printed.splitlines()[-1])["exercises"]
@@ -321,11 +321,15 @@ class WholeVerification(Verification):
         blind, faults = [name for name in tried if not self._catches_a_mutant(name)], []
         if blind and blind == tried:
             faults = ["Every mutant gets full marks. Add a test that asks for a right value"]
-        elif blind:
-            self._weaknesses.append(f"These exercises caught no mutant: {listed(blind)}")
+        elif weak := [name for name in blind if self._lets_a_mutant_pass(name)]:
+            self._weaknesses.append(f"These exercises caught no mutant: {listed(weak)}")
         yield Proof("The tests catch a mutant", faults)
         errors = [why_ungraded(each) for each in self._graded.values() if each.score is None]
         yield Proof("The tests can grade wrong answers", errors[:3])
+
+    def _lets_a_mutant_pass(self, exercise: str) -> bool:
+        own = (result for mutant, result in self._graded.items() if exercise in mutant.exercises)
+        return any(each.exercises and not lost_checks(each, exercise) for each in own)
 
 
 def grade_in_order(

@@ -14,6 +14,8 @@ CellKind: TypeAlias = Literal["code", "markdown", "raw"]
 Role: TypeAlias = Literal["given", "answer", "test"]
 TestStyle: TypeAlias = Literal["cell", "doctest", "function"]
 
+_HEADING = re.compile(r"(?m)^#+ +([^<\n]+)")
+
 
 @dataclass(frozen=True)
 class MasterCell:
@@ -106,6 +108,16 @@ class Master:
     @property
     def tests(self) -> list[CellTest]:
         return [test for question in self.questions for test in question.tests]
+
+    def title_of(self, question: Question) -> str:
+        """Its id, unless nbgrader made that up. Then its number, and the heading above it."""
+        if not re.fullmatch(r"cell-[0-9a-f]{16}", question.id):
+            return question.id
+        place = question.tests[0].place if question.tests else question.answers[0]
+        above = self.cells[: [each.id for each in self.cells].index(place) + 1]
+        prose = "\n".join(each.starter or "" for each in above if each.kind == "markdown")
+        headings = _HEADING.findall(re.sub(r"(?s)```.*?```", "", prose))
+        return f"({self.questions.index(question) + 1}) {''.join(headings[-1:]).strip(' #*')[:60]}".strip()
 
     def public(self) -> "Master":
         """Only what students may see."""

@@ -96,6 +96,13 @@ def test_a_notebook_with_no_points_gets_one_for_each_tested_question():
     assert scheme(read(cells)) == {"a": [(1, False)], "b": [(1, False)]}
 
 
+def test_a_made_up_id_is_shown_as_the_heading_above_it():
+    prose = cell("markdown", "# Lab\n## Sums\n```\n# a comment\n```")
+    test = graded("code", "cell-0123456789abcdef", "assert x", grade=True, points=1)
+    master = read([NBGRADER[3], prose, test])
+    assert list(map(master.title_of, master.questions)) == ["mean_test", "(2) Sums"]
+
+
 def test_otter():
     master = read(OTTER)
     assert scheme(master) == {"q1_a": [(1.5, False), (1.5, True), (2, False)], "q2": 2}
