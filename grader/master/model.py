@@ -117,7 +117,8 @@ class Master:
         above = self.cells[: [each.id for each in self.cells].index(place) + 1]
         prose = "\n".join(each.starter or "" for each in above if each.kind == "markdown")
         headings = _HEADING.findall(re.sub(r"(?s)```.*?```", "", prose))
-        return f"({self.questions.index(question) + 1}) {''.join(headings[-1:]).strip(' #*')[:60]}".strip()
+        heading = "".join(headings[-1:]).strip(" #*")[:60]
+        return f"({self.questions.index(question) + 1}) {heading}".strip()
 
     def public(self) -> "Master":
         """Only what students may see."""
