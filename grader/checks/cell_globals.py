@@ -140,6 +140,8 @@ class CellGlobals(dict[str, Any]):
         return [value for _, value in self.items()]
 
     def get(self, name: str, default: Any = None) -> Any:
+        if name.startswith("__"):  # Whatever walks the stack asks for these, even in mid-call.
+            return super().get(name, default)
         try:
             return self[name]
         except KeyError:

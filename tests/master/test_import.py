@@ -12,7 +12,7 @@ import pytest
 
 from grader.assignment import load_assignment
 from grader.authoring.notebook_import import read_notebook
-from tests.masters import NBGRADER, OTTER, cell, master_file
+from tests.masters import NBGRADER, OTTER, block, cell, master_file
 from tests.support import REPOSITORY, grade_all, run_grader
 
 BESIDE = {
@@ -129,9 +129,12 @@ def test_only_the_files_that_a_lone_notebook_needs_come_along(tmp_path):
 
 
 def test_an_otter_master_checks_itself_in_the_students_kernel(tmp_path):
-    write(tmp_path, {"lab/lab.ipynb": master_file(OTTER), "assignments/seed.txt": ""})
+    answer = block("SOLUTION", cell("code", "twice = lambda f: f(f(1))"))
+    tests = block("TESTS", cell("code", "twice(lambda x: x + 1)", "3"))
+    cells = OTTER + block("QUESTION", *answer, *tests, config="name: q3")
+    write(tmp_path, {"lab/lab.ipynb": master_file(cells), "assignments/seed.txt": ""})
     done = run_grader("import", "lab/lab.ipynb", "--name=lab", cwd=tmp_path)
-    assert "scores 5 of the 5 points" in done.stdout, done.stdout + done.stderr
+    assert "scores 6 of the 6 points" in done.stdout, done.stdout + done.stderr
     assert run_grader("release", "lab", "--out=out", cwd=tmp_path).returncode == 0
     notebook = answered(tmp_path / "out/lab.ipynb", {"def double": "double = lambda x: abs(2 * x)"})
     sources = [each.source for each in notebook.cells if each.cell_type == "code"]
@@ -140,19 +143,25 @@ def test_an_otter_master_checks_itself_in_the_students_kernel(tmp_path):
     shown = subprocess.run(
         command, cwd=tmp_path / "out", capture_output=True, text=True, check=True
     ).stdout
-    assert re.findall(r"passed: (\d) of 2", shown) == ["1", "1", "2"], shown
+    assert re.findall(r"passed: (\d of \d)", shown) == ["1 of 2", "1 of 1", "2 of 3", "3 of 3"], (
+        shown
+    )
     assert "Mind the sign" in shown
 
 
-def test_a_new_notebook_verifies_at_once_and_fails_when_its_tests_ask_for_nothing(tmp_path):
+def test_a_new_notebook_verifies_at_once_and_fails_once_it_is_unsound(tmp_path):
     (tmp_path / "assignments").mkdir()
     assert run_grader("new", "lab", "--notebook", cwd=tmp_path).returncode == 0
     done = run_grader("verify", "lab", "--jobs=1", cwd=tmp_path)
     assert (done.returncode, "still earn" in done.stdout) == (0, False), done.stdout + done.stderr
     master = tmp_path / "assignments/lab/lab.ipynb"
     text = master.read_text("utf-8").replace("mean(marks) == 77", "callable(mean)")
+    text = text.replace(
+        '    # END SOLUTION"', '    # END SOLUTION\\ndel mean  # SOLUTION NO PROMPT"'
+    )
     master.write_text(text.replace("mean([-1.5, 2, 4.5])", "5 / 3"), "utf-8")
     done = run_grader("verify", "lab", "--jobs=1", cwd=tmp_path)
+    assert "FAILED The starter with the solution's answers scores full marks" in done.stdout
     assert "FAILED The untouched starter and a blank notebook lose points" in done.stdout
 
 
