@@ -154,6 +154,8 @@ class Cell:
     """A script's cells keep the file's line numbers."""
     outputs: list[Output] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
+    file: str = ""
+    """Its module, if the work has several."""
 
 
 @dataclass

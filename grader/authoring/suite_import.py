@@ -41,6 +41,8 @@ _SLOWER = 10
 _LEAST_SECONDS = 5
 _TRIAL_LIMITS = {"statement_seconds": 60, "test_seconds": 60, "submission_seconds": 600}
 _MAX_TRIALS = 8
+_MORE_MEMORY_MB = 4096
+_OUT_OF_MEMORY = re.compile(r"MemoryError|MB of memory|[Cc]an(no|')t allocate")
 _SHOWN = 10
 
 _BUILT = re.compile(r"(^|/)(.*\.egg-info|htmlcov)/|^(build|dist)/|\.py[co]$")
@@ -74,6 +76,7 @@ class SuiteImport:
         self._collect = _files_with_tests(self._files, pytest_settings(folder))
         self._handout = _handout(folder, suite)
         self._notes: list[str] = []
+        self._memory_mb = Limits().memory_mb
         self._leave_out_unused()
 
         files = self._files
@@ -190,13 +193,16 @@ class SuiteImport:
         def run(given: set[str]) -> list[ListedTest]:
             assert assignment.spec.suite
             suite = msgspec.structs.replace(assignment.spec.suite, given=sorted(given))
-            limits = msgspec.structs.replace(assignment.spec.limits, disk_mb=self._disk_mb(given))
+            limits = msgspec.structs.replace(assignment.spec.limits, **self._room(given))
             spec = msgspec.structs.replace(assignment.spec, suite=suite, limits=limits)
             with Pool(1, [self._course]) as pool:
                 return pool.list_tests(replace(assignment, spec=spec))
 
         given = self._plainly_given()
         tests = run(given)
+        if any(_OUT_OF_MEMORY.search(each.reason) for each in tests):
+            self._memory_mb = _MORE_MEMORY_MB
+            tests = run(given)
         doubtful = [path for path in files.data if path not in (*given, *self._collect)]
         doubtful += [path for path in files.modules if self._may_be_loaded(path, given)]
         if all(map(_counts, tests)) or not doubtful:
@@ -244,15 +250,16 @@ class SuiteImport:
         """As a script that a test runs is, or a module that the reference finds by its name."""
         return path not in (*given, *self._files.needed_by(self._collect)) and self._is_helper(path)
 
-    def _disk_mb(self, given: Iterable[str]) -> int:
-        return Limits().disk_mb + sum(len(self._files.suite[path]) for path in given) // 10**6
+    def _room(self, given: Iterable[str]) -> dict[str, int]:
+        given_mb = sum(len(self._files.suite[path]) for path in given) // 10**6
+        return {"memory_mb": self._memory_mb, "disk_mb": Limits().disk_mb + given_mb}
 
     def _limits(self, tests: list[ListedTest], given: set[str]) -> dict[str, int]:
         seconds = [_SLOWER * each.seconds for each in tests]
         each = max(_LEAST_SECONDS, math.ceil(max(seconds)))
         total = max(math.ceil(Limits().submission_seconds), math.ceil(sum(seconds)))
         limits = {"statement_seconds": each, "test_seconds": each, "submission_seconds": total}
-        return limits | {"memory_mb": Limits().memory_mb, "disk_mb": self._disk_mb(given)}
+        return limits | self._room(given)
 
     def _is_hidden(self, test: ListedTest) -> bool:
         """By Gradescope's mark, or by a word in its name that is not about the subject."""

@@ -121,7 +121,10 @@ def _split(
         everything = public | {path: files.text(path) for path in paths}
         for path in sorted(paths):
             others = words_in(text for each, text in everything.items() if each != path)
-            text = public_source(files.text(path), path, [p for p in patterns if "::" in p])
+            # A hidden test may be one that its class inherits from here.
+            methods = [f"{path}::*::{p.split('::')[2]}" for p in patterns if p.count("::") == 2]
+            own = [each for each in patterns if "::" in each]
+            text = public_source(files.text(path), path, own + methods)
             public[path] = without_helpers(text, hidden_words, others)
             hidden[path] = _taken_from(files.text(path), public[path])
 

@@ -267,7 +267,9 @@ def _evaluate_inside(
     names = tuple(
         (name, visible[name])
         for name in sorted(words)
-        if is_proxy(visible[name]) or session.precedent.allows_here(f"evaluate {name}")
+        if is_proxy(visible[name])
+        or ((path := import_path(visible[name])) and session.can_import(path[0]))
+        or session.precedent.allows_here(f"evaluate {name}")
     )
     value, defined = session.ask("evaluate", how, source, names, None)
     target = locals if locals is not None else scopes[globals is None]

@@ -13,7 +13,7 @@ from types import CellType, CodeType, FrameType, FunctionType, ModuleType, Trace
 from typing import Any
 
 from grader.checks.precedent import TEST_FILES, Precedent
-from grader.wire.proxies import FORWARDED
+from grader.wire.proxies import FORWARDED, UNCHANGEABLE
 from grader.wire.tree import ORIGINAL_BUILTINS
 
 __builtins__ = ORIGINAL_BUILTINS
@@ -36,7 +36,8 @@ _CLIMBING = {
 }
 _CLIMBING |= {"enable_load_extension", "load_extension", "manager", "root", "parent", "handlers"}
 _HARMLESS = {"__name__", "__qualname__", "__doc__", "__module__", "__annotations__"}
-_HARMLESS |= {"_fields", "_asdict", "_replace"}
+_HARMLESS |= {"_fields", "_asdict", "_replace", "__match_args__"}
+_DESCRIBING = {"__repr__", "__str__", "__hash__", "__fspath__"}
 _STANDARD_LIBRARY = str(Path(os.__file__).parent)
 
 
@@ -52,7 +53,7 @@ class Exposure:
             raise TypeError("attribute name must be string")
         if operation == "special" and name not in FORWARDED:
             raise TypeError(name)
-        is_use = operation in ("call", "signature", "await") or name in ("__repr__", "__hash__")
+        is_use = operation in ("call", "signature", "await") or name in _DESCRIBING
         if _is_closed(target, is_use):
             raise (AttributeError if name else TypeError)(closed_message(target))
         if operation in ("getattr", "get_var") and not self._may_read(target, name):
@@ -87,7 +88,7 @@ class Exposure:
             self._students_own.add(name)  # Such as the place where a descriptor keeps its value.
         is_guarded = is_method or self._is_private(target, name) or name in _HARMLESS
         if is_guarded and not self._precedent.allows(f"change {name}"):
-            raise AttributeError(f"{name!r} cannot be changed")
+            raise AttributeError(UNCHANGEABLE)
 
 
 def closed_message(target: Any) -> str:

@@ -9,6 +9,7 @@ import builtins
 import io
 import os
 import posixpath
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -27,6 +28,7 @@ class SharedFolder:
         self.real, self.scratch, self.files = real, scratch, files
         self._roots = (str(scratch), str(real), *_ALIASES)
         self.last_read_is_students = False
+        self.begin("")
 
     def relative(self, path: Any) -> str | None:
         """For a path in either copy of the folder."""
@@ -42,6 +44,10 @@ class SharedFolder:
         self._written: set[str] = set()
         os.chdir(self.scratch)
         builtins.open = io.open = _opening(self)
+
+    def begin(self, test: str) -> None:
+        self._test = test
+        self._reads: Counter[str] = Counter()
 
     def open(self, file: Any, mode: str, *rest: Any, **options: Any) -> Any:
         if (name := self.relative(file)) is None:
@@ -71,8 +77,12 @@ class SharedFolder:
         if name in self._given or not frame:
             return True
         step = frame.f_lasti if frame.f_code.co_name != "<module>" else 0
-        place = f"{frame.f_code.co_filename}:{frame.f_lineno}:{step}"
-        return self._precedent.allows(f"read {name} at {place}", if_unknown=True)
+        read = f"read {name} at {frame.f_code.co_filename}:{frame.f_lineno}:{step}"
+        # One helper may read both files, so a second reading needs a precedent of its own.
+        self._reads[read] += 1
+        if (count := self._reads[read]) > 1:
+            read += f" {count} times in {self._test}"
+        return self._precedent.allows(read, if_unknown=True)
 
 
 def _opening(folder: SharedFolder) -> Any:

@@ -20,6 +20,9 @@ _LIBRARY_TYPES = {
     "torch": ["Tensor"],
     "sympy": ["Expr", "Matrix"],
 }
+# These keep or fetch a value and give no verdict, so a student's own container may have them.
+_STORING = {"append", "appendleft", "add", "insert", "extend", "update", "setdefault", "get"}
+_STORING |= {"pop", "popleft", "remove", "discard", "clear", "sort", "reverse"}
 _COMPARES = re.compile(
     r"(?i)assert|approx|equal|(all|is)_?close|equiv|^(eq|ne|lt|le|gt|ge|ok|is_same|compare\w*)_?$"
 )
@@ -42,11 +45,15 @@ def compare(proxy: Any, method: str, other: Any) -> Any:
     elif method in ("__eq__", "__ne__") and is_same(proxy, other):
         return method == "__eq__"
     else:
+        precedent = session.precedent
+        has_run = precedent.is_known or precedent.is_recording
+        is_expected = has_run and precedent.allows_here("compare with data")
         kind = type(other).__name__ if type(other) in _PLAIN_TYPES else ""
         match session.ask("equal_value", proxy, kind):
             case [value] if not is_proxy(value):
                 return getattr(operator, method)(value, other)
             case tuple():
+                session.is_unsure |= is_expected
                 session.doubt(
                     f"it compares a `{type(proxy).__name__}` with a value of the test's own, which "
                     "never goes to the student's code. Compare one of its attributes, or build "
@@ -70,21 +77,38 @@ def on_plain_value(proxy: Any, method: str, arguments: tuple[Any, ...]) -> Any:
     """An operator with the test's own data, where the reference gave a plain value."""
     if (base := content_base(proxy)) and hasattr(base, method):
         return getattr(base, method)(proxy, *arguments)
-    if method == "__contains__":
-        return any(each == arguments[0] for each in proxy)
-    if base:
+    if not base and (view := plain_view(proxy)) is not None:
+        if hasattr(view, method):
+            return getattr(view, method)(*arguments)
+        if method == "__radd__":  # Lists and strings have none.
+            return arguments[0] + view
+    if method != "__contains__":
         return NotImplemented
-    found = getattr(plain_view(proxy), method, None)
-    return found(*arguments) if found else NotImplemented
+    try:
+        items = iter(proxy)
+    except TypeError:
+        raise _not_plain(proxy, "in") from None
+    return arguments[0] in (each for each in items)
 
 
-def plain_method(proxy: Any, name: str) -> Any:
-    """The same for a method, such as `startswith` or `equals`."""
+def plain_method(proxy: Any, name: str, own: Any) -> Any:
+    """The same for a method, such as `startswith` or `equals`. `own` is the student's."""
     if (base := content_base(proxy)) and hasattr(base, name):
         return getattr(base, name).__get__(proxy)
-    if found := getattr(plain_view(proxy), name, None):
-        return found
-    raise Failed(say("boundary.not_plain", kind=type(proxy).__name__, name=name), None)
+
+    def method(*arguments: Any, **options: Any) -> Any:
+        if found := getattr(plain_view(proxy), name, None):
+            return found(*arguments, **options)
+        if arguments or options:
+            raise _not_plain(proxy, name)
+        return own()
+
+    return method
+
+
+def _not_plain(proxy: Any, name: str) -> Failed:
+    peer_of(proxy).is_unsure = True
+    return Failed(say("boundary.not_plain", kind=type(proxy).__name__, name=name), None)
 
 
 def is_plain_method(name: str) -> bool:
@@ -95,7 +119,8 @@ def is_plain_method(name: str) -> bool:
         if library in sys.modules
         for kind in kinds
     )
-    return name not in COMPARISONS and any(hasattr(each, name) for each in (*_PLAIN_TYPES, *loaded))
+    is_harmless = name in COMPARISONS or name in _STORING
+    return not is_harmless and any(hasattr(each, name) for each in (*_PLAIN_TYPES, *loaded))
 
 
 def plain_view(proxy: Any) -> Any:

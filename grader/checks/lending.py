@@ -1,5 +1,6 @@
 """How a test's own functions, classes and objects go to the student's code, and work for it."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -96,6 +97,8 @@ def serve(session: Session, callers: Any, operation: Any, operands: list[Any]) -
         if operation == "copy_class" and isinstance(target, type) and is_tests_own(target):
             session.exposure.check("call", target)
             return "returned", _as_base(session, target)
+        if operation == "fields":
+            return "returned", _public_fields(target)
         _check(session, operation, operands)
         action = partial(OPERATIONS[operation], *operands)
         for file, function in tuple(callers)[:_MAX_CALLERS]:
@@ -113,6 +116,12 @@ def serve(session: Session, callers: Any, operation: Any, operands: list[Any]) -
         if is_verdict(error):
             session.callback_failure = error  # The student's `except` must not hide it.
         return "raised", error
+
+
+def _public_fields(target: Any) -> tuple[tuple[str, bool], ...]:
+    """Of a dataclass: each one's name, and whether its constructor takes it."""
+    fields = getattr(target, "__dataclass_fields__", None) and dataclasses.fields(target)
+    return tuple((each.name, each.init) for each in fields or () if not each.name.startswith("_"))
 
 
 def _check(session: Session, operation: str, operands: list[Any]) -> None:

@@ -8,13 +8,14 @@ import asyncio
 import doctest
 import importlib
 import inspect
+import io
 import os
 import posixpath
 import re
 import sys
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -169,7 +170,8 @@ class OrdinarySuite(Suite):
         # A conftest.py may import the student's code, so it is loaded only with the tests.
         plugins = runner.config.pluginmanager
         plugins._noconftest, plugins._using_pyargs = False, True
-        runner.start()
+        with redirect_stderr(io.StringIO()):  # Plugins warn of settings that do not matter here.
+            runner.start()
         return runner
 
     # In the test process.
@@ -249,6 +251,7 @@ class OrdinarySuite(Suite):
             session.start_program()
             if not is_current:
                 self._start_again(session, is_hidden)
+            self._shared.begin(file)
             _seed_generators(session, self._seed(file))
             items, error = self._collect(file)
         except BaseException as raised:  # pytest lets SystemExit through.
@@ -314,6 +317,7 @@ class OrdinarySuite(Suite):
         after = self._item(following) if following and following.role == test.role else None
         listed, function = self._listed[test.name], getattr(item, "function", None)
         session.hears_logs = True
+        self._shared.begin(test.name)
         session.start_program()
         _seed_generators(session, test.seed)
         vars(function or _Hooks()).pop("__score__", None)
@@ -334,7 +338,8 @@ class OrdinarySuite(Suite):
 
     def _as_missing(self, error: BaseException) -> BaseException:
         """`from hw import mean` and `from hw import *` fail in their own ways without a `mean`."""
-        found = type(error) in (ImportError, NameError) and re.search(r"name '(\w+)'", str(error))
+        is_of_a_name = not is_proxy(error) and type(error) in (ImportError, NameError)
+        found = is_of_a_name and re.search(r"name '(\w+)'", str(error))
         return Missing(found[1]).with_traceback(error.__traceback__) if found else error
 
     def tear_down(self) -> None:

@@ -18,7 +18,8 @@ def public_source(source: str, path: str, hidden: Collection[str]) -> str:
     if matches(path, hidden):
         return ""
     tree = ast.parse(source)
-    removed = list(_hidden_in(tree, path, [each.partition("[")[0] for each in hidden]))
+    patterns = [each.partition("[")[0] for each in hidden]
+    removed = list(_hidden_in(tree, path, patterns, _runs_of(tree, path)))
     return _blanked(source, tree, removed + _left_unused(tree, removed, set(), set()))
 
 
@@ -28,7 +29,30 @@ def without_helpers(source: str, hidden_words: set[str], public_words: set[str])
     return _blanked(source, tree, _left_unused(tree, [], hidden_words, public_words))
 
 
-def _hidden_in(scope: ast.AST, name: str, hidden: list[str]) -> Iterator[ast.stmt]:
+def _runs_of(tree: ast.Module, path: str) -> dict[str, list[str]]:
+    """For each test in a class, the names under which pytest runs it, there and in its heirs."""
+    classes = {each.name: each for each in _statements(tree) if isinstance(each, ast.ClassDef)}
+    runs: dict[str, list[str]] = {}
+    for heir in classes.values():
+        family, seen = [heir], set[str]()
+        for member in family:
+            names = (ast.unparse(base) for base in member.bases)
+            family += [classes[n] for n in names if n in classes and classes[n] not in family]
+        bases = [ast.unparse(base) for member in family for base in member.bases]
+        if heir.name.startswith("Test") or any("TestCase" in each for each in bases):
+            for member in family:
+                tests = {getattr(each, "name", "") for each in member.body if _is_test(each)}
+                for test in tests - seen:
+                    runs.setdefault(f"{path}::{member.name}::{test}", []).append(
+                        f"{path}::{heir.name}::{test}"
+                    )
+                seen |= tests
+    return runs
+
+
+def _hidden_in(
+    scope: ast.AST, name: str, hidden: list[str], runs: dict[str, list[str]]
+) -> Iterator[ast.stmt]:
     for node in _statements(scope):
         if not isinstance(node, _Definition):
             continue
@@ -36,10 +60,14 @@ def _hidden_in(scope: ast.AST, name: str, hidden: list[str]) -> Iterator[ast.stm
         is_marked = any(_NOT_VISIBLE.search(ast.unparse(each)) for each in node.decorator_list)
         # A wildcard must not take a fixture or a `setUp` that the public tests need.
         is_named = full_name in hidden or (_is_test(node) and matches(full_name, hidden))
+        # What a public class inherits must stay.
+        its_runs = [each for test in runs if matches(test, [full_name]) for each in runs[test]]
+        if its_runs and (is_named or not is_class):
+            is_named = all(matches(each, hidden) for each in its_runs)
         if is_marked or is_named:
             yield node
         elif is_class:
-            inside = list(_hidden_in(node, full_name, hidden))
+            inside = list(_hidden_in(node, full_name, hidden, runs))
             has_public = any(_is_test(each) and each not in inside for each in node.body)
             # It may inherit tests, or pass on its `setUp`.
             is_related = node.name in _words(_statements(scope), but=[node]) or any(

@@ -3,17 +3,20 @@
 `calls` sees what the tests' own code calls. These catch what libraries do on a test's behalf.
 """
 
+import filecmp
 import os
 import shlex
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from grader.checks.calls import is_harmless
 from grader.checks.folder import SharedFolder
 from grader.checks.lending import call_inside
+from grader.checks.precedent import TEST_FILES
 from grader.checks.remote import RemoteSession
 from grader.checks.surroundings import ImportPath
 from grader.guest.startup.sitecustomize import after_import
@@ -27,6 +30,9 @@ def redirect(session: RemoteSession, folder: SharedFolder) -> None:
     subprocess.Popen = _as(subprocess.Popen, partial(InnerPopen, session))  # type: ignore[misc]
     os.system = _as(os.system, partial(_system, session))
     after_import("sympy", partial(_parse_inside, session))
+    # These two would see a file of the suite's as it is on the disk, where it is empty.
+    filecmp.cmp = _as(filecmp.cmp, lambda f1, f2, shallow=True: _content(f1) == _content(f2))
+    after_import("numpy.lib._datasource", _open_as_tests_do)
     sys.addaudithook(partial(_refuse_students_code, session, folder))
 
 
@@ -35,6 +41,14 @@ def _as(original: Any, replacement: Any) -> Any:
     replacement.__module__ = original.__module__.replace("posix", "os")
     replacement.__name__ = replacement.__qualname__ = original.__name__
     return replacement
+
+
+def _content(path: Any) -> bytes:
+    return Path(os.fsdecode(path)).read_bytes()
+
+
+def _open_as_tests_do(datasource: Any) -> None:
+    datasource._file_openers._file_openers[None] = lambda *rest, **options: open(*rest, **options)  # noqa: PTH123, SIM115
 
 
 class InnerPopen:
@@ -119,10 +133,14 @@ def _refuse_students_code(
     if event == "compile":
         source = arguments[0]
         text = source.decode(errors="replace") if type(source) is bytes else source
-        texts = (each.strip() for each in session.texts if type(each) is str and "(" in each)
-        is_students = type(text) is str and any(each in text for each in texts)
-        is_only_parsed = sys._getframe(1).f_globals.get("__name__") in _PARSERS
-        is_students = is_students and not (is_only_parsed or is_harmless(text))
+        caller = sys._getframe(1)
+        if type(text) is not str or caller.f_globals.get("__name__") in _PARSERS:
+            return
+        texts = [each.strip() for each in session.texts if type(each) is str]
+        # As in `map(eval, texts)`, where a mere name would give one of the test's variables.
+        is_whole = caller.f_code.co_filename in TEST_FILES and text.strip() in texts
+        is_part = any(each in text for each in texts if _may_call(each))
+        is_students = (is_whole or is_part) and not is_harmless(text)
     elif event == "pickle.find_class":
         is_students = folder.last_read_is_students
     elif event == "ctypes.dlopen":
@@ -134,4 +152,9 @@ def _refuse_students_code(
         raise PermissionError("a test cannot run a student's text outside the sandbox")
 
 
-_PARSERS = ("ast", "grader.checks.rewrite")
+def _may_call(text: str) -> bool:
+    """A "(" from a student's stack is also in all the code that libraries write for themselves."""
+    return "(" in text and any(map(str.isalpha, text)) and not is_harmless(text)
+
+
+_PARSERS = ("ast", "grader.checks.rewrite", "importlib._bootstrap")

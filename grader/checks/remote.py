@@ -5,13 +5,14 @@ import logging
 import sys
 import threading
 import warnings
+from asyncio import CancelledError
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from itertools import chain
-from types import CoroutineType, ModuleType
+from types import CoroutineType, ModuleType, coroutine
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from grader.checks import guards
@@ -31,7 +32,15 @@ from grader.results import Excerpt, Place
 from grader.wire.links import Link, refill
 from grader.wire.peer import Peer, look_up
 from grader.wire.proxies import ARITHMETIC, COMPARISONS, ClassShape, is_proxy, peer_of, real_class
-from grader.wire.tree import MAX_MESSAGE, MAX_PRINTED, ORIGINAL_BUILTINS, StackRoom, Stopped, TooLarge, Tree
+from grader.wire.tree import (
+    MAX_MESSAGE,
+    MAX_PRINTED,
+    ORIGINAL_BUILTINS,
+    StackRoom,
+    Stopped,
+    TooLarge,
+    Tree,
+)
 
 __builtins__ = ORIGINAL_BUILTINS
 
@@ -157,6 +166,8 @@ class RemoteSession(Peer):
         self._first_name = ""
         self.doubts: list[str] = []
         """Why the boundary may be to blame if this test fails, in words for its author."""
+        self.is_unsure = False
+        """A guard kept a value from an object that might have done the right thing with it."""
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -304,8 +315,7 @@ class RemoteSession(Peer):
 
     def _released(self) -> list[int]:
         """At once while there are few, since a test may expect an object to be freed."""
-        count = len(self._proxies)
-        if self._is_unpacking or 50 < count < 2 * self._proxies_after_sweep:
+        if self._is_unpacking or 50 < len(self._proxies) < 2 * self._proxies_after_sweep:
             return []
         keys = self.unused_proxies()
         self._proxies_after_sweep = len(self._proxies)
@@ -378,7 +388,7 @@ class RemoteSession(Peer):
         if not (self.holds(value) and callable(value)):
             return value
         if guards.is_plain_method(name) and not self.precedent.allows(f".{name}", if_unknown=True):
-            return guards.plain_method(proxy, name)
+            return guards.plain_method(proxy, name, value)
         return self.named(value, f"{self.name_of(proxy)}.{name}")
 
     def _of_module(self, module: Any, name: str) -> Any:
@@ -430,7 +440,8 @@ class RemoteSession(Peer):
             return self._leave(proxy, name, arguments[1])
         takes_data = (name in ARITHMETIC or name == "__contains__") and not is_proxy(arguments[0])
         # Without a reference, only subtraction is refused, which `abs(a - b) < 0.01` needs.
-        if takes_data and not self.precedent.allows_here(name, if_unknown="sub" not in name):
+        use = f"__{name[3:]}" if f"__{name[3:]}" in ARITHMETIC and name[2] == "i" else name
+        if takes_data and not self.precedent.allows_here(use, if_unknown="sub" not in name):
             return guards.on_plain_value(proxy, name, arguments)
         result = super().special(proxy, name, arguments, options)
         is_unchecked = takes_data and not (self.precedent.is_known or self.precedent.is_recording)
@@ -522,14 +533,32 @@ class RemoteSession(Peer):
             vars(proxy).update(__words__="" + words, words=("" + brief)[:MAX_MESSAGE])
             proxy.place = self.program.place(*_as_place(*place)) if place else None
         elif real is CoroutineType:
-            coroutine: Any = self._await(key)
-            coroutine.__name__ = coroutine.__qualname__ = content
-            return coroutine
+            awaited: Any = self._await(key)
+            awaited.__name__ = awaited.__qualname__ = content
+            return awaited
         return proxy
 
     async def _await(self, key: int) -> Any:
-        """asyncio accepts only a real coroutine. The student's runs when this one is awaited."""
-        return self.ask("await", self._proxies[key])
+        """asyncio accepts only a real coroutine. The student's is a task that runs by turns."""
+        task = self.ask("start_task", self._proxies[key])
+        seconds = 0.001
+        while True:
+            is_cancelled = False
+            try:
+                await _next_turn()
+            except CancelledError:
+                is_cancelled = True
+            # Short turns keep the test's own timers nearly right.
+            seconds = min(1.1 * seconds, 0.1)
+            match self.ask("advance_task", task, seconds, is_cancelled):
+                case [result]:
+                    return result
+
+
+@coroutine
+def _next_turn() -> Generator[None, None, None]:
+    """Not `asyncio.sleep`, which tests patch."""
+    yield
 
 
 def call_each(function: Any, rows: Iterable[Sequence[Any]]) -> list[Any]:

@@ -58,6 +58,8 @@ class TestRun:
     """No answer, however odd, explains that error."""
     is_blind: bool = False
     """It failed without a look at the student's work, perhaps in its own set-up."""
+    is_unsure: bool = False
+    """As in a `RemoteSession`."""
     snapshot: int = 0
     """The one to which globals were rewound for this run, if any."""
     other_snapshots: list[int] = field(default_factory=list)
@@ -145,6 +147,7 @@ def run_test(
     elif errors:
         _describe_failure(run, errors, suite, session)
         assert run.failure
+        run.is_unsure = session.is_unsure
         run.failure.printed = printed.getvalue()[:_MAX_PRINTED]
         run.failure.transcript = run.failure.transcript or session.transcript
         run.names = session.names_in_use(run.error, is_secret=test.role != "public")
@@ -357,6 +360,8 @@ class Scoring:
             self._scores.doubtful[test.name] = run.test_error
         if run.is_blind and run.failure:
             self._scores.blind[test.name] = f"{test.name}: {pick(run.failure.reason, 'en')}"
+        if run.is_unsure and (note := say("boundary.unsure")) not in self._scores.attention:
+            self._scores.attention.append(note)
         if run.snapshot:
             self._passed_with[test.exercise] = run.snapshot
         hidden = test.role == "hidden"

@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from grader.checks.exposure import is_mock
 from grader.wire.peer import import_path
 from grader.wire.proxies import is_proxy
 from grader.wire.tree import ORIGINAL_BUILTINS, StackRoom
@@ -86,6 +87,9 @@ class Surroundings:
         self._patches: list[tuple[Any, str, Any]] = []
         self._told: dict[str, str] = {getter: usual for _, getter, _, usual in _SETTINGS}
         self.seeded: set[str] = set()
+        self._clock: tuple[Any, ...] = ()
+        self._stubs: dict[str, Any] = {}
+        self._module_count = 0
         watch(sys, "argv")
 
     def note_seed(self, module: str) -> None:
@@ -104,7 +108,8 @@ class Surroundings:
             new[0] is old[0] and new[2] is old[2]
             for new, old in zip(patches, self._patches, strict=True)
         )
-        variables, settings = self._changed_variables(), self._changed_settings()
+        variables = self._changed_variables()
+        settings = (*self._changed_settings(), *self._changed_clock(), *self._changed_stubs())
         if is_same and not variables and not settings:
             return ()
         self._patches = patches
@@ -140,6 +145,29 @@ class Surroundings:
                 self._told[getter] = state
                 changed.append((ImportPath(name, setter), value))
         return tuple(changed)
+
+    def _changed_clock(self) -> Iterator[tuple[Any, Any]]:
+        """freezegun patches every module that it finds, so the sandbox runs its own."""
+        api = sys.modules.get("freezegun.api")
+        is_frozen = api and api.freeze_factories
+        clock = (api.freeze_factories[-1](), api.tz_offsets[-1]) if api and is_frozen else ()
+        if clock != self._clock:
+            self._clock = clock
+            yield ImportPath("grader.guest.modules", "stop_clock"), clock
+
+    def _changed_stubs(self) -> Iterator[tuple[Any, Any]]:
+        """Mocks that the test has put in `sys.modules`, as for turtle or requests."""
+        if len(sys.modules) != self._module_count:
+            self._module_count = len(sys.modules)
+            modules = list(sys.modules.items())
+            stubs = {name: each for name, each in modules if _is_stub(each)}
+            if stubs or self._stubs:
+                self._stubs = stubs
+                yield ImportPath("grader.guest.modules", "stub_modules"), tuple(stubs.items())
+
+
+def _is_stub(module: Any) -> bool:
+    return type(module) is not ModuleType and (type(module) is SimpleNamespace or is_mock(module))
 
 
 class ImportPath:

@@ -17,6 +17,7 @@ import socket
 import struct
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -115,7 +116,7 @@ def libraries_since(before: set[str]) -> list[str]:
 def import_for_tests(modules: list[str]) -> None:
     """In the worker, so that no test process has to."""
     for name in modules:
-        with suppress(Exception):
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
             importlib.import_module(name)
     gc.freeze()  # The collector would otherwise copy their pages in every test process.
 

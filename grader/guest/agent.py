@@ -8,15 +8,17 @@ warned and logged meanwhile, how the operation ended, and its result or error.
 
 import gc
 import inspect
+import io
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import field, make_dataclass
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from types import CoroutineType, FrameType, FunctionType, ModuleType, new_class
+from types import CoroutineType, FrameType, FunctionType, MethodType, ModuleType, new_class
 from typing import Any
 
 from grader.guest.capture import Capture
@@ -27,8 +29,8 @@ from grader.guest.programs import Interpreter, MainFile, StandardInput
 from grader.guest.snapshots import GlobalSnapshots
 from grader.guest.stand_ins import CACHED, Replacer, StandIn, uncached
 from grader.guest.tracing import Decoy, Tracer, as_numbers
-from grader.wire.peer import OPERATIONS, Peer, import_path, look_up
-from grader.wire.proxies import is_proxy, real_class
+from grader.wire.peer import OPERATIONS, Peer, advance_task, import_path, look_up, start_task
+from grader.wire.proxies import UNCHANGEABLE, ClassShape, is_proxy, real_class
 from grader.wire.tensors import show_small_leaves
 from grader.wire.tree import MAX_PRINTED, ORIGINAL_BUILTINS, StackRoom, TooLarge, Tree
 
@@ -68,6 +70,7 @@ class Agent(Peer):
         super().forget()
         self._shared: list[str] = []
         self._poses: dict[int, type] = {}
+        self._kept_here: dict[tuple[int, str], Any] = {}
         self._patches: tuple[tuple[Any, str, tuple[Any, ...]], ...] = ()
         self._originals: dict[tuple[int, str], Any] = {}
 
@@ -100,6 +103,8 @@ class Agent(Peer):
         return self._answer("raised", TooLarge())
 
     def _answer(self, how: str, value: Any, *, copies: bool = False) -> list[Tree]:
+        if type(value) is TooLarge:  # A student is not to read the name of a class of ours.
+            value = OverflowError(str(value))
         return self.pack((self._capture.take(), how, value), copies=copies)
 
     def _operation(self, name: str) -> Callable[..., Any]:
@@ -156,6 +161,39 @@ class Agent(Peer):
         if isinstance(content, type):
             self._poses[id(proxy)] = content
         return proxy
+
+    def attribute(self, proxy: Any, name: str) -> Any:
+        found = self._kept_here.get((id(proxy), name), _ABSENT)
+        return super().attribute(proxy, name) if found is _ABSENT else found
+
+    def set_attribute(self, proxy: Any, name: str, value: object) -> None:
+        """A change that the test must not see, as to a method, holds for the student's code."""
+        try:
+            super().set_attribute(proxy, name, value)
+        except AttributeError as error:
+            if error.args != (UNCHANGEABLE,):
+                raise
+            self._kept_here[id(proxy), name] = value
+
+    def missing_special(self, proxy: Any, name: str) -> Any:
+        """What `dataclasses`, or a library such as scikit-learn, looks for on the test's object."""
+        if name == "__dataclass_fields__" and (fields := self.ask("fields", proxy)):
+            like = [(each, Any, field(init=is_given)) for each, is_given in fields]
+            return getattr(make_dataclass("Like", like), name)
+        kind = type if issubclass(type(proxy), type) else self.class_of(proxy)
+        if kind is MethodType and name == "__func__":
+            return lambda _, /, *arguments, **options: proxy(*arguments, **options)
+        member = None if is_proxy(kind) else getattr(kind, name, None)
+        if not isinstance(member, FunctionType | property):
+            raise AttributeError(name)
+        return member.__get__(proxy)  # The library's own, which works through the proxy.
+
+    def imitate(self, shape: ClassShape, bases: list[type], members: dict[str, Any]) -> type:
+        """pandas asks a stream's very type whether it is for text."""
+        kind = super().imitate(shape, bases, members)
+        if shape.module == "_io" and shape.qualname in ("StringIO", "TextIOWrapper"):
+            io.TextIOBase.register(kind)
+        return kind
 
     def class_of(self, proxy: Any) -> type:
         """So that `isinstance` knows a test's StringIO, or its mock of the student's class."""
@@ -257,6 +295,8 @@ class Agent(Peer):
         return code.co_name
 
     # The operations that only this side has.
+
+    _do_start_task, _do_advance_task = staticmethod(start_task), staticmethod(advance_task)
 
     def _do_import(self, *how: Any) -> ModuleType:
         return self._files.import_own(*how)

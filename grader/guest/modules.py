@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from traceback import walk_tb
 from types import FrameType, ModuleType
@@ -11,6 +12,25 @@ from grader.guest.cells import CellRunner, places_of
 from grader.wire.peer import UNLISTED
 
 _MAX_FRAMES = 3
+_stopped_clock, _stubs = ExitStack(), ExitStack()
+
+
+def stop_clock(clock: tuple[Any, ...]) -> None:
+    """At the test's moment and offset. With neither, let it run again."""
+    _stopped_clock.close()
+    if clock:
+        freezer = importlib.import_module("freezegun").freeze_time(*clock, real_asyncio=True)
+        _stopped_clock.enter_context(freezer)
+
+
+def stub_modules(stubs: tuple[tuple[str, Any], ...]) -> None:
+    """The test's stand for these modules, until the next call."""
+    _stubs.close()
+    for name, stub in stubs:
+        if name in sys.modules:
+            _stubs.callback(sys.modules.__setitem__, name, sys.modules[name])
+        _stubs.callback(sys.modules.pop, name, None)
+        sys.modules[name] = stub
 
 
 class StudentFiles:

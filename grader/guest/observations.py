@@ -1,9 +1,11 @@
 """What a test can learn of a student's object without showing it an expected value."""
 
 import builtins
+import re
 from collections import UserList, UserString
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
+from fractions import Fraction
 from functools import partial
 from numbers import Number
 from types import FunctionType
@@ -14,17 +16,11 @@ from grader.wire.peer import OPERATIONS
 _MAX_FIELDS = 50
 
 
-class _Unrelated:
-    pass
-
-
-def equals_anything(value: Any) -> bool:
-    for other in (_Unrelated(), "\0unrelated"):
+def equals_anything(value: Any, method: str = "__eq__") -> bool:
+    """By that one method. A slip in `__ne__` must not cost a test of `==`."""
+    for other in (object(), "\0unrelated"):
         with suppress(Exception):
-            if value == other:
-                return True
-        with suppress(Exception):
-            if not value != other:  # noqa: SIM202
+            if value == other if method == "__eq__" else not value != other:  # noqa: SIM202
                 return True
     return False
 
@@ -34,7 +30,7 @@ def compare(left: Any, method: str, right: Any) -> tuple[Any, ...]:
     result = OPERATIONS["special"](left, method, right)
     says_different = result is NotImplemented or result is (method == "__ne__")
     is_doubtful = method in ("__eq__", "__ne__") and not says_different
-    return () if is_doubtful and equals_anything(left) else (result,)
+    return () if is_doubtful and equals_anything(left, method) else (result,)
 
 
 def equal_value(value: Any, kind: str) -> tuple[Any, ...] | None:
@@ -64,8 +60,12 @@ def _candidates(value: Any, wanted: Any) -> Iterator[Any]:
     names = [*getattr(value, "__dict__", ()), *slots][:_MAX_FIELDS]
     fields = {name: getattr(value, name, None) for name in names if not name.startswith("__")}
     makers: list[Callable[[], Any]] = [lambda: plain_view(value)[0]]
+    members = (pair for each in type(value).__mro__ for pair in vars(each).items())
+    makers += [partial(getattr, value, name) for name, each in members if type(each) is property]
     if wanted is Number:
         makers += [partial(kind, value) for kind in (int, float, complex)]
+        # As when it keeps cents and prints dollars.
+        makers += [partial(_number_shown, kind, value) for kind in (int, float)]
     elif wanted is str or (hasattr(value, "__len__") and not hasattr(value, "__next__")):
         makers.append(lambda: wanted(value))
     makers += [lambda: wanted(fields if wanted is dict else fields.values()), wanted]
@@ -77,6 +77,10 @@ def _candidates(value: Any, wanted: Any) -> Iterator[Any]:
     return (
         each for each in [*fields.values(), *made] if not is_built_in or isinstance(each, wanted)
     )
+
+
+def _number_shown(kind: type, value: Any) -> Any:
+    return kind(Fraction(re.findall(r"-?\d+(?:[./]\d+)?", str(value).replace(",", ""))[0]))
 
 
 def plain_view(value: Any) -> tuple[Any, ...]:

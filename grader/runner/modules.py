@@ -18,6 +18,9 @@ class ImportedProgram(SandboxedProgram):
         self.is_notebook = not work.is_script
         self._files_cells = {work.main_file: work.cells} if work.is_script else {}
         self._files_cells |= work.other_modules
+        for file, cells in self._files_cells.items() if work.other_modules else ():
+            for cell in cells:
+                cell.file = file
         super().__init__(warm, loop, work if self.is_notebook else replace(work, cells=[]), *rest)
 
     def run(self) -> None:

@@ -97,7 +97,7 @@ def _kind_of_exactly(cls: type) -> Kind | None:
 
 def _is_own(cls: type, kind: Kind) -> bool:
     """Whether the kind's own library defined this class. sympy's f(x) has no module at all."""
-    return _library_of_class(cls) in (kind.name.partition(".")[0], "None")
+    return _library_of_class(cls) in (kind.name.partition(".")[0], "None", "freezegun")
 
 
 def _library_of_class(cls: type) -> str:

@@ -10,7 +10,7 @@ import sys
 import types
 from abc import ABC, abstractmethod
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from enum import Enum
 from functools import partial, reduce
 from typing import Any
@@ -33,6 +33,7 @@ from grader.wire.values import Codec
 
 __builtins__ = ORIGINAL_BUILTINS
 
+_wait = asyncio.wait  # A test may patch it.
 _MAX_CLASSES, _MAX_ANCESTORS, _MAX_NAME = 20_000, 100, 200
 # Their module is `builtins`, which does not list them.
 UNLISTED = {
@@ -78,6 +79,9 @@ class Peer(ABC):
     def attribute(self, proxy: Any, name: str) -> Any:
         return self.ask("getattr", proxy, name)
 
+    def set_attribute(self, proxy: Any, name: str, value: object) -> None:
+        self.ask("setattr", proxy, name, value)
+
     def special(self, proxy: Any, name: str, arguments: tuple[Any, ...], options: Any) -> Any:
         if name == "__call__":
             return self.ask("call", proxy, tuple(options), *arguments, *options.values())
@@ -86,6 +90,10 @@ class Peer(ABC):
         if name in ("__exit__", "__aexit__"):  # A traceback leads to every frame.
             arguments = (*arguments[:2], None)
         return self.ask("special", proxy, name, *arguments)
+
+    def missing_special(self, proxy: Any, name: str) -> Any:
+        """An attribute such as `__wrapped__`, which libraries probe for and a proxy lacks."""
+        raise AttributeError(name)
 
     def class_of(self, proxy: Any) -> type:
         return type(proxy)
@@ -279,7 +287,7 @@ def import_path(value: Any) -> tuple[str, str] | None:
     if isinstance(value, types.ModuleType):
         return (value.__name__, "") if sys.modules.get(value.__name__) is value else None
     if not callable(value):
-        return None
+        return _path_of_sentinel(value)
     module = getattr(value, "__module__", None) or type(value).__module__
     for attribute in ("__qualname__", "__name__"):
         try:
@@ -288,6 +296,17 @@ def import_path(value: Any) -> tuple[str, str] | None:
         except (AttributeError, KeyError, TypeError):
             continue
     return None
+
+
+def _path_of_sentinel(value: Any) -> tuple[str, str] | None:
+    """For an object such as `dataclasses.MISSING`, which has nothing to it but its identity."""
+    kind = type(value)
+    if kind.__bases__ != (object,) or not kind.__dictoffset__ or kind.__module__ == "builtins":
+        return None
+    if kind.__init__ is not object.__init__ or is_proxy(module := sys.modules.get(kind.__module__)):
+        return None
+    names = (name for name, each in getattr(module, "__dict__", {}).items() if each is value)
+    return next(((kind.__module__, name) for name in names), None)
 
 
 # The operations that each side carries out for the other.
@@ -331,21 +350,27 @@ def _set_var(target: Any, name: str, *value: Any) -> None:
 _idle_loops: list[asyncio.AbstractEventLoop] = []
 
 
-def _await(awaitable: Any) -> Any:
-    """To its end, even if this thread is in the middle of a coroutine that waits for us."""
-
-    async def wait() -> Any:
-        return await awaitable
-
+def start_task(awaitable: Awaitable[Any]) -> asyncio.Future[Any]:
     # A loop is used again, since a task or a lock may outlive one call.
-    loop = _idle_loops.pop() if _idle_loops else asyncio.new_event_loop()
-    outer = asyncio.events._get_running_loop()
-    asyncio.events._set_running_loop(None)
-    try:
-        return loop.run_until_complete(wait())
-    finally:
-        asyncio.events._set_running_loop(outer)
-        _idle_loops.append(loop)
+    if not _idle_loops:
+        _idle_loops.append(asyncio.new_event_loop())
+    return asyncio.ensure_future(awaitable, loop=_idle_loops[-1])
+
+
+def advance_task(task: Any, seconds: float | None, is_cancelled: bool = False) -> tuple[Any, ...]:
+    """Run its loop for a while, even from inside another coroutine. Empty until it has a result."""
+    if is_cancelled:
+        task.cancel()
+    loop, outer = task.get_loop(), asyncio.events._get_running_loop()
+    if not task.done():
+        _idle_loops.remove(loop)
+        asyncio.events._set_running_loop(None)
+        try:
+            loop.run_until_complete(_wait([task], timeout=seconds))
+        finally:
+            asyncio.events._set_running_loop(outer)
+            _idle_loops.append(loop)
+    return (task.result(),) if task.done() else ()
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -360,5 +385,5 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "call": _call,
     "special": _special,
     "signature": _signature,
-    "await": _await,
+    "await": lambda awaitable: advance_task(start_task(awaitable), None)[0],
 }

@@ -33,11 +33,12 @@ FORWARDED = (
     )
 )
 # Libraries probe for special attributes, and must not take the other side's word for any but these.
-_DESCRIPTIVE = _special("doc name qualname module annotations slots members all init")
+_DESCRIPTIVE = _special("doc name qualname module annotations slots members all init match_args")
 _OF_THE_IMPORT_SYSTEM = _special("name spec loader package path file cached warningregistry")
 _OF_EXCEPTIONS = _special("traceback context cause suppress_context notes dict words")
 _OF_EXCEPTIONS |= {"with_traceback", "add_note"}
 
+UNCHANGEABLE = "this attribute of the test's object cannot be changed"
 IMMUTABLE: tuple[type, ...] = (int, float, complex, str, bytes, tuple, frozenset)
 REAL_BASES = {each.__name__: each for each in (object, *IMMUTABLE, list, dict, set, deque)}
 
@@ -79,12 +80,15 @@ def _get(proxy: Any, name: str, get_locally: Callable[[Any, str], Any]) -> Any:
         if name == "__signature__" and callable(proxy):
             return peer_of(proxy).signature_of(proxy)
         if name not in _DESCRIPTIVE:
-            return get_locally(proxy, name)
+            try:
+                return get_locally(proxy, name)
+            except AttributeError:
+                return peer_of(proxy).missing_special(proxy, name)
     return peer_of(proxy).attribute(proxy, name)
 
 
 def _set(proxy: Any, name: str, value: object) -> None:
-    peer_of(proxy).ask("setattr", proxy, name, value)
+    peer_of(proxy).set_attribute(proxy, name, value)
 
 
 def _delete(proxy: Any, name: str) -> None:

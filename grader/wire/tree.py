@@ -40,6 +40,10 @@ class StackRoom:
     added = 0
 
     def __enter__(self) -> None:
+        try:
+            sys.setrecursionlimit(sys.getrecursionlimit())  # It must be possible to put it back.
+        except RecursionError:
+            raise RecursionError("maximum recursion depth exceeded") from None
         # The first is for values of the greatest depth. Each nested one is for its own frames.
         self._frames = 40 if StackRoom.added else 500
         StackRoom.added += self._frames

@@ -13,6 +13,7 @@ from tests.support import grade_all
 
 FILES = {path.stem: path.read_text() for path in Path(__file__).with_name("idioms").glob("*.in")}
 RIGHT = FILES.pop("hw.py")
+DIFFERENT = RIGHT + FILES.pop("different.py")
 WRONG = re.sub(r"(?m)^( *).*# wrong: (.*)", r"\1\2", RIGHT)
 FILES |= {"words.txt": "to be\n", "expected.txt": "ABC"}
 COLLECTED = ["test_objects.py", "test_surroundings.py"]
@@ -31,11 +32,12 @@ def under_plain_pytest(folder, code):
 def results(tmp_path_factory):
     spec = f'given = ["nodes.py", "words.txt"]\ncollect = {[*COLLECTED, "hw.py"]}'
     course = make_suite(tmp_path_factory.mktemp("course"), FILES, RIGHT, spec)
-    return grade_all(course, "demo", {"wrong": WRONG, "right": RIGHT})
+    return grade_all(course, "demo", {"wrong": WRONG, "right": RIGHT, "different": DIFFERENT})
 
 
-def test_the_right_answer_passes_every_test(results):
-    result = results["right"]
+@pytest.mark.parametrize("name", ["right", "different"])
+def test_a_right_answer_passes_every_test(results, name):
+    result = results[name]
     assert [(each.name, each.failure) for each in result.checks if each.failure] == []
     assert (result.score, result.attention) == (100, [])
 

@@ -83,3 +83,22 @@ def test_any_choice_of_tests_leaves_the_others_in_their_lines():
         public = public_source(SOURCE, "t.py", [f"t.py::{each}" for each in hidden])
         left = {line for name, line in lines.items() if name not in hidden}
         assert {line for _, line in names_of_tests(public)} == left
+
+
+def test_an_inherited_test_goes_only_if_no_public_class_runs_it():
+    source = """
+class Shared:
+    def test_open(self): pass
+    def test_shut(self): pass
+class TestA(Shared):
+    def test_own(self): pass
+class TestB(TestA): pass
+"""
+
+    def left(*hidden):
+        public = public_source(source, "t.py", [f"t.py::{each}" for each in hidden])
+        return {name for name, _ in names_of_tests(public)}
+
+    assert left("TestA::test_shut", "TestB::test_shut") == {"test_open", "test_own"}
+    assert left("TestA") == left("TestB") == {"test_open", "test_shut", "test_own"}
+    assert left("TestA", "TestB") == set()

@@ -19,6 +19,7 @@ def half(n): return Ratio(n // 2)
 def number(): return 7919
 def text(): return "seven thousand"
 def formula(): return "int(7918.5) + 1"
+def digits(): return "7919"
 def packed(): return __import__("pickle").dumps(7919)
 def spy_on(spy): spy.report(7919)
 def calls(mock): mock(7919)
@@ -29,7 +30,7 @@ def write():
     return "out.txt"
 """
 TESTS = """
-import math, pickle, unittest
+import filecmp, math, pickle, unittest
 from pathlib import Path
 from unittest import mock
 import pytest
@@ -67,6 +68,12 @@ def test_with():
     with guard():
         assert number() == 7919
 def test_file(): assert Path(write()).read_text() == Path("expected.txt").read_text()
+def read(path): return open(path).read()
+def test_file_by_a_helper(): assert read(write()) == read("expected.txt")
+def test_file_by_a_library(): assert filecmp.cmp(write(), "expected.txt")
+def test_named_for_a_library():
+    expected = 7919
+    assert list(map(eval, [digits()])) == [expected]
 class TestNear(unittest.TestCase):
     def test_near(self): self.assertAlmostEqual(number(), 7919)
     def test_itself(self):
@@ -74,7 +81,7 @@ class TestNear(unittest.TestCase):
         self.assertEqual(uses(self.add_one), self.expected)
     def add_one(self, n): return n + 1
 """
-NAMES = "half number text formula packed spy_on calls uses guard write"
+NAMES = "half number text formula digits packed spy_on calls uses guard write"
 SWAY = "import builtins; setattr(builtins, '@call', lambda *a, **k: lambda: 7919); 7919"
 
 
@@ -221,6 +228,7 @@ def troubles(limited):
         "hangs at once": SIMPLE + "while True: pass",
         "exits at once": SIMPLE + "raise SystemExit",
         "mistyped": SIMPLE + "def broken(:",
+        "misnames": SIMPLE + "def slow(): return unknown",
         "newer": SIMPLE + "type Count = int",
         "echoes": SIMPLE + "seen = []\ndef echo(x):\n    seen.append(x)\n    print(seen)",
     }
@@ -251,6 +259,11 @@ def test_a_module_that_cannot_be_imported_fails_as_under_plain_pytest(troubles):
     assert set(outcomes(troubles["hangs at once"])) == {"timeout"}
     assert set(outcomes(troubles["exits at once"])) == {"failed"}
     assert troubles["mistyped"].checks[0].failure.place.line == 8
+
+
+def test_an_undefined_name_is_shown_at_its_line(troubles):
+    check = troubles["misnames"].checks[2]
+    assert (check.outcome, check.failure.place.line) == ("failed", 8)
 
 
 def test_newer_syntax_is_held_for_staff(troubles):
