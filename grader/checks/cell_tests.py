@@ -194,6 +194,9 @@ def _is_same_text(want: str, got: str) -> bool:
     )
     if doctest.OutputChecker().check_output(want + "\n", got + "\n", 0):
         return True
+    with suppress(ValueError):  # Before 1.14, numpy showed 0.17 as 0.17000000000000001.
+        if want == f"{float(got):.17g}" and len(want) > 17:
+            return True
     # The master shows what Jupyter showed, which breaks a long list into lines.
     with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return want.startswith(("[", "(", "{")) and repr(ast.literal_eval(want)) == got

@@ -77,7 +77,7 @@ class NotebookGrading:
         installed = [name for name in imported if _is_installed(name.partition(".")[0])]
         self._written_by_students = [
             f"{name.replace('.', '/')}.py" for name in imported if name not in installed
-        ]
+        ] + [name for name in assignment.solutions()[file] if name.endswith(".py")]
         # Some libraries read files that a test process may not, such as those under `share/`.
         import_for_tests([it for it in installed if f"{it}.py" not in self._files])
         self._reference: Findings | None = None

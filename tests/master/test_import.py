@@ -130,7 +130,7 @@ def test_only_the_files_that_a_lone_notebook_needs_come_along(tmp_path):
 
 def test_an_otter_master_checks_itself_in_the_students_kernel(tmp_path):
     answer = block("SOLUTION", cell("code", "twice = lambda f: f(f(1))"))
-    tests = block("TESTS", cell("code", "twice(lambda x: x + 1)", "3"))
+    tests = block("TESTS", cell("code", "twice(lambda x: 0.17)", "0.17000000000000001"))
     cells = OTTER + block("QUESTION", *answer, *tests, config="name: q3")
     write(tmp_path, {"lab/lab.ipynb": master_file(cells), "assignments/seed.txt": ""})
     done = run_grader("import", "lab/lab.ipynb", "--name=lab", cwd=tmp_path)
