@@ -112,10 +112,15 @@ def _kind_of(module: str) -> str:
 
 
 def _proxies_among(values: list[Any], depth: int = 0) -> list[Any]:
-    found = [each for each in values if is_proxy(each)]
-    for each in values if depth < 2 else ():
-        if type(each) in (list, tuple, dict) and len(each) <= _MAX_ITEMS_SEARCHED:
-            found += _proxies_among([*each.values()] if type(each) is dict else [*each], depth + 1)
+    found = []
+    for each in values:
+        if (kind := type(each)) is float or kind is int:  # Most are, and every call comes here.
+            continue
+        if kind is list or kind is tuple or kind is dict:
+            if depth < 2 and len(each) <= _MAX_ITEMS_SEARCHED:
+                found += _proxies_among([*each.values()] if kind is dict else [*each], depth + 1)
+        elif is_proxy(each):
+            found.append(each)
     return found
 
 

@@ -129,6 +129,8 @@ class RelayedProgram:
     def __init__(self, channel: Channel, program: SandboxedProgram) -> None:
         self._channel, self._kind = channel, type(program)
         self.place = program.place  # It depends on nothing that changes.
+        self._is_running = False  # Nothing but answered requests since the last `allow`.
+        self._allowance: float | None = None
 
     def __getattr__(self, name: str) -> Any:
         if isinstance(getattr(self._kind, name), property):
@@ -136,7 +138,18 @@ class RelayedProgram:
         return partial(self._call, name)
 
     def ask(self, request: list[Tree], serve: Callable[[list[Tree]], list[Tree]]) -> Any:
-        return self._call("ask", request, serve)
+        was_running = self._is_running
+        answer = self._call("ask", request, serve)
+        self._is_running = was_running
+        return answer
+
+    def allow(self, seconds: float) -> None:
+        """If there is no program to start, this saves a trip by going with the next call."""
+        if self._is_running:
+            self._allowance = seconds
+        else:
+            self._call("allow", seconds)
+            self._is_running = True
 
     def explain(self, stop: Stopped) -> Any:
         return self._call("explain", stop.cause)
@@ -148,7 +161,10 @@ class RelayedProgram:
 
     def _call(self, name: str, *arguments: Any) -> Any:
         serve = arguments[-1] if arguments and callable(arguments[-1]) else None
-        reply = self._exchange(Ask([name, bool(serve), *(arguments[:-1] if serve else arguments)]))
+        request = [name, self._allowance, bool(serve), *(arguments[:-1] if serve else arguments)]
+        self._is_running = False
+        reply = self._exchange(Ask(request))
+        self._allowance = None
         while isinstance(reply, Ask):
             assert serve
             try:
@@ -186,7 +202,11 @@ class _Relay:
         assert isinstance(message, Answer)
         return message.body
 
-    def _perform(self, name: str, has_callbacks: bool, *arguments: Any) -> Any:
+    def _perform(
+        self, name: str, seconds: float | None, has_callbacks: bool, *arguments: Any
+    ) -> Any:
+        if seconds is not None:
+            self._program.allow(seconds)
         if name.startswith("_"):
             raise GraderFault(f"the tests' process asked for {name}")
         if name == "explain":
