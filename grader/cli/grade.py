@@ -147,6 +147,7 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
         "Files that match no one for certain; see `grader waiting`": [
             each.label or each.handle for each in summary.waiting
         ],
+        "No longer waiting, since the same work came in under a name": summary.imported.renamed,
         "Taken for a class; if the zip is one student's, undo and grade it alone in a folder": (
             summary.imported.may_be_one_students
         ),

@@ -150,13 +150,13 @@ class Attempts:
         best = min(map(rank, attempts), default=None)
         return self._latest([each for each in attempts if rank(each) == best])
 
-    def waiting(self) -> list[Identity]:
+    def waiting(self, *, discarded: bool = False) -> list[Identity]:
         """Those that have work for this assignment, and are nobody's."""
         people = People.of(self.database)
         return [
             people.identities[number]
             for number in self.identities()
-            if not people.owners[number] and number not in people.discarded
+            if not people.owners[number] and (number in people.discarded) == discarded
         ]
 
     def identities(self) -> list[int]:

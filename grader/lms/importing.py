@@ -41,6 +41,8 @@ class Imported:
     """The students on the roster that came with it."""
     went_back: list[str] = field(default_factory=list)
     """It has no times, and holds work of theirs that a later attempt had replaced."""
+    renamed: list[str] = field(default_factory=list)
+    """The waiting files that it discarded, since it holds the same work with an owner."""
     may_be_one_students: list[str] = field(default_factory=list)
     """The works of a small zip that was read as a class, though nothing shows that it is one."""
 
@@ -203,6 +205,7 @@ class _Import:
             is_gone = identity.issuer == FILE and identity.number not in still_there
             if is_gone and works and works <= newly_owned:
                 _discard(self._book, self._act, identity)
+                self._imported.renamed.append(identity.label or identity.handle)
 
     def _is_owned(self, attempt: Attempt) -> bool:
         return bool(self._people.owners[attempt.identity])

@@ -16,7 +16,6 @@ from grader.gradebook.people import Identity
 from grader.intake.main_file import open_submission
 from grader.intake.submission import CODE_NAME, MAX_BYTES, Submission, Unreadable, listed
 from grader.lms.export import export
-from grader.lms.files import PeopleSheet
 from grader.lms.importing import assign, discard, import_download, movable_files, waiting_files
 from grader.lms.roster import read_roster
 from grader.messages import say
@@ -30,7 +29,10 @@ FILES_PER_PAGE = 30
 
 
 def import_work(context: Context) -> Response:
-    book, file, roster = context.assignment.book, context.one_file("file"), _roster(context)
+    book, file, roster = context.assignment.book, context.one_file("file"), None
+    if context.files("roster"):
+        with on_disk(context.one_file("roster")) as path:
+            roster = read_roster(path)
     # The outer transaction waits for the disk, since the uploaded file is not kept.
     with on_disk(file) as path, book.database.transaction():
         imported = import_download(book, path, context.person.id, roster, origin=file_name(file))
@@ -42,6 +44,8 @@ def import_work(context: Context) -> Response:
         for student in sorted(imported.works)
         for reason in book.grade(student, outline=True).attention
     ]
+    if imported.renamed:
+        remarks.append(say("gradebook.renamed", files=listed(imported.renamed)))
     if works := imported.may_be_one_students:
         remarks.append(say("gradebook.may_be_one_students", ids=listed(works)))
     return context.page("imported.html", count=len(imported.works), remarks=remarks)
@@ -58,19 +62,13 @@ def _holds_work(download: Path) -> bool:
     return False
 
 
-def _roster(context: Context) -> PeopleSheet | None:
-    if not (files := context.files("roster")):
-        return None
-    with on_disk(files[0]) as path:
-        return read_roster(path)
-
-
 def waiting(context: Context) -> Response:
     book = context.assignment.book
     condition = "kind = 'import' AND assignment = ? AND NOT is_undone ORDER BY number DESC"
     return context.page(
         "files.html",
         paged=Paged(context, [*waiting_files(book).items()], FILES_PER_PAGE),
+        discarded=book.attempts.waiting(discarded=True)[-FILES_PER_PAGE:],
         imports=acts_where(book.database, condition, context.assignment.name),
         held=book.attempts.held_imports(),
     )
@@ -90,7 +88,7 @@ def assign_file(context: Context) -> Response:
     book, file = context.assignment.book, _file(context)
     with watching_scores(context), book.database.transaction():
         was_waiting = not context.field("student")
-        if was_waiting and file not in book.attempts.waiting():  # A colleague has just settled it.
+        if was_waiting and book.people.owners[file.number]:  # A colleague has just assigned it.
             raise InputError(say("people.not_waiting", file=file.label or file.handle))
         owners = the_students(context)
         has_other_work = any(map(book.attempts.of, owners))

@@ -25,6 +25,8 @@ from grader.service.staff import ClassList
 CODE_BYTES = 100_000
 LONGEST_COMMENT = 2000
 SECONDS_RESERVED = 300
+# An answer that is no string is kept as its description. Every plot reads `<Figure ...>`.
+_ABRIDGED = re.compile(r"<\w|\.\.\.|…")
 
 
 @dataclass
@@ -64,6 +66,8 @@ class Answers:
     def equal_to(self, student: str) -> list[str]:
         """The others with the same answer, unless they were given a different mark for it."""
         if not (own := self._grades.get(student)) or not (wording := self._wording(own.result)):
+            return []
+        if not own.result.exercises[self._exercise].answer_cells and _ABRIDGED.search(wording):
             return []
         team = self._book.teammates(student)
         return [

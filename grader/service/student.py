@@ -13,6 +13,7 @@ from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
 from grader.errors import InputError
+from grader.gradebook import regrades
 from grader.gradebook.attempts import Attempt, HashedSubmission
 from grader.gradebook.deadlines import due, end_of_grace
 from grader.gradebook.grades import Gradebook, StudentRecord
@@ -230,7 +231,8 @@ def assignment_page(context: Context) -> Response:
     marked = own.grade if own.grade and own.grade.marks and not own.counted else None
     body = feedback(context, marked, "student") if marked else ""
     proposals = Proposals(context.assignment.book, context.now)
-    return context.page("assignment.html", own=own, proposals=proposals, body=body)
+    may_ask = regrades.may_ask(context.assignment.book, context.person.id, context.now)
+    return context.page("assignment.html", own=own, proposals=proposals, may_ask=may_ask, body=body)
 
 
 def task(context: Context) -> Response:

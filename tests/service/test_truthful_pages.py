@@ -190,6 +190,15 @@ def test_back_restores_a_whole_draft_and_overwrites_nobody(service, visit, stude
     expect(page.locator(".draft")).to_have_count(0)
 
 
+def test_answers_that_are_only_described_alike_are_not_marked_together(service):
+    for student, last in (("s21", 1), ("s22", 2)):
+        service.hand_in(student, f"{TEN}why = [0] * 1000 + [{last}]\n")
+    service.grades()
+    assert "same answer" not in service.get("Ann", "/staff/sums/mark/why?student=s21").text
+    for student in ("s21", "s22"):
+        mark(service, student, "5", "")
+
+
 def test_a_file_without_work_is_refused_at_no_cost_in_either_language(service, visit):
     page = visit("s07", "/assignments/sums")
     page.locator("[type=file]").set_input_files(file("숙제.pdf", b"%PDF-1.7"))
@@ -209,11 +218,12 @@ def test_a_file_without_work_is_refused_at_no_cost_in_either_language(service, v
 
 def test_several_files_are_handed_in_together(service, visit):
     page = visit("s21", "/assignments/free")
-    files = [file("hw.py", "from mine import *\nwhy = 'So.'"), file("mine.py", TEN)]
+    files = [file("hw.py", "from mine import *"), file("mine.py", TEN)]
     page.locator("[type=file]").set_input_files(files)
     expect(page.locator(".file")).to_contain_text("hw.py, mine.py")
     page.get_by_role("button", name="Hand in").click()
-    shows(page, "Every public test passed")
+    shows(page, "double doubles.", "half halves.")
+    expect(page.locator(".receipt [href*=files]")).to_have_text(["hw.py", "mine.py"])
     twins = [("file", ("hw.py", each)) for each in (TEN, SIX)]
     refused = service.ask("s21", "POST", "/assignments/free/submissions", files=twins)
     assert "same name" in refused.json()["error"]
@@ -316,9 +326,12 @@ def test_staffs_files_are_refused_in_plain_words_and_nobody_is_left_out_in_silen
     lacks(page, "grades.csv")
     renamed = zipped({"s15.py": works[0], "s16.py": works[1]})
     bring_in(visit("Ann", "/staff/sums/manage"), "all.zip", renamed)
-    shows(page, "Students: 2")
+    shows(page, "Students: 2", "No longer waiting", "who_1.py")
     service.grades()
     lacks(visit("Ann", "/staff/sums"), "matches no one")
+    discarded = service.get("Ann", "/staff/sums/files").text
+    service.staff("assign", file=re.search(r'"file" value="(\d+)', discarded)[1], students="s23")
+    assert service.grades()["s23"]["score"] == 10
 
     def export(content):
         visit("Ann", "/staff/sums/manage", "ko")

@@ -53,7 +53,8 @@
       await sleep(pause);
       try {
         const answer = await fetch(notice.dataset.await);
-        if (answer.status === 401 || (await answer.json()).state === "done") break;
+        const isDone = answer.status === 401 || (await answer.json()).state === "done";
+        if (isDone && !document.querySelector("form[aria-busy]")) break; // A reload would stop it.
       } catch {
         // The service may be restarting. The upload is safe, so keep asking.
       }
