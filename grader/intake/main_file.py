@@ -161,15 +161,20 @@ def read_contents(submission: Submission) -> Contents:
     return Contents(files, candidates, refused, faults, litter)
 
 
-def open_submission(submission: Submission, names: Sequence[str]) -> Work:
-    """`names` are those that the assignment asks for. They help to tell the main file."""
+def open_submission(
+    submission: Submission, names: Sequence[str], released: Collection[str] = ()
+) -> Work:
+    """`names` are those that the assignment asks for, and `released` is the text of each cell that
+    its master gave out. They help to tell the main file.
+    """
     contents = read_contents(submission)
     files, candidates = contents.files, contents.candidates
     if not candidates:
         raise contents.refusal(say("intake.nothing"))
 
     try:
-        main, helpers, rivals = _choose_main(candidates, names, submission.id)
+        relevant = _without_other_assignments(candidates, names, released)
+        main, helpers, rivals = _choose_main(relevant, names, submission.id)
         root = _package_of(main, candidates)
     except Unreadable:
         if (root := _package_with_every_answer(candidates, names)) is None:
@@ -302,6 +307,27 @@ def without_bundle(script: bytes) -> bytes:
 
 def _too_much_code() -> Unreadable:
     return Unreadable(say("intake.too_much_code", limit=MAX_CODE, files=MAX_CODE_FILES))
+
+
+def _without_other_assignments(
+    candidates: list[Candidate], names: Sequence[str], released: Collection[str]
+) -> list[Candidate]:
+    """nbgrader hands in whole folders, with notebooks that belong to other masters."""
+    if not released or len(candidates) == 1:
+        return candidates
+    shared = {
+        each: len({cell.source.strip() for cell in each.cells or ()}.intersection(released))
+        for each in candidates
+    }
+    nearest = max(candidates, key=shared.__getitem__)
+    enough = max(len(_defined(nearest, names)), 1)
+    return [
+        each
+        for each in candidates
+        if each.is_script
+        or 2 * shared[each] >= shared[nearest]
+        or len(_defined(each, names)) >= enough
+    ]
 
 
 def _choose_main(

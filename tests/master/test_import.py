@@ -12,6 +12,8 @@ import pytest
 
 from grader.assignment import load_assignment
 from grader.authoring.notebook_import import read_notebook
+from grader.intake.modules import opener
+from grader.intake.submission import Submission
 from tests.masters import NBGRADER, OTTER, block, cell, master_file
 from tests.support import REPOSITORY, grade_all, run_grader
 
@@ -109,6 +111,15 @@ def test_the_release_has_no_secret_and_is_graded_with_its_autotests(moved):
     }
     scores = {name: each.score for name, each in grade_all(course, "ps_1", files).items()}
     assert scores == {"right": 5, "wrong": 0, "peeks": 0, "untouched": 0}
+
+
+def test_of_a_students_notebooks_the_one_from_this_master_is_graded(moved):
+    open_work = opener(load_assignment(moved[0], "ps_1"))
+    other = master_file([cell("markdown", "Another task"), cell("code", "y = 1")])
+    files = {"ps0/a.ipynb": other, "ps1/hw.ipynb": master_file([NBGRADER[0], cell("code", "pass")])}
+    assert open_work(Submission("s", files)).main_file == "ps1/hw.ipynb"
+    files["z.ipynb"] = master_file([cell("code", "top = 3")])
+    assert open_work(Submission("s", files)).main_file == "z.ipynb"
 
 
 def test_only_the_files_that_a_lone_notebook_needs_come_along(tmp_path):
