@@ -225,6 +225,10 @@ def _grants(settings: Settings) -> Iterator[tuple[Path, int]]:
         if stat.S_ISREG(mode) and mode & stat.S_IXUSR and path not in hidden:
             yield path, _READ
     yield from ((path, _READ) for path in (Path(sys.prefix, "pyvenv.cfg"), STARTUP_FOLDER))
+    # Some packages install their data here, as one that datascience imports does.
+    for path in Path(sys.prefix, "share").resolve().glob("*"):
+        if path.name != "grader" and any((each / path.name).is_dir() for each in packages):
+            yield from ((each, _READ) for each in _all_but(path, hidden))
     # Any folder may be on LD_LIBRARY_PATH too, so only its shared libraries are shown.
     for name in filter(os.path.isabs, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)):
         for pattern in ("*.so", "*.so.[0-9]*"):
