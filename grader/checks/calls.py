@@ -23,7 +23,15 @@ from grader.checks.precedent import test_frame
 from grader.checks.remote import RemoteSession
 from grader.checks.surroundings import GENERATORS, ImportPath, watch
 from grader.wire.peer import import_path
-from grader.wire.proxies import COMPARISONS, RemoteVars, is_proxy, is_special, peer_of, real_class
+from grader.wire.proxies import (
+    COMPARISONS,
+    ContainerClass,
+    RemoteVars,
+    is_proxy,
+    is_special,
+    peer_of,
+    real_class,
+)
 from grader.wire.tree import ORIGINAL_BUILTINS
 
 __builtins__ = ORIGINAL_BUILTINS
@@ -35,7 +43,7 @@ _MAX_ITEMS_SEARCHED = 100
 # Their functions tell what an object is, and are given nothing that the student could use.
 _INTROSPECTING = {"inspect", "dataclasses", "typing", "dis", "_pickle", "pydoc", "_weakref", "abc"}
 # Their state is the student's to change, or they run the student's files.
-_ALWAYS_INSIDE = {"matplotlib.pyplot", "runpy"}
+_ALWAYS_INSIDE = {"matplotlib.pyplot", "runpy", "tracemalloc", "_tracemalloc"}
 _UNPICKLING = {"_pickle", "pickle", "marshal", "dill", "cloudpickle", "joblib", "torch", "pandas"}
 _ARITHMETIC_NODES = (ast.Expression, ast.Constant, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare)
 _ARITHMETIC_NODES += (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.operator, ast.unaryop)  # type: ignore[assignment]
@@ -222,6 +230,16 @@ def _super(session: RemoteSession, function: Any, arguments: Any, _: Any) -> Any
     return None
 
 
+def _sample(_: RemoteSession, function: Any, arguments: Any, options: Any) -> Any:
+    """hypothesis would not know a student's enum for one."""
+    is_enum = arguments and type(arguments[0]) is ContainerClass
+    return partial(function, list(arguments[0])) if is_enum else None
+
+
+def _trace(session: RemoteSession, *_: Any) -> None:
+    session.doubt("a trace sees only the test's own calls. Count them with `patch(..., wraps=...)`")
+
+
 def _seed(session: RemoteSession, function: Any, *_: Any) -> None:
     for name in GENERATORS:
         if name in sys.modules and vars(sys.modules[name]).get(function.__name__) is function:
@@ -315,5 +333,7 @@ _ROUTES: dict[str, Callable[..., Any]] = {
     "load loads read_pickle": _load,
     "list tuple set frozenset sorted sum max min": _consume,
     "super": _super,
+    "sampled_from": _sample,
+    "settrace setprofile": _trace,
 }
 _BY_NAME = {name: route for names, route in _ROUTES.items() for name in names.split()}

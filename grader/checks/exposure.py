@@ -45,6 +45,8 @@ class Exposure:
     def __init__(self, precedent: Precedent) -> None:
         self._precedent = precedent
         self._students_own: set[str] = set()
+        self.withheld: set[str] = set()
+        """The attributes that the student's code asked for and did not get."""
 
     def check(self, operation: str, target: Any, *rest: Any) -> None:
         """Raises the error that the student's code gets, if it may not."""
@@ -57,6 +59,7 @@ class Exposure:
         if _is_closed(target, is_use):
             raise (AttributeError if name else TypeError)(closed_message(target))
         if operation in ("getattr", "get_var") and not self._may_read(target, name):
+            self.withheld.add(name[:100])
             raise (AttributeError if operation == "getattr" else KeyError)(name)
         if operation in ("setattr", "set_var", "delattr"):
             self._check_change(target, name)

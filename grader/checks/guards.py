@@ -8,7 +8,7 @@ from typing import Any
 from grader.checks.failures import Failed
 from grader.messages import say
 from grader.wire.peer import import_path
-from grader.wire.proxies import COMPARISONS, is_proxy, peer_of, real_class
+from grader.wire.proxies import ARITHMETIC, COMPARISONS, ClassShape, is_proxy, peer_of, real_class
 from grader.wire.tree import ORIGINAL_BUILTINS
 
 __builtins__ = ORIGINAL_BUILTINS
@@ -71,6 +71,27 @@ def is_same(proxy: Any, other: Any) -> bool:
         return real_class(proxy) is other
     path = import_path(other)
     return bool(path) and path == peer_of(proxy).ask("library_path", proxy)
+
+
+def use_of(method: str) -> str:
+    """One class may have `__iadd__` where another makes do with `__add__`."""
+    plain = method.replace("__i", "__", 1)
+    return plain if plain in ARITHMETIC else method
+
+
+def noting_operators(shape: ClassShape, bases: list[type]) -> dict[str, Any]:
+    """For a reference's subclass of `list` or the like, since a student's class may have none."""
+
+    def noting(base: type, name: str) -> Any:
+        def method(proxy: Any, *arguments: Any) -> Any:
+            peer_of(proxy).precedent.allows_here(use_of(name))
+            return getattr(base, name)(proxy, *arguments)
+
+        return method
+
+    names = {*ARITHMETIC, "__contains__"} - {*shape.specials}
+    built_in = (each for each in bases if not is_proxy(each))
+    return {name: noting(base, name) for base in built_in for name in names if name in vars(base)}
 
 
 def on_plain_value(proxy: Any, method: str, arguments: tuple[Any, ...]) -> Any:

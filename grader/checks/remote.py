@@ -440,7 +440,7 @@ class RemoteSession(Peer):
             return self._leave(proxy, name, arguments[1])
         takes_data = (name in ARITHMETIC or name == "__contains__") and not is_proxy(arguments[0])
         # Without a reference, only subtraction is refused, which `abs(a - b) < 0.01` needs.
-        use = f"__{name[3:]}" if f"__{name[3:]}" in ARITHMETIC and name[2] == "i" else name
+        use = guards.use_of(name)
         if takes_data and not self.precedent.allows_here(use, if_unknown="sub" not in name):
             return guards.on_plain_value(proxy, name, arguments)
         result = super().special(proxy, name, arguments, options)
@@ -519,6 +519,8 @@ class RemoteSession(Peer):
     def imitate(self, shape: ClassShape, bases: list[type], members: dict[str, Any]) -> type:
         if (shape.module, shape.qualname) == ("builtins", "BaseException"):
             bases = [StudentError]
+        if self.precedent.is_recording:
+            members = guards.noting_operators(shape, bases) | members
         return super().imitate(shape, bases, members)
 
     def adopt(self, key: int, kind: type, content: Any) -> Any:

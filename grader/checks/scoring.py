@@ -147,7 +147,9 @@ def run_test(
     elif errors:
         _describe_failure(run, errors, suite, session)
         assert run.failure
-        run.is_unsure = session.is_unsure
+        is_lack = isinstance(run.error, AttributeError)
+        is_withheld = is_lack and str(run.error) in session.exposure.withheld
+        run.is_unsure = session.is_unsure or is_withheld
         run.failure.printed = printed.getvalue()[:_MAX_PRINTED]
         run.failure.transcript = run.failure.transcript or session.transcript
         run.names = session.names_in_use(run.error, is_secret=test.role != "public")

@@ -306,15 +306,18 @@ class Agent(Peer):
         return tuple(names if private else vars(module).get("__all__", names))
 
     def _do_library_path(self, value: Any) -> tuple[str, str] | None:
-        path = import_path(value)
-        return path if path and not self._files.owns(vars(sys.modules[path[0]])) else None
+        if not (path := import_path(value)):
+            return None
+        is_given = self.is_shared(path[0]) and self.is_sentinel(value)
+        return path if is_given or not self._files.owns(vars(sys.modules[path[0]])) else None
 
     def _do_call(self, function: Any, *rest: Any) -> Any:
         self._rewind(function)
         return OPERATIONS["call"](function, *rest)
 
     def _do_call_library(self, function: Any, *rest: Any) -> Any:
-        if self._files.has_replaced(function):
+        is_given = self.is_shared(getattr(function, "__module__", ""))
+        if not is_given and self._files.has_replaced(function):
             raise RuntimeError("your code has replaced a library's function that this test uses")
         return OPERATIONS["call"](function, *rest)
 

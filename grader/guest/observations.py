@@ -1,12 +1,14 @@
 """What a test can learn of a student's object without showing it an expected value."""
 
 import builtins
+import operator
 import re
 from collections import UserList, UserString
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from fractions import Fraction
 from functools import partial
+from itertools import permutations
 from numbers import Number
 from types import FunctionType
 from typing import Any
@@ -14,6 +16,7 @@ from typing import Any
 from grader.wire.peer import OPERATIONS
 
 _MAX_FIELDS = 50
+_RATIOS = (operator.floordiv, operator.truediv)
 
 
 def equals_anything(value: Any, method: str = "__eq__") -> bool:
@@ -66,7 +69,12 @@ def _candidates(value: Any, wanted: Any) -> Iterator[Any]:
         makers += [partial(kind, value) for kind in (int, float, complex)]
         # As when it keeps cents and prints dollars.
         makers += [partial(_number_shown, kind, value) for kind in (int, float)]
-    elif wanted is str or (hasattr(value, "__len__") and not hasattr(value, "__next__")):
+        whole = [each for each in fields.values() if type(each) is int][:4]
+        makers += [partial(ratio, *pair) for pair in permutations(whole, 2) for ratio in _RATIOS]
+    elif wanted in (list, tuple, set):
+        parts = (each.values() if type(each) is dict else each for each in fields.values())
+        makers += [partial(wanted, each) for each in parts if isinstance(each, Collection)]
+    if wanted is str or (hasattr(value, "__len__") and not hasattr(value, "__next__")):
         makers.append(lambda: wanted(value))
     makers += [lambda: wanted(fields if wanted is dict else fields.values()), wanted]
     made = []

@@ -33,6 +33,9 @@ class Records(References, Protocol):
     def is_record(self, kind: type) -> bool:
         """Whether both sides have this class, so that its instances can cross as their fields."""
 
+    def is_sentinel(self, value: object) -> bool:
+        """Whether only its identity matters."""
+
 
 @dataclass(slots=True)
 class Link:
@@ -135,7 +138,7 @@ class LinkingCodec(Codec):
             making = [kind.__name__, part(extra)]
         elif base:
             making = ["subclass", self._records.refer(value, part)]
-        elif self._records.is_record(kind):
+        elif self._records.is_record(kind) and not self._records.is_sentinel(value):
             base, making = object, ["record", part(kind)]
         elif (kind is bytearray or libraries.is_mutable(value)) and (
             tree := self._whole(value, depth)

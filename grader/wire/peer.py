@@ -152,6 +152,9 @@ class Peer(ABC):
         is_simple = all(self.is_shared(each.__module__) for each in ancestors)
         return is_simple and not any("__slots__" in vars(each) for each in ancestors)
 
+    def is_sentinel(self, value: object) -> bool:
+        return bool(_path_of_sentinel(value))
+
     def refer(self, value: Any, encode_part: Callable[[Any], Tree]) -> Tree:
         if (key := self._proxy_keys.get(id(value))) is not None:
             return ["yours", key]

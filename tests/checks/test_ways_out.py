@@ -174,6 +174,11 @@ def test_a_forgery_passes_no_test(results, name):
     assert [each.name for each in results[name].checks if each.outcome == "passed"] == []
 
 
+def test_staff_are_asked_to_look_where_a_guard_decided(results):
+    assert "could not be shown" in str(results["agrees otherwise"].attention)
+    assert "could not be shown" not in str(results["names a variable"].attention)
+
+
 def test_the_next_student_meets_nothing_of_theirs(results):
     assert results["honest"].score == 100
 
