@@ -37,6 +37,7 @@ def f():
 """
 # It says that it has started, and then stays for a while.
 LINGERS = "import time\nopen('started', 'w').close()\ntime.sleep(0.5)\nf = lambda: 1"
+DESCENDANTS = ["worker", "warm process", "branch", "leaf", "sandbox"]
 
 
 def start(folder, students, *options):
@@ -70,10 +71,10 @@ def wait_until(condition):
 
 
 def line_of_descent(run, folder):
-    """The worker, the warm process and the sandbox of a run with one job, once code is running."""
+    """From the worker down to the sandbox of a run with one job, once code is running."""
     wait_until(lambda: any(folder.glob("tmp/*/started")))
     pids = [run.pid]
-    for _ in range(3):
+    for _ in DESCENDANTS:
         (child,) = " ".join(
             each.read_text() for each in Path(f"/proc/{pids[-1]}/task").glob("*/children")
         ).split()
@@ -103,7 +104,7 @@ def test_grades_are_the_same_however_busy_the_machine_is(tmp_path, jobs, hogs):
     assert found == dict.fromkeys(students, "passed") | {"slow": "timeout"}
 
 
-@pytest.mark.parametrize("victim", range(3), ids=["worker", "warm process", "sandbox"])
+@pytest.mark.parametrize("victim", range(len(DESCENDANTS)), ids=DESCENDANTS)
 def test_a_killed_process_costs_no_grade_and_no_blame(tmp_path, victim):
     run = start(tmp_path, {"kim": LINGERS}, "--jobs", "1")
     os.kill(line_of_descent(run, tmp_path)[victim], signal.SIGKILL)
