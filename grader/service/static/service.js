@@ -261,7 +261,7 @@
 
   function start() {
     all("#join").forEach(joinByLink);
-    all("[data-once]").forEach(sendOnce);
+    all("main form[method=post]").forEach(sendOnce);
     all(".drop").forEach(takeDrops);
     all("[type=file]").forEach(translateFileButton);
     all("[data-await]").forEach(awaitResult);
