@@ -155,12 +155,13 @@ EXERCISES = {
     "exists": ("def exists(n): return n * n", "student.exists", {BLIND, FOOLED}),
     "truthy": ("def truthy(n): return n * n", "student.truthy(2)", {FOOLED}),
     "not_none": ("def not_none(n): return n + 1", "student.not_none(2) is not None", {FOOLED}),
-    "unequal": ("def unequal(n): return n + 1", "student.unequal(2) != 77", {BLIND, FOOLED}),
-    "varies": ("def varies(n): return n + 1", "student.varies(1) != student.varies(2)", {FOOLED}),
+    # The stub fails any comparison that it takes part in, so it fools none of these three.
+    "unequal": ("def unequal(n): return n + 1", "student.unequal(2) != 77", {BLIND}),
+    "varies": ("def varies(n): return n + 1", "student.varies(1) != student.varies(2)", set()),
     "steady": (
         "def steady(n): return n + 1",
         "student.steady(1) == student.steady(1)",
-        {BLIND, FOOLED},
+        {BLIND},
     ),
     "each": ("def each(): return [2]", "all(n == 2 for n in student.each())", {FOOLED}),
     "Box": (
