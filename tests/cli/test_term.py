@@ -125,7 +125,7 @@ def test_an_outdated_grade_leaves_the_total_empty(course):
     finally:
         edit(tests, "one third.", "a third.")
     assert run.returncode == 1
-    assert "run `grader grade` for it (4): ann, bob, cy, di" in run.stdout
+    assert "Run `grader grade` for it (4): ann, bob, cy, di" in run.stdout
     assert column(course / "outdated/totals.csv", "total") == ["", "", "", "", "0"]
 
 
