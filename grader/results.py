@@ -27,7 +27,9 @@ class Place:
     line: int
     """Counted from 1 in the cell, or in the file for a script."""
 
-    def in_words(self, is_script: bool) -> Text:
+    def in_words(self, is_script: bool, file: str = "") -> Text:
+        if file:
+            return say("boundary.line_of_file", file=file, line=self.line)
         if is_script:
             return say("runner.line", line=self.line)
         return say("runner.cell_and_line", cell=self.cell, line=self.line)

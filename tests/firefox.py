@@ -25,6 +25,7 @@ SETTINGS = {
 
 @contextmanager
 def firefox_page(profile):
+    assert FIREFOX, "These tests need `firefox-esr` or `firefox` on PATH."
     lines = (f"user_pref({json.dumps(key)}, {json.dumps(SETTINGS[key])});\n" for key in SETTINGS)
     (profile / "user.js").write_text("".join(lines))
     command = [FIREFOX, "--headless", "--marionette", "--remote-allow-system-access"]

@@ -418,6 +418,7 @@ def diagnose_bias_never_updated(student):
     바뀌어야 하는지 살펴보세요.
     """
     assert train(student.train_perceptron, EASY, 2) == EASY_RESULT._replace(b=0)
+    assert train(student.train_perceptron, EASY, 1).b == 0  # Or the second pass has reset it.
 
 
 def resets_weights(submission):

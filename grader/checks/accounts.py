@@ -61,6 +61,8 @@ _MEANINGS = [
     (r"(Type|Attribute)Error: .*NoneType", "runner.none"),
     (r"TypeError: .* object is not callable", "differences.means_not_callable"),
     (r"TypeError: .*(positional|keyword) argument", "differences.means_arguments"),
+    (r"TypeError: \w+\(\) takes no arguments", "differences.means_no_init"),
+    (r"AttributeError: .* object has no attribute", "differences.means_no_attribute"),
     (r"IndexError: .*out of (range|bounds)", "differences.means_index"),
     (r"ZeroDivisionError: .*by zero", "differences.means_zero"),
 ]
@@ -136,7 +138,7 @@ class Account:
             if claim and (failure := self._of_comparison(claim, has_raised=True)):
                 return failure
         words = describe(error)
-        meaning = _meaning(words) if "not callable" in words else []
+        meaning = _meaning(words) if re.search("not callable|NoneType", words) else []
         return self._failure([say("checks.odd_answer", error=words), *meaning])
 
     def of_example(self, source: str, want: str, got: str) -> Failure:
@@ -283,7 +285,7 @@ class Account:
         if len(calls) > 1 and "." in calls[-1].name:
             lines = (f"{_written(call)}  →  {describe(call.result)}" for call in calls)
             excerpts = [*excerpts, Excerpt(say("differences.calls"), "\n".join(lines))]
-        elif calls and not is_in_claim and _written(calls[-1]) not in quoted:
+        elif calls and not is_in_claim and _written(calls[-1]) not in quoted.replace('"', "'"):
             said = [*said, _outcome(calls[-1])]
         return Failure(joined(said), transcript=list(excerpts))
 

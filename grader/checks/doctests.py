@@ -34,6 +34,19 @@ def adapt_doctest(
     def compile_example(source: str, file: str, mode: str, flags: int, _: bool) -> Any:
         return compile_test(source, file, mode, flags)
 
+    # Under `testmod` and `DocTestSuite` a failure is only printed and counted. This keeps it too.
+    def noting(report: Any, error: Any) -> Any:
+        def note(runner: Any, out: Any, *details: Any) -> None:
+            session.failed_example = session.failed_example or error(*details)
+            report(runner, out, *details)
+
+        return note
+
+    runner: Any = doctest.DocTestRunner
+    runner.report_failure = noting(runner.report_failure, doctest.DocTestFailure)
+    runner.report_unexpected_exception = noting(
+        runner.report_unexpected_exception, doctest.UnexpectedException
+    )
     doctest.DocTestFinder.find = find  # type: ignore[method-assign,assignment]
     vars(doctest)["compile"] = compile_example
 

@@ -13,7 +13,9 @@ from grader.messages import Text, say, verbatim
 from grader.results import Excerpt, Failure, Outcome, Place
 from grader.wire.tree import Stopped
 
-_UNDEFINED = re.compile(r"NameError: name '(\w+)' is not|AttributeError: module '(\w+)'")
+_UNDEFINED = re.compile(
+    r"(?:NameError: name|AttributeError: module|ModuleNotFoundError: No module named) '(\w+)'"
+)
 
 
 class Missing(AttributeError):
@@ -84,7 +86,7 @@ def explain(
             return "timeout" if error.timed_out else "crashed", failure
         case StudentError():
             found = _UNDEFINED.match(error.summary)
-            name = found[1] or found[2] if found else ""
+            name = found[1] if found else ""
             return "failed", Failure(account.of_error(error), place=error.place, undefined=name)
         case Failed():
             return "failed", Failure(error.reason, error.grid, transcript=error.transcript)

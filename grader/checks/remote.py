@@ -163,6 +163,8 @@ class RemoteSession(Peer):
         self.calls: deque[Call] = deque(maxlen=_CALLS_KEPT)
         self.has_failed = False
         """Calls from then on, as in later subtests, do not explain the failure."""
+        self.failed_example: BaseException | None = None
+        """The first, in doctests that the test ran by itself."""
         self._first_name = ""
         self.doubts: list[str] = []
         """Why the boundary may be to blame if this test fails, in words for its author."""
@@ -453,6 +455,8 @@ class RemoteSession(Peer):
         if len(arguments) == 3 and type(arguments[2]) is dict and "__qualname__" in arguments[2]:
             return self.subclass(*arguments, options | {"metaclass": function})  # A metaclass.
         call = Call(self.name_of(function), preview(arguments), preview(options))
+        if call.name == type(function).__name__ and call.name in self._asked:
+            call.name += ".__call__"  # It is an instance, and `Layer(x)` would make a new one.
         self._first_name = self._first_name or call.name
         if not self.has_failed:
             self.calls.append(call)

@@ -142,6 +142,9 @@ def run_test(
         errors = [session.stopped]
     elif not errors and session.found and not any(session.found.values()):
         errors = [Missing(*session.found)]
+    elif session.failed_example and errors and isinstance(errors[0], AssertionError):
+        # What was printed is doctest's own report, which is in English and names our folders.
+        errors[0], printed = session.failed_example, io.StringIO()
     if errors and test.role == "diagnosis" and all(type(it) is AssertionError for it in errors):
         run.outcome = "failed"  # Most diagnoses end so, and nobody reads why.
     elif errors:

@@ -27,7 +27,8 @@ _HEADER = re.compile(r"(?m)^ *(?:class .*|(?:async +)?def \w+\([^()]*\).*):$")
 _PLACEHOLDER = re.compile(
     r"pass|return|(?:return |\w+ *= *)?(?:\.\.\.|None)|raise NotImplementedError(?:\(\))?"
 )
-UNDEFINED = re.compile(r"NameError: name '(\w+)' is not defined")
+_RETURNS_TEXT = re.compile(r"""\s*return *["']""")
+_UNDEFINED = re.compile(r"NameError: name '(\w+)' is not defined")
 
 
 @dataclass(eq=False)
@@ -56,6 +57,11 @@ class Snippet:
         return bool(_COMPOUND.match(self.code))
 
     @property
+    def is_function(self) -> bool:
+        """Or a class."""
+        return bool(_FUNCTION.match(self.code))
+
+    @property
     def names(self) -> set[str]:
         statements = self.code.split("\n") if self.is_compound else [self.code]
         return {name for each in statements for name in _bound_by(each.strip())}
@@ -63,7 +69,7 @@ class Snippet:
     @property
     def reads(self) -> set[str]:
         """The names that it takes from outside itself."""
-        own = _BINDS_LOCALS.findall(self.code) if _FUNCTION.match(self.code) else []
+        own = _BINDS_LOCALS.findall(self.code) if self.is_function else []
         used = _READ.findall(self.code if own else self.code.partition("=")[2])
         return set(used).difference(_READ.findall(" ".join(own)))
 
@@ -71,6 +77,8 @@ class Snippet:
     def is_placeholder(self) -> bool:
         if re.match(r"class \w+\(", self.code) and "def " not in self.code:
             return False  # A class of errors needs no body.
+        if any(map(_RETURNS_TEXT.match, self.lines)):
+            return False  # With its string taken out, that would read as a bare `return`.
         lines = filter(None, map(str.strip, _HEADER.sub("", self.code).split("\n")))
         return all(map(_PLACEHOLDER.fullmatch, lines))
 
@@ -122,6 +130,12 @@ class StudentCode:
         for statement in self._statements:
             for name in statement.names:
                 defining[name].append(statement)
+        for statements in defining.values():
+            # To import a name from another of the student's modules is not to define it again.
+            files = {each.cell.file for each in statements if not _IMPORT.match(each.code)}
+            statements[:] = [
+                each for each in statements if each.failure or not files or each.cell.file in files
+            ]
         return defining
 
     def _definers(self, name: str, last_cell: int | None) -> list[Snippet]:
@@ -144,15 +158,22 @@ class StudentCode:
             nested = (_inner(each, owner) for each in self._statements if owner in each.code)
             return [Definition(owner, each) for each in filter(None, nested)][:1]
         # A function is not defined anew by a block that only borrows its name for a while.
-        if any(_FUNCTION.match(each.code) for each in ran):
+        if any(each.is_function for each in ran):
             ran = [each for each in ran if not each.is_compound or _inner(each, owner)]
         last = ran[-1]
         if method and (inner := _inner(last, method)):
             return [Definition(name, inner)]
         if last.is_compound or owner in last.reads:
             return [Definition(owner, each) for each in ran[-2:]]
-        earlier = [each for each in ran[:-1] if not (each.is_compound or each.is_placeholder)]
+        beside = [each for each in ran[:-1] if each.cell.file == last.cell.file]
+        earlier = [each for each in beside if not (each.is_compound or each.is_placeholder)]
         return [Definition(owner, last, earlier[-1].place if earlier else None)]
+
+    def is_module(self, name: str) -> bool:
+        """Whether the code uses it as one, so that one import would mend every use."""
+        word = re.escape(name)
+        use = re.compile(rf"\b(?:from|import) {word}\b|(?<![\w.]){word}\.\w")
+        return any(use.search(each.code) for each in self._statements)
 
     def broken(self, name: str, last_cell: int | None = None) -> Cause | None:
         """Why the last definition of a name failed. If that was for lack of another, why that."""
@@ -164,7 +185,7 @@ class StudentCode:
             if not written or not (incident := written[-1].failure):
                 break
             cause = Cause(name, written[-1], incident)
-            if not (undefined := UNDEFINED.match(incident.error)):
+            if not (undefined := _UNDEFINED.match(incident.error)):
                 break
             name = undefined[1]
             if not self._definers(name, last_cell):

@@ -1,7 +1,7 @@
 """What a page says of each exercise, and the choice of the one thing to fix first."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations
@@ -27,6 +27,8 @@ class ExerciseView:
     score: float
     mark: Mark | None
     code: StudentCode
+    asked: Collection[str]
+    """The names that any exercise asks for."""
     state: State = "waiting"
 
     @property
@@ -41,14 +43,9 @@ class ExerciseView:
 
     @cached_property
     def failed(self) -> list[Check]:
-        """Those that cost points come first."""
+        """Those that say why come first, and of those the ones that cost points."""
         failed = (check for check in self.tested.checks if check.outcome != "passed")
-        return sorted(failed, key=lambda check: not check.points and not self._shows_error(check))
-
-    def _shows_error(self, check: Check) -> bool:
-        """Whether it is all that the student can see of why the exercise failed."""
-        counted = (each for each in self.tested.checks if each.points)
-        return bool(check.failure) and not any(each.failure for each in counted)
+        return sorted(failed, key=lambda check: (not check.failure, not check.points))
 
     @property
     def passed(self) -> list[Check]:
@@ -115,14 +112,18 @@ class ExerciseView:
     def _shows_code(self) -> bool:
         return self.is_lost and not self.exercise.manual
 
-    @property
+    @cached_property
     def excerpts(self) -> list[Definition]:
-        """Its definitions, and any helper in which a test met an error."""
-        place = self.raised_at
-        if place and not any(each.snippet.holds(place) for each in self.definitions):
-            helper = self.code.at(place)
-            return [*self.definitions, *([Definition("", helper)] if helper else [])]
-        return self.definitions
+        """Its definitions, and the helper in which a test met an error, or else those they call."""
+        shown = [each.snippet for each in self.definitions]
+        if self.raised_at:
+            found = list(filter(None, [self.code.at(self.raised_at)]))
+        else:
+            names = sorted({name for each in shown for name in each.reads}.difference(self.asked))
+            used = (each for name in names for each in self.code.definitions(name, self._last_cell))
+            found = [each.snippet for each in used if each.snippet.is_function and not self.cause]
+        unseen = [each for each in found if not any(it.holds(each.place) for it in shown)]
+        return self.definitions + [Definition("", each) for each in unseen[:MOST_DEFINITIONS]]
 
     @property
     def _last_cell(self) -> int | None:
@@ -174,13 +175,13 @@ def _quoted_in(text: Text) -> list[str]:
 def exercise_views(
     spec: Spec, grade: Grade, code: StudentCode, *, is_scored: bool
 ) -> list[ExerciseView]:
-    views = []
+    views, asked = [], {name for each in spec.exercises for name in each.names}
     for exercise in spec.exercises:
         tested, mark = grade.result.exercises.get(exercise.id), grade.marks.get(exercise.id)
         if not (tested or mark):
             continue
         tested = tested or ExerciseResult(0, exercise.points, "missing")
-        view = ExerciseView(exercise, tested, grade.score_of(exercise.id), mark, code)
+        view = ExerciseView(exercise, tested, grade.score_of(exercise.id), mark, code, asked)
         if exercise.id not in grade.awaiting_marks:
             if is_scored:
                 view.state = _state(view.score, exercise.points)
@@ -201,7 +202,7 @@ class Focus:
     """One cause of lost points, with the exercises that it affects."""
 
     advice: Text
-    definition: Definition | None = None
+    definitions: list[Definition]
     place: Place | None = None
     """The line that raised."""
     cause: Cause | None = None
@@ -240,21 +241,22 @@ def first_thing_to_fix(entries: list[ExerciseView]) -> Focus | None:
 def _diagnose(entry: ExerciseView) -> tuple[Hashable, Focus]:
     """The advice for one exercise, under a key that exercises with the same cause share."""
     if cause := entry.cause:
-        shown = Definition("", cause.snippet)
+        shown = [Definition("", cause.snippet)]
         return cause.snippet, Focus(cause.incident.advice, shown, cause.place, cause, True)
-    own = next(iter(entry.definitions), None)
+    own = _with_what_it_uses(entry.excerpts)
     if entry.is_unwritten:
         return entry.exercise.id, Focus(say("page.unwritten"), own, tried=False)
     check = next((check for check in entry.failed if check.failure), None)
     failure = check.failure if check else None
     place = failure.place if failure else None
-    if place:
-        own = next((each for each in entry.excerpts if each.snippet.holds(place)), own)
+    own = [each for each in entry.excerpts if place and each.snippet.holds(place)] or own
     if entry.hints:
         return ("hint", entry.hints[0].key), Focus(entry.hints[0].text, own, place, explained=True)
     tried = entry.tested.outcome != "missing"
     if check and failure:
-        key = (place.cell, place.line) if place else entry.exercise.id
+        key: Hashable = (place.cell, place.line) if place else entry.exercise.id
+        if failure.undefined and entry.code.is_module(failure.undefined):
+            key = "import", failure.undefined
         return key, Focus(failure.reason, own, place, tried=tried, check=check)
     if entry.failed and tried:
         advice = say("page.focus_hidden", title=entry.failed[0].title)
@@ -265,10 +267,17 @@ def _diagnose(entry: ExerciseView) -> tuple[Hashable, Focus]:
     return entry.exercise.id, Focus(advice, own, tried=tried)
 
 
+def _with_what_it_uses(definitions: list[Definition]) -> list[Definition]:
+    """The first, and any of the others that define its name again or a name that it reads."""
+    first = definitions[:1]
+    names = {name for each in first for name in (each.name, *each.snippet.reads)}
+    return first + [each for each in definitions[1:] if names & each.snippet.names]
+
+
 def other_accidents(result: Result, entries: list[ExerciseView]) -> list[Place]:
     """Those that are not shown with a lost exercise, and follow from no other or placeholder."""
     causes = [entry.cause.snippet for entry in entries if entry.cause]
-    causes += (each.snippet for entry in entries if entry.is_lost for each in entry.definitions)
+    causes += (each.snippet for entry in entries if entry.is_lost for each in entry.excerpts)
     places = {
         (cell.number, incident.line): Place(cell.number, incident.line)
         for cell in result.cells

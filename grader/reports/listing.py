@@ -76,7 +76,7 @@ def _with_cause(failure: Failure, code: StudentCode, is_script: bool) -> Failure
     cause = code.why_undefined(failure.undefined) if failure.undefined else None
     if not (cause and cause.is_certain):
         return failure
-    place = cause.place.in_words(is_script)
+    place = cause.place.in_words(is_script, cause.snippet.cell.file)
     return replace(failure, reason=say("runner.echo", name=cause.name, place=place))
 
 

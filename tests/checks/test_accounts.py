@@ -110,6 +110,7 @@ def failures(tmp_path_factory):
 
 
 SUITE = {
+    "parts.py": "def add(x, y):\n    return x + y",
     "sums.py": '''
         def double(x):
             """
@@ -120,6 +121,8 @@ SUITE = {
 
         def half(x):
             return x / 2
+
+        from parts import add
     ''',
     "test_sums.py": """
         import unittest
@@ -137,6 +140,17 @@ SUITE = {
         def test_doctest():
             import doctest
             doctest.testmod(sums, raise_on_error=True)
+
+        def test_doctests_counted():
+            import doctest
+            assert doctest.testmod(sums).failed == 0
+
+        def test_doctests_as_a_suite():
+            import doctest
+            assert doctest.DocTestSuite(sums).run(unittest.TestResult()).wasSuccessful()
+
+        def test_add():
+            assert sums.add(1, 2) == 3
     """,
     "test_secret.py": "from sums import double\ndef test_large():\n    assert double(4321) == 8642",
 }
@@ -146,15 +160,23 @@ def test_an_imported_suite_leads_to_the_line_and_keeps_its_secrets(tmp_path):
     write(tmp_path / "source", {name: dedent(text) for name, text in SUITE.items()})
     (tmp_path / "assignments").mkdir()
     (tmp_path / "solutions").mkdir()
-    done = run_grader("import", "source", "--name=sums", "--student", "sums.py", cwd=tmp_path)
+    modules = ["--student", "sums.py", "parts.py"]
+    done = run_grader("import", "source", "--name=sums", *modules, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    work = {"sums.py": b"def Half(x):\n    return x / 2\n\ndef double(x):\n    return 2"}
+    sums = b"def Half(x):\n    return x / 2\n\ndef double(x):\n    return 2\nfrom parts import add"
+    work = {"sums.py": sums, "parts.py": b"def add(x, y):\n    return x - y"}
     result = grade_all(tmp_path, "sums", {"student": work})["student"]
     page = feedback_page(load_assignment(tmp_path, "sums").spec, Grade(result), "en")
     assert "double(2) is 2, but should be 4." in words(page)
-    assert "double(2) gave 2, but should give 4." in words(page)
+    doctests = [check.failure for check in result.checks if "doctest" in check.name]
+    said = [(failure.reason["en"], failure.printed) for failure in doctests]
+    assert said == [("`double(2)` gave `2`, but should give `4`.", "")] * 3
+    assert "parts.py, line 1 def add(x, y):" in words(page)
+    assert "This replaces" not in words(page)
     assert "Your code defines Half; call it exactly half" in words(page)
-    assert "Line 4 def double(x):" in words(page.partition('id="exercise-secret"')[2])[:200]
+    assert (
+        "sums.py, line 4 def double(x):" in words(page.partition('id="exercise-secret"')[2])[:200]
+    )
     assert not re.search("4321|8642", page)
 
 

@@ -66,6 +66,10 @@ WORK = {
     "overwritten": notebook(SCALE, *ANSWERS, "# Another try\ndef third(x):\n    return x"),
     "local name": notebook("by = 1 / 0", SCALE, DOUBLE, HALF, THIRD.replace("3", "4")),
     "stub": notebook(SCALE, DOUBLE, HALF, 'def third(x):\n    """A third."""\n    ...'),
+    "no import": notebook(*(each.replace("scale", "np.multiply") for each in ANSWERS)),
+    "wrong helper": notebook(SCALE.replace("*", "+ 1 +"), *ANSWERS),
+    "shadowed": notebook(SCALE, *ANSWERS, "third = abs or third"),
+    "text": notebook(SCALE, HALF, THIRD, 'def double(x):\n    return "<b>4</b>"'),
     "harmless": notebook(
         SCALE, *ANSWERS, "import numpy\nnumpy.mean([])\nfrom numpy import nothing\nnothing"
     ),
@@ -129,6 +133,24 @@ def test_an_accident_is_not_blamed_for_a_local_name_of_its_own(pages):
 
 def test_a_placeholder_is_called_empty(pages):
     assert "still empty" in part(pages["stub"], "first")
+
+
+def test_a_function_that_returns_text_is_not_called_empty(pages):
+    assert "double(2) is '<b>4</b>', but should be 4." in part(pages["text"], "first")
+    assert "<b>4" not in pages["text"]
+
+
+def test_a_forgotten_import_is_one_mistake(pages):
+    first = part(pages["no import"], "first")
+    assert "defined or imported it" in first
+    assert first.endswith("double half Points lost here: 8")  # Only hidden tests use `third`.
+
+
+@pytest.mark.parametrize(
+    ("name", "line"), [("wrong helper", "return x + 1 + by"), ("shadowed", "third = abs or third")]
+)
+def test_the_wrong_line_is_shown_when_it_is_outside_the_answer(pages, name, line):
+    assert line in part(pages[name], "first")
 
 
 def test_a_harmless_accident_is_linked_near_the_top_and_shows_no_path_of_ours(pages):

@@ -1,7 +1,6 @@
-"""Layout, Back and print, in Chromium and, where it is installed, in Firefox."""
+"""Layout, Back and print, in Chromium and in Firefox."""
 
 import re
-import shutil
 import subprocess
 
 import msgspec
@@ -13,7 +12,7 @@ from grader.messages import verbatim
 from grader.reports.files import write_class_files, write_student_pages
 from grader.results import Grade, Result
 from tests.browser import new_page
-from tests.firefox import FIREFOX, firefox_page
+from tests.firefox import firefox_page
 from tests.reports.grades import check, exercise
 
 pytest_plugins = ["tests.browser"]
@@ -25,7 +24,7 @@ GRID = Grid(list(map(verbatim, ["x1", "x2", "Expected", "Yours"])), [ROW], [0])
 NAMES = {1: "Nguyễn Văn Đức", 2: "김예시", 3: "기예시"}
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"][: 2 if FIREFOX else 1])
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
 def tab(request, tmp_path_factory):
     if request.param == "firefox":
         opened = firefox_page(tmp_path_factory.mktemp("profile"))
@@ -99,7 +98,6 @@ def test_what_needs_attention_is_shown_or_counted(tab, out):
     assert each(tab, "#attention .more > summary") == ["Show 5 more"]
 
 
-@pytest.mark.skipif(not shutil.which("pdftotext"), reason="it needs pdftotext, from poppler")
 def test_paper_has_the_groups_names_every_column_and_a_header_on_each_sheet(tab, out):
     visit(tab, out / "index.html")
     command = ["pdftotext", "-layout", "-", "-"]
