@@ -389,6 +389,7 @@ WRONG = {
                 "nothing_is_learned",
             ),
             ("no bias", learner("b += label", "pass"), "bias_never_updated"),
+            ("bias reset", learner("before =", "b = 0\n        before ="), ""),
             ("reversed", learner("w +=", "w -=", "b +=", "b -="), "update_reversed"),
             ("bias reversed", learner("b +=", "b -="), "update_reversed"),
             ("globals", GLOBAL_DATA + learner("(X, y, m", "(A, t, m"), "globals_read"),

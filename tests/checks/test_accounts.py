@@ -33,6 +33,7 @@ class Stack:
     def pop(self): return self.items.pop(0)
 
 class Rude:
+    def __call__(self, x): return x.size
     def __repr__(self): raise KeyError
 """
 IMPORTS = """
@@ -86,6 +87,9 @@ CASES = {
     "student.Stack()(1)": "only if its class has a `__call__` method",
     "s = student.Stack()\ns.push(1), s.push(2)\nassert s.pop() == 2": "`s.pop()` is `1`",
     "assert student.Stack() == 1": "is `<Stack object>`, but should be `1`.",
+    "student.Rude()(1)": "`Rude.__call__(1)` raised `AttributeError: 'int' object has no attribute "
+    "'size'`. That object has no attribute",
+    "student.Rude(1)": "a class needs an `__init__` method",
     "assert student.Rude() == 1": "is `<Rude>`, but should be `1`.",
 }
 
