@@ -334,7 +334,8 @@ class Scoring:
         tested = [each.id for each in self._spec.exercises if not each.manual]
         public, hidden = (self._suite.in_order(tested, role) for role in ("public", "hidden"))
         # Public tests come first, and so meet the same state as in the student's checker.
-        checks = {test: self._record(test, run) for test, run in self._runner.run(public).items()}
+        public_runs = self._runner.run(public)
+        checks = {test: self._record(test, run) for test, run in public_runs.items()}
         failed_in_public = set(filter(self._has_failed, tested))
         for key in tested:
             if key in failed_in_public:
@@ -347,7 +348,7 @@ class Scoring:
         for test, run in self._runner.run([*public, *hidden], hidden=True).items():
             if test not in checks:
                 self._record(test, run)
-            elif run.outcome != checks[test].outcome:
+            elif run.outcome != public_runs[test].outcome:
                 # Hidden tests changed which stand-ins it may use. The public verdict must not
                 # show that, so it stays, and its points move to a hidden one.
                 checks[test].points = 0

@@ -60,3 +60,24 @@ def test_a_student_reads_no_name_of_ours(results):
         re.findall(r".{,99}(?:Handle|Proxy|Remote|StudentError|grader[./]|@\w).{,30}", reasons)
         == []
     )
+
+
+def test_partial_credit_and_an_error_in_a_second_module(tmp_path):
+    tests = """
+        import hw
+        from gradescope_utils.autograder_utils.decorators import partial_credit
+        @partial_credit(10)
+        def test_share(set_score=None): set_score(hw.SHARE)
+        def test_twice(): assert hw.twice(1) == 2
+    """
+    main = b"from util import twice\nSHARE = 10"
+    course = make_suite(tmp_path, {"test_hw.py": tests}, main.decode())
+    (course / "solutions/demo/util.py").write_text("def twice(n): return 2 * n")
+    spec = course / "assignments/demo/assignment.toml"
+    spec.write_text(spec.read_text().replace('"hw.py"', '"hw.py", "util.py"'))
+    work = {"hw.py": main.replace(b"10", b"8"), "util.py": b"def twice(n):\n    return m"}
+    result = grade_all(course, "demo", {"kim": work})["kim"]
+    share, twice = result.checks
+    assert (result.score, share.earned, share.hidden) == (80, 80, False)
+    place = twice.failure.place
+    assert (result.cells[place.cell - 1].file, place.line) == ("util.py", 2)
