@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any
 
+from grader.checks.cell_draws import continue_draws, continued_generators
 from grader.checks.cell_globals import UNDEFINED, CellGlobals, MainModule, words_in
 from grader.checks.cell_tests import CellRun, CellVerdict
 from grader.checks.failures import StudentError
@@ -60,6 +61,12 @@ class NotebookTests:
             test.id for test in master.tests if test.hidden and not self._only_reads(test)
         }
         """The hidden tests for which copies will not do."""
+        self.continued: dict[int, list[str]] = {}
+        """For each test cell, the generators whose draws it continues."""
+        for place in {test.place for test in master.tests}:
+            code = "\n".join(test.code for test in master.tests if test.place == place)
+            cell = self._cell_of[place]
+            self.continued[cell] = continued_generators(self.names[True], cell, code)
 
     def stops(self, places: Mapping[str, int]) -> list[Stop]:
         """`places` has how many of the student's cells run before each test cell, by its id."""
@@ -109,6 +116,7 @@ class NotebookRun:
         self._program: Any = session.program
         self._stops = tests.stops(places)
         self._mentioned = words_in(session.program.sources)
+        self._unsendable: set[int] = set()
         self.verdicts: dict[str, CellVerdict] = {}
 
     def run_public(self, end: int = 0, *, takes_copies: bool = False) -> None:
@@ -125,6 +133,7 @@ class NotebookRun:
             namespace = self._new_globals(hidden=True)
             namespace.copies = stop.copies or {}
             self._seed(stop, hidden=True)
+            self._continue_draws(stop, hidden=False)
             for test in (each for each in stop.tests if each.hidden):
                 self._begin(test, namespace)
                 verdict = CellRun(test, namespace, self._session).run(stop.cell, self._names(True))
@@ -176,6 +185,7 @@ class NotebookRun:
             if stop.cell in wanted and not self._take_copies(wanted.pop(stop.cell)):
                 return False
             self._seed(stop, hidden)
+            draws = self._continue_draws(stop, hidden)
             for test in stop.tests:
                 is_decided = test.id in self.verdicts
                 if most_steps.get(test.id, 0) < 0 or (is_decided and replays > _MOST_FULL_REPLAYS):
@@ -191,6 +201,8 @@ class NotebookRun:
                             most_steps[each.id] = -1
                     most_steps[test.id] = run.steps_done
                     return False
+            if draws and stop.cell not in self._unsendable and not self._send_draws(stop):
+                return False
         return True
 
     def _take_copies(self, stop: Stop) -> bool:
@@ -221,6 +233,25 @@ class NotebookRun:
             seed = seed_of("notebook", self._tests.course_seed if hidden else "")
             for module in _GENERATORS:
                 after_import(module, lambda imported: imported.seed(seed))
+
+    def _continue_draws(self, stop: Stop, hidden: bool) -> bool:
+        master = self._tests.master
+        if not self._program.is_sandboxed or (master.seed is not None and not master.seed_variable):
+            return False
+        modules = self._tests.continued.get(stop.cell, [])
+        for module in modules:
+            self._session.begin(self._seconds)
+            continue_draws(self._session, module, stop.cell, hidden=hidden)
+        return bool(modules)
+
+    def _send_draws(self, stop: Stop) -> bool:
+        """Any request carries the generators in, for the cells below. False if it was stopped."""
+        self._session.begin(self._seconds)
+        with suppress(Stopped, StudentError):
+            self._session.ask("all_names", copies=True)
+        if self._session.stopped:
+            self._unsendable.add(stop.cell)
+        return not self._session.stopped
 
     def _begin(self, test: CellTest, namespace: CellGlobals) -> None:
         if self._program.is_sandboxed:

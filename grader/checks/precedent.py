@@ -20,6 +20,8 @@ class Precedent:
     done: set[str] = field(default_factory=set)
     libraries: dict[str, tuple[str, str]] = field(default_factory=dict)
     """Where `hw.np` and the like can be imported from, by that name."""
+    generators: dict[str, str] = field(default_factory=dict)
+    """The states of a notebook's seeded generators, at the tests that draw from them."""
     is_recording: bool = False
     is_known: bool = False
     was_missed: bool = False

@@ -25,7 +25,6 @@ from grader.files import contents_under
 from grader.grading.test_process import TestProcesses, import_for_tests, libraries_since
 from grader.intake.details import cell_details
 from grader.intake.submission import Work
-from grader.messages import say
 from grader.results import ExerciseResult
 from grader.runner.places import Arrangement, Arranger
 from grader.runner.program import SandboxedProgram, Start
@@ -118,6 +117,19 @@ class NotebookGrading:
                 "Install it beside the grader, or put it beside the master."
             )
 
+    def _require_sound_tests(
+        self, reference: dict[str, CellVerdict], verdicts: dict[str, CellVerdict]
+    ) -> None:
+        """Nobody loses points to a test that the reference fails too."""
+        for question in self._master.questions:
+            for test in (it for it in question.tests if it.points or question.all_or_nothing):
+                own, theirs = reference[test.id], verdicts.get(test.id)
+                if theirs and own.failure and theirs.outcome != "passed":
+                    raise BrokenTest(
+                        f"the reference solution fails the test in cell {test.number} of the "
+                        f"master too. Correct one of them: {own.error or own.failure.reason['en']}"
+                    )
+
     def _arranged(self, work: Work) -> Arrangement:
         return self._arranger.arrange(work, cell_details(work))
 
@@ -134,12 +146,7 @@ class NotebookGrading:
     def _score(self, findings: Findings, sources: list[str], work: Work) -> Scores:
         assert self._reference
         spec, reference, scores = self._assignment.spec, self._reference.verdicts, Scores({})
-        for test in self._master.tests:
-            own, theirs = reference[test.id], findings.verdicts.get(test.id)
-            if test.points and theirs and "passed" not in (own.outcome, theirs.outcome):
-                if own.error:
-                    raise BrokenTest(f"cell {test.number} of the master: {own.error}")
-                scores.attention.append(say("notebook.reference_fails", cell=test.number))
+        self._require_sound_tests(reference, findings.verdicts)
         prose = [cell.source for cell in work.cells if cell.kind == "markdown"]
         evidence = NameHints(findings.defined or {}, spec.names, sources, prose)
         for question, exercise in zip(self._master.questions, spec.exercises, strict=True):

@@ -76,7 +76,7 @@ class MasterNames:
         self.used_by_program = self._with_helpers(
             name
             for each in program
-            if each.role == "answer" or not isinstance(each.node, FUNCTIONS)
+            if not _is_passive(each)
             for name in (each.reads | each.binds if each.role == "answer" else each.reads)
         )
         self.read_by_functions = {
@@ -184,7 +184,8 @@ class MasterNames:
         for name in found:
             sources = self._sources.get(name, []) if before is None else self.sources(name, before)
             for each in sources if before is None else sources[-1:]:
-                if isinstance(each.node, FUNCTIONS) and each.role != "answer":
+                is_helper = isinstance(each.node, FUNCTIONS) and each.role != "answer"
+                if is_helper or (before is None and each.role == "given" and _is_passive(each)):
                     found += each.reads.difference(found)
         return set(found)
 
@@ -238,6 +239,14 @@ def names_in(*nodes: ast.AST) -> tuple[set[str], set[str]]:
                 binds.add(other or module.partition(".")[0])
         pending += inner
     return binds, reads
+
+
+def _is_passive(statement: MasterStatement) -> bool:
+    """A helper, or a line like `expect = case.assertEqual`, uses its names only if it is used."""
+    node = statement.node
+    is_plain = isinstance(node, ast.Assign) and not statement.alters
+    is_plain = is_plain and not any(isinstance(each, ast.Call) for each in ast.walk(node))
+    return statement.role != "answer" and (is_plain or isinstance(node, FUNCTIONS))
 
 
 def _parameters(arguments: ast.arguments) -> set[str]:

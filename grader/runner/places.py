@@ -26,6 +26,7 @@ Definitions: TypeAlias = dict[str, list[int]]
 
 _SETS_UP = re.compile(r"\s*(?:import|from|def|class)\b")
 _ASSERTS = re.compile(r"\s*(?:[\w.]+\.)?assert")
+_ALTERED = re.compile(r"(?m)(?:^|[;:])[ \t]*+(?:del +)?(\w++)[.\[]")
 _EXPORTED_CELL = re.compile(r"(?m)^# ?(?:In ?\[|%%)")
 # Otter itself would run the student's copy of the tests, and write a PDF and a zip.
 _HARMLESS_OTTER = """
@@ -78,6 +79,8 @@ class Arranger:
         for test in reversed(self._tests):
             for earlier in self._builds_on(test):
                 self._volatile[earlier] |= self._volatile[test]
+        imports = (each for each in self._names.statements if isinstance(each.node, IMPORTS))
+        self._modules = {name for each in imports for name in each.binds}
         self._stubs = {
             key
             for index, cell in enumerate(master.cells)
@@ -235,17 +238,19 @@ class Arranger:
         return replace(cell, source="\n".join(lines))
 
     def _restore_locked(self, matches: list[Match]) -> Iterator[Text]:
-        """As nbgrader does, but what the student added to such a cell is kept below it."""
+        """As nbgrader does. What the student added is kept, unless it changes what is given."""
         last = {each.origin: each for each in matches if each.has_id}
         for origin, match in last.items():
             if origin is None or not (given := self._master.cells[origin]).locked:
                 continue
+            if not given.kind == match.cell.kind == "code":
+                continue
             pieces = pieces_of(given.solution)
             keys, names = [it.key for it in pieces], {n for it in pieces for n in it.binds}
-            if given.kind == match.cell.kind == "code" and set(keys) - {
-                it.key for it in match.pieces
-            }:
-                added = (it for it in match.pieces if it.key not in keys and not it.binds & names)
+            names -= self._modules
+            added = [it for it in match.pieces if it.key not in keys and not _changes(it, names)]
+            # The student's own lines may stand among the given ones.
+            if [it.key for it in match.pieces if it not in added] != keys:
                 source = "\n".join([given.solution, *(each.block.text for each in added)])
                 match.cell, match.pieces = replace(match.cell, source=source), pieces_of(source)
                 yield say("notebook.locked_cell_restored", cell=match.cell.number)
@@ -283,6 +288,13 @@ class Arranger:
             return False
         is_first = match.cell.number == 1 or bool(above.copies)
         return not is_script or is_first or bool(_EXPORTED_CELL.search(match.cell.source))
+
+
+def _changes(piece: Piece, names: set[str]) -> bool:
+    """As `x = 1`, `x[0] = 1`, `x.clear()` and `del x[0]` do."""
+    code = without_strings_and_comments(piece.block.text)
+    altered = () if _SETS_UP.match(code) else _ALTERED.findall(code)
+    return not names.isdisjoint([*piece.binds, *altered])
 
 
 def _seeding_code(master: Master) -> str:

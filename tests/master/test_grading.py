@@ -49,7 +49,7 @@ NBGRADER = [
         "code",
         "given",
         "import math\nfrom math import isclose\nfrom checks import expect\n"
-        "prices = [3, 4, 5]\nTOLERANCE = 0.01\n"
+        "prices = [3, 4, 5]\nSTEP = 0.1\nTOLERANCE = STEP / 10\n"
         "def is_near(a, b):\n    return abs(a - b) < TOLERANCE",
         locked=True,
     ),
@@ -208,6 +208,7 @@ REARRANGED = {
     ),
     "given_cell_deleted": lambda it: it.delete("given"),
     "locked_cell_edited": lambda it: it.write("given", "prices = [1]"),
+    "locked_cell_added_to": lambda it: it.write("given", it.starters["given"] + "\nprices.pop()"),
     "export": lambda it: it.exported(),
     "export_without_tests": lambda it: it.delete(*it.tests).exported(),
     "cell_hangs": lambda it: it.add("t-total", "while True: pass"),
@@ -462,3 +463,24 @@ def test_a_package_that_the_machine_lacks_costs_no_student_points(tmp_path):
 
 def test_true_is_decided_outside(otter):
     assert otter["forger"].exercises["double"].score == 0
+
+
+def test_nobody_loses_points_to_a_test_that_the_reference_fails(tmp_path):
+    cells = [answer("a", "x = 1"), test("t", "assert x == 2")]
+    result = grade_copies(tmp_path, cells, {"alike": lambda it: it})[1]["alike"]
+    assert result.status == "grader_error"
+    assert "fails the test in cell 2" in str(result.attention)
+
+
+def test_a_tests_draws_continue_from_a_given_seed(tmp_path):
+    generator = random.Random(5)
+    first, second, third = (generator.random() for _ in range(3))
+    cells = [
+        cell("code", "import random\nrandom.seed(5)"),
+        answer("a", "x = random.random()"),
+        test("t", f"assert x == {first}\nassert random.random() == {second}"),
+        answer("b", "y = random.random()"),
+        test("u", f"assert y == {third}"),
+    ]
+    changes = {"draws_more": lambda it: it.add("a", "random.random()")}
+    assert grade_copies(tmp_path, cells, changes)[1]["draws_more"].score == 2
