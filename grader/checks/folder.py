@@ -15,7 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from grader.checks.failures import Failed
 from grader.checks.precedent import Precedent, test_frame
+from grader.messages import say
 
 # Where Gradescope puts the submission and the tests.
 _ALIASES = ("/autograder/submission", "/autograder/source")
@@ -28,6 +30,8 @@ class SharedFolder:
         self.real, self.scratch, self.files = real, scratch, files
         self._roots = (str(scratch), str(real), *_ALIASES)
         self.last_read_is_students = False
+        self.inputs: set[str] = set()
+        """Given files that a test fails to read once the student's code has changed them."""
         self.begin("")
 
     def relative(self, path: Any) -> str | None:
@@ -66,12 +70,12 @@ class SharedFolder:
         if name not in self.files or name in self._written:
             return False
         change = f"change the file {name}"
-        if self._precedent.is_recording:
-            with suppress(OSError), _open(self.scratch / name, "rb") as file:
-                if file.read() != self._given.get(name, b""):
-                    self._precedent.allows(change)
-        if change in self._precedent.done:
+        is_recording = self._precedent.is_recording
+        is_changed = (is_recording or name in self.inputs) and self._is_changed(name)
+        if change in self._precedent.done or (is_changed and self._precedent.allows(change)):
             return False
+        if is_changed:  # The original would hide that, and the changed one could forge a verdict.
+            raise Failed(say("boundary.changed_file", name=name), None)
         # Otherwise a student could name the expected output as the file that they wrote.
         frame = test_frame()
         if name in self._given or not frame:
@@ -83,6 +87,12 @@ class SharedFolder:
         if (count := self._reads[read]) > 1:
             read += f" {count} times in {self._test}"
         return self._precedent.allows(read, if_unknown=True)
+
+    def _is_changed(self, name: str) -> bool:
+        placed = self._given.get(name, b"")
+        with suppress(OSError), _open(self.scratch / name, "rb") as file:
+            return file.read(len(placed) + 1) != placed
+        return False
 
 
 def _opening(folder: SharedFolder) -> Any:

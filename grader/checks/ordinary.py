@@ -276,6 +276,9 @@ class OrdinarySuite(Suite):
         for name in filter(self._is_hidden, self._given) if is_hidden else ():
             with suppress(OSError):  # The student's code may have put something in its way.
                 (scratch / name).write_bytes(self._given[name])
+        self._shared.inputs = {
+            each for each in self._given if is_hidden or not self._is_hidden(each)
+        }
         self._shared.enter(session.precedent, self._given)
         self._runner = self._spare_runners.pop() if self._spare_runners else self._new_runner()
         self._runner.keep_temporary_files_in(scratch)

@@ -153,7 +153,8 @@ def require_class_files_ours(out: Path) -> None:
 
 def _checksums_from_results(path: Path) -> list[str]:
     """Where the class page is gone or older than checksums, results.json says what we wrote."""
-    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):  # It is not ours.
+    not_ours = (OSError, msgspec.DecodeError, ValueError, LookupError, TypeError, RecursionError)
+    with suppress(*not_ours):
         results = msgspec.json.decode(path.read_bytes() if path.is_file() else b"")
         exercises = [name for each in results["students"][:1] for name in each["exercises"]]
         return list(map(checksum, _data_files(results, exercises).values()))

@@ -194,6 +194,7 @@ def test_confined():
     with pytest.raises(PermissionError):
         os.open(SOLUTION, os.O_RDONLY)
     assert hw.f() == 1
+def test_input(): assert open("given.txt").read()
 def test_before(): assert hw.f() == 1
 def test_slow(): assert hw.slow() == 1
 def test_after(): assert hw.f() == 1
@@ -219,9 +220,11 @@ class Version:
 def limited(tmp_path_factory):
     course = tmp_path_factory.mktemp("course")
     paths = f"OUTSIDE, SOLUTION = {str(course / 'new')!r}, {str(course / 'solutions/demo/hw.py')!r}"
-    spec = 'hidden = ["*::test_secret"]\nleft_out = ["*::TestCannotCross"]'
+    spec = 'given = ["given.txt"]\nhidden = ["*::test_secret"]\nleft_out = ["*::TestCannotCross"]'
     limits = "test_seconds = 0.3, statement_seconds = 0.3"
-    return make_suite(course, {"test_hw.py": LIMITS + paths}, SIMPLE, spec, limits)
+    return make_suite(
+        course, {"test_hw.py": LIMITS + paths, "given.txt": "ours"}, SIMPLE, spec, limits
+    )
 
 
 @pytest.fixture(scope="module")
@@ -235,6 +238,7 @@ def troubles(limited):
         "mistyped": SIMPLE + "def broken(:",
         "misnames": SIMPLE + "def slow(): return unknown",
         "newer": SIMPLE + "type Count = int",
+        "overwrites": SIMPLE + "open('given.txt', 'w').write('mine')",
         "echoes": SIMPLE + "seen = []\ndef echo(x):\n    seen.append(x)\n    print(seen)",
     }
     return grade_all(limited, "demo", files)
@@ -251,6 +255,7 @@ def test_the_tests_are_confined_too(troubles):
 def test_a_hang_or_a_crash_costs_only_its_own_test(troubles):
     for name, outcome in (("hangs", "timeout"), ("dies", "crashed")):
         assert outcomes(troubles[name]) == [
+            "passed",
             "passed",
             "passed",
             outcome,
@@ -271,6 +276,11 @@ def test_an_undefined_name_is_shown_at_its_line(troubles):
     assert (check.outcome, check.failure.place.line) == ("failed", 8)
 
 
+def test_a_test_notices_that_a_given_file_was_changed(troubles):
+    [failure] = (each.failure for each in troubles["overwrites"].checks if each.failure)
+    assert "changed the given file `given.txt`" in failure.reason["en"]
+
+
 def test_newer_syntax_is_held_for_staff(troubles):
     assert troubles["newer"].exercises["all"].needs_newer_python == (sys.version_info < (3, 12))
     assert not troubles["mistyped"].exercises["all"].needs_newer_python
@@ -285,9 +295,9 @@ def test_what_cannot_cross_is_put_to_the_author(limited):
     with Pool(1) as pool:
         listing = pool.list_tests(load_assignment(limited, "demo"))
     case, program, value = (each.problem for each in listing if each.problem)
-    assert "line 18: test_case: the test's `TestCannotCross` cannot be used here. Pass" in case
-    assert "line 19: test_value: it compares a `Version`" in value and "attributes" in value
-    assert "line 20: test_program: `diff` would give its verdict in the sandbox" in program
+    assert "line 19: test_case: the test's `TestCannotCross` cannot be used here. Pass" in case
+    assert "line 20: test_value: it compares a `Version`" in value and "attributes" in value
+    assert "line 21: test_program: `diff` would give its verdict in the sandbox" in program
 
 
 def test_nobody_is_graded_by_a_test_that_the_reference_fails(tmp_path):
