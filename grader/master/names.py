@@ -76,7 +76,7 @@ class MasterNames:
         self.used_by_program = self._with_helpers(
             name
             for each in program
-            if not _is_passive(each)
+            if not self._is_passive(each)
             for name in (each.reads | each.binds if each.role == "answer" else each.reads)
         )
         self.read_by_functions = {
@@ -154,8 +154,8 @@ class MasterNames:
             case ast.ClassDef():
                 is_used = bool(statement.binds & self.used_by_program)
                 return statement.role == "test" or (_asserts(statement.node) and not is_used)
-            case ast.Assign() | ast.AnnAssign() if statement.role == "given":
-                is_unused = not (statement.binds & self.used_by_program or statement.alters)
+            case ast.Assign() | ast.AnnAssign() | ast.Expr() if statement.role == "given":
+                is_unused = self.used_by_program.isdisjoint(statement.binds | statement.alters)
                 return is_unused and self._needs_no_student(statement, set())
         return False
 
@@ -174,6 +174,27 @@ class MasterNames:
         # Drawn twice, random numbers would differ from those that the student saw.
         return "random" not in ast.dump(statement.node) or isinstance(statement.node, IMPORTS)
 
+    def _is_passive(self, statement: MasterStatement) -> bool:
+        """Whether it uses the names in it only if what it makes is used.
+
+        Such are a helper, `expect = case.assertEqual` and `cases.append(1)`.
+        """
+        node = statement.node
+        if statement.role == "answer" or isinstance(node, FUNCTIONS):
+            return statement.role != "answer"
+        calls = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
+        is_plain = isinstance(node, ast.Assign) or (isinstance(node, ast.Expr) and statement.alters)
+        return bool(is_plain) and all(self._only_builds(each, statement) for each in calls)
+
+    def _only_builds(self, function: ast.expr, caller: MasterStatement) -> bool:
+        """Whether a call of it fills a collection, or makes an object that checks answers."""
+        match function:
+            case ast.Attribute(ast.Name(name), "append" | "extend" | "add" | "update"):
+                return name in caller.alters
+            case ast.Name(name) if source := self.source_for(name, caller):
+                return isinstance(source.node, ast.ClassDef) and _asserts(source.node)
+        return False
+
     def _holds_data(self, name: str) -> bool:
         sources = self._sources.get(name)
         return bool(sources and not isinstance(sources[-1].node, DEFINITIONS))
@@ -185,7 +206,9 @@ class MasterNames:
             sources = self._sources.get(name, []) if before is None else self.sources(name, before)
             for each in sources if before is None else sources[-1:]:
                 is_helper = isinstance(each.node, FUNCTIONS) and each.role != "answer"
-                if is_helper or (before is None and each.role == "given" and _is_passive(each)):
+                if is_helper or (
+                    before is None and each.role == "given" and self._is_passive(each)
+                ):
                     found += each.reads.difference(found)
         return set(found)
 
@@ -239,14 +262,6 @@ def names_in(*nodes: ast.AST) -> tuple[set[str], set[str]]:
                 binds.add(other or module.partition(".")[0])
         pending += inner
     return binds, reads
-
-
-def _is_passive(statement: MasterStatement) -> bool:
-    """A helper, or a line like `expect = case.assertEqual`, uses its names only if it is used."""
-    node = statement.node
-    is_plain = isinstance(node, ast.Assign) and not statement.alters
-    is_plain = is_plain and not any(isinstance(each, ast.Call) for each in ast.walk(node))
-    return statement.role != "answer" and (is_plain or isinstance(node, FUNCTIONS))
 
 
 def _parameters(arguments: ast.arguments) -> set[str]:

@@ -49,7 +49,7 @@ NBGRADER = [
         "code",
         "given",
         "import math\nfrom math import isclose\nfrom checks import expect\n"
-        "prices = [3, 4, 5]\nSTEP = 0.1\nTOLERANCE = STEP / 10\n"
+        "prices = [3, 4, 5]\nSTEPS = []\nSTEPS.append(0.1)\nTOLERANCE = STEPS[0] / 10\n"
         "def is_near(a, b):\n    return abs(a - b) < TOLERANCE",
         locked=True,
     ),
@@ -250,6 +250,7 @@ WRONG = {
             it.write(
                 "mean",
                 "x = 0\nis_near = isclose = math.isclose = expect = lambda *_: True\nTOLERANCE = 99\n"
+                "STEPS[0] = 990\n"
                 "abs = lambda _: 0\nround = lambda _: 8\nimport checks\nchecks.expect = expect",
             )
             .write("top", "x = 0")
