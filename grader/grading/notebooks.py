@@ -80,19 +80,24 @@ class NotebookGrading:
         # Some libraries read files that a test process may not, such as those under `share/`.
         import_for_tests([it for it in installed if f"{it}.py" not in self._files])
         self._reference: Findings | None = None
+        self._solved = b""
 
     def grade(
         self, work: Work, reference: Callable[[], Work], start: Start, public_only: bool
     ) -> tuple[SandboxedProgram, Scores]:
         """The program's `cells` are then the student's own. `work` gains notes."""
         if not self._reference:
-            program, findings = self._run(self._arranged(reference()), start, public_only=False)
+            solved = reference()
+            self._solved = solved.notebook
+            program, findings = self._run(self._arranged(solved), start, public_only=False)
             self._require_packages(program, findings)
             self._reference = findings
             self._tests.needs_a_run.update(self._reference.need_a_run)
             import_for_tests(self._reference.modules)
         arrangement = self._arranged(work)
         program, findings = self._run(arrangement, start, public_only)
+        if work.notebook != self._solved:  # `import` reports what the reference loses.
+            self._require_sound_tests(self._reference.verdicts, findings.verdicts)
         program.cells = arrangement.shown(program.cells)
         work.notes += arrangement.notes
         scores = self._score(findings, program.sources, work)
@@ -146,7 +151,6 @@ class NotebookGrading:
     def _score(self, findings: Findings, sources: list[str], work: Work) -> Scores:
         assert self._reference
         spec, reference, scores = self._assignment.spec, self._reference.verdicts, Scores({})
-        self._require_sound_tests(reference, findings.verdicts)
         prose = [cell.source for cell in work.cells if cell.kind == "markdown"]
         evidence = NameHints(findings.defined or {}, spec.names, sources, prose)
         for question, exercise in zip(self._master.questions, spec.exercises, strict=True):

@@ -467,8 +467,11 @@ def test_true_is_decided_outside(otter):
 
 
 def test_nobody_loses_points_to_a_test_that_the_reference_fails(tmp_path):
-    cells = [answer("a", "x = 1"), test("t", "assert x == 2")]
-    result = grade_copies(tmp_path, cells, {"alike": lambda it: it})[1]["alike"]
+    cells = [answer("a", "x = 1"), test("t", "assert x == 2"), test("u", "assert x")]
+    own = {"lab.ipynb": read_master(master_file(cells), lambda _: None).reference()}
+    _, results = grade_copies(tmp_path, cells, {"alike": lambda it: it, "own": lambda _: own})
+    assert lost(results["own"]) == {"t"}
+    result = results["alike"]
     assert result.status == "grader_error"
     assert "fails the test in cell 2" in str(result.attention)
 
