@@ -46,7 +46,7 @@ _NEVER = {"grader", "otter", "pytest", "__main__"}
 class Preloader:
     def __init__(self, assignment: Assignment, private: Iterable[str]) -> None:
         folders = package_folders()
-        paths = {path.name.partition(".")[0]: path for each in folders for path in each.iterdir()}
+        paths = {path.name.partition(".")[0]: path for each in folders for path in each.glob("*")}
         self._installed = paths.keys() - sys.stdlib_module_names
         self._loaded = {*assignment.spec.packages, *map(_library, assignment.spec.packages)}
         self._data = assignment.data_files()

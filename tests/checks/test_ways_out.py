@@ -272,7 +272,7 @@ def test_a_module_that_cannot_be_imported_fails_as_under_plain_pytest(troubles):
 
 
 def test_an_undefined_name_is_shown_at_its_line(troubles):
-    check = troubles["misnames"].checks[2]
+    check = troubles["misnames"].checks[3]
     assert (check.outcome, check.failure.place.line) == ("failed", 8)
 
 
