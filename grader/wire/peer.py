@@ -304,6 +304,8 @@ def import_path(value: Any) -> tuple[str, str] | None:
 def _path_of_sentinel(value: Any) -> tuple[str, str] | None:
     """For an object such as `dataclasses.MISSING`, which has nothing to it but its identity."""
     kind = type(value)
+    if kind is ORIGINAL_BUILTINS.get("sentinel"):  # From Python 3.15 on.
+        return value.__module__, value.__name__
     if kind.__bases__ != (object,) or not kind.__dictoffset__ or kind.__module__ == "builtins":
         return None
     if kind.__init__ is not object.__init__ or is_proxy(module := sys.modules.get(kind.__module__)):
@@ -367,11 +369,16 @@ def advance_task(task: Any, seconds: float | None, is_cancelled: bool = False) -
     loop, outer = task.get_loop(), asyncio.events._get_running_loop()
     if not task.done():
         _idle_loops.remove(loop)
+        # Since Python 3.14, a thread has one current task for all of its loops.
+        if current := outer and asyncio.current_task(outer):
+            asyncio.tasks._leave_task(outer, current)
         asyncio.events._set_running_loop(None)
         try:
             loop.run_until_complete(_wait([task], timeout=seconds))
         finally:
             asyncio.events._set_running_loop(outer)
+            if outer and current:
+                asyncio.tasks._enter_task(outer, current)
             _idle_loops.append(loop)
     return (task.result(),) if task.done() else ()
 
