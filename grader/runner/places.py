@@ -26,7 +26,7 @@ Definitions: TypeAlias = dict[str, list[int]]
 
 _SETS_UP = re.compile(r"\s*(?:import|from|def|class)\b")
 _ASSERTS = re.compile(r"\s*(?:[\w.]+\.)?assert")
-_ALTERED = re.compile(r"(?m)(?:^|[;:])[ \t]*+(?:del +)?(\w++)[.\[]")
+_ALTERED = re.compile(r"(?m)(?:^|[;:])[ \t]*(?:del +)?(\w+)[.\[]")
 _EXPORTED_CELL = re.compile(r"(?m)^# ?(?:In ?\[|%%)")
 # Otter itself would run the student's copy of the tests, and write a PDF and a zip.
 _HARMLESS_OTTER = """
