@@ -21,7 +21,7 @@ serve: setup
 test: dev
 	@.ci/browser
 	@.ci/nginx
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: dev
 	$(BIN)/ruff check .
