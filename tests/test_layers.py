@@ -29,7 +29,7 @@ LAYERS = [
     "assignment",
     "master",
     "sheets notebooks",
-    "results source listing",
+    "results source",
     "exhibits",
     "messages files",
     "errors __init__",

@@ -29,7 +29,7 @@ _SHIPPED = [
         "masters.py threads.py",
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
         "calls.py claims.py exposure.py guards.py lending.py marked.py precedent.py rewrite.py "
-        "accounts.py describing.py differences.py runs.py suite.py surroundings.py "
+        "accounts.py describing.py runs.py suite.py surroundings.py "
         "cell_draws.py cell_globals.py cell_scores.py cell_tests.py notebook.py",
         "guest": "agent.py cells.py dead_code.py libraries.py needs.py newer_syntax.py programs.py "
         "capture.py modules.py observations.py snapshots.py stand_ins.py statements.py tracing.py",
@@ -37,8 +37,8 @@ _SHIPPED = [
         "intake": "details.py packages.py submission.py",
         "master": "model.py names.py",
         "messages": "__init__.py boundary.toml checker.toml checks.toml runner.toml toolkit.toml "
-        "differences.toml notebook.toml",
-        "runner": "budget.py matching.py places.py",
+        "differences.toml errors.toml notebook.toml",
+        "runner": "advice.py budget.py matching.py places.py",
         "toolkit": "answers.py assertions.py table.py training.py",
         "wire": "frames.py kinds.py libraries.py ndarrays.py sparse.py standard.py "
         "symbolic.py tensors.py annotations.py links.py peer.py proxies.py tree.py values.py",

@@ -31,8 +31,8 @@ from grader.errors import InputError
 from grader.files import files_under, matches
 from grader.grading.pool import Pool
 from grader.intake.submission import listed, litter_in
-from grader.listing import ListedTest
 from grader.notebooks import source_text
+from grader.results import ListedTest
 
 MAX_SUITE_FILES = 5_000
 MAX_SUITE_MB = 500

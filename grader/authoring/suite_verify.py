@@ -18,8 +18,7 @@ from grader.errors import InputError
 from grader.files import matches
 from grader.grading.pool import Pool
 from grader.intake.submission import Submission, listed
-from grader.listing import ListedTest
-from grader.results import Result
+from grader.results import ListedTest, Result
 
 _REPEATS = 3
 _SECONDS_FOR_MUTANTS = 60

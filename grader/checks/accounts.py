@@ -10,8 +10,15 @@ from types import ModuleType
 from typing import Any
 
 from grader.checks.claims import FailedClaim, called, claim_of, expects_error
-from grader.checks.describing import describe, encodable, library_of, shortened
-from grader.checks.differences import Comparer, side_by_side, text_difference
+from grader.checks.describing import (
+    Comparer,
+    describe,
+    encodable,
+    library_of,
+    shortened,
+    side_by_side,
+    text_difference,
+)
 from grader.messages import Text, joined, say
 from grader.results import Excerpt, Failure
 from grader.wire.tree import Stopped

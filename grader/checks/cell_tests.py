@@ -22,7 +22,6 @@ from grader.checks.remote import RemoteSession
 from grader.checks.rewrite import compile_test
 from grader.master.model import CellTest
 from grader.master.names import FUNCTIONS, MasterNames, names_in, parse_cell
-from grader.messages import verbatim
 from grader.results import Failure, Outcome
 from grader.wire.proxies import is_proxy
 from grader.wire.tree import Stopped
@@ -151,7 +150,7 @@ class CellRun:
         if explained := explain(error, session.program.explain, self._globals.account()):
             verdict.outcome, verdict.failure = explained
         elif _is_deliberate(error):
-            verdict.failure = Failure(verbatim(summary.partition(": ")[2] or summary))
+            verdict.failure = self._globals.account().of_assertion(error)
         else:
             verdict.failure = self._globals.account().of_odd_answer(error)
             verdict.error = summary

@@ -51,8 +51,8 @@ from grader.checks.suite import (
 from grader.errors import InputError
 from grader.files import contents_under, matches
 from grader.guest.startup.sitecustomize import after_import
-from grader.listing import ListedTest
 from grader.messages import pick, say, verbatim
+from grader.results import ListedTest
 from grader.wire.proxies import is_proxy
 from grader.wire.tree import Stopped
 

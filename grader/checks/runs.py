@@ -6,8 +6,7 @@ from itertools import zip_longest
 from pathlib import PurePosixPath
 from typing import NoReturn
 
-from grader.checks.describing import encodable
-from grader.checks.differences import shared_start
+from grader.checks.describing import encodable, shared_start
 from grader.checks.failures import Failed
 from grader.exhibits import Grid
 from grader.guest.programs import MAX_STREAM_BYTES, MainFile

@@ -16,9 +16,8 @@ from grader.grading.autotests import with_autotests
 from grader.grading.preloads import Preloader
 from grader.intake.modules import opener
 from grader.intake.submission import Submission, Unreadable, Work
-from grader.listing import ListedTest
 from grader.messages import say
-from grader.results import Result
+from grader.results import ListedTest, Result
 from grader.runner.advice import OUR_PYTHON
 from grader.runner.program import SandboxedProgram
 from grader.runner.written import recover_string

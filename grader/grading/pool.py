@@ -25,8 +25,7 @@ from typing import Any, NoReturn, Self, TypeVar
 from grader.assignment import Assignment
 from grader.errors import GraderFault, InputError, SandboxUnavailable
 from grader.intake.submission import Submission
-from grader.listing import ListedTest
-from grader.results import Result
+from grader.results import ListedTest, Result
 from grader.sandbox.meter import remove_path
 from grader.sandbox.process import ONE_THREAD, WarmProcess, new_sandbox_settings
 

@@ -1,20 +1,21 @@
 """One submission's feedback: its score, the thing to fix first, each exercise, and the code."""
 
-from dataclasses import replace
+import re
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import permutations
 from typing import Literal
 from zoneinfo import ZoneInfo
 
 from markupsafe import Markup
 
-from grader.assignment import Spec
-from grader.messages import pick
-from grader.reports.definitions import StudentCode
-from grader.reports.findings import exercise_views, first_thing_to_fix, other_accidents
+from grader.assignment import Exercise, Spec
+from grader.messages import Text, pick, say
+from grader.reports.definitions import Cause, Definition, StudentCode, is_accident
 from grader.reports.html import ByteBudget, document, render
-from grader.reports.listing import excerpt, listing
-from grader.reports.written import written_answer
-from grader.results import Grade
+from grader.reports.listing import EXCERPT_LINES, excerpt, listing, written_answer
+from grader.results import Check, ExerciseResult, Failure, Grade, Hint, Mark, Place, Result
 
 Reader = Literal["student", "staff", "public"]
 """Staff also see why hidden tests failed. "public" is a student before the grades are released."""
@@ -83,3 +84,278 @@ class Pages:
         if reader == "staff":
             return replace(self._grade, attention=self._grade.reasons_to_look)
         return self._grade.for_student() if reader == "student" else self._grade.public_only()
+
+
+State = Literal["full", "partial", "none", "waiting"]
+
+MOST_DEFINITIONS = 3
+
+
+@dataclass
+class ExerciseView:
+    """An exercise as one reader sees it: its tests, together with what staff decided."""
+
+    exercise: Exercise
+    tested: ExerciseResult
+    score: float
+    mark: Mark | None
+    code: StudentCode
+    asked: Collection[str]
+    """The names that any exercise asks for."""
+    state: State = "waiting"
+
+    @property
+    def is_lost(self) -> bool:
+        return self.state in ("partial", "none")
+
+    @property
+    def begun(self) -> bool:
+        is_found = any(check.outcome != "missing" for check in self.tested.checks)
+        is_written = self.passed or (is_found and not self.is_unwritten)
+        return bool(is_written or self.tested.written or self.mark)
+
+    @cached_property
+    def failed(self) -> list[Check]:
+        """Those that say why come first, and of those the ones that cost points."""
+        failed = (check for check in self.tested.checks if check.outcome != "passed")
+        return sorted(failed, key=lambda check: (not check.failure, not check.points))
+
+    @property
+    def passed(self) -> list[Check]:
+        return [check for check in self.tested.checks if check.outcome == "passed"]
+
+    @property
+    def failures(self) -> list[tuple[Check, Failure | None]]:
+        """The failed checks, each with its failure unless the cause or a recent one says it all."""
+        earlier = [check.failure for check in self.failed]
+        pairs = []
+        for index, check in enumerate(self.failed):
+            undefined = check.failure.undefined if self.cause and check.failure else ""
+            is_symptom = undefined and self.code.why_undefined(undefined, self._last_cell)
+            is_repeated = check.failure in earlier[max(0, index - 4) : index]
+            pairs.append(
+                (check, None if is_symptom or is_repeated or self.is_unwritten else check.failure)
+            )
+        return pairs
+
+    @property
+    def hints(self) -> list[Hint]:
+        """Without a guess at why a definition did not run, where the cause is known."""
+        hints = self.tested.hints
+        return [each for each in hints if not (self.cause and each.key.startswith("did_not_run:"))]
+
+    @property
+    def second_tries(self) -> list[Text]:
+        notes = {tuple(check.note.items()): check.note for check in self.passed if check.note}
+        return list(notes.values())
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The student's names that the lost points are about, the most telling first."""
+        asked, names = self.exercise.names, []
+        for hint in self.tested.hints:
+            quoted = _quoted_in(hint.text)
+            is_misnamed = hint.key.startswith("near_miss:")
+            names += quoted if is_misnamed else [name for name in asked if name in quoted]
+        for check in sorted(self.failed, key=lambda check: not check.points):
+            mentioned = [*check.names, *_quoted_in(check.title)]
+            names += [name for name in mentioned if name.partition(".")[0] in asked]
+            names += check.names if not asked else []
+        return list(dict.fromkeys(names or asked))
+
+    @cached_property
+    def definitions(self) -> list[Definition]:
+        """What was graded. In a cell that was made for the answer, that is the whole cell."""
+        cells = {each.snippet.cell.number: each for each in self._answer_cells}
+        shown = [cells.get(each.snippet.cell.number, each) for each in self._named]
+        distinct = {(each.snippet.cell.number, each.snippet.line): each for each in shown}
+        return _without_overlaps(list(distinct.values()) or self._answer_cells)[:MOST_DEFINITIONS]
+
+    @cached_property
+    def _named(self) -> list[Definition]:
+        names = self.names[: 4 * MOST_DEFINITIONS] if self._shows_code else []
+        return [each for name in names for each in self.code.definitions(name, self._last_cell)]
+
+    @cached_property
+    def _answer_cells(self) -> list[Definition]:
+        numbers = self.tested.answer_cells if self._shows_code else []
+        return [Definition("", each) for each in self.code.whole_cells(numbers)]
+
+    @property
+    def _shows_code(self) -> bool:
+        return self.is_lost and not self.exercise.manual
+
+    @cached_property
+    def excerpts(self) -> list[Definition]:
+        """Its definitions, and the helper in which a test met an error, or else those they call."""
+        shown = [each.snippet for each in self.definitions]
+        if self.raised_at:
+            found = list(filter(None, [self.code.at(self.raised_at)]))
+        else:
+            names = sorted({name for each in shown for name in each.reads}.difference(self.asked))
+            used = (each for name in names for each in self.code.definitions(name, self._last_cell))
+            found = [each.snippet for each in used if each.snippet.is_function and not self.cause]
+        unseen = [each for each in found if not any(it.holds(each.place) for it in shown)]
+        return self.definitions + [Definition("", each) for each in unseen[:MOST_DEFINITIONS]]
+
+    @property
+    def _last_cell(self) -> int | None:
+        """Tests that follow their answer in a notebook do not see what later cells do."""
+        return max(self.tested.answer_cells, default=None)
+
+    @cached_property
+    def is_unwritten(self) -> bool:
+        answers = self._named or self._answer_cells
+        is_blank = all(each.snippet.is_placeholder for each in answers)
+        return bool(answers) and is_blank and not self.hints
+
+    @cached_property
+    def cause(self) -> Cause | None:
+        """An accident that left the answer, or something that it needs, undefined."""
+        if not self.is_lost:
+            return None
+        code, last = self.code, self._last_cell
+        failures = [check.failure for check in self.failed if check.failure]
+        undefined = [each.undefined for each in failures if each.undefined]
+        names = [name.partition(".")[0] for name in self.names] if self.failed else []
+        causes = [
+            *(code.why_undefined(name, last) for name in dict.fromkeys(undefined)),
+            *(code.broken(name, last) for name in names or self.exercise.names),
+        ]
+        if undefined or not failures:
+            causes.append(code.broken_behind(names, last))
+        return next(filter(None, causes), None)
+
+    @property
+    def raised_at(self) -> Place | None:
+        return next((each.place for _, each in self.failures if each and each.place), None)
+
+
+def _without_overlaps(definitions: list[Definition]) -> list[Definition]:
+    """A class is shown in the place of its methods, unless it is too long to show whole."""
+    left_out = [
+        outer if len(outer.snippet.lines) > EXCERPT_LINES else inner
+        for outer, inner in permutations(definitions, 2)
+        if outer.snippet.holds(inner.snippet.place)
+    ]
+    return [each for each in definitions if each not in left_out]
+
+
+def _quoted_in(text: Text) -> list[str]:
+    return re.findall(r"`(\w+)[`(]", " ".join(text.values()))
+
+
+def exercise_views(
+    spec: Spec, grade: Grade, code: StudentCode, *, is_scored: bool
+) -> list[ExerciseView]:
+    views, asked = [], {name for each in spec.exercises for name in each.names}
+    for exercise in spec.exercises:
+        tested, mark = grade.result.exercises.get(exercise.id), grade.marks.get(exercise.id)
+        if not (tested or mark):
+            continue
+        tested = tested or ExerciseResult(0, exercise.points, "missing")
+        view = ExerciseView(exercise, tested, grade.score_of(exercise.id), mark, code, asked)
+        if exercise.id not in grade.awaiting_marks:
+            if is_scored:
+                view.state = _state(view.score, exercise.points)
+            elif exercise.manual:  # That a written answer is blank is no secret.
+                view.state, view.tested = "none", replace(tested, outcome="missing")
+            elif tested.checks:
+                view.state = _state(len(view.passed), len(tested.checks))
+        views.append(view)
+    return views
+
+
+def _state(earned: float, possible: float) -> State:
+    return "full" if earned >= possible else "partial" if earned > 0 else "none"
+
+
+@dataclass
+class Focus:
+    """One cause of lost points, with the exercises that it affects."""
+
+    advice: Text
+    definitions: list[Definition]
+    place: Place | None = None
+    """The line that raised."""
+    cause: Cause | None = None
+    explained: bool = False
+    tried: bool = True
+    check: Check | None = None
+    """The test, where the advice is only what that test found."""
+    entries: list[ExerciseView] = field(default_factory=list)
+
+    @property
+    def points(self) -> float:
+        return sum(entry.exercise.points - entry.score for entry in self.entries)
+
+
+def first_thing_to_fix(entries: list[ExerciseView]) -> Focus | None:
+    """Work that was tried comes before work that is missing, and then the costliest cause wins.
+
+    A cause that we can explain counts double, because the student can act on it at once.
+    Extra credit is never something to fix.
+    """
+    causes: dict[Hashable, Focus] = {}
+    for entry in entries:
+        if entry.is_lost and not (entry.mark or entry.exercise.extra_credit):
+            key, focus = _diagnose(entry)
+            causes.setdefault(key, focus).entries.append(entry)
+    if not any(entry.passed or entry.score for entry in entries):
+        # With nothing working yet, the place to start is the beginning.
+        return max(causes.values(), key=lambda focus: focus.tried, default=None)
+    return max(
+        causes.values(),
+        key=lambda focus: (focus.tried, focus.points * (2 if focus.explained else 1)),
+        default=None,
+    )
+
+
+def _diagnose(entry: ExerciseView) -> tuple[Hashable, Focus]:
+    """The advice for one exercise, under a key that exercises with the same cause share."""
+    if cause := entry.cause:
+        shown = [Definition("", cause.snippet)]
+        return cause.snippet, Focus(cause.incident.advice, shown, cause.place, cause, True)
+    own = _with_what_it_uses(entry.excerpts)
+    if entry.is_unwritten:
+        return entry.exercise.id, Focus(say("page.unwritten"), own, tried=False)
+    check = next((check for check in entry.failed if check.failure), None)
+    failure = check.failure if check else None
+    place = failure.place if failure else None
+    own = [each for each in entry.excerpts if place and each.snippet.holds(place)] or own
+    if entry.hints:
+        return ("hint", entry.hints[0].key), Focus(entry.hints[0].text, own, place, explained=True)
+    tried = entry.tested.outcome != "missing"
+    if check and failure:
+        key: Hashable = (place.cell, place.line) if place else entry.exercise.id
+        if failure.undefined and entry.code.is_module(failure.undefined):
+            key = "import", failure.undefined
+        return key, Focus(failure.reason, own, place, tried=tried, check=check)
+    if entry.failed and tried:
+        advice = say("page.focus_hidden", title=entry.failed[0].title)
+    elif names := ", ".join(f"`{name}`" for name in entry.exercise.names):
+        advice = say("page.focus_missing", names=names)
+    else:
+        advice = say("page.no_answer" if entry.exercise.manual else "page.not_found")
+    return entry.exercise.id, Focus(advice, own, tried=tried)
+
+
+def _with_what_it_uses(definitions: list[Definition]) -> list[Definition]:
+    """The first, and any of the others that define its name again or a name that it reads."""
+    first = definitions[:1]
+    names = {name for each in first for name in (each.name, *each.snippet.reads)}
+    return first + [each for each in definitions[1:] if names & each.snippet.names]
+
+
+def other_accidents(result: Result, entries: list[ExerciseView]) -> list[Place]:
+    """Those that are not shown with a lost exercise, and follow from no other or placeholder."""
+    causes = [entry.cause.snippet for entry in entries if entry.cause]
+    causes += (each.snippet for entry in entries if entry.is_lost for each in entry.excerpts)
+    places = {
+        (cell.number, incident.line): Place(cell.number, incident.line)
+        for cell in result.cells
+        for incident in cell.incidents
+        if is_accident(incident) and not incident.is_echo and incident.kind != "newer_python"
+        if incident.error != "NotImplementedError"
+    }
+    return [place for place in places.values() if not any(each.holds(place) for each in causes)]

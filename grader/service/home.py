@@ -12,8 +12,8 @@ from grader.gradebook.grades import read_score
 from grader.gradebook.history import acts_where, find_act, undo
 from grader.gradebook.totals import course_totals
 from grader.messages import Text, say
+from grader.reports.listing import written_answer
 from grader.reports.totals import totals_body, totals_csv
-from grader.reports.written import written_answer
 from grader.service.acts import done, watching_scores
 from grader.service.context import Context, Paged, download, not_found
 from grader.service.course import LoadedAssignment

@@ -13,8 +13,7 @@ from grader.gradebook.comments import Comments
 from grader.gradebook.grades import Gradebook, MarkConflict, Marking, read_score
 from grader.messages import Text, say
 from grader.reports.html import ByteBudget, number
-from grader.reports.listing import listing
-from grader.reports.written import guidance, written_answer
+from grader.reports.listing import guidance, listing, written_answer
 from grader.results import Grade, Result
 from grader.service.acts import back_to
 from grader.service.context import Context, Refusal, not_found

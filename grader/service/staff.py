@@ -14,7 +14,7 @@ from grader.intake.submission import safe_id
 from grader.lms.importing import movable_files, waiting_files
 from grader.lms.roster import read_groups
 from grader.messages import say
-from grader.reports.executed import executed_notebook
+from grader.reports.files import executed_notebook
 from grader.reports.overview import class_body
 from grader.reports.similar import similar_body
 from grader.service.acts import back_to, watching_scores

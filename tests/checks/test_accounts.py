@@ -10,8 +10,7 @@ import pytest
 
 from grader.assignment import load_assignment
 from grader.checks.claims import claim_of, keep_operands
-from grader.checks.describing import describe
-from grader.checks.differences import Comparer
+from grader.checks.describing import Comparer, describe
 from grader.reports.feedback import feedback_page
 from grader.results import Grade
 from tests.classes import write

@@ -12,7 +12,7 @@ from grader.intake.submission import Submission
 from grader.master.model import cell_entry
 from grader.master.read import read_master
 from grader.reports.feedback import feedback_page
-from grader.reports.written import guidance, written_answer
+from grader.reports.listing import guidance, written_answer
 from grader.results import Grade
 from tests.masters import block, cell, graded, master_file
 from tests.support import make_course

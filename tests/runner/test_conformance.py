@@ -6,7 +6,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from grader.reports.executed import executed_notebook
+from grader.reports.files import executed_notebook
 from tests.sandbox.test_promises import PRINTS
 from tests.support import grade_all, make_course, notebook
 
