@@ -9,13 +9,27 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import sync_playwright
 
+# Half of Chromium's time would go to its address bar and to spare processes. This list replaces
+# Playwright's, so the last line repeats those of its features that can affect our pages.
+UNUSED = """
+    InitialWebUI PreloadTopChromeWebUI WebUIOmniboxAimPopup WebUIOmniboxFullPopup WebUIOmniboxPopup
+    WebUIReloadButton RenderDocument SpareRendererForSitePerProcess MediaRouter OptimizationHints
+    AvoidUnnecessaryBeforeUnloadCheckSync DestroyProfileOnBrowserClose HttpsUpgrades PaintHolding Translate
+"""
+LEAN = [
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+    "--disable-site-isolation-trials",
+    f"--disable-features={','.join(UNUSED.split())}",
+]
+
 
 @pytest.fixture(scope="module")
 def browser():
     """One for each module, since Playwright holds the thread's event loop while it is open."""
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    path = shutil.which("chromium") or shutil.which("chromium-browser")  # Or Playwright's own.
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=path)  # Or else Playwright's own.
+        chromium = playwright.chromium.launch(executable_path=path, args=LEAN)
         yield chromium
         chromium.close()
 

@@ -3,10 +3,9 @@
 import csv
 import io
 import json
-import os
 import zipfile
 
-from tests.support import run_grader
+from tests.forks import run_forked
 
 SPEC = """
 title = { ko = "덧셈", en = "Sums" }
@@ -78,12 +77,17 @@ def edit(path, old, new):
     path.write_text(text.replace(old, new), "utf-8")
 
 
-def succeed(course, command, *arguments, **variables):
-    """What a command that must succeed prints at a TA's desk, even when the tests run in CI."""
-    desk = {"CI": "", "GITHUB_ACTIONS": "", "GITHUB_STEP_SUMMARY": ""}
-    run = run_grader(command, "sums", *arguments, cwd=course, env=os.environ | desk | variables)
+def do(course, *arguments, **variables):
+    """What a command that must succeed prints."""
+    run = run_forked(*arguments, cwd=course, **variables)
     assert run.returncode == 0, run.stderr
     return run.stdout
+
+
+def succeed(course, command, *arguments, **variables):
+    """As `do`, for `sums`. It grades with one worker, since each is slow to start."""
+    jobs = ["--jobs", 1] if command == "grade" else []
+    return do(course, command, "sums", *jobs, *arguments, **variables)
 
 
 def scores(out):

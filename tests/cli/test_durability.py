@@ -14,7 +14,8 @@ from operator import methodcaller
 import pytest
 
 from tests.classes import FOUR, SIX, TEN, make_course, scores, succeed, write
-from tests.support import GRADER, run_grader
+from tests.forks import run_forked
+from tests.support import GRADER
 
 WORK = {f"s{n:02}": [(TEN, 10), (SIX, 6), (FOUR, 4)][n % 3] for n in range(40)}
 EXPECTED = {student: score for student, (_, score) in WORK.items()}
@@ -72,7 +73,7 @@ def count(course, table):
 
 def check_next_run_carries_on(course):
     done = len(pages(course))
-    said = succeed(course, "grade", "work", "--out", "out", "--jobs", 1)
+    said = succeed(course, "grade", "work", "--out", "out")
     assert int(re.search(r"(\d+) unchanged", said)[1]) >= done > 0
     assert scores(course / "out") == EXPECTED
     assert count(course, "attempts") == len(WORK)
@@ -87,7 +88,7 @@ def test_a_run_that_is_killed_or_stopped_is_carried_on(course):
             assert (status, errors.splitlines()[-1][:8]) == (128 + number, "Stopped.")
     # Even those whom no run reached are on record, so no older grade can pass for theirs.
     write(course, {"sheet.csv": f"id,score\n{max(WORK)},\n"})
-    refused = run_grader("export", "sums", "sheet.csv", "--out", "upload.csv", cwd=course)
+    refused = run_forked("export", "sums", "sheet.csv", "--out", "upload.csv", cwd=course)
     assert "have not been graded since" in refused.stderr
     write(course, {"out/feedback/.0123456789abcdef.draft": "<html"})
     check_next_run_carries_on(course)

@@ -26,6 +26,7 @@ from tests.classes import (
     write,
     write_zip,
 )
+from tests.forks import AT_A_DESK, run_forked
 from tests.support import GRADER, REPOSITORY, run_grader
 
 CLASS = {"ann.py": TEN, "bob.py": SIX, "cy.py": FOUR}
@@ -48,7 +49,13 @@ def course(graded_course, tmp_path):
 
 
 def grade(course, *options, **more):
-    return succeed(course, "grade", "work", "--out", "out", "--jobs", 1, *options, **more)
+    return succeed(course, "grade", "work", "--out", "out", *options, **more)
+
+
+def grade_afresh(course, **variables):
+    """In a new Python, which has its own order in sets and reads PYTHONPATH."""
+    arguments = "grade", "sums", "work", "--out", "out", "--jobs", 1
+    return run_grader(*arguments, cwd=course, env=os.environ | AT_A_DESK | variables).stdout
 
 
 def rewritten_by(course, *options):
@@ -64,7 +71,7 @@ def files_of(*students):
 
 
 def test_a_rerun_writes_only_what_has_changed(course):
-    grade(course)
+    grade_afresh(course)
     assert rewritten_by(course) == set()
     succeed(course, "override", "bob", "half", "2", "--reason", "Right on paper.")
     pages = {"index.html", "grades.csv", "junit.xml", "results.json"}
@@ -81,13 +88,13 @@ def test_a_rerun_writes_only_what_has_changed(course):
 
 
 def test_a_rerun_notices_every_kind_of_act_and_says_the_same_when_there_is_none(course):
-    assert grade(course) == grade(course)
+    assert grade(course) == grade_afresh(course)
     for act, expected in {
         "override sums ann half 1 --reason Nearly.": {"ann": 7, "bob": 6, "cy": 4},
         "drop cy": {"ann": 7, "bob": 6},
         "undo 2": {"ann": 10, "bob": 6},
     }.items():
-        assert run_grader(*act.split(), cwd=course).returncode == 0
+        assert run_forked(*act.split(), cwd=course).returncode == 0
         grade(course)
         assert scores(course / "out") == expected
     (course / "out/grades.csv").unlink()
@@ -173,17 +180,17 @@ def test_an_edited_test_regrades_and_says_whose_score_changed(course):
 def test_a_new_package_or_an_edit_to_the_grader_regrades(course, tmp_path):
     shutil.copytree(REPOSITORY / "grader", tmp_path / "site/grader")
     site = str(tmp_path / "site")
-    assert "0 graded now" in grade(course, PYTHONPATH=site)
+    assert "0 graded now" in grade_afresh(course, PYTHONPATH=site)
     edit(tmp_path / "site/grader/errors.py", "two ways", "2 ways")
-    assert "3 graded now" in grade(course, PYTHONPATH=site)
+    assert "3 graded now" in grade_afresh(course, PYTHONPATH=site)
     write(tmp_path, {"site/extra-1.0.dist-info/METADATA": "Name: extra\nVersion: 1.0\n"})
-    assert "3 graded now" in grade(course, PYTHONPATH=site)
+    assert "3 graded now" in grade_afresh(course, PYTHONPATH=site)
 
 
 def test_an_edit_during_a_run_stops_it_and_stores_nothing(course):
     editing = "import pathlib\npathlib.Path(__file__).with_name('notes.txt').write_text('new')\n"
     write(course, {"assignments/sums/conftest.py": editing})
-    run = run_grader("grade", "sums", "work", "--out", "out", "--jobs", 1, cwd=course)
+    run = run_forked("grade", "sums", "work", "--out", "out", "--jobs", 1, cwd=course)
     assert run.returncode == 2
     assert "edited while it was being graded" in run.stderr
     for name in ("conftest.py", "notes.txt"):
@@ -194,9 +201,9 @@ def test_an_edit_during_a_run_stops_it_and_stores_nothing(course):
 def test_ci_gets_counts_and_a_gate(course):
     succeed(course, "override", "bob", "half", "1", "--reason", "Nearly.")
     write(course, {"roster.csv": "id\nann\nbob\ncy\ndi\n"})
-    ci = os.environ | {"CI": "true", "GITHUB_STEP_SUMMARY": str(course / "summary.md")}
+    ci = {"CI": "true", "GITHUB_STEP_SUMMARY": str(course / "summary.md")}
     options = ("--out", "out", "--roster", "roster.csv", "--min-score", 7)
-    run = run_grader("grade", "sums", "work", *options, cwd=course, env=ci)
+    run = run_forked("grade", "sums", "work", *options, cwd=course, **ci)
     assert run.returncode == 1
     for text in (run.stdout + run.stderr, (course / "summary.md").read_text("utf-8")):
         assert "Below 7: 2" in text
@@ -210,9 +217,9 @@ def test_the_gate_judges_the_files_given_or_else_the_whole_class(course):
     write(course, {"roster.csv": "id\nann\nbob\ncy\n", "stranger.py": TEN})
     for path, status in {"work/ann.py": 0, "work/bob.py": 1, "": 1}.items():
         options = *path.split(), "--out", "out", "--min-score", 7
-        assert run_grader("grade", "sums", *options, cwd=course).returncode == status
+        assert run_forked("grade", "sums", *options, cwd=course).returncode == status
     grade(course, "--roster", "roster.csv")
-    run = run_grader("grade", "sums", "stranger.py", "--out", "out", "--min-score", 7, cwd=course)
+    run = run_forked("grade", "sums", "stranger.py", "--out", "out", "--min-score", 7, cwd=course)
     assert (run.returncode, "--min-score is not met" in run.stdout) == (1, True)
 
 
@@ -221,11 +228,11 @@ def refusal(course, command, *arguments):
 
     def state():
         files = (each for each in course.rglob("*") if "gradebook" not in each.name)
-        history = run_grader("history", cwd=course).stdout
+        history = run_forked("history", cwd=course).stdout
         return history, {each: each.is_file() and each.read_bytes() for each in files}
 
     before = state()
-    run = run_grader(command, "sums", *arguments, cwd=course)
+    run = run_forked(command, "sums", *arguments, cwd=course)
     assert (run.returncode, run.stderr.count("\n")) == (2, 1)
     assert state() == before
     return run.stderr
@@ -277,7 +284,7 @@ def test_samples_never_replace_a_real_class_and_give_way_to_one(course):
     assert "real class" in refusal(course, "grade", sample, "--out", "out")
     for _ in range(2):
         succeed(course, "grade", sample, "--out", "trial")
-    succeed(course, "grade", "--out", "trial", "--jobs", 1)
+    succeed(course, "grade", "--out", "trial")
     assert scores(course / "trial") == {"ann": 10, "bob": 6, "cy": 4}
 
 
@@ -294,7 +301,7 @@ def test_a_damaged_result_stops_an_export_and_is_graded_again(course, column):
     assert "damaged. First run: grader grade" in refusal(course, *export)
     assert "1 graded now" in grade(course)
     damage()
-    assert "1 graded now" in succeed(course, "grade", "--out", "new", "--jobs", 1)
+    assert "1 graded now" in succeed(course, "grade", "--out", "new")
     succeed(course, *export)
     assert (course / "upload.csv").read_text("utf-8").endswith("ann,10\n")
 
@@ -310,7 +317,7 @@ def test_damaged_database_pages_are_called_that(course):
     # SQLite cannot tell that a student's stored code has changed.
     (course / "gradebook.db").write_bytes(whole.replace(b"2 * x", b"3 * x"))
     edit(course / "assignments/sums/test_public.py", "doubles", "must double")
-    run = run_grader("grade", "sums", "--out", "out", "--jobs", 1, cwd=course)
+    run = run_forked("grade", "sums", "--out", "out", "--jobs", 1, cwd=course)
     assert (run.returncode, "Restore it from a backup" in run.stderr) == (2, True)
     assert scores(course / "out")["ann"] == 10
 
@@ -362,7 +369,7 @@ def test_files_that_a_power_cut_left_empty_are_written_again(course):
 
 def test_work_that_is_held_back_stays_out_of_the_statistics(course):
     write(course / "wrong", {f"new{number}.py": f"x = {number}" for number in range(5)})
-    said = succeed(course, "grade", "wrong", "--out", "out", "--jobs", 1)
+    said = succeed(course, "grade", "wrong", "--out", "out")
     assert "held back" in said
     assert "Mean 6.7, median 6," in said
 
@@ -397,15 +404,20 @@ def test_a_terminal_gets_a_progress_bar(course):
     assert b"4/4" in shown
 
 
-def test_a_grader_error_is_no_zero_and_is_tried_again(course):
-    dying = "import os, pytest\n@pytest.fixture(autouse=True)\ndef die():\n    os._exit(1)\n"
-    write(course, {"assignments/sums/conftest.py": dying, "sheet.csv": "id,score\nann,\n"})
-    for _ in range(2):
-        run = run_grader("grade", "sums", "work/ann.py", "--out", "out", cwd=course)
-        assert (run.returncode, set(scores(course / "out").values())) == (1, {None})
-        assert "3 graded now" in run.stdout
+def test_a_grader_error_is_no_zero_and_is_tried_again(tmp_path):
+    dying = (
+        "import os, pytest\n@pytest.fixture(autouse=True)\ndef die():\n"
+        "    if 'DIE' in os.environ:\n        os._exit(1)\n"
+    )
+    files = {"assignments/sums/conftest.py": dying, "sheet.csv": "id,score\nann,\n"}
+    course = write(make_course(tmp_path), files | {"work/ann.py": TEN})
+    run = run_forked("grade", "sums", "work", "--out", "out", cwd=course, DIE="yes")
+    assert (run.returncode, scores(course / "out")) == (1, {"ann": None})
+    assert "1 graded now" in run.stdout
     succeed(course, "export", "sheet.csv", "--out", "upload.csv")
     assert (course / "upload.csv").read_text("utf-8") == "id,score\nann,\n"
+    assert "1 graded now" in grade(course)
+    assert scores(course / "out") == {"ann": 10}
 
 
 def test_output_among_the_submissions_is_no_student(course):
@@ -414,10 +426,18 @@ def test_output_among_the_submissions_is_no_student(course):
     assert set(scores(course / "work/graded/today")) == {"ann", "bob", "cy"}
 
 
+@pytest.fixture(scope="module")
+def lone_course(tmp_path_factory):
+    course = write(make_course(tmp_path_factory.mktemp("lone")), {"work/ann/hw.py": TEN})
+    succeed(course, "grade", "work", "--out", "work/first")
+    assert scores(course / "work/first") == {"ann": 10}
+    shutil.rmtree(course / "work/first")
+    return course
+
+
 @pytest.mark.parametrize("outs", [["out"], ["ann/out"], ["graded/monday", "graded/friday"]])
-def test_output_may_lie_anywhere_beside_a_lone_students_folder(tmp_path, outs):
-    course = make_course(tmp_path)
-    write(course / "work", {"ann/hw.py": TEN})
+def test_output_may_lie_anywhere_beside_a_lone_students_folder(lone_course, tmp_path, outs):
+    course = shutil.copytree(lone_course, tmp_path / "course")
     for out in [*outs, outs[0]]:
         said = succeed(course, "grade", "work", "--out", f"work/{out}")
         assert scores(course / "work" / out) == {"ann": 10}
@@ -467,6 +487,6 @@ def test_a_wrong_call_gets_one_line_and_leaves_nothing(tmp_path, arguments):
     write(course / "work", CLASS | {"di/hw.py": TEN})
     (course / "empty").mkdir()
     before = set(course.rglob("*"))
-    run = run_grader("grade", *arguments.split(), cwd=course)
+    run = run_forked("grade", *arguments.split(), cwd=course)
     assert (run.returncode, run.stderr.count("\n")) == (2, 1)
     assert set(course.rglob("*")) == before

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from tests.classes import FOUR, SIX, TEN, edit, make_course, scores, succeed, write, write_zip
-from tests.support import run_grader
+from tests.classes import FOUR, SIX, TEN, do, edit, make_course, scores, succeed, write, write_zip
+from tests.forks import run_forked
 
 KIM, LEE, PARK = "20260001", "20260002", "20260003"
 ROSTER = f"학번,이름,조\n{KIM},김민수,1\n{LEE},이서연,\n{PARK},박지호,1\n"
@@ -27,12 +27,6 @@ def course(graded, tmp_path):
     return shutil.copytree(graded, tmp_path / "course", ignore=shutil.ignore_patterns("out"))
 
 
-def do(course, *arguments):
-    run = run_grader(*arguments, cwd=course)
-    assert run.returncode == 0, run.stderr
-    return run.stdout
-
-
 def regraded(course, *arguments):
     succeed(course, "grade", *arguments, "--out", "out")
     return scores(course / "out")
@@ -46,7 +40,7 @@ def test_waiting_files_are_assigned_or_discarded_and_a_student_is_dropped(course
     assert regraded(course, "a") == {KIM: 10, PARK: 6}
     assert do(course, "waiting") == "No file is waiting.\n"
     assert f"{LEE},이서연,dropped" in do(course, "people")
-    assert "is dropped" in run_grader("assign", "sums", "stray.py", LEE, cwd=course).stderr
+    assert "is dropped" in run_forked("assign", "sums", "stray.py", LEE, cwd=course).stderr
 
 
 def test_staff_choose_an_attempt_and_form_groups(course):
@@ -115,6 +109,6 @@ def test_a_later_roster_finds_a_pair_and_an_undone_import_leaves_nobody(course):
 )
 def test_a_mistake_is_explained_and_changes_nothing(graded, command, words):
     before = (graded / "gradebook.db").read_bytes()
-    run = run_grader(*command.split(), cwd=graded)
+    run = run_forked(*command.split(), cwd=graded)
     assert (run.returncode, words in run.stderr) == (2, True), run.stderr
     assert (graded / "gradebook.db").read_bytes() == before

@@ -7,7 +7,8 @@ from grader.cli.gradebook import open_gradebook
 from grader.gradebook.alike import alike_work
 from tests.browser import new_page
 from tests.classes import TEN, make_course, succeed, write
-from tests.support import notebook, run_grader
+from tests.forks import run_forked
+from tests.support import notebook
 from tests.test_similarity import WORK, honest
 
 pytest_plugins = ["tests.browser"]
@@ -57,7 +58,7 @@ def test_ci_names_nobody(course):
 @pytest.mark.parametrize("out", ["mine", "mine/similar.html", "assignments/sums/out"])
 def test_it_writes_over_nothing_of_the_users(course, out):
     write(course, {"mine/similar.html": "My notes"})
-    run = run_grader("similar", "sums", "--out", out, cwd=course)
+    run = run_forked("similar", "sums", "--out", out, cwd=course)
     assert (run.returncode, run.stderr.count("\n")) == (2, 1)
     assert (course / "mine/similar.html").read_text() == "My notes"
 
@@ -66,7 +67,7 @@ def test_a_short_assignment_accuses_nobody_and_only_the_attempt_that_counts_is_r
     course = make_course(tmp_path)
     record(course, "sums", {student: {"hw.py": WORK.encode()} for student in "ab"})
     write(course, {f"class/{student}.py": TEN for student in "abcdef"})
-    succeed(course, "grade", "class", "--out", "out", "--jobs", "1")
+    succeed(course, "grade", "class", "--out", "out")
     grades = (course / "out/results.json").read_bytes()
     assert "Pairs listed: 0" in succeed(course, "similar", "--out", "out")
     assert "too little distinctive code" in (course / "out/similar.html").read_text("utf-8")

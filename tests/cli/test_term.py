@@ -1,7 +1,6 @@
 """Late days, extra credit, extensions and totals, by command."""
 
 import json
-import os
 from xml.etree import ElementTree
 
 import pytest
@@ -9,8 +8,8 @@ import pytest
 from tests import classes
 from tests.browser import new_page
 from tests.classes import DEADLINE, FOUR, SIX, TEN, column, edit, scores, succeed, write
+from tests.forks import run_forked
 from tests.service import serving
-from tests.support import run_grader
 
 pytest_plugins = ["tests.browser"]
 
@@ -37,8 +36,7 @@ ROSTER = "Student,ID,SIS User ID,Section\n" + "".join(
 
 
 def totals(course, *arguments):
-    desk = {"CI": "", "GITHUB_ACTIONS": "", "GITHUB_STEP_SUMMARY": ""}
-    return run_grader("totals", *arguments, cwd=course, env=os.environ | desk)
+    return run_forked("totals", *arguments, cwd=course)
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +77,7 @@ def test_leaving_extra_credit_out_is_no_failure(course):
 
 
 def test_min_score_may_ask_for_extra_credit(course):
-    run = run_grader("grade", "sums", "--out", "out", "--min-score", 13, cwd=course)
+    run = run_forked("grade", "sums", "--out", "out", "--min-score", 13, cwd=course)
     assert "from 0 to 12" in run.stderr
 
 
@@ -139,7 +137,7 @@ def test_totals_replace_only_their_own_files(course, tmp_path, name):
 
 def test_verify_checks_the_course_file(tmp_path):
     course = write(classes.make_course(tmp_path), {"assignments/course.toml": "late_day = 3"})
-    run = run_grader("verify", "sums", cwd=course)
+    run = run_forked("verify", "sums", cwd=course)
     assert (run.returncode, "Write late_days = 3" in run.stderr) == (2, True)
 
 

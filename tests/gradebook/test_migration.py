@@ -20,10 +20,10 @@ from grader.gradebook.history import history, undo
 from grader.gradebook.invitations import Invitations
 from grader.lms.importing import import_download
 from grader.lms.roster import read_roster
-from tests.classes import SIX, scores, write
+from tests.classes import SIX, do, scores, write
 from tests.gradebook.format_1 import COMMANDS, FILES, RIGHT
 from tests.service.serving import serving
-from tests.support import GRADER, run_grader
+from tests.support import GRADER
 
 HERE = Path(__file__).parent
 BEFORE = json.loads((HERE / "format_1.json").read_bytes())
@@ -56,11 +56,6 @@ def assert_grades_are_as_before(database):
         # The roster is now the course's, so everyone on it is listed for every assignment.
         assert {each.id: each.score for each in grades} == {"20269992": 0} | before
         assert not any(mark.stale for each in grades for mark in each.marks.values())
-
-
-def succeed(course, *arguments):
-    run = run_grader(*arguments, cwd=course)
-    assert run.returncode == 0, run.stderr
 
 
 @pytest.fixture
@@ -96,7 +91,7 @@ def test_grades_marks_and_decisions_are_whole(course):
 def test_exports_are_the_same_without_grading_again(course):
     for name, sheet in SHEETS.items():
         feedback = ["--feedback", "feedback.zip"] * (name == "more")
-        succeed(course, "export", name, sheet, "--out", f"{name}.csv", *feedback)
+        do(course, "export", name, sheet, "--out", f"{name}.csv", *feedback)
         assert (course / f"{name}.csv").read_text("utf-8-sig") == BEFORE["sheets"][name]
     with ZipFile(course / "feedback.zip") as feedback:
         assert feedback.namelist() == BEFORE["feedback"]
@@ -125,7 +120,7 @@ def test_the_same_downloads_add_nothing(course, with_rosters):
 
 def test_a_new_student_does_not_take_over_a_namesakes_work(course):
     later = FILES["roster.csv"].replace("20260005,홍길동,hong", "20260007,홍길동,hong2")
-    succeed(write(course, {"later.csv": later}), "people", "later.csv")
+    do(write(course, {"later.csv": later}), "people", "later.csv")
     with Database(course) as database:
         sums = book_of(database, "sums")
         assert (sums.grade("20260005").score, sums.counted("20260007")) == (8, None)
@@ -185,7 +180,7 @@ def test_damaged_results_are_graded_again(course):
         sums = book_of(database, "sums")
         assert sums.grade("20260002").status == "pending"
         assert sums.grade("20260004", outline=True).score == 9
-    succeed(course, "grade", "sums", "--out", "out", "--jobs", "1")
+    do(course, "grade", "sums", "--out", "out")
     assert scores(course / "out") == BEFORE["scores"]["sums"]
 
 

@@ -16,7 +16,7 @@ from grader.intake.submission import Submission
 from grader.lms.export import export
 from grader.results import ExerciseResult, Result
 from tests.classes import make_course
-from tests.support import run_grader
+from tests.forks import run_forked
 
 ESSAY = '[[exercise]]\nid = "why"\npoints = 10\nmanual = true\ndefines = ["why"]\n'
 CANVAS = "Student,ID,SIS User ID,Section,Sums (1)\n"
@@ -202,7 +202,7 @@ def test_a_wrong_override_is_refused_in_one_line(book):
         "ann double 1": "--reason",
         "ann double --clear": "no mark",
     }.items():
-        run = run_grader("override", "sums", *arguments.split(), cwd=book.assignment.course)
+        run = run_forked("override", "sums", *arguments.split(), cwd=book.assignment.course)
         assert (run.returncode, run.stderr.count("\n")) == (2, 1)
         assert complaint in run.stderr
     assert book.markings("ann") == []

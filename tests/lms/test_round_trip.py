@@ -15,7 +15,7 @@ from tests.classes import (
     write,
     write_zip,
 )
-from tests.support import run_grader
+from tests.forks import run_forked
 
 CANVAS_SHEET = (
     "Student,ID,SIS User ID,SIS Login ID,Section,Sums quiz (11),HW 2: Sums (12),Current Score\r\n"
@@ -61,7 +61,7 @@ def test_canvas(tmp_path):
         "samplegone_4899_993015_hw.py": TEN,
     }
     tuesday = {"sampleann_4821_993020_hw-1.py": TEN, "samplecy_4823_993014_hw.py": TEN}
-    succeed(course, "grade", write_zip(tmp_path / "tue.zip", tuesday), "--out", out, "--jobs", 1)
+    succeed(course, "grade", write_zip(tmp_path / "tue.zip", tuesday), "--out", out)
     said = succeed(course, "grade", write_zip(tmp_path / "mon.zip", monday), "--out", out)
     assert scores(out) == {"4821": 10, "4822": 6, "4823": 10, "4899": 10}
     assert "not in these files (1): 4821" in said
@@ -84,10 +84,10 @@ def test_canvas(tmp_path):
     assert exported(course, blank)[0] == CANVAS_UPLOAD.format(20, 15).encode()
 
     edit(course / "assignments/sums/test_public.py", "== 2", "== 3")
-    refused = run_grader("export", "sums", "sheet.csv", "--out", "new.csv", cwd=course)
+    refused = run_forked("export", "sums", "sheet.csv", "--out", "new.csv", cwd=course)
     assert (refused.returncode, (course / "new.csv").exists()) == (2, False)
     assert "grader grade sums --out" in refused.stderr
-    succeed(course, "grade", "--out", out, "--jobs", 1)
+    succeed(course, "grade", "--out", out)
     assert exported(course, blank)[0] == CANVAS_UPLOAD.format(12, 15).encode()
 
 
@@ -97,7 +97,7 @@ def test_moodle(tmp_path):
     download = write_zip(
         tmp_path / "in.zip", {f"{folders[0]}/hw.py": SIX, f"{folders[1]}/hw.py": TEN}
     )
-    succeed(course, "grade", download, "--out", "out", "--jobs", 1)
+    succeed(course, "grade", download, "--out", "out")
     succeed(course, "override", "5176644", "half", "1", "--reason", "A fair start.")
     sheet, _ = exported(course, MOODLE_SHEET.format("", "").encode(), "--feedback", "back.zip")
     assert sheet == MOODLE_SHEET.format(7, 10).encode()
@@ -120,7 +120,7 @@ def test_moodle_teams(tmp_path):
     )
     blank = sheet.format("", "", "", "")
     write(course, {f"in/{red}/hw.py": SIX, f"in/{blue}/hw.py": FOUR, "sheet.csv": blank})
-    succeed(course, "grade", "in", "--out", "out", "--roster", "sheet.csv", "--jobs", 1)
+    succeed(course, "grade", "in", "--out", "out", "--roster", "sheet.csv")
 
     def check(*grades):
         upload, said = exported(course, blank.encode(), "--feedback", "back.zip")
@@ -137,7 +137,7 @@ def test_moodle_teams(tmp_path):
     assert list(pages) == [blue]
     assert "pages differ (2): ann, bob" in said
 
-    assert run_grader("drop", "bob", cwd=course).returncode == 0
+    assert run_forked("drop", "bob", cwd=course).returncode == 0
     succeed(course, "extend", "di", "2999-01-01")
     pages, said = check(6, "", 5, 5)
     assert list(pages) == [red]
@@ -147,10 +147,10 @@ def test_moodle_teams(tmp_path):
 def test_an_import_that_is_held_back_is_not_exported_until_it_is_accepted(tmp_path):
     course = make_course(tmp_path)
     write(course, {f"in/s{number}.py": f"other = {number}" for number in range(5)})
-    succeed(course, "grade", "in", "--out", "out", "--jobs", 1)
+    succeed(course, "grade", "in", "--out", "out")
     sheet, said = exported(course, b"id,score\ns0,7\n")
     assert (sheet, "held back" in said) == (b"id,score\ns0,7\n", True)
-    assert run_grader("accept", 1, cwd=course).returncode == 0
+    assert run_forked("accept", 1, cwd=course).returncode == 0
     assert exported(course, b"id,score\ns0,7\n")[0] == b"id,score\ns0,0\n"
 
 
@@ -161,7 +161,7 @@ def test_blackboard(tmp_path):
         "Week 2_bob_attempt_2027-03-17-09-00-00_hw.py": TEN,
     }
     both = first | {"Week 2_ann_attempt_2027-03-15-23-59-00_hw.py": SIX}
-    succeed(course, "grade", write_zip(tmp_path / "new.zip", both), "--out", out, "--jobs", 1)
+    succeed(course, "grade", write_zip(tmp_path / "new.zip", both), "--out", out)
     assert scores(out) == {"ann": 6, "bob": 8}
 
     blank = BLACKBOARD_SHEET.format("Needs Grading", "").encode("utf-16")

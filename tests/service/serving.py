@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 import httpx
 
 from tests import classes
-from tests.support import GRADER, run_grader
+from tests.support import GRADER
 
 SPEC = """
 [[exercise]]
@@ -56,9 +56,8 @@ def make_course(root):
 
 
 def invite(course, *arguments):
-    run = run_grader("invite", *arguments, cwd=course)
-    assert run.returncode == 0, run.stderr
-    return {row["id"]: row["token"] for row in csv.DictReader(io.StringIO(run.stdout))}
+    printed = classes.do(course, "invite", *arguments)
+    return {row["id"]: row["token"] for row in csv.DictReader(io.StringIO(printed))}
 
 
 def until(condition, seconds=60):

@@ -19,6 +19,7 @@ import pytest
 
 from grader.service.app import ROUTES
 from tests.classes import SIX, write_zip
+from tests.forks import run_forked
 from tests.service.serving import (
     PUBLICLY_RIGHT,
     RIGHT,
@@ -28,7 +29,6 @@ from tests.service.serving import (
     serving,
     until,
 )
-from tests.support import run_grader
 
 UPLOADS = "/api/assignments/sums/submissions"
 
@@ -315,7 +315,7 @@ def test_links_last_until_they_are_replaced_or_revoked(service):
         return service.ask(None, "GET", "/api/assignments", bearer).status_code == 200
 
     first, again = service.tokens["s13"], ("roster.csv", "--only", "s13")
-    run = run_grader("invite", *again, "--url", "https://example.edu/ai/", cwd=service.course)
+    run = run_forked("invite", *again, "--url", "https://example.edu/ai/", cwd=service.course)
     header, row = run.stdout.splitlines()
     _, second, link = row.split(",")
     assert (header, link) == ("id,token,link", f"https://example.edu/ai/join#{second}")
@@ -323,7 +323,7 @@ def test_links_last_until_they_are_replaced_or_revoked(service):
     third = invite(service.course, *again, "--replace")["s13"]
     assert [works(each) for each in (first, second, third)] == [False, False, True]
     with signed_in(service, third) as (client, _):
-        assert run_grader("invite", "--revoke", "s13", cwd=service.course).returncode == 0
+        assert run_forked("invite", "--revoke", "s13", cwd=service.course).returncode == 0
         assert client.get("/api/assignments").status_code == 401 and not works(third)
         secrets = [first, second, third, *client.cookies.values()]
     stored = [*service.course.glob("gradebook.db*"), service.course / "service.log"]
@@ -350,7 +350,7 @@ def test_an_lms_download_goes_in_and_its_sheet_comes_back(service, tmp_path):
     assert "who.py" in service.ask("Ann", "POST", "/staff/sums/import", files=files).text
     assert [service.grades()[each]["score"] for each in ("s15", "s16")] == [6, 6]
     assert "who" not in service.grades() and "who.py" in service.get("Ann", "/staff/sums").text
-    assert run_grader("assign", "sums", "who.py", "s23", cwd=service.course).returncode == 0
+    assert run_forked("assign", "sums", "who.py", "s23", cwd=service.course).returncode == 0
     assert service.grades()["s23"]["score"] == 6
     files = {"file": ("sheet.csv", "id,Sums\ns15,\ns24,\n")}
     page = service.ask("Ann", "POST", "/staff/sums/sheet", files=files).text
@@ -359,7 +359,7 @@ def test_an_lms_download_goes_in_and_its_sheet_comes_back(service, tmp_path):
     own = write_zip(tmp_path / "kim.zip", {"neuron.py": SIX, "xor.py": SIX})
     files = {"file": ("kim.zip", own.read_bytes())}
     assert "taken for a class" in service.ask("Ann", "POST", "/staff/sums/import", files=files).text
-    assert run_grader("undo", cwd=service.course).returncode == 0
+    assert run_forked("undo", cwd=service.course).returncode == 0
     files = {"file": ("all.zip", SIX), "roster": ("people.csv", "colour\nred\n")}
     refused = service.ask("Ann", "POST", "/staff/sums/import", files=files)
     assert refused.json()["error"].startswith("people.csv has no column")
@@ -404,7 +404,7 @@ def test_the_class_page_is_not_sent_again_unchanged(service):
     ],
 )
 def test_a_wrong_call_gets_one_line(service, arguments, cause):
-    run = run_grader(*arguments, cwd=service.course)
+    run = run_forked(*arguments, cwd=service.course)
     assert (run.returncode, run.stdout, run.stderr.count("\n")) == (2, "", 1)
     assert cause in run.stderr
 

@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.classes import SIX, edit, write_zip
+from tests.classes import SIX, do, edit, write_zip
 from tests.service.serving import RIGHT, make_course, serving
-from tests.support import run_grader
 
 
 @pytest.fixture(scope="module")
@@ -16,13 +15,8 @@ def service(tmp_path_factory):
         yield served
 
 
-def command(service, *arguments):
-    run = run_grader(*arguments, cwd=service.course)
-    assert run.returncode == 0, run.stderr
-
-
 def test_a_group_shares_its_work_and_its_written_mark_but_not_an_override(service):
-    command(service, "group", "sums", "s01", "s02")
+    do(service.course, "group", "sums", "s01", "s02")
     work = service.hand_in("s01", RIGHT)
     assert service.result("s02", work)["counts"]
     assert service.get("s03", f"/api/submissions/{work}").status_code == 404
@@ -38,7 +32,7 @@ def test_an_upload_that_cannot_be_read_does_not_count_and_staff_can_allow_anothe
     assert service.result("s04", readable)["counts"] and service.grades()["s04"]["score"] == 6
     service.hand_in("s04", SIX + "\n")
     assert service.upload("s04", RIGHT).status_code == 429
-    command(service, "attempts", "sums", "s04", "--grant", "1")
+    do(service.course, "attempts", "sums", "s04", "--grant", "1")
     service.hand_in("s04", RIGHT)
     assert service.grades()["s04"]["score"] == 10
 
@@ -55,13 +49,13 @@ def test_the_wrong_download_replaces_no_grade_and_the_right_one_can_be_undone(se
     assert scores_after("first.zip", SIX) == {6}
     assert scores_after("other.zip", "def triple(x):\n    return 3 * x\n") == {6}
     assert scores_after("second.zip", RIGHT) == {10}
-    command(service, "undo")
+    do(service.course, "undo")
     assert {service.grades()[each]["score"] for each in students} == {6}
 
 
 def test_a_dropped_student_leaves_the_exports_and_comes_back_with_their_work(service):
     service.hand_in("s20", SIX)
-    command(service, "drop", "s20")
+    do(service.course, "drop", "s20")
     assert "s20" not in service.grades()
-    command(service, "drop", "s20", "--clear")
+    do(service.course, "drop", "s20", "--clear")
     assert service.grades()["s20"]["score"] == 6

@@ -14,8 +14,9 @@ import httpx
 
 from grader.service.scheduler import NICENESS
 from tests.classes import SIX, edit
+from tests.forks import run_forked
 from tests.service.serving import RIGHT, STUDENTS, make_course, serving, until
-from tests.support import GRADER, run_grader
+from tests.support import GRADER
 
 LOOP = "while True:\n    pass\n"
 
@@ -42,7 +43,7 @@ def test_a_kill_or_a_lost_gradebook_loses_nothing_that_was_accepted_and_backed_u
         assert [grades[each]["score"] for each in accepted] == [10] * 8
         second.staff("mark/why", student="s01", seen="0", score="5")
         with ThreadPoolExecutor(1) as thread:
-            copying = thread.submit(run_grader, "serve", "--backup", backup, cwd=course)
+            copying = thread.submit(run_forked, "serve", "--backup", backup, cwd=course)
             for each in STUDENTS[8:16]:
                 second.hand_in(each, SIX)
         assert copying.result().returncode == 0
@@ -120,7 +121,7 @@ def test_edits_are_picked_up_and_a_broken_one_loses_no_upload(tmp_path):
 
 
 def test_a_new_assignment_is_hidden_until_it_is_no_longer_a_draft(tmp_path):
-    run_grader("new", "means", cwd=make_course(tmp_path))
+    run_forked("new", "means", cwd=make_course(tmp_path))
     spec = tmp_path / "assignments/means/assignment.toml"
     with serving(tmp_path) as service:
 
@@ -146,7 +147,10 @@ def test_a_new_assignment_is_hidden_until_it_is_no_longer_a_draft(tmp_path):
 
 
 def test_a_fresh_course_shows_a_staff_link_on_a_terminal_and_never_in_a_log(tmp_path):
-    with serving(make_course(tmp_path), {"nobody": ""}) as logged:
+    spec = make_course(tmp_path) / "assignments/sums/assignment.toml"
+    spec.write_text("draft = true\n" + spec.read_text("utf-8"), "utf-8")  # It needs no workers.
+    with serving(tmp_path, {"nobody": ""}) as logged:
+        assert "is a draft" in logged.process.stdout.readline()
         assert logged.process.stdout.readline().endswith("--staff NAME\n")
     screen, terminal = os.openpty()
     command = [GRADER, "serve", "--port", "0", "--jobs", "1"]
@@ -156,10 +160,10 @@ def test_a_fresh_course_shows_a_staff_link_on_a_terminal_and_never_in_a_log(tmp_
     ):
         os.close(terminal)
         try:
-            lines.readline()
+            lines.readline(), lines.readline()
             url, token = lines.readline().split()[-1].split("/join#")
             bearer = {"Authorization": f"Bearer {token}"}
-            assert httpx.get(f"{url}/staff/sums", headers=bearer, trust_env=False).is_success
+            assert httpx.get(f"{url}/staff/sums/dates", headers=bearer, trust_env=False).is_success
         finally:
             process.terminate()
 
