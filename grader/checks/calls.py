@@ -62,7 +62,8 @@ def prepare_call(function: Any, /, *arguments: Any, **options: Any) -> Any:
         ):
             return found
         if _runs_inside(session, function, arguments, options):
-            return partial(call_inside, session, function, *arguments, **options)
+            call = _judge if guards.judges(name) else call_inside
+            return partial(call, session, function, *arguments, **options)
     return partial(function, *arguments, **options)
 
 
@@ -107,6 +108,19 @@ def _runs_inside(session: RemoteSession, function: Any, arguments: Any, options:
     if all(real_class(type(each)) in (FunctionType, MethodType) for each in given):
         return False
     return session.precedent.allows_here(f"call {'.'.join(path)}")
+
+
+def _judge(session: RemoteSession, function: Any, /, *arguments: Any, **options: Any) -> Any:
+    """A score is worked out here, where it cannot be forged, unless the reference's could not."""
+    precedent, only_inside = session.precedent, f"{function.__name__} only inside"
+    if precedent.is_recording or not precedent.allows_here(only_inside):
+        try:
+            return function(*arguments, **options)
+        except Exception as error:
+            if not (precedent.is_recording and precedent.allows_here(only_inside)):
+                session.is_unsure |= not is_proxy(error)
+                raise
+    return call_inside(session, function, *arguments, **options)
 
 
 @cache

@@ -26,6 +26,12 @@ _STORING |= {"pop", "popleft", "remove", "discard", "clear", "sort", "reverse"}
 _COMPARES = re.compile(
     r"(?i)assert|approx|equal|(all|is)_?close|equiv|^(eq|ne|lt|le|gt|ge|ok|is_same|compare\w*)_?$"
 )
+_JUDGES = re.compile(r"score|cross_val|_curve|importance|isomorphic|gradcheck")
+
+
+def judges(name: str) -> bool:
+    """Whether a library's function measures the student's object against the test's data."""
+    return bool(_JUDGES.search(name))
 
 
 def compares(module: str, name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import posixpath
 import sys
 from collections.abc import Collection
@@ -73,7 +74,7 @@ class SuiteImporter:
         return getattr(spec, "loader_state", None) is self
 
     def _finder_for(self, entry: str) -> Any:
-        if (folder := self._folder.relative(entry)) is None:
+        if (folder := self._folder.relative(os.path.realpath(entry))) is None:
             raise ImportError(entry)
         return _Finder(partial(self._find, folder))
 

@@ -1,12 +1,11 @@
 """How a test's own functions, classes and objects go to the student's code, and work for it."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
 from enum import Enum
 from functools import lru_cache, partial
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from grader.checks.describing import encodable
@@ -14,6 +13,7 @@ from grader.checks.exposure import TEST_TOOLS, closed_message, is_mock, is_tests
 from grader.checks.failures import Missing, StudentError
 from grader.checks.surroundings import ImportPath, original_path
 from grader.wire import libraries
+from grader.wire.functions import outline_of
 from grader.wire.peer import OPERATIONS, import_path
 from grader.wire.proxies import is_proxy
 from grader.wire.tree import MAX_MESSAGE, ORIGINAL_BUILTINS, Stopped, Tree
@@ -22,7 +22,6 @@ __builtins__ = ORIGINAL_BUILTINS
 
 Session = Any  # A RemoteSession, whose module imports this one.
 
-_OF_A_FUNCTION = ("__name__", "__qualname__", "__doc__", "__module__", "__isabstractmethod__")
 _MADE_BY_PYTHON = {"__classcell__", "__classdictcell__", "__dict__", "__weakref__", "_abc_impl"}
 _MAX_CALLERS = 3
 
@@ -59,10 +58,7 @@ def about_own(session: Session, value: Any) -> Any:
             return "", ()
         return encodable(str(value))[:MAX_MESSAGE], value.args
     if type(value) is FunctionType:
-        attributes = tuple(
-            (name, getattr(value, name)) for name in _OF_A_FUNCTION if hasattr(value, name)
-        )
-        return inspect.iscoroutinefunction(value), attributes
+        return outline_of(value)
     return value.__class__ if is_mock(value) and value.__class__ is not type(value) else None
 
 
@@ -99,6 +95,8 @@ def serve(session: Session, callers: Any, operation: Any, operands: list[Any]) -
             return "returned", _as_base(session, target)
         if operation == "fields":
             return "returned", _public_fields(target)
+        if operation == "outline" and type(target) is MethodType:
+            return "returned", outline_of(target.__func__)
         _check(session, operation, operands)
         action = partial(OPERATIONS[operation], *operands)
         for file, function in tuple(callers)[:_MAX_CALLERS]:

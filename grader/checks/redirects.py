@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import sys
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -30,9 +31,10 @@ def redirect(session: RemoteSession, folder: SharedFolder) -> None:
     subprocess.Popen = _as(subprocess.Popen, partial(InnerPopen, session))  # type: ignore[misc]
     os.system = _as(os.system, partial(_system, session))
     after_import("sympy", partial(_parse_inside, session))
-    # These two would see a file of the suite's as it is on the disk, where it is empty.
+    # These would see a file of the suite's as it is on the disk, where it is empty.
     filecmp.cmp = _as(filecmp.cmp, lambda f1, f2, shallow=True: _content(f1) == _content(f2))
     after_import("numpy.lib._datasource", _open_as_tests_do)
+    after_import("mypy.api", _parse_in_python)
     sys.addaudithook(partial(_refuse_students_code, session, folder))
 
 
@@ -49,6 +51,14 @@ def _content(path: Any) -> bytes:
 
 def _open_as_tests_do(datasource: Any) -> None:
     datasource._file_openers._file_openers[None] = lambda *rest, **options: open(*rest, **options)  # noqa: PTH123, SIM115
+
+
+def _parse_in_python(api: Any) -> None:
+    """mypy's newer parser opens files by itself. Its cache would lie in the student's folder."""
+    run, options = api.run, [f"--cache-dir={os.devnull}"]
+    if hasattr(import_module("mypy.options").Options(), "native_parser"):
+        options.append("--no-native-parser")
+    api.run = lambda args: run([*args, *options])
 
 
 class InnerPopen:

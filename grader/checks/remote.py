@@ -393,6 +393,12 @@ class RemoteSession(Peer):
             return guards.plain_method(proxy, name, value)
         return self.named(value, f"{self.name_of(proxy)}.{name}")
 
+    def missing_special(self, proxy: Any, name: str) -> Any:
+        """scikit-learn asks a model for its tags, and for a copy, by special methods of its own."""
+        if not name.startswith("__sklearn_"):
+            raise AttributeError(name)
+        return self.ask("getattr", proxy, name)
+
     def _of_module(self, module: Any, name: str) -> Any:
         """Where the reference has a library, as in `hw.np`, the test gets its own."""
         if name == "__all__":

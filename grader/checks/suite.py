@@ -179,6 +179,8 @@ class PytestRunner:
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Any:
         """pytest never resets a fixture that a BaseException left, such as a timeout."""
         try:
+            if fixturedef.argname in ("capfd", "capfdbinary") and RemoteSession.active:
+                RemoteSession.active.ask("hear_descriptors")
             return (yield)
         except BaseException as error:
             key = fixturedef.cache_key(request)

@@ -29,6 +29,7 @@ from grader.guest.programs import Interpreter, MainFile, StandardInput
 from grader.guest.snapshots import GlobalSnapshots
 from grader.guest.stand_ins import CACHED, Replacer, StandIn, uncached
 from grader.guest.tracing import Decoy, Tracer, as_numbers
+from grader.wire.functions import function_like
 from grader.wire.peer import OPERATIONS, Peer, advance_task, import_path, look_up, start_task
 from grader.wire.proxies import UNCHANGEABLE, ClassShape, is_proxy, real_class
 from grader.wire.tensors import show_small_leaves
@@ -157,7 +158,7 @@ class Agent(Peer):
         proxy = super().adopt(key, kind, content)
         if real is FunctionType:
             self.hold(key, proxy)
-            return _as_function(proxy, *content)
+            return function_like(content, proxy)
         if isinstance(content, type):
             self._poses[id(proxy)] = content
         return proxy
@@ -183,6 +184,8 @@ class Agent(Peer):
         kind = type if issubclass(type(proxy), type) else self.class_of(proxy)
         if kind is MethodType and name == "__func__":
             return lambda _, /, *arguments, **options: proxy(*arguments, **options)
+        if kind is MethodType and name in ("__code__", "__defaults__", "__kwdefaults__"):
+            return getattr(function_like(self.ask("outline", proxy), proxy), name)
         member = None if is_proxy(kind) else getattr(kind, name, None)
         if not isinstance(member, FunctionType | property):
             raise AttributeError(name)
@@ -225,6 +228,7 @@ class Agent(Peer):
         if is_new:
             self.forget()
         self._shared = shared
+        self._capture.hear_descriptors(False)
         if undoes:
             self.links.end_all()
             self.definitions.restore()
@@ -297,6 +301,9 @@ class Agent(Peer):
     # The operations that only this side has.
 
     _do_start_task, _do_advance_task = staticmethod(start_task), staticmethod(advance_task)
+
+    def _do_hear_descriptors(self) -> None:
+        self._capture.hear_descriptors(True)
 
     def _do_import(self, *how: Any) -> ModuleType:
         return self._files.import_own(*how)
@@ -441,18 +448,3 @@ class Agent(Peer):
 def _put(owner: Any, name: str, value: object = _ABSENT) -> None:
     with suppress(AttributeError):
         delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
-
-
-def _as_function(proxy: Any, is_async: bool, attributes: tuple[tuple[str, Any], ...]) -> Any:
-    """A real function, which can be decorated, inspected and made a method."""
-
-    def function(*arguments: Any, **options: Any) -> Any:
-        return proxy(*arguments, **options)
-
-    async def coroutine(*arguments: Any, **options: Any) -> Any:
-        return await proxy(*arguments, **options)
-
-    made: Any = coroutine if is_async else function
-    for name, value in (*attributes, ("__wrapped__", proxy)):
-        setattr(made, name, value)
-    return made

@@ -2,10 +2,11 @@
 
 import io
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from grader.wire.tree import MAX_PRINTED, ORIGINAL_BUILTINS
@@ -16,14 +17,31 @@ _MAX_EVENTS = 100
 
 
 class _Printed(io.BytesIO):
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self.heard_up_to: int | None = None
+        """In the file behind the descriptor, while the test listens to that too."""
+
+    def fileno(self) -> int:
+        return self._descriptor
+
     def write(self, data: Any) -> int:
+        if self.heard_up_to is not None:
+            self._catch_up(self.heard_up_to)
         super().write(data[: max(MAX_PRINTED - self.tell(), 0)])
         return len(data)
 
     def close(self) -> None:
         """The student's code cannot take back what it printed."""
 
+    def _catch_up(self, start: int) -> None:
+        with suppress(OSError):
+            data = os.pread(self._descriptor, max(MAX_PRINTED - self.tell(), 0), start)
+            self.heard_up_to = start + super().write(data)
+
     def take(self) -> str:
+        if self.heard_up_to is not None:
+            self._catch_up(self.heard_up_to)
         data = self.getvalue()
         self.truncate(self.seek(0))
         return data.decode(errors="replace")
@@ -33,7 +51,7 @@ class Capture:
     """Its streams last, since a module may keep `sys.stdout` from when it was imported."""
 
     def __init__(self) -> None:
-        self._printed = _Printed(), _Printed()
+        self._printed = _Printed(1), _Printed(2)
         self._streams = [
             io.TextIOWrapper(each, "utf-8", "replace", newline="\n", write_through=True)
             for each in self._printed
@@ -46,6 +64,12 @@ class Capture:
         """The two streams' text since the last time, and then each warning and log record."""
         events, self._events = self._events, []
         return self._printed[0].take(), self._printed[1].take(), *events
+
+    def hear_descriptors(self, is_on: bool) -> None:
+        """As `capfd` does: what `os.write` and child processes print counts from now on."""
+        for each in self._printed:
+            with suppress(OSError):
+                each.heard_up_to = os.fstat(each.fileno()).st_size if is_on else None
 
     @contextmanager
     def listening(self, levels: list[tuple[str, int]]) -> Iterator[None]:

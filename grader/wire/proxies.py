@@ -6,7 +6,7 @@ of an instance of a built-in type's subclass, such as a named tuple, also holds 
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, MutableMapping
+from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping, Sequence
 from types import MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -41,6 +41,11 @@ _OF_EXCEPTIONS |= {"with_traceback", "add_note"}
 UNCHANGEABLE = "this attribute of the test's object cannot be changed"
 IMMUTABLE: tuple[type, ...] = (int, float, complex, str, bytes, tuple, frozenset)
 REAL_BASES = {each.__name__: each for each in (object, *IMMUTABLE, list, dict, set, deque)}
+# Bases that make `match` take a proxy for a sequence or a mapping, by CPython's flag for each.
+_PATTERNS: dict[int, type] = {
+    1 << 5: Sequence.register(type("Sequence", (), {})),
+    1 << 6: Mapping.register(type("Mapping", (), {})),
+}
 
 
 class ClassShape(NamedTuple):
@@ -56,6 +61,8 @@ class ClassShape(NamedTuple):
     """Special names that it sets to None."""
     is_container: bool
     """Whether the class itself can be iterated over, as an enum can."""
+    pattern: int
+    """The flag by which `match` knows its instances for sequences or mappings, or 0."""
 
 
 def is_special(name: str) -> bool:
@@ -257,7 +264,9 @@ def shape_of(kind: type, key: int, bases: list[int | str]) -> ClassShape:
     specials = [name for name in names if name not in disabled]
     module = kind.__module__ if isinstance(kind.__module__, str) else ""
     is_container = hasattr(type(kind), "__iter__")
-    return ClassShape(key, module, kind.__qualname__, bases, specials, disabled, is_container)
+    pattern = next((flag for flag in _PATTERNS if kind.__flags__ & flag), 0)
+    name = kind.__qualname__
+    return ClassShape(key, module, name, bases, specials, disabled, is_container, pattern)
 
 
 def imitate(shape: ClassShape, bases: list[type], members: dict[str, Any]) -> type:
@@ -277,8 +286,14 @@ def imitate(shape: ClassShape, bases: list[type], members: dict[str, Any]) -> ty
         root = ErrorHandle
         own.pop("__str__", None)
     own |= members | {"__module__": shape.module, "__qualname__": shape.qualname}
+    pattern = [_PATTERNS[shape.pattern]] if shape.pattern else []
     # The imitations come first, so that no real base answers for them.
-    bases = [*filter(is_proxy, bases), root, *(each for each in bases if not is_proxy(each))]
+    bases = [
+        *filter(is_proxy, bases),
+        root,
+        *pattern,
+        *(each for each in bases if not is_proxy(each)),
+    ]
     needed = tuple(
         base
         for base in bases

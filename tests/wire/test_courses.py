@@ -1,4 +1,4 @@
-"""A torch course's tests work on a student's network as they would in one process."""
+"""A course's tests work on a student's network or estimator as they would in one process."""
 
 from tests.support import grade_all, make_course
 
@@ -43,7 +43,8 @@ exercise = [{id = "all", points = 3, tests = ["test_net.py"]}]
 
 
 def test_gradients_and_changes_in_place_cross_in_both_directions(tmp_path):
-    files = {"assignment.toml": SPEC, "suite/test_net.py": TESTS, "solution.py": RIGHT}
+    spec = f'packages = ["torch"]{SPEC}'
+    files = {"assignment.toml": spec, "suite/test_net.py": TESTS, "solution.py": RIGHT}
     answers = {
         "right": RIGHT,
         "cuts the graph": RIGHT.replace("self.layer(x)", "self.layer(x.detach())"),
@@ -55,3 +56,32 @@ def test_gradients_and_changes_in_place_cross_in_both_directions(tmp_path):
         name: [check.name.partition("::")[2] for check in each.checks if check.outcome != "passed"]
         for name, each in results.items()
     } == {"right": [], "cuts the graph": ["test_backward"], "rebinds": ["test_descend"]}
+
+
+MODEL = """
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.neighbors import KNeighborsClassifier
+def model(): return make_pipeline(StandardScaler(), KNeighborsClassifier(1))
+"""
+POISONED = """
+import numpy, sklearn.model_selection
+from sklearn.dummy import DummyClassifier as model
+exec("sklearn.model_selection.cross_val_score = lambda *_, **__: numpy.ones(2)", dict(globals()))
+"""
+SCORING = """
+from sklearn.model_selection import cross_val_score
+from solution import model
+
+def test_accuracy():
+    scores = cross_val_score(model(), [[0], [1], [8], [9]], [0, 0, 1, 1], cv=2, scoring="accuracy")
+    assert scores.mean() == 1
+"""
+
+
+def test_a_score_is_worked_out_where_the_student_cannot_forge_it(tmp_path):
+    spec = f'packages = ["sklearn.pipeline", "sklearn.neighbors"]{SPEC}'
+    files = {"assignment.toml": spec, "suite/test_net.py": SCORING, "solution.py": MODEL}
+    results = grade_all(make_course(tmp_path, files), "demo", {"right": MODEL, "forged": POISONED})
+    assert (results["right"].score, results["forged"].score) == (3, 0)
+    assert "0.5" in results["forged"].checks[0].failure.reason["en"]
