@@ -3,7 +3,7 @@
 A perceptron's output can rise with an input or fall with it, but never both. XOR does both. So a
 call counts as a gate if it is one-way in the inputs, once we set the outputs of some earlier gates
 ourselves. `OR(a, b) - AND(a, b)` then counts. `OR(a, b) != AND(a, b)` does not, and neither does
-`a ^ b`, whatever is called beside it.
+`a ^ b`, whatever is called or asserted beside it.
 """
 
 from itertools import chain, combinations, islice, product
@@ -21,18 +21,30 @@ class Circuit:
         """`run` is `submission.trace_each` for one function and these inputs."""
         self.run, self.inputs = run, [tuple(row) for row in inputs]
         self.traces = run()
+        self.watched = {}
         self.gates = {}
         """For each gate found so far: its outputs, each with the change that makes it give that."""
 
     def is_made_of_gates(self):
-        calls = [call for call in dict.fromkeys(chain(*self.traces)) if call != WHOLE]
+        calls = [call for call in dict.fromkeys(chain(*self.traces)) if call != WHOLE][-MAX_CALLS:]
         # The second round is for a call that comes before another on only some of the rows.
-        for call in calls[-MAX_CALLS:] * 2:
-            outputs = {numbers(trace.get(call)): row for row, trace in enumerate(self.traces)}
-            outputs.pop((), None)
-            if call not in self.gates and are_bits(outputs) and self.is_gate(call):
-                self.gates[call] = self.ways_to_set(call, outputs)
-        return self.is_gate(WHOLE)
+        for call in calls * 2:
+            self.try_as_gate(call)
+        if self.is_gate(WHOLE):
+            return True
+        # In `AND(a or b, a + b < 2)` the first layer is written out, as the arguments of a gate.
+        if others := [call for call in calls if call not in self.gates]:
+            self.watched = {f"{call}()": [] for call in others}
+            self.traces = self.run(self.watched)
+        found = [self.try_as_gate(f"{call}()") and self.try_as_gate(call) for call in others]
+        return any(found) and self.is_gate(WHOLE)
+
+    def try_as_gate(self, call):
+        outputs = {numbers(trace.get(call)): row for row, trace in enumerate(self.traces)}
+        outputs.pop((), None)
+        if call not in self.gates and are_bits(outputs) and self.is_gate(call):
+            self.gates[call] = self.ways_to_set(call, outputs)
+        return call in self.gates
 
     def ways_to_set(self, call, rows):
         """A gate gives the output that we want when it gets the arguments of the right row.
@@ -41,6 +53,8 @@ class Circuit:
         there does `!=` differ from `-`.
         """
         mixed = list(product(*map(set, zip(*rows, strict=True))))
+        if call.endswith("()"):
+            return {each: list(each) for each in mixed} if len(mixed) <= MAX_LAYER_OUTPUTS else {}
         if not len(rows) < len(mixed) <= MAX_LAYER_OUTPUTS:
             return rows
         traces = self.run({call: list(mixed[0])})
@@ -59,12 +73,12 @@ class Circuit:
         choices = (combinations(latest_first, size) for size in range(MAX_GATES_SET + 1))
         tries = islice(chain.from_iterable(choices), MAX_RUNS)
         tables = (self.table(call, chosen) for chosen in tries)
-        return any(is_one_way(table) or self.is_checked_copy(table) for table in tables)
+        return any(is_one_way(table) or self.is_checked_copy(call, table) for table in tables)
 
-    def is_checked_copy(self, table):
-        """Whether it gives the gate's output or else raises, as with `assert y == a ^ b`."""
-        width = len(self.inputs[0])
-        given = {key: output for key, output in table.items() if output}
+    def is_checked_copy(self, call, table):
+        """Whether it gives a gate's output or else no answer, as `y if y == a ^ b else None`."""
+        width, answers = len(self.inputs[0]), [numbers(trace.get(call)) for trace in self.traces]
+        given = {key: output for key, output in table.items() if output and output in answers}
         is_complete = {key[:width] for key in given} == set(self.inputs)
         return is_complete and all(output == key[width:] for key, output in given.items())
 
@@ -74,7 +88,7 @@ class Circuit:
         for setting in product(*(self.gates[gate].items() for gate in chosen)):
             changes = {gate: change for gate, (_, change) in zip(chosen, setting, strict=True)}
             wires = tuple(chain.from_iterable(output for output, _ in setting))
-            traces = self.run(changes) if changes else self.traces
+            traces = self.run(self.watched | changes) if changes else self.traces
             for row, trace in zip(self.inputs, traces, strict=True):
                 if call in trace:
                     table[row + wires] = numbers(trace[call])

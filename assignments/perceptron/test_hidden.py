@@ -117,7 +117,7 @@ def test_xor_calls_gates(student, submission):
     circuit = Circuit(partial(submission.trace_each, student.XOR, TABLE4.inputs), TABLE4.inputs)
     if not circuit.is_made_of_gates():
         fail(NOT_FROM_GATES)
-    names = {gate.partition("#")[0] for gate in circuit.gates}
+    names = {gate.partition("#")[0] for gate in circuit.gates if "(" not in gate}
     if not any(name not in GATES or is_written(submission, name) for name in names):
         fail(NOT_FROM_GATES)
 

@@ -47,6 +47,7 @@ class Session:
         self._sources: dict[str, str] = {}
         if self.shell:
             self._sources = {each: each for each in self.shell.history_manager.input_hist_raw[:-1]}
+            self.snapshots.sources = self._sources
             self._record_definitions()
             self.shell.events.register("pre_run_cell", self._record_source)
             self.shell.events.register("post_run_cell", self._record_definitions)

@@ -128,7 +128,7 @@ class Inspection:
         return list(self._session.ask("definitions", name, copies=True))
 
     def trace(self, function: Any, *arguments: Any) -> Trace:
-        match self._session.ask("trace", function, *arguments, copies=True):
+        match self._session.ask("trace", "call", function, *arguments, copies=True):
             case value, list(calls), list(returned), list(used):
                 if set(map(type, calls + used)) <= {str}:
                     return Trace(value, calls, returned, set(used))
@@ -136,13 +136,13 @@ class Inspection:
 
     def call_with_decoys(self, function: Any, row: Sequence[float], decoys: Sequence[float]) -> Any:
         """Libraries see `row`, and Python's own sums compare as `decoys`. None if it raised."""
-        return self._session.ask("call_with_decoys", function, row, decoys, copies=True)
+        return self._session.ask("trace", "with_decoys", function, row, decoys, copies=True)
 
     def trace_each(
         self, function: Any, rows: Sequence[Any], changes: Mapping[str, Any] | None = None
     ) -> list[dict[str, Any]]:
         """For each row of arguments, what each inner call returned. "" is the whole call."""
-        traces = self._session.ask("trace_each", function, rows, changes or {}, copies=True)
+        traces = self._session.ask("trace", "each", function, rows, changes or {}, copies=True)
         if type(traces) is not list or list(map(type, traces)) != [dict] * len(rows):
             raise Stopped("crash")
         return traces

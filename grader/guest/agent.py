@@ -6,7 +6,6 @@ stand-ins, changes to the surroundings, and the operands. An answer's values are
 warned and logged meanwhile, how the operation ended, and its result or error.
 """
 
-import gc
 import inspect
 import io
 import os
@@ -15,10 +14,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import field, make_dataclass
-from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from types import CoroutineType, FrameType, FunctionType, MethodType, ModuleType, new_class
+from types import CoroutineType, FunctionType, MethodType, ModuleType, new_class
 from typing import Any
 
 from grader.guest.capture import Capture
@@ -27,8 +25,8 @@ from grader.guest.modules import StudentFiles
 from grader.guest.observations import OBSERVATIONS
 from grader.guest.programs import Interpreter, MainFile, StandardInput
 from grader.guest.snapshots import GlobalSnapshots
-from grader.guest.stand_ins import CACHED, Replacer, StandIn, uncached
-from grader.guest.tracing import Decoy, Tracer, as_numbers
+from grader.guest.stand_ins import Replacer, StandIn
+from grader.guest.tracing import Tracer
 from grader.wire.functions import function_like
 from grader.wire.peer import OPERATIONS, Peer, advance_task, import_path, look_up, start_task
 from grader.wire.proxies import UNCHANGEABLE, ClassShape, is_proxy, real_class
@@ -62,10 +60,7 @@ class Agent(Peer):
         # Whoever holds it may use the channel. It is free only while an operation runs.
         self._turn = threading.RLock()
         self._turn.acquire()
-        self._bound: set[str] = set()
-        self._snapshot = 0
-        self._is_uncached = False
-        self._tracer = Tracer(self._name_of)
+        self._begin_test({}, 0, {}, [])
 
     def forget(self) -> None:
         super().forget()
@@ -242,8 +237,8 @@ class Agent(Peer):
         self, stand_ins: dict[str, Any], snapshot: int, rewound: dict[str, int], kept: list[str]
     ) -> None:
         """The last three are as in an `Opening`."""
-        self._snapshot, self._bound, self._is_uncached = snapshot, set(), False
-        self._tracer = Tracer(self._name_of)
+        self._snapshot, self._replacer = snapshot, Replacer(self.definitions, self._files)
+        self._tracer = Tracer(self._replacer)
         for name, stand_in in stand_ins.items():
             if self.holds(stand_in) and callable(stand_in):
                 stand_ins[name] = StandIn(name, stand_in, self._namespace.get(name))
@@ -251,9 +246,9 @@ class Agent(Peer):
             if callable(own := self._namespace.get(name)):
                 stand_ins[name] = self.definitions.rewound(own, earlier, stand_ins)(own)
         if stand_ins:
-            self._bound |= self._replacer.stand_in(stand_ins, kept)
-        for name, stand_in in stand_ins.items():
-            self._do_bind(name, stand_in)
+            self._replacer.stand_in(stand_ins, kept)
+        elif snapshot:
+            self._replacer.forget_memos()
 
     def _surround(self, patches: Any, environment: Any, settings: Any) -> None:
         """As in `checks.surroundings`."""
@@ -280,23 +275,6 @@ class Agent(Peer):
             finally:
                 self._turn.acquire()
                 self.is_testing = was_testing
-
-    @property
-    def _replacer(self) -> Replacer:
-        return Replacer(self._namespace, self._files, self.definitions.undo)
-
-    def _name_of(self, frame: FrameType) -> str | None:
-        """The name of the student's function, or of the stand-in, that a frame runs."""
-        code = frame.f_code
-        if code is StandIn.__call__.__code__:
-            return str(frame.f_locals["self"].__name__)
-        if not self._files.owns(frame.f_globals):
-            return None
-        if code.co_name == "<lambda>":
-            for name, value in self._namespace.items():
-                if type(value) is FunctionType and value.__code__ is code:
-                    return name
-        return code.co_name
 
     # The operations that only this side has.
 
@@ -348,8 +326,7 @@ class Agent(Peer):
         return new_class(name, bases, dict(options), fill)
 
     def _do_bind(self, name: str, *value: Any) -> None:
-        self.definitions.bind(self._namespace, name, *value)
-        self._bound.add(name)
+        self._replacer.bind(name, *value)
 
     def _do_look_up(self, name: str) -> tuple[Any, ...]:
         """Its value and the snapshots in which its globals differ, or nothing."""
@@ -390,43 +367,9 @@ class Agent(Peer):
                 results.append(error)
         return results
 
-    def _do_trace(self, function: Any, *values: Any) -> tuple[Any, ...]:
-        function, tracer = self._for_tracing(function), Tracer(self._name_of)
-        tracer.packages = set()
-        with tracer.watching(0, {}):
-            result = function(*values)
-        names = [call.partition("#")[0] for call in tracer.calls]
-        return result, names, list(map(tracer.returned.get, tracer.calls)), sorted(tracer.packages)
-
-    def _do_trace_each(self, function: Any, rows: list[Any], changes: dict[str, Any]) -> list[Any]:
-        function, tracer, traces = self._for_tracing(function), self._tracer, []
-        for number, row in enumerate(rows):
-            result = None
-            with tracer.watching(number, changes), suppress(Exception):
-                result = function(*row)
-            outputs = {
-                call: tracer.stored.get(call, each) for call, each in tracer.returned.items()
-            }
-            traces.append(outputs | {"": as_numbers(result)})
-        return traces
-
-    def _do_call_with_decoys(self, function: Any, row: list[float], decoys: list[float]) -> Any:
-        with suppress(Exception):
-            return as_numbers(self._for_tracing(function)(*map(Decoy, row, decoys)))
-
-    def _for_tracing(self, function: Any) -> Any:
-        """A call that `functools.cache` answered would not be seen."""
+    def _do_trace(self, how: str, function: Any, *rest: Any) -> Any:
         self._rewind(function)
-        if not self._is_uncached:
-            self._is_uncached = True
-            if self._has_caches:
-                self._bound |= self._replacer.replace_everywhere(uncached)
-        return uncached(function)
-
-    @cached_property
-    def _has_caches(self) -> bool:
-        """Asking the collector once is much quicker than a search for each test."""
-        return CACHED in set(map(type, gc.get_objects()))
+        return getattr(self._tracer, how)(function, *rest)
 
     def _do_type(self, typed: bytes) -> None:
         self._input.add(typed)
@@ -442,7 +385,7 @@ class Agent(Peer):
 
     def _rewind(self, function: object) -> None:
         if self._snapshot:
-            self.definitions.rewind(function, self._snapshot, keep=self._bound)
+            self.definitions.rewind(function, self._snapshot, keep=self._replacer.changed)
 
 
 def _put(owner: Any, name: str, value: object = _ABSENT) -> None:

@@ -74,7 +74,7 @@ class CellRunner(ABC):
         self._outputs: dict[int, object] = {}
         if not is_script:
             namespace.update(In=self._inputs, Out=self._outputs)
-        self._files: set[str] = set()
+        self._files = snapshots.sources
         self._is_in_cell = False
         # The running statement's cell and line, and its `file:line` if it is in a helper module.
         self._number, self._line, self._helper = 0, 1, ""
@@ -176,7 +176,9 @@ class CellRunner(ABC):
         return FileFinder(str(folder), (Loader, [".py"]))
 
     def _run(self, source: str, scope: Scope, *, shows_value: bool = False) -> None:
-        self._files.add(scope.file)
+        # The rest of a cell, below its magic, is part of a text that we have already.
+        if scope is not self._main or scope.file not in self._files:
+            self._files[scope.file] = source
         statements = statements_of(source, self.translate)
         if any(map(_is_mistake, statements)) and not scope.shield:
             scope.shield = self._new_shield(scope)
@@ -243,6 +245,8 @@ class CellRunner(ABC):
         self.guard(partial(self._evaluate, code, scope.namespace))
         for name in shield.newly_replaced_answers() if shield else ():
             self.report("unused", Unused(name), self._line)
+        if not shield:
+            self._snapshots.statements.append((code, scope.namespace))
         if scope is self._main:
             self._snapshots.record(names_used_by(code))
 

@@ -25,13 +25,18 @@ _ABSENT = object()
 _MAX_ITEMS_COPIED = 10_000
 _MAX_DEPTH_COPIED = 4
 _MAX_BYTES_KEPT = 2**25
+_MAX_NAMES_IN_A_BYTE = 128
 
 Globals = dict[str, Any]
 
 
 class GlobalSnapshots:
     def __init__(self, namespace: Globals) -> None:
-        self._namespace = namespace
+        self.namespace = namespace
+        self.sources: dict[str, str] = {}
+        """The text of each cell and helper module that has run, by its file's name."""
+        self.statements: list[tuple[CodeType, Globals]] = []
+        """Those that have run, each with its namespace."""
         self.history: dict[str, list[Callable[..., Any]]] = {}
         """Every function or class that each name has held, in order."""
         self.answers: set[str] = set()
@@ -62,7 +67,7 @@ class GlobalSnapshots:
     def record(self, names: Iterable[str]) -> None:
         """Call after each statement, with the names that it mentions."""
         self._reused = None
-        values = {name: self._namespace[name] for name in names if name in self._namespace}
+        values = {name: self.namespace[name] for name in names if name in self.namespace}
         bound = {name for name in values if self._value_ids.get(name) != id(values[name])}
         read = values.keys() - bound
         for name in bound:
@@ -102,7 +107,7 @@ class GlobalSnapshots:
 
     def snapshots_to_try(self, function: object) -> list[int]:
         """Those in which its globals differ from the present ones, and from each other."""
-        snapshots, tried = [], [self._namespace]
+        snapshots, tried = [], [self.namespace]
         for snapshot in SNAPSHOTS:
             then = self._then(function, snapshot)
             if not any(_agree(other, then) for other in tried):
@@ -117,7 +122,7 @@ class GlobalSnapshots:
             return
         self._changed_by_calls.update(self._differing(self._as_rewound))
         for name in then.keys() - set(keep) - self._changed_by_calls:
-            self.bind(self._namespace, name, then[name])
+            self.bind(self.namespace, name, then[name])
         self._rewound = function
         self._as_rewound = self._copies(self.reused_names())
         if then and hasattr(function, "cache_clear"):
@@ -128,7 +133,7 @@ class GlobalSnapshots:
         """For one call, made by a function that may need other values of the same globals."""
         then, before = self._then(function, snapshot), len(self.undo)
         for name in then.keys() - set(keep):
-            self.bind(self._namespace, name, then[name])
+            self.bind(self.namespace, name, then[name])
         try:
             yield
         finally:
@@ -168,7 +173,7 @@ class GlobalSnapshots:
     def _keep_deliberate_changes(self) -> None:
         """Write into the snapshots each of those changes that no other answer accounts for."""
         answers = (self.answers or self.history) if self._late_changes else ()
-        reads = {name: self._globals_read_by(name) for name in answers if name in self._namespace}
+        reads = {name: self._globals_read_by(name) for name in answers if name in self.namespace}
         for function, section, then, changes in self._late_changes:
             # An answer that it calls is no excuse if both are in the section that made the change.
             # Where answers are unknown, whatever it calls is taken for its own helper.
@@ -180,7 +185,7 @@ class GlobalSnapshots:
             others = [
                 names
                 for answer, names in reads.items()
-                if self._namespace[answer] is not function and answer not in called
+                if self.namespace[answer] is not function and answer not in called
             ]
             then.update({name: changes[name] for name in set(changes).difference(*others)})
         self._late_changes = []
@@ -192,17 +197,17 @@ class GlobalSnapshots:
             name = pending.pop()
             names = set[str]().union(*self._made_from.get(name, ()))
             with suppress(Exception):
-                for code in self._codes_of(self._namespace.get(name), set()):
+                for code in self._codes_of(self.namespace.get(name), set()):
                     names.update(globals_in(code, "LOAD_GLOBAL"))
             pending += names - found - self.answers
             found |= names
         return found
 
     def _differing(self, then: Globals) -> list[str]:
-        return [name for name in then if not _agree(self._namespace, {name: then[name]})]
+        return [name for name in then if not _agree(self.namespace, {name: then[name]})]
 
     def _copies(self, names: Iterable[str]) -> Globals:
-        values = {name: self._namespace.get(name, _ABSENT) for name in names}
+        values = {name: self.namespace.get(name, _ABSENT) for name in names}
         return {name: _copy(value) for name, value in values.items() if not _is_too_big(value)}
 
     def _then(self, function: object, snapshot: int) -> Globals:
@@ -222,10 +227,10 @@ class GlobalSnapshots:
         while pending:
             for code in self._codes_of(pending.pop(), seen):
                 own_state.update(globals_in(code, "STORE_GLOBAL"))
-                pending += map(self._namespace.get, set(code.co_names) - names)
+                pending += map(self.namespace.get, set(code.co_names) - names)
                 names.update(code.co_names)
         # A built-in is kept as absent, because a later `sum = 0` hides it.
-        read = {name for name in names if name in self._namespace or hasattr(builtins, name)}
+        read = {name for name in names if name in self.namespace or hasattr(builtins, name)}
         # A function that carries state from call to call is wrong by its own doing.
         return self._copies(read - own_state)
 
@@ -237,7 +242,7 @@ class GlobalSnapshots:
                 continue
             seen.add(id(current))
             pending.extend(_parts(current))
-            if isinstance(current, FunctionType) and current.__globals__ is self._namespace:
+            if isinstance(current, FunctionType) and current.__globals__ is self.namespace:
                 yield from codes_in(current.__code__)
 
 
@@ -267,9 +272,12 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
 
 
 def globals_in(code: CodeType, operation: str) -> list[str]:
-    if dis.opmap[operation] not in code.co_code[::2]:  # This is much quicker than `dis`.
-        return []
-    return [each.argval for each in dis.get_instructions(code) if each.opname == operation]
+    if len(code.co_names) > _MAX_NAMES_IN_A_BYTE:
+        return [each.argval for each in dis.get_instructions(code) if each.opname == operation]
+    # This is much quicker than `dis`. From Python 3.11 on, LOAD_GLOBAL's lowest bit is a flag.
+    shift = operation == "LOAD_GLOBAL" and sys.version_info >= (3, 11)
+    wanted, steps = dis.opmap[operation], zip(code.co_code[::2], code.co_code[1::2], strict=True)
+    return [code.co_names[argument >> shift] for step, argument in steps if step == wanted]
 
 
 def _agree(other: Globals, then: Globals) -> bool:
@@ -300,15 +308,21 @@ def _parts(value: Any) -> list[Any]:
     return [getattr(value, name)] if callable(value) and hasattr(value, name) else []
 
 
+def is_from_numpy(value: object) -> bool:
+    return type(value).__module__ == "numpy" and not callable(value)
+
+
+def is_array(value: object) -> bool:
+    return type(value).__name__ == "ndarray" and is_from_numpy(value)
+
+
 def _is_small_array(value: Any) -> bool:
-    numpy = sys.modules.get("numpy")
-    return bool(numpy and type(value) is numpy.ndarray and value.size <= _MAX_ITEMS_COPIED)
+    return is_array(value) and bool(value.size <= _MAX_ITEMS_COPIED)
 
 
 def _is_too_big(value: Any) -> bool:
     """Its old versions would use up memory that the student believes to be free."""
-    numpy = sys.modules.get("numpy")
-    return bool(numpy and type(value) is numpy.ndarray and value.nbytes > _MAX_BYTES_KEPT)
+    return is_array(value) and bool(value.nbytes > _MAX_BYTES_KEPT)
 
 
 def _is_small(value: Any) -> bool:

@@ -1,26 +1,37 @@
-"""Put a test's right answers in the place of a student's, wherever their code keeps them."""
+"""Put a test's right answers in the place of a student's, wherever their code keeps them.
 
+What came from the wrong answer must go too. A *memo* is filled by calls, as in
+`if key not in known: known[key] = f(key)`, and is emptied. Data that a top-level statement made,
+as in `known = [f(0), f(1)]`, is computed again.
+"""
+
+import ast
+import copy
 import inspect
+import io
 import operator
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, partial
-from types import ModuleType, SimpleNamespace
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import redirect_stdout, suppress
+from dis import opmap
+from functools import cache, lru_cache, partial
+from itertools import islice
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from grader.guest.modules import StudentFiles
+from grader.guest.snapshots import GlobalSnapshots, codes_in, globals_in, is_array, is_from_numpy
+from grader.guest.statements import statements_of
 from grader.wire.proxies import is_proxy
 
-CACHED: Any = type(cache(len))
+_MAY_HAVE_A_MEMO = re.compile(r"\]\s*=[^=]|setdefault|\bNone\s*:")
+_FILLERS = {"append", "extend", "add", "update", "setdefault"}
+_CACHED: Any = type(cache(len))
 # Stand-ins are not looked for in what is deeper or larger, which can only be data.
 _MAX_DEPTH, _MAX_ITEMS = 8, 1000
-# Types that are not the student's, each with the attributes that can lead to a student's function.
-_HOLDERS = {
-    "function": ["__defaults__", "__kwdefaults__", "__closure__"],
-    "cell": ["cell_contents"],
-    "method": ["__self__"],
-    "vectorize": ["pyfunc"],
-}
+# Something that a value holds, after the function and the key by which it can be replaced.
+_Slot = tuple[Callable[..., None], Any, Any]
 
 
 class StandIn:
@@ -39,15 +50,19 @@ class StandIn:
 
 
 class Replacer:
-    """It adds to `undo` whatever puts things back."""
+    """Changes the student's objects for one test, until `snapshots.restore` puts them back."""
 
-    def __init__(
-        self, namespace: dict[str, Any], files: StudentFiles, undo: list[Callable[[], object]]
-    ) -> None:
-        self._namespace, self._files, self._undo = namespace, files, undo
+    def __init__(self, snapshots: GlobalSnapshots, files: StudentFiles) -> None:
+        self.snapshots, self._namespace, self.files = snapshots, snapshots.namespace, files
+        self.changed: set[str] = set()
+        """The globals that it has set."""
 
-    def stand_in(self, stand_ins: dict[str, Any], kept: list[str]) -> set[str]:
-        """Unless the function is a `kept` answer too. Returns the globals that it changed."""
+    def bind(self, name: str, *value: object) -> None:
+        self.snapshots.bind(self._namespace, name, *value)
+        self.changed.add(name)
+
+    def stand_in(self, stand_ins: dict[str, Any], kept: list[str]) -> None:
+        """A function that is a `kept` answer too is replaced only under the stand-in's name."""
         replacements = {
             id(old): new
             for name, new in stand_ins.items()
@@ -55,43 +70,51 @@ class Replacer:
             and all(old is not self._namespace.get(each) for each in kept)
         }
 
-        def replacement_of(value: Any) -> Any:
+        def replacement_of(_name: object, value: Any) -> Any:
             if is_cached := uncached(value) is not value:
                 # What it remembers came from the other version of the function that it calls.
                 value.cache_clear()
-                self._undo.append(value.cache_clear)
+                self.snapshots.undo.append(value.cache_clear)
             inner = value.__wrapped__ if is_cached or type(value) is staticmethod else value
             return replacements.get(id(value), replacements.get(id(inner), value))
 
-        return self.replace_everywhere(replacement_of)
+        self.replace_everywhere(replacement_of)
+        for name, stand_in in stand_ins.items():
+            self.bind(name, stand_in)
+        self.forget_memos()
+        self.changed |= _compute_again(self.snapshots, set(stand_ins))
 
-    def replace_everywhere(self, replacement_of: Callable[[Any], Any]) -> set[str]:
-        """In all that the student's globals lead to. Returns the globals that it changed."""
+    def forget_memos(self) -> None:
+        if (memos := _Memos.found_in(tuple(self.snapshots.sources.values()))).blanks:
+            self.replace_everywhere(memos.emptied)
+
+    def replace_everywhere(self, replacement_of: Callable[[Any, Any], Any]) -> None:
+        """In all that the student's globals lead to. It is given each value's name or key too."""
         searched: dict[int, Any] = {}
 
-        def replaced(value: Any, depth: int) -> Any:
-            new = replacement_of(value)
+        def replaced(name: object, value: Any, depth: int) -> Any:
+            new = replacement_of(name, value)
             if new is not value or depth > _MAX_DEPTH or id(value) in searched or is_proxy(value):
                 return new
             make = tuple if type(value) is tuple else getattr(type(value), "_make", None)
             if make and isinstance(value, tuple) and len(value) <= _MAX_ITEMS:
-                items = [replaced(each, depth + 1) for each in value]
+                items = [replaced(None, each, depth + 1) for each in value]
                 return value if all(map(operator.is_, items, value)) else make(items)
             searched[id(value)] = value
             for put, key, old in self._contents(value):
-                if (new := replaced(old, depth + 1)) is not old:
+                if (new := replaced(key, old, depth + 1)) is not old:
                     with suppress(AttributeError, TypeError):  # Not everything can be changed.
                         put(value, key, new)
-                        self._undo.append(partial(put, value, key, old))
+                        self.snapshots.undo.append(partial(put, value, key, old))
             return value
 
         before = dict(self._namespace)
-        replaced(self._namespace, 0)
-        return {name for name in before if before[name] is not self._namespace[name]}
+        replaced(None, self._namespace, 0)
+        self.changed.update(name for name in before if before[name] is not self._namespace[name])
 
-    def _contents(self, value: Any) -> list[tuple[Callable[..., None], Any, Any]]:
-        """What a value holds, each with the function and key by which it can be replaced."""
+    def _contents(self, value: Any) -> list[_Slot]:
         names: list[str] = []
+        contents: list[_Slot] = []
         if isinstance(value, dict | list):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             is_small = len(value) <= _MAX_ITEMS or value is self._namespace
@@ -100,16 +123,23 @@ class Replacer:
             state = value.func, value.args, value.keywords, vars(value)
             return [(lambda each, _, new: each.__setstate__(new), None, state)]
         if isinstance(value, type):
-            members = vars(value) if self._files.defines(value) else {}
+            members = vars(value) if self.files.defines(value) else {}
             return [(setattr, name, member) for name, member in members.items()]
-        if type(value).__name__ in _HOLDERS:
-            names = _HOLDERS[type(value).__name__]
+        if type(value) is FunctionType:
+            names = ["__kwdefaults__", *vars(value)]
+            contents += [(_set_default, *each) for each in _defaults(value).items()]
+            for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+                with suppress(ValueError):  # It is empty.
+                    contents.append((partial(_set_cell, cell), name, cell.cell_contents))
+        elif type(value) in (MethodType, _CACHED, staticmethod, classmethod, property):
+            names = ["__self__", "__func__", "__wrapped__", "fget"]
+        elif type(value).__name__ == "vectorize":
+            names = ["pyfunc"]
         elif isinstance(value, ModuleType):
-            names = list(vars(value)) if self._files.owns(vars(value)) else []
-        elif type(value) is SimpleNamespace or self._files.defines(type(value)):
+            names = list(vars(value)) if self.files.owns(vars(value)) else []
+        elif type(value) is SimpleNamespace or self.files.defines(type(value)):
             names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
         put = object.__setattr__  # It may be frozen.
-        contents = []
         for name in names:
             with suppress(Exception):  # It may be unset, and reading it can run the student's code.
                 contents.append((put, name, getattr(value, name)))
@@ -117,4 +147,193 @@ class Replacer:
 
 
 def uncached(value: Any) -> Any:
-    return value.__wrapped__ if type(value) is CACHED else value
+    return value.__wrapped__ if type(value) is _CACHED else value
+
+
+def _defaults(function: FunctionType) -> dict[str, Any]:
+    code, values = function.__code__, function.__defaults__ or ()
+    return dict(zip(code.co_varnames[: code.co_argcount][-len(values) :], values, strict=False))
+
+
+def _set_default(function: FunctionType, name: str, value: object) -> None:
+    function.__defaults__ = tuple((_defaults(function) | {name: value}).values())
+
+
+def _set_cell(cell: Any, _function: object, _name: str, value: object) -> None:
+    cell.cell_contents = value
+
+
+class _Memos:
+    """Each is known by the name of the variable or attribute that holds it."""
+
+    def __init__(self, sources: tuple[str, ...]) -> None:
+        self.blanks: dict[str, Any] = {}
+        """For each, the value that stands for a result which is not known yet."""
+        for node in _nodes_in(filter(_MAY_HAVE_A_MEMO.search, sources)):
+            if isinstance(node, ast.FunctionDef):
+                filled = _filled_by(node)
+                self.blanks |= {name: blank for name, blank in _looked_up(node) if name in filled}
+        # The keys that it starts with, such as the base cases of a recursion.
+        self._seeds = defaultdict[str, set[object]](set)
+        for node in _nodes_in(sources if self.blanks else ()):
+            for target, value in _assignments(node):
+                if (name := _holder(target)) in self.blanks:
+                    self._seeds[name].update(_keys_given(target, value, self.blanks[name]))
+
+    @staticmethod
+    @lru_cache(maxsize=1)
+    def found_in(sources: tuple[str, ...]) -> "_Memos":
+        return _Memos(sources)
+
+    def emptied(self, name: object, value: Any) -> Any:
+        """An empty copy, if this is a memo."""
+        if type(name) is not str or name not in self.blanks:
+            return value
+        if (blank := self.blanks[name]) is ...:
+            return None
+        return _emptied(value, blank, self._seeds[name]) if _is_filled(value) else value
+
+
+def _emptied(value: Any, blank: object, seeds: set[object]) -> Any:
+    if isinstance(value, dict | list):
+        kept = copy.copy(value)
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            if isinstance(value, dict) and key not in seeds:
+                del kept[key]
+            elif key not in seeds or isinstance(value[key], dict):
+                kept[key] = _emptied(value[key], blank, set())
+        return kept
+    return value * 0 + blank if is_array(value) and blank == -1 else blank
+
+
+def _nodes_in(sources: Iterable[str]) -> Iterator[ast.AST]:
+    for source in sources:
+        for statement in statements_of(source, str):
+            yield from ast.walk(statement) if isinstance(statement, ast.stmt) else ()
+
+
+def _holder(node: ast.AST) -> str:
+    """`known`, for `known[a][b]`, `self.known[a]` or `state["known"][a]`."""
+    match node:
+        case ast.Subscript(slice=ast.Constant(str(name))):
+            return name
+        case ast.Subscript(value) | ast.Call(ast.Attribute(value, "keys")):
+            return _holder(value)
+    return str(getattr(node, "id", None) or getattr(node, "attr", getattr(node, "arg", "")))
+
+
+def _assignments(node: ast.AST) -> list[tuple[ast.AST, ast.expr]]:
+    match node:
+        case ast.Assign(targets, value):
+            return [(each, value) for each in targets]
+        case ast.AnnAssign(target, value=ast.expr() as value):
+            return [(target, value)]
+        case ast.Call(ast.Attribute(holder, "setdefault"), [key, value]):
+            return [(ast.Subscript(holder, key), value)]
+        case ast.arguments(args=names, defaults=values):
+            return list(zip(reversed(names), reversed(values), strict=False))
+    return []
+
+
+def _filled_by(function: ast.FunctionDef) -> set[str]:
+    """Where it stores something that it has computed, and that it returns as well."""
+    nodes = [node for statement in function.body for node in ast.walk(statement)]
+    assigned = [pair for node in nodes for pair in _assignments(node)]
+    given = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
+    outer = (node.names for node in nodes if isinstance(node, ast.Global | ast.Nonlocal))
+    own = {target.id for target, _ in assigned if isinstance(target, ast.Name)}.difference(*outer)
+    returned = set[str]().union(*(_names(each) for each in nodes if isinstance(each, ast.Return)))
+    returned.update(*[_names(value) for target, value in assigned if _holder(target) in returned])
+    # A count or a total is state, which cannot be computed again.
+    totals = {_holder(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
+    results = [value for target, value in assigned if _holder(target) in returned]
+    return {
+        name
+        for target, value in assigned
+        if (value in results or _names(value) & returned & own)
+        and (name := _holder(target)) not in own | totals | _names(value)
+        and not (isinstance(value, ast.Constant) or _holder(value) in given)
+    }
+
+
+def _names(node: ast.AST) -> set[str]:
+    return set(map(_holder, ast.walk(node)))
+
+
+def _looked_up(function: ast.FunctionDef) -> Iterator[tuple[str, Any]]:
+    """What it asks whether a result is known, and the blank. `...` if the whole is then None."""
+    for node in ast.walk(function):
+        match node:
+            case ast.Compare(_, [ast.In() | ast.NotIn()], [holder]):
+                yield _holder(holder), None
+            case ast.Call(ast.Attribute(holder, "get" | "setdefault")):
+                yield _holder(holder), None
+            case ast.Try([first, *_], [_, *_]):
+                items = (each for each in ast.walk(first) if isinstance(each, ast.Subscript))
+                yield from ((_holder(each), None) for each in items)
+            case ast.If(ast.UnaryOp(ast.Not(), holder)):
+                yield _holder(holder), None
+            case ast.Compare(holder, [_], [ast.Constant(None)]):
+                yield _holder(holder), None if isinstance(holder, ast.Subscript) else ...
+            case ast.Compare(ast.Subscript() as holder, [ast.Eq() | ast.NotEq()], [value]):
+                if ast.unparse(value) == "-1":
+                    yield _holder(holder), -1
+
+
+def _keys_given(target: ast.AST, value: ast.expr, blank: object) -> Iterator[object]:
+    """Those that are written out in `known = {0: 1}`, `known = [1] + blanks` or `known[0] = 1`."""
+    while isinstance(value, ast.BinOp):
+        value = value.left
+    keys: list[Any] = [target.slice] if isinstance(target, ast.Subscript) else []
+    for key in keys or getattr(value, "keys", []):
+        with suppress(ValueError, TypeError):
+            yield ast.literal_eval(key)
+    for index, item in enumerate(getattr(value, "elts", ())):
+        if isinstance(item, ast.Constant) and item.value != blank:
+            yield index
+
+
+def _compute_again(snapshots: GlobalSnapshots, replaced: set[str]) -> set[str]:
+    """Rerun what made the answers' data by calling the `replaced`. Returns that data's names."""
+    statements = [_Statement(*each) for each in snapshots.statements]
+    stale, needed, size = set(replaced), set(snapshots.answers or snapshots.namespace), 0
+    while size < len(stale) + len(needed):
+        size = len(stale) + len(needed)
+        for each in statements:
+            stale |= each.sets if each.mentions & stale else set()
+            needed |= each.mentions if each.sets & needed else set()
+    names = (stale & needed & set().union(*(each.data for each in statements))) - replaced
+    for each in statements:
+        if each.data & names:
+            each.run_again(snapshots, keep=(each.sets - each.data) | replaced)
+    return names
+
+
+class _Statement:
+    def __init__(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        self._code, self._namespace = code, namespace
+        self.mentions = {name for each in codes_in(code) for name in each.co_names}
+        self.sets = set(globals_in(code, "STORE_NAME"))
+        if opmap["STORE_SUBSCR"] in code.co_code[::2] or _FILLERS.intersection(code.co_names):
+            self.sets.update(name for name in code.co_names if _is_filled(namespace.get(name)))
+        self.data = {name for name in self.sets if _is_data(namespace.get(name))}
+
+    def run_again(self, snapshots: GlobalSnapshots, keep: set[str]) -> None:
+        before = {name: self._namespace[name] for name in self.sets & self._namespace.keys()}
+        for name, value in before.items():  # So that the end of the test undoes it all.
+            snapshots.bind(self._namespace, name, copy.copy(value) if _is_filled(value) else value)
+        with suppress(Exception, SystemExit), redirect_stdout(io.StringIO()):
+            exec(self._code, self._namespace)
+        self._namespace.update({name: before[name] for name in keep & before.keys()})
+
+
+def _is_filled(value: object) -> bool:
+    return issubclass(type(value), dict | list | set) or is_array(value)
+
+
+def _is_data(value: Any, depth: int = 3) -> bool:
+    """Numbers and text, in any container. Stand-ins reach other objects without a rerun."""
+    if issubclass(type(value), dict | list | tuple | set) and depth:
+        items = value.values() if isinstance(value, dict) else value
+        return all(_is_data(each, depth - 1) for each in islice(items, _MAX_ITEMS))
+    return issubclass(type(value), int | float | str) or is_from_numpy(value)

@@ -1,5 +1,8 @@
 """Watch a call: which of the student's functions it calls, and which packages it uses."""
 
+import __future__
+
+import ast
 import gc
 import operator
 import sys
@@ -7,10 +10,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from inspect import isroutine
-from itertools import islice
-from types import FrameType, ModuleType, NoneType
+from inspect import CO_VARARGS, isroutine
+from itertools import islice, pairwise
+from types import CodeType, FrameType, FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple, TypeAlias
+
+from grader.guest.snapshots import codes_in, is_array
+from grader.guest.stand_ins import Replacer, StandIn, uncached
+from grader.guest.statements import statements_of
 
 _NOT_FUNCTIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _MAX_CALLS = 10_000
@@ -32,26 +39,82 @@ class _Call(NamedTuple):
 
 
 class Tracer:
-    """A call is named like `mean#3`, alike in every run that reaches it in the same way."""
+    """For one test. A call is named like `mean#3`, alike in every run that reaches it alike."""
 
-    def __init__(self, name_of: Callable[[FrameType], str | None]) -> None:
-        """`name_of` gives None for a frame that is not the student's."""
-        self._name_of = name_of
+    def __init__(self, replacer: Replacer) -> None:
+        self._replacer, self._snapshots = replacer, replacer.snapshots
         self._names: dict[tuple[str, str, int], str] = {}
         self._seen: dict[tuple[str, int], _Call] = {}
-        self.packages: set[str] | None = None
+        self._is_uncached = self._is_unchecked = False
+
+    def call(self, function: Any, *values: Any) -> tuple[Any, ...]:
+        """The fields of a `Trace`."""
+        with self._watching(0, {}, packages := set[str]()):
+            result = uncached(function)(*values)
+        names = [call.partition("#")[0] for call in self._calls]
+        return result, names, list(map(self._returned.get, self._calls)), sorted(packages)
+
+    def each(self, function: Any, rows: list[Any], changes: dict[str, Any]) -> list[Any]:
+        traces = []
+        for number, row in enumerate(rows):
+            try:
+                with self._watching(number, changes):
+                    result = uncached(function)(*row)
+            except Exception:
+                if changes and not self._is_unchecked:
+                    self._turn_off_checks()
+                    return self.each(function, rows, changes)
+                result = None
+            traces.append(self._returned | self._extras | {"": as_numbers(result)})
+        return traces
+
+    def with_decoys(self, function: Any, row: list[float], decoys: list[float]) -> Any:
+        self._forget()
+        with suppress(Exception):
+            return as_numbers(uncached(function)(*map(Decoy, row, decoys)))
+
+    def _forget(self) -> None:
+        """A call that a cache answered would not be seen."""
+        sources = self._snapshots.sources.values()
+        if not self._is_uncached and any("cache" in each for each in sources):
+            self._replacer.replace_everywhere(lambda _, value: uncached(value))
+        self._is_uncached = True
+        self._replacer.forget_memos()
+
+    def _turn_off_checks(self) -> None:
+        """An `assert` would notice the changes, and so hide whether the result follows them."""
+        self._is_unchecked = True
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | __future__.annotations.compiler_flag
+        codes: dict[object, CodeType] = {}
+        for file, source in self._snapshots.sources.items():
+            for statement in statements_of(source, str):
+                with suppress(Exception):  # It did not compile when its cell ran either.
+                    module: Any = _Unchecked().visit(ast.Module([statement], []))  # type: ignore[list-item]
+                    code = compile(ast.fix_missing_locations(module), file, "exec", flags)
+                    codes |= {_identity(each): each for each in codes_in(code)}
+
+        def change_code(_name: object, value: Any) -> Any:
+            code = type(value) is FunctionType and codes.get(_identity(value.__code__))
+            if code and code.co_name != "<lambda>":  # It has no statements, and no name to go by.
+                self._snapshots.undo.append(partial(setattr, value, "__code__", value.__code__))
+                value.__code__ = code
+            return value
+
+        self._replacer.replace_everywhere(change_code)
 
     @contextmanager
-    def watching(self, row: int, changes: Mapping[str, int | list[float]]) -> Iterator[None]:
-        """A call in `changes` gets the arguments that it had for that row, or gives that list."""
-        self._row, self._changes = row, changes
+    def _watching(
+        self, row: int, changes: Mapping[str, Any], packages: set[str] | None = None
+    ) -> Iterator[None]:
+        self._forget()
+        self._row, self._changes, self._packages = row, changes, packages
         self._running: list[_Call] = []
         self._counts: Counter[tuple[str, str]] = Counter()
         self._overwritten: Contents = []
-        self.calls: list[str] = []
-        self.returned: dict[str, Any] = {}
-        self.stored: dict[str, Any] = {}
-        """For each method that returned None, the attributes that it left on its object."""
+        self._calls: list[str] = []
+        self._returned: dict[str, Any] = {}
+        # The arguments that were asked for, and the attributes left by methods that gave None.
+        self._extras: dict[str, Any] = {}
         previous = sys.getprofile()
         sys.setprofile(self._observe)
         try:
@@ -59,18 +122,31 @@ class Tracer:
         finally:
             sys.setprofile(previous)
             put_back(self._overwritten[::-1])
-            if self.calls:  # The first is of the traced function itself.
-                self.returned.pop(self.calls.pop(0), None)
+            if self._calls:  # The first is of the traced function itself.
+                self._returned.pop(self._calls.pop(0), None)
+
+    def _name_of(self, frame: FrameType) -> str | None:
+        """The name of the student's function, or of the stand-in, that a frame runs."""
+        code = frame.f_code
+        if code is StandIn.__call__.__code__:
+            return str(frame.f_locals["self"].__name__)
+        if not self._replacer.files.owns(frame.f_globals):
+            return None
+        if code.co_name == "<lambda>":
+            for name, value in self._snapshots.namespace.items():
+                if type(value) is FunctionType and value.__code__ is code:
+                    return name
+        return code.co_name
 
     def _observe(self, frame: FrameType, event: str, argument: Any) -> None:
-        if event == "call" and len(self.calls) < _MAX_CALLS:
+        if event == "call" and len(self._calls) < _MAX_CALLS:
             if (name := self._name_of(frame)) and name not in _NOT_FUNCTIONS:
                 self._enter(frame, name)
         elif event == "return" and self._running and self._running[-1].frame is frame:
             self._leave(self._running.pop(), argument)
-        if self.packages is not None:
+        if self._packages is not None:
             modules = self._modules_used(frame, event, argument)
-            self.packages.update(each.partition(".")[0] for each in modules if type(each) is str)
+            self._packages.update(each.partition(".")[0] for each in modules if type(each) is str)
 
     def _enter(self, frame: FrameType, function: str) -> None:
         caller = self._running[-1].name if self._running else ""
@@ -79,25 +155,38 @@ class Tracer:
         name = self._names.setdefault(key, f"{function}#{len(self._names)}")
         arguments = dict(frame.f_locals)
         contents = []
+        if f"{name}()" in self._changes:
+            self._take_arguments(frame, f"{name}()")
         if type(row := self._changes.get(name)) is int:
             other = self._seen[name, row]
             contents = [(container, container.copy()) for container, _ in other.contents]
             frame.f_locals.update(other.arguments)
             put_back(other.contents)
-        elif not self._changes and self.packages is None:
+        elif not self._changes and self._packages is None:
             self._seen[name, self._row] = _Call(name, frame, arguments, _contents(arguments))
-        self.calls.append(name)
+        self._calls.append(name)
         self._running.append(_Call(name, frame, arguments, contents))
+
+    def _take_arguments(self, frame: FrameType, name: str) -> None:
+        """Note the numbers among them, once those are changed as the test wants."""
+        code, values = frame.f_code, frame.f_locals
+        count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & CO_VARARGS)
+        names = [
+            each for each in code.co_varnames[:count] if as_numbers(values.get(each)) is not None
+        ]
+        numbers = iter(self._changes[name])
+        values.update({each: _refilled(values[each], numbers) for each in names})
+        self._extras[name] = [as_numbers(values[each]) for each in names]
 
     def _leave(self, call: _Call, result: Any) -> None:
         change = self._changes.get(call.name)
-        if type(change) is list and (type(result) is list or _is_array(result)):
+        if type(change) is list and (type(result) is list or is_array(result)):
             self._overwritten.append((result, result.copy()))
             (result if type(result) is list else result.flat)[:] = change
-        self.returned[call.name] = as_numbers(result)
+        self._returned[call.name] = as_numbers(result)
         if result is None and call.frame.f_code.co_argcount:
             owner = call.arguments.get(call.frame.f_code.co_varnames[0])
-            self.stored[call.name] = as_numbers(list(_attributes(owner).values()))
+            self._extras[call.name] = as_numbers(list(_attributes(owner).values()))
         if type(change) is int:
             call.frame.f_locals.update(call.arguments)
             if result is not None:  # Otherwise what it changed is its result.
@@ -111,6 +200,31 @@ class Tracer:
             return [_module_of(argument), type(getattr(argument, "__self__", None)).__module__]
         # Operators and ufuncs raise no event, so look at the values that the code worked on.
         return list(map(_module_of, _values_used(frame, argument))) if event == "return" else []
+
+
+class _Unchecked(ast.NodeTransformer):
+    """Code in which a statement that only checks something cannot end a function."""
+
+    def visit(self, node: ast.AST) -> Any:
+        for block in (getattr(node, name, None) for name in ("body", "orelse")):
+            for each, following in pairwise([*block, None]) if type(block) is list else ():
+                if isinstance(each, ast.If) and _is_required(each, following):
+                    each.test = ast.BoolOp(ast.Or(), [each.test, ast.Constant(True)])
+        if isinstance(node, ast.Assert | ast.Raise | ast.Expr):
+            carry_on = ast.ExceptHandler(ast.Name("Exception", ast.Load()), None, [ast.Pass()])
+            return ast.Try([node], [carry_on], [], [])
+        return self.generic_visit(node)
+
+
+def _is_required(choice: ast.If, following: ast.stmt | None) -> bool:
+    """As in `if is_right: return y`, with a `raise` below it."""
+    otherwise = choice.orelse[-1] if choice.orelse else following
+    return isinstance(choice.body[-1], ast.Return) and isinstance(otherwise, ast.Raise)
+
+
+def _identity(code: CodeType) -> tuple[object, ...]:
+    """What a function's code keeps when it is compiled again without its checks."""
+    return code.co_filename, code.co_firstlineno, code.co_name, code.co_freevars
 
 
 class Decoy(float):
@@ -157,8 +271,13 @@ def as_numbers(value: Any, depth: int = 0) -> Any:
     return value if type(value) in (bool, int, float) else None
 
 
-def _is_array(value: object) -> bool:
-    return type(value).__module__ == "numpy" and isinstance(value, sys.modules["numpy"].ndarray)
+def _refilled(value: Any, numbers: Iterator[float]) -> Any:
+    """A value of the same shape, with the next of these numbers in the places of its own."""
+    if is_array(value):
+        return sys.modules["numpy"].array(_refilled(value.tolist(), numbers))
+    if type(value) in (list, tuple):
+        return type(value)(_refilled(each, numbers) for each in value)
+    return value if as_numbers(value) is None else next(numbers, value)
 
 
 def _attributes(value: object) -> dict[str, Any]:
@@ -171,7 +290,7 @@ def _contents(arguments: dict[str, Any]) -> Contents:
     values, contents = list(arguments.values()), []
     for each in islice(values, _MAX_ITEMS_SEARCHED):
         value: Any = _attributes(each) or each
-        if _is_array(value) and value.size <= _MAX_NUMBERS and value.flags.writeable:
+        if is_array(value) and value.size <= _MAX_NUMBERS and value.flags.writeable:
             contents.append((value, value.copy()))
         elif type(value) in (tuple, list, dict) and len(value) <= _MAX_NUMBERS:
             values += value.values() if type(value) is dict else value

@@ -67,8 +67,48 @@ UNIT = "class Unit:\n    def __init__(self, w, c): self.w, self.c = w, c\n"
 UNITS = "n, o, d = Unit(-1, -1.5), Unit(1, 0.5), Unit(1, 1.5)\ndef XOR(a, b):\n"
 LAYER = "def layer(*x): return (sum(x) > np.array([0.5, 1.5])).astype(int)\n"
 PAIR = "def pair(*x): return OR(*x), AND(*x)\n"
+CIRCUIT = "AND(NAND(a, b), OR(a, b))"
+MEMOIZE = """
+def memoize(f):
+    seen = {}
+    def wrapper(*x):
+        try:
+            return seen[x]
+        except KeyError:
+            y = seen[x] = f(*x)
+            return y
+    return wrapper
+"""
+TRIED = "\nfor p in (0, 1):\n    print(XOR(p, 0), XOR(p, 1))"
+# Each checks the circuit's output `y`, and then returns what stands for {}.
+CHECKS = {
+    "assert": "assert y == a ^ b\n    return {}",
+    "raise": "if y != (a + b) % 2:\n        raise ValueError(y)\n    return {}",
+    "raise below": "if y == a ^ b:\n        return {}\n    raise ValueError(y)",
+    "helper": "def same(p, q): assert p == q\n    same(y, a ^ b)\n    return {}",
+    "library": "[a ^ b].index(y)\n    return {}",
+}
 
+
+def checked(check, result):
+    return f"def XOR(a, b):\n    y = {CIRCUIT}\n    {CHECKS[check].format(result)}"
+
+
+MEMOS = {
+    "a global": f"known = {{}}\ndef XOR(a, b):\n    if (a, b) not in known:\n"
+    f"        known[a, b] = {CIRCUIT}\n    return known[a, b]{TRIED}",
+    "a decorator": f"{MEMOIZE}N = memoize(NAND)\n@memoize\n"
+    f"def XOR(a, b):\n    return N(N(a, N(a, b)), N(b, N(a, b))){TRIED}",
+}
 XORS_FROM_GATES = {
+    **{f"checked by {check}": checked(check, "y") for check in CHECKS},
+    **{f"memo in {place}": source for place, source in MEMOS.items()},
+    "checks each gate": "def XOR(a, b):\n    n, o = NAND(a, b), OR(a, b)\n"
+    "    assert (n, o) == (1 - a * b, a | b)\n    return AND(n, o)",
+    "error value": f"def XOR(a, b):\n    y = {CIRCUIT}\n    return y if y == a ^ b else -1",
+    "vectorized": "A, N, O = map(np.vectorize, [AND, NAND, OR])\n"
+    + gate("XOR", "A(N(x1, x2), O(x1, x2))"),
+    "first layer written out": gate("XOR", "AND(x1 or x2, int(x1 + x2 < 1.5))"),
     "difference": gate("XOR", "OR(x1, x2) - AND(x1, x2)"),
     "not as a difference": gate("XOR", "AND(1 - AND(x1, x2), OR(x1, x2))"),
     "short circuit": gate("XOR", "NAND(x1, x2) and OR(x1, x2)"),
@@ -90,8 +130,6 @@ XORS_FROM_GATES = {
     + gate("XOR", "round(unit(20, 30, unit(20, 10, x1, x2), unit(-20, -30, x1, x2)))"),
     "prints its gates": "def XOR(a, b):\n    y = AND(NAND(a, b), OR(a, b))\n"
     "    print(y, NAND(a, b), OR(a, b), AND(a, b), a ^ b)\n    return y",
-    "checks itself": "def XOR(a, b):\n    y = AND(NAND(a, b), OR(a, b))\n"
-    "    assert y == a ^ b\n    return y",
     "inputs kept in objects": UNIT + "    def set(self, *x): self.x = x\n"
     "    def get(self): return int(self.w * sum(self.x) > self.c)\n"
     + UNITS
@@ -114,6 +152,11 @@ XORS_FROM_GATES = {
     "difference of a pair": PAIR + gate("XOR", "np.subtract(*pair(x1, x2))"),
 }
 XORS_NOT_FROM_GATES = {
+    **{f"checked by {check} and ignored": checked(check, "a ^ b") for check in CHECKS},
+    "operator on thresholds": checked("assert", "int(a + b > 0.5) ^ int(a + b > 1.5)"),
+    "operator in a gate": gate("hat", "x1 ^ x2")
+    + "\n"
+    + gate("XOR", "hat(x1 + x2 > 0.5, x1 + x2 > 1.5)"),
     "ignored gate": "def XOR(a, b):\n    AND(a, b)\n    return a ^ b",
     "ignored circuit": "def XOR(a, b):\n    AND(NAND(a, b), OR(a, b))\n    return (a + b) % 2",
     "unequal gates": gate("XOR", "int(OR(x1, x2) != AND(x1, x2))"),
@@ -302,6 +345,14 @@ WRONG = {
         "nand",
         "returns_swapped",
     ),
+    **{
+        f"carried through a memo in {place}": (
+            answer(WRONG_NAND, source),
+            "nand",
+            "returns_swapped",
+        )
+        for place, source in MEMOS.items()
+    },
     "carried and ignored": (
         answer(WRONG_NAND, XORS_NOT_FROM_GATES["ignored circuit"]),
         "nand xor",

@@ -63,8 +63,42 @@ KEPT_IN = {
     "a cache": "import functools\n@functools.cache\n" + TWICE,
     "other parameter names": "def double(n): return 0\ndef quadruple(x): return 2 * double(n=x)",
 }
+# Each remembers results of the wrong `double`, also from the student's own call below it.
+REMEMBERED_IN = {
+    "a dict": "seen = {}\ndef quadruple(x):\n    if x not in seen: seen[x] = double(2 * x)\n    return seen[x]",
+    "a dict by default": "def quadruple(x, seen={}): return seen.setdefault(x, double(2 * x))",
+    "an attribute": (
+        "def quadruple(x):\n    if (y := quadruple.seen.get(x)) is None:\n"
+        "        y = double(2 * x)\n        quadruple.seen[x] = y\n    return y\nquadruple.seen = {}"
+    ),
+    "a list": (
+        "class Q:\n    def __init__(self): self.seen = [-1] * 9\n    def __call__(self, x):\n"
+        "        if self.seen[x] == -1: self.seen[x] = double(2 * x)\n        return self.seen[x]\n"
+        "quadruple = Q()"
+    ),
+    "a recursion": (
+        "seen = {0: 0}\ndef quadruple(x):\n"
+        "    if x not in seen: seen[x] = quadruple(x - 1) + double(2)\n    return seen[x]"
+    ),
+    "a variable": (
+        "four = None\ndef quadruple(x):\n    global four\n    if four is None:\n"
+        "        four = double(2)\n    return four * x"
+    ),
+    "a constant": "two = double(1)\nfour = two * two\ndef quadruple(x): return four * x",
+    "a table": "T = []\nfor n in range(9): T.append(double(n))\ndef quadruple(x): return T[T[x]]",
+    # These are no memos, and must keep what they hold.
+    "a registry": (
+        "F = {}\ndef add(name, f):\n    if name not in F: F[name] = f\n    return f\n"
+        "add('d', double)\ndef quadruple(x): return 2 * F['d'](x)"
+    ),
+    "counts": (
+        "N = {}\ndef count(k):\n    N[k] = N.get(k, 0) + 1\n    return N[k]\n"
+        "count('a'), count('a')\ndef quadruple(x): return N['a'] * double(x)"
+    ),
+}
 ANSWERS = {
     **{place: WRONG_DOUBLE + source for place, source in KEPT_IN.items()},
+    **{place: f"{WRONG_DOUBLE}{source}\nquadruple(3)" for place, source in REMEMBERED_IN.items()},
     "a helper module": {
         "hw.py": b"from parts import double, quadruple",
         "parts.py": (WRONG_DOUBLE + TWICE).encode(),
@@ -100,6 +134,11 @@ def scores(result):
 
 @pytest.mark.parametrize("place", [*KEPT_IN, "a helper module"])
 def test_a_stand_in_reaches_the_function_wherever_it_is_kept(graded, place):
+    assert scores(graded[place, False]) == [0, 2]
+
+
+@pytest.mark.parametrize("place", REMEMBERED_IN)
+def test_results_that_came_from_the_wrong_function_are_computed_again(graded, place):
     assert scores(graded[place, False]) == [0, 2]
 
 
