@@ -39,7 +39,8 @@ class SuiteImporter:
     def install(self, session: RemoteSession, is_notebook: bool) -> None:
         self._session, self._is_notebook = session, is_notebook
         sys.path_hooks.insert(0, self._finder_for)
-        sys.path_importer_cache.clear()
+        # The old one is kept, since freeing it would copy thousands of pages from the worker.
+        self._old_finders, sys.path_importer_cache = sys.path_importer_cache, {}
         roots = {""}
         for path in self._student:
             while path := posixpath.dirname(path):

@@ -11,6 +11,8 @@ from types import FrameType
 
 TEST_FILES: set[str] = set()
 """The file name of all code that `rewrite.compile_test` has compiled."""
+WORDS: set[str] = set()
+"""Every word in that code."""
 
 
 @dataclass

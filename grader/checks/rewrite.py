@@ -11,6 +11,7 @@ These four are built-ins under names that no other code can spell.
 import ast
 import builtins
 import linecache
+import re
 import warnings
 from functools import cache
 from importlib.machinery import FileFinder, SourceFileLoader
@@ -21,7 +22,7 @@ from typing import Any
 
 from grader.checks.calls import LITERALS, is_same, prepare_call, special_attribute
 from grader.checks.claims import keep_operands
-from grader.checks.precedent import TEST_FILES
+from grader.checks.precedent import TEST_FILES, WORDS
 from grader.checks.surroundings import watch
 from grader.wire.proxies import is_special
 
@@ -37,6 +38,7 @@ def compile_test(source: str, file: str, mode: str = "exec", flags: int = 0) -> 
     ast.fix_missing_locations(_Rewriter().visit(tree))
     vars(builtins).update(_HOOKS)
     TEST_FILES.add(file)
+    WORDS.update(re.findall(r"\w+", source))
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     code: CodeType = compile(tree, file, mode, flags, dont_inherit=True)
     return code

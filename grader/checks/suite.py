@@ -118,6 +118,8 @@ class PytestRunner:
         self.config.pluginmanager.unregister(name="assertion")
         self.session = pytest.Session.from_config(self.config)
         self.config.hook.pytest_sessionstart(session=self.session)
+        # This search, of every attribute of every class, could only lead to a warning.
+        vars(self.session._fixturemanager)["_check_for_wrapped_fixture"] = lambda *_: None
         self.state = self.session._setupstate
         add = self.state.addfinalizer
         self.state.addfinalizer = lambda action, node: add(partial(_finalize, action), node)  # type: ignore[method-assign,assignment]
@@ -213,7 +215,8 @@ class PytestRunner:
 
 
 def forget_failures(node: Any) -> None:
-    """Nobody reads pytest's account of a failure, which takes milliseconds to write."""
+    """Nobody reads pytest's account of a failure or its place, which take milliseconds to write."""
+    vars(node)["location"] = (node.nodeid, 0, node.name)
     node.repr_failure = node._repr_failure_py = lambda *_, **__: "failed"
 
 

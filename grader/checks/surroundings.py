@@ -8,6 +8,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from grader.checks.exposure import is_mock
+from grader.checks.precedent import WORDS
 from grader.wire.peer import import_path
 from grader.wire.proxies import is_proxy
 from grader.wire.tree import ORIGINAL_BUILTINS, StackRoom
@@ -32,7 +33,7 @@ GENERATORS = {
 }
 
 _watched: dict[tuple[int, str], tuple[Any, str, Any]] = {}
-_environ = os.environ
+_environ, _working_folder = os.environ, os.getcwd
 
 
 def watch(owner: Any, name: str) -> Any:
@@ -83,16 +84,19 @@ class Surroundings:
     def __init__(self, is_shared: Callable[[str], bool], *, shares_folder: bool) -> None:
         self._is_shared = is_shared
         self._environment, self._arguments = dict(_environ._data), sys.argv[:]  # type: ignore[attr-defined]
-        self._folder = os.getcwd() if shares_folder else None  # noqa: PTH109
-        self._patches: list[tuple[Any, str, Any]] = []
+        self._folder = _working_folder() if shares_folder else None
+        self._identities: list[tuple[int, str, int]] = []
+        self._settings = [each[:3] for each in _SETTINGS]
         self._told: dict[str, str] = {getter: usual for _, getter, _, usual in _SETTINGS}
         self.seeded: set[str] = set()
         self._clock: tuple[Any, ...] = ()
-        self._stubs: dict[str, Any] = {}
+        self._stubs: tuple[Any, ...] = ()
         self._module_count = 0
         watch(sys, "argv")
 
     def note_seed(self, module: str) -> None:
+        if module not in self.seeded:
+            self._settings.append((module, *GENERATORS[module]))
         self.seeded.add(module)
         self._told.pop(GENERATORS[module][0], None)
 
@@ -104,15 +108,11 @@ class Surroundings:
             if (value := vars(owner).get(name, _ABSENT)) is not original
             or (name == "argv" and value != self._arguments)
         ]
-        is_same = len(patches) == len(self._patches) and all(
-            new[0] is old[0] and new[2] is old[2]
-            for new, old in zip(patches, self._patches, strict=True)
-        )
-        variables = self._changed_variables()
-        settings = (*self._changed_settings(), *self._changed_clock(), *self._changed_stubs())
-        if is_same and not variables and not settings:
+        identities = [(id(owner), name, id(value)) for owner, name, value in patches]
+        variables, settings = self._changed_variables(), tuple(self._changed_settings())
+        if identities == self._identities and not variables and not settings:
             return ()
-        self._patches = patches
+        self._identities, self._patches = identities, patches  # While held, no id is used again.
         shared = (
             (owner, name, () if value is _ABSENT else (value,))
             for owner, name, value in patches
@@ -128,42 +128,33 @@ class Surroundings:
         names = (os.fsdecode(each) for each in {*now, *before} if now.get(each) != before.get(each))
         return tuple((name, _environ.get(name)) for name in names if not name.startswith("PYTEST"))
 
-    def _changed_settings(self) -> tuple[tuple[Any, Any], ...]:
-        changed = []
+    def _changed_settings(self) -> Iterator[tuple[Any, Any]]:
+        """Each as a function for the sandbox to call, with its argument."""
         if self._folder and self._folder != (folder := _working_folder()):
             self._folder = folder
-            changed.append((_change_folder, folder))
-        settings = [each[:3] for each in _SETTINGS if each[0] in sys.modules]
-        for name, getter, setter in (
-            *settings,
-            *((each, *GENERATORS[each]) for each in self.seeded),
-        ):
-            value = getattr(sys.modules[name], getter)()
-            if name == "sys":
-                value -= StackRoom.added
-            if self._told.get(getter) != (state := _state_of(value)):
-                self._told[getter] = state
-                changed.append((ImportPath(name, setter), value))
-        return tuple(changed)
-
-    def _changed_clock(self) -> Iterator[tuple[Any, Any]]:
-        """freezegun patches every module that it finds, so the sandbox runs its own."""
+            yield ImportPath("os", "chdir"), folder
+        for name, getter, setter in self._settings:
+            if module := sys.modules.get(name):
+                value = getattr(module, getter)()
+                if name == "sys":
+                    value -= StackRoom.added
+                if self._told.get(getter) != (state := _state_of(value)):
+                    self._told[getter] = state
+                    yield ImportPath(name, setter), value
+        # freezegun patches every module that it finds, so the sandbox runs its own.
         api = sys.modules.get("freezegun.api")
         is_frozen = api and api.freeze_factories
         clock = (api.freeze_factories[-1](), api.tz_offsets[-1]) if api and is_frozen else ()
         if clock != self._clock:
             self._clock = clock
             yield ImportPath("grader.guest.modules", "stop_clock"), clock
-
-    def _changed_stubs(self) -> Iterator[tuple[Any, Any]]:
-        """Mocks that the test has put in `sys.modules`, as for turtle or requests."""
-        if len(sys.modules) != self._module_count:
+        # A test may put a mock in the place of turtle, say. The search takes milliseconds.
+        if "modules" in WORDS and len(sys.modules) != self._module_count:
             self._module_count = len(sys.modules)
-            modules = list(sys.modules.items())
-            stubs = {name: each for name, each in modules if _is_stub(each)}
+            stubs = tuple(pair for pair in list(sys.modules.items()) if _is_stub(pair[1]))
             if stubs or self._stubs:
                 self._stubs = stubs
-                yield ImportPath("grader.guest.modules", "stub_modules"), tuple(stubs.items())
+                yield ImportPath("grader.guest.modules", "stub_modules"), stubs
 
 
 def _is_stub(module: Any) -> bool:
@@ -175,9 +166,6 @@ class ImportPath:
 
     def __init__(self, module: str, qualname: str) -> None:
         self.path = module, qualname
-
-
-_working_folder, _change_folder = os.getcwd, ImportPath("os", "chdir")
 
 
 def _state_of(value: Any) -> Any:

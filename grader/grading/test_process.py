@@ -30,6 +30,7 @@ from grader.checks.exposure import TEST_TOOLS, is_library
 from grader.errors import GraderFault, InputError
 from grader.files import PACKAGE
 from grader.guest.programs import MainFile
+from grader.messages import catalogue
 from grader.runner.program import SandboxedProgram
 from grader.sandbox.confine import Confinement
 from grader.sandbox.process import sandbox_environment
@@ -118,6 +119,8 @@ def import_for_tests(modules: list[str]) -> None:
     for name in modules:
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
             importlib.import_module(name)
+    for area in ("boundary", "checks", "differences"):  # The words for a failure.
+        catalogue(area)
     gc.freeze()  # The collector would otherwise copy their pages in every test process.
 
 

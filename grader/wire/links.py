@@ -103,6 +103,15 @@ class LinkingCodec(Codec):
     def unpack(self, message: list[Tree]) -> list[Any]:
         new, contents, trees, ended = message
         self._mentioned = []
+        changed = self._fill(new, contents) if new or contents else []
+        values = self.decode_each(trees)
+        if self._decides and len(self._mentioned) > len(new):  # Something is in two places.
+            _check_unfolded_size([values, *changed])
+        self._end(ended)
+        return values
+
+    def _fill(self, new: list[Tree], contents: list[Tree]) -> list[Any]:
+        """Make the new values, and return those whose contents came."""
         for key, *kind in new:
             if key in self._links or key % 2 != self._decides:
                 raise ValueError("not a new key")
@@ -118,11 +127,7 @@ class LinkingCodec(Codec):
                 refill(link.value, None, self.decode(items))
         for key in {key for key, *_ in (*new, *contents)}:
             self._remember(self._links[key])
-        values = self.decode_each(trees)
-        if self._decides and len(self._mentioned) > len(new):  # Something is in two places.
-            _check_unfolded_size([values, *(link.value for link, _ in filled)])
-        self._end(ended)
-        return values
+        return [link.value for link, _ in filled]
 
     def end_all(self) -> list[int]:
         return self._end(list(self._links))

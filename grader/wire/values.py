@@ -22,6 +22,8 @@ MAX_HASH_COLLISIONS = 1000
 
 CONTAINERS: tuple[type, ...] = (list, dict, set, deque)
 _NUMBERS = {bool, int, float}
+_SCALARS = {*_NUMBERS, str, type(None)}
+_FEW = 8
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
 _VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
 _CONSTANTS = {"NotImplemented": NotImplemented, "Ellipsis": ...}
@@ -66,30 +68,27 @@ class Codec:
 
     def encode_each(self, values: Iterable[Any], depth: int = 0) -> list[Tree]:
         items = list(values)
-        kinds = set(map(type, items))
         # Most long lists are of numbers, and need no work for each one.
-        if kinds <= _NUMBERS and (int not in kinds or max(map(abs, items)) < 2**63):
+        are_numbers = len(items) > _FEW and (kinds := set(map(type, items))) <= _NUMBERS
+        if are_numbers and (int not in kinds or max(map(abs, items)) < 2**63):
             return items
         return [self.encode(each, depth + 1) for each in items]
 
     def decode(self, tree: Tree, depth: int = 0) -> Any:
         """Raises some Exception for anything that `encode` cannot have written."""
         if type(tree) is not list:
-            if tree is None or type(tree) in (float, int, bool, str):
+            if type(tree) in _SCALARS:
                 return tree
             raise TypeError("not a tree")
         if depth > MAX_DEPTH + 1:
             raise TooLarge
-        tag, *parts = tree
-        if tag in _COLLECTIONS:
-            items = self.decode_each(parts, depth)
+        if (tag := tree[0]) in _COLLECTIONS:
+            items = self.decode_each(tree[1:], depth)
             return _COLLECTIONS[tag](check_hashes(items) if tag.endswith("set") else items)
         return self._decode_other(tree, depth)
 
     def decode_each(self, trees: list[Tree], depth: int = 0) -> list[Any]:
-        if set(map(type, trees)) <= _NUMBERS:
-            return trees[:]
-        return [self.decode(each, depth + 1) for each in trees]
+        return [each if type(each) in _SCALARS else self.decode(each, depth + 1) for each in trees]
 
     def _encode_mutable(self, value: Any, depth: int) -> Tree:
         kind = type(value)
@@ -123,13 +122,13 @@ class Codec:
 
     def _decode_other(self, tree: Tree, depth: int) -> Any:
         match tree:
+            case "library", *_:
+                return libraries.decode(tree, partial(self.decode, depth=depth + 1))
             case "dict", list(keys), list(values):
                 keys, values = self.decode_each(keys, depth), self.decode_each(values, depth)
                 return dict(zip(check_hashes(keys), values, strict=True))
             case "str", Blob(data):
                 return str(data, "utf-8", "surrogatepass")
-            case "library", *_:
-                return libraries.decode(tree, partial(self.decode, depth=depth + 1))
             case "int", str(digits) if len(digits) <= MAX_INTEGER_BITS // 4 + 2:
                 return int(digits, 16)
             case "bytes", Blob(data):
