@@ -53,34 +53,18 @@ class Circuit:
         there does `!=` differ from `-`.
         """
         mixed = list(product(*map(set, zip(*rows, strict=True))))
-        if call.endswith("()"):
-            return {each: list(each) for each in mixed} if len(mixed) <= MAX_LAYER_OUTPUTS else {}
-        if not len(rows) < len(mixed) <= MAX_LAYER_OUTPUTS:
+        if len(mixed) > MAX_LAYER_OUTPUTS or not (len(mixed) > len(rows) or call.endswith("()")):
             return rows
         traces = self.run({call: list(mixed[0])})
-        if all(numbers(trace[call]) == mixed[0] for trace in traces if call in trace):
-            return {output: list(output) for output in mixed}
-        # A tuple cannot be overwritten. If it only gathers other gates' outputs, we set those.
-        known = set().union(*map(self.columns, self.gates))
-        return {} if self.columns(call) <= known else rows
-
-    def columns(self, call):
-        """For each place in its output, the values on all rows."""
-        return set(zip(*(numbers(trace.get(call)) for trace in self.traces), strict=False))
+        # What a method leaves on its object cannot be set in this way.
+        can_be_set = all(numbers(trace[call]) == mixed[0] for trace in traces if call in trace)
+        return {output: list(output) for output in mixed} if can_be_set else rows
 
     def is_gate(self, call):
-        latest_first = [gate for gate in reversed(self.gates) if self.gates[gate]]
+        latest_first = list(reversed(self.gates))
         choices = (combinations(latest_first, size) for size in range(MAX_GATES_SET + 1))
         tries = islice(chain.from_iterable(choices), MAX_RUNS)
-        tables = (self.table(call, chosen) for chosen in tries)
-        return any(is_one_way(table) or self.is_checked_copy(call, table) for table in tables)
-
-    def is_checked_copy(self, call, table):
-        """Whether it gives a gate's output or else no answer, as `y if y == a ^ b else None`."""
-        width, answers = len(self.inputs[0]), [numbers(trace.get(call)) for trace in self.traces]
-        given = {key: output for key, output in table.items() if output and output in answers}
-        is_complete = {key[:width] for key in given} == set(self.inputs)
-        return is_complete and all(output == key[width:] for key, output in given.items())
+        return any(is_one_way(self.table(call, chosen)) for chosen in tries)
 
     def table(self, call, chosen):
         """The call's output for each row, and each way to set the outputs of the chosen gates."""

@@ -25,11 +25,13 @@ from grader.guest.snapshots import GlobalSnapshots, codes_in, globals_in, is_arr
 from grader.guest.statements import statements_of
 from grader.wire.proxies import is_proxy
 
-_MAY_HAVE_A_MEMO = re.compile(r"\]\s*=[^=]|setdefault|\bNone\s*:")
+_MAY_HAVE_A_MEMO = re.compile(r"(?m)^(?:[ \t]|def ).*(?:\] *=[^=]|\.update\(|None *:)|setdefault")
+_FILLS_ITSELF = re.compile(r"def __missing__\((\w+), (\w+)\)(?s:.*)\b\1\[\2\] = ")
 _FILLERS = {"append", "extend", "add", "update", "setdefault"}
 _CACHED: Any = type(cache(len))
 # Stand-ins are not looked for in what is deeper or larger, which can only be data.
 _MAX_DEPTH, _MAX_ITEMS = 8, 1000
+_Function = ast.FunctionDef | ast.Lambda
 # Something that a value holds, after the function and the key by which it can be replaced.
 _Slot = tuple[Callable[..., None], Any, Any]
 
@@ -169,13 +171,16 @@ class _Memos:
     def __init__(self, sources: tuple[str, ...]) -> None:
         self.blanks: dict[str, Any] = {}
         """For each, the value that stands for a result which is not known yet."""
-        for node in _nodes_in(filter(_MAY_HAVE_A_MEMO.search, sources)):
-            if isinstance(node, ast.FunctionDef):
-                filled = _filled_by(node)
-                self.blanks |= {name: blank for name, blank in _looked_up(node) if name in filled}
+        nodes = list(_nodes_in(sources if any(map(_MAY_HAVE_A_MEMO.search, sources)) else ()))
+        functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda)]
+        for function in functions:
+            self.blanks |= _memos_of(function, functions)
+        for node in nodes:  # A dict that fills itself is known by the name of its class.
+            if isinstance(node, ast.ClassDef) and _FILLS_ITSELF.search(ast.unparse(node)):
+                self.blanks[node.name] = None
         # The keys that it starts with, such as the base cases of a recursion.
         self._seeds = defaultdict[str, set[object]](set)
-        for node in _nodes_in(sources if self.blanks else ()):
+        for node in nodes:
             for target, value in _assignments(node):
                 if (name := _holder(target)) in self.blanks:
                     self._seeds[name].update(_keys_given(target, value, self.blanks[name]))
@@ -187,6 +192,8 @@ class _Memos:
 
     def emptied(self, name: object, value: Any) -> Any:
         """An empty copy, if this is a memo."""
+        if type(value).__name__ in self.blanks and isinstance(value, dict):
+            name = type(value).__name__
         if type(name) is not str or name not in self.blanks:
             return value
         if (blank := self.blanks[name]) is ...:
@@ -217,6 +224,8 @@ def _holder(node: ast.AST) -> str:
     match node:
         case ast.Subscript(slice=ast.Constant(str(name))):
             return name
+        case ast.Call(ast.Attribute(attr="get" | "setdefault"), [ast.Constant(str(name)), *_]):
+            return name
         case ast.Subscript(value) | ast.Call(ast.Attribute(value, "keys")):
             return _holder(value)
     return str(getattr(node, "id", None) or getattr(node, "attr", getattr(node, "arg", "")))
@@ -230,29 +239,43 @@ def _assignments(node: ast.AST) -> list[tuple[ast.AST, ast.expr]]:
             return [(target, value)]
         case ast.Call(ast.Attribute(holder, "setdefault"), [key, value]):
             return [(ast.Subscript(holder, key), value)]
+        case ast.Call(ast.Attribute(holder, "update"), [ast.Dict([ast.expr() as key], [value])]):
+            return [(ast.Subscript(holder, key), value)]
         case ast.arguments(args=names, defaults=values):
             return list(zip(reversed(names), reversed(values), strict=False))
     return []
 
 
-def _filled_by(function: ast.FunctionDef) -> set[str]:
-    """Where it stores something that it has computed, and that it returns as well."""
-    nodes = [node for statement in function.body for node in ast.walk(statement)]
-    assigned = [pair for node in nodes for pair in _assignments(node)]
-    given = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
+def _memos_of(function: _Function, functions: list[_Function]) -> dict[str, Any]:
+    """Where it looks for its result, and where it or a helper stores what it has computed."""
+    if not (looked_up := dict(_looked_up(function))):
+        return {}
+    mentioned = _names(function)
+    parts = [function, *(each for each in functions if getattr(each, "name", None) in mentioned)]
+    nodes = [node for part in parts for node in ast.walk(part)]
+    assigned = [
+        each for node in nodes if type(node) is not ast.arguments for each in _assignments(node)
+    ]
+    given = {node.arg for node in nodes if isinstance(node, ast.arg)}
     outer = (node.names for node in nodes if isinstance(node, ast.Global | ast.Nonlocal))
     own = {target.id for target, _ in assigned if isinstance(target, ast.Name)}.difference(*outer)
-    returned = set[str]().union(*(_names(each) for each in nodes if isinstance(each, ast.Return)))
-    returned.update(*[_names(value) for target, value in assigned if _holder(target) in returned])
+    returns = (node for node in ast.walk(function) if isinstance(node, ast.Return | ast.Lambda))
+    returned = set[str]().union(*map(_names, returns))
+    results = [value for target, value in assigned if _holder(target) in returned]
     # A count or a total is state, which cannot be computed again.
     totals = {_holder(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
-    results = [value for target, value in assigned if _holder(target) in returned]
-    return {
+    filled = {
         name
         for target, value in assigned
         if (value in results or _names(value) & returned & own)
-        and (name := _holder(target)) not in own | totals | _names(value)
+        and (name := _holder(target)) not in totals | _names(value)
         and not (isinstance(value, ast.Constant) or _holder(value) in given)
+        and not (name in own and isinstance(target, ast.Name))
+    }
+    # As in `known = self.known`, a local name may stand for the memo.
+    homes = {target.id: _holder(value) for target, value in assigned if type(target) is ast.Name}
+    return {
+        homes[name] if name in own else name: looked_up[name] for name in filled & looked_up.keys()
     }
 
 
@@ -260,7 +283,7 @@ def _names(node: ast.AST) -> set[str]:
     return set(map(_holder, ast.walk(node)))
 
 
-def _looked_up(function: ast.FunctionDef) -> Iterator[tuple[str, Any]]:
+def _looked_up(function: _Function) -> Iterator[tuple[str, Any]]:
     """What it asks whether a result is known, and the blank. `...` if the whole is then None."""
     for node in ast.walk(function):
         match node:

@@ -3,15 +3,16 @@
 import __future__
 
 import ast
+import builtins
 import gc
 import operator
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from inspect import CO_VARARGS, isroutine
-from itertools import islice, pairwise
+from itertools import islice
 from types import CodeType, FrameType, FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -45,7 +46,11 @@ class Tracer:
         self._replacer, self._snapshots = replacer, replacer.snapshots
         self._names: dict[tuple[str, str, int], str] = {}
         self._seen: dict[tuple[str, int], _Call] = {}
-        self._is_uncached = self._is_unchecked = False
+        self._is_uncached = self._is_rewritten = False
+        self._files: set[str] = set()
+        self._usual: list[Any] = []
+        """The function's results when nothing is changed."""
+        self._outcomes = defaultdict[tuple[str, str], set[bool]](set)
 
     def call(self, function: Any, *values: Any) -> tuple[Any, ...]:
         """The fields of a `Trace`."""
@@ -55,17 +60,16 @@ class Tracer:
         return result, names, list(map(self._returned.get, self._calls)), sorted(packages)
 
     def each(self, function: Any, rows: list[Any], changes: dict[str, Any]) -> list[Any]:
-        traces = []
-        for number, row in enumerate(rows):
-            try:
-                with self._watching(number, changes):
-                    result = uncached(function)(*row)
-            except Exception:
-                if changes and not self._is_unchecked:
-                    self._turn_off_checks()
-                    return self.each(function, rows, changes)
-                result = None
-            traces.append(self._returned | self._extras | {"": as_numbers(result)})
+        traces = [self._trace(function, *each, changes) for each in enumerate(rows)]
+        if not changes:
+            self._usual = [trace[""] for trace in traces]
+        elif not self._is_rewritten and (
+            any(type(change) is list for name, change in changes.items() if "(" not in name)
+            or any(trace[""] not in self._usual for trace in traces)
+        ):
+            self._rewrite_functions()
+            self.each(function, rows, {})
+            return self.each(function, rows, changes)
         return traces
 
     def with_decoys(self, function: Any, row: list[float], decoys: list[float]) -> Any:
@@ -81,26 +85,48 @@ class Tracer:
         self._is_uncached = True
         self._replacer.forget_memos()
 
-    def _turn_off_checks(self) -> None:
-        """An `assert` would notice the changes, and so hide whether the result follows them."""
-        self._is_unchecked = True
+    def _trace(self, function: Any, number: int, row: Any, changes: dict[str, Any]) -> Any:
+        result = None
+        with self._watching(number, changes), suppress(Exception, SystemExit):
+            result = uncached(function)(*row)
+        return self._returned | self._extras | {"": as_numbers(result)}
+
+    def _rewrite_functions(self) -> None:
+        """Give them code that passes its conditions and results through the next two methods."""
+        self._is_rewritten = True
+        self._snapshots.bind(vars(builtins), "__condition__", self._condition)
+        self._snapshots.bind(vars(builtins), "__result__", self._result)
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | __future__.annotations.compiler_flag
-        codes: dict[object, CodeType] = {}
-        for file, source in self._snapshots.sources.items():
-            for statement in statements_of(source, str):
+        codes: dict[object, list[CodeType]] = defaultdict(list)
+        for file in self._files & self._snapshots.sources.keys():
+            for statement in statements_of(self._snapshots.sources[file], str):
                 with suppress(Exception):  # It did not compile when its cell ran either.
-                    module: Any = _Unchecked().visit(ast.Module([statement], []))  # type: ignore[list-item]
-                    code = compile(ast.fix_missing_locations(module), file, "exec", flags)
-                    codes |= {_identity(each): each for each in codes_in(code)}
+                    module = _Rewriter().visit(ast.Module([statement], []))  # type: ignore[list-item]
+                    compiled = compile(ast.fix_missing_locations(module), file, "exec", flags)
+                    for code in codes_in(compiled):
+                        codes[_identity(code)].append(code)
 
         def change_code(_name: object, value: Any) -> Any:
-            code = type(value) is FunctionType and codes.get(_identity(value.__code__))
-            if code and code.co_name != "<lambda>":  # It has no statements, and no name to go by.
+            if type(value) is FunctionType and len(new := codes[_identity(value.__code__)]) == 1:
                 self._snapshots.undo.append(partial(setattr, value, "__code__", value.__code__))
-                value.__code__ = code
+                value.__code__ = new[0]
             return value
 
         self._replacer.replace_everywhere(change_code)
+
+    def _condition(self, place: str, value: object) -> bool:
+        """One that had the same outcome on all rows is a self-check, and keeps that outcome.
+
+        Otherwise it would notice a change, and so hide whether the result follows that change.
+        """
+        outcomes = self._outcomes[sys._getframe(1).f_code.co_filename, place]
+        if not self._changes:
+            outcomes.add(bool(value))
+        return min(outcomes) if len(outcomes) == 1 and self._running else bool(value)
+
+    def _result(self, value: Any) -> Any:
+        change = self._running and self._changes.get(self._running[-1].name)
+        return _refilled(value, iter(change)) if change and type(change) is list else value
 
     @contextmanager
     def _watching(
@@ -110,7 +136,6 @@ class Tracer:
         self._row, self._changes, self._packages = row, changes, packages
         self._running: list[_Call] = []
         self._counts: Counter[tuple[str, str]] = Counter()
-        self._overwritten: Contents = []
         self._calls: list[str] = []
         self._returned: dict[str, Any] = {}
         # The arguments that were asked for, and the attributes left by methods that gave None.
@@ -121,7 +146,6 @@ class Tracer:
             yield
         finally:
             sys.setprofile(previous)
-            put_back(self._overwritten[::-1])
             if self._calls:  # The first is of the traced function itself.
                 self._returned.pop(self._calls.pop(0), None)
 
@@ -165,6 +189,7 @@ class Tracer:
         elif not self._changes and self._packages is None:
             self._seen[name, self._row] = _Call(name, frame, arguments, _contents(arguments))
         self._calls.append(name)
+        self._files.add(frame.f_code.co_filename)
         self._running.append(_Call(name, frame, arguments, contents))
 
     def _take_arguments(self, frame: FrameType, name: str) -> None:
@@ -180,9 +205,6 @@ class Tracer:
 
     def _leave(self, call: _Call, result: Any) -> None:
         change = self._changes.get(call.name)
-        if type(change) is list and (type(result) is list or is_array(result)):
-            self._overwritten.append((result, result.copy()))
-            (result if type(result) is list else result.flat)[:] = change
         self._returned[call.name] = as_numbers(result)
         if result is None and call.frame.f_code.co_argcount:
             owner = call.arguments.get(call.frame.f_code.co_varnames[0])
@@ -202,29 +224,30 @@ class Tracer:
         return list(map(_module_of, _values_used(frame, argument))) if event == "return" else []
 
 
-class _Unchecked(ast.NodeTransformer):
-    """Code in which a statement that only checks something cannot end a function."""
-
+class _Rewriter(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
-        for block in (getattr(node, name, None) for name in ("body", "orelse")):
-            for each, following in pairwise([*block, None]) if type(block) is list else ():
-                if isinstance(each, ast.If) and _is_required(each, following):
-                    each.test = ast.BoolOp(ast.Or(), [each.test, ast.Constant(True)])
-        if isinstance(node, ast.Assert | ast.Raise | ast.Expr):
-            carry_on = ast.ExceptHandler(ast.Name("Exception", ast.Load()), None, [ast.Pass()])
-            return ast.Try([node], [carry_on], [], [])
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        match node:
+            case ast.If() | ast.IfExp() | ast.Assert():
+                place = ast.Constant(f"{node.lineno}:{node.col_offset}")
+                node.test = _call("__condition__", place, node.test)
+            case ast.Return(ast.expr() as value):
+                node.value = _call("__result__", value)
+            case ast.Lambda(body=value):
+                node.body = _call("__result__", value)
+            case ast.Expr():  # It may be a library's check, such as `np.testing.assert_equal`.
+                carry_on = ast.ExceptHandler(ast.Name("Exception", ast.Load()), None, [ast.Pass()])
+                return ast.Try([node], [carry_on], [], [])
+        return node
 
 
-def _is_required(choice: ast.If, following: ast.stmt | None) -> bool:
-    """As in `if is_right: return y`, with a `raise` below it."""
-    otherwise = choice.orelse[-1] if choice.orelse else following
-    return isinstance(choice.body[-1], ast.Return) and isinstance(otherwise, ast.Raise)
+def _call(name: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(name, ast.Load()), list(arguments), [])
 
 
 def _identity(code: CodeType) -> tuple[object, ...]:
-    """What a function's code keeps when it is compiled again without its checks."""
-    return code.co_filename, code.co_firstlineno, code.co_name, code.co_freevars
+    """What a function's code keeps when it is rewritten."""
+    return code.co_filename, code.co_firstlineno, code.co_name, code.co_freevars, code.co_varnames
 
 
 class Decoy(float):

@@ -84,7 +84,7 @@ TRIED = "\nfor p in (0, 1):\n    print(XOR(p, 0), XOR(p, 1))"
 CHECKS = {
     "assert": "assert y == a ^ b\n    return {}",
     "raise": "if y != (a + b) % 2:\n        raise ValueError(y)\n    return {}",
-    "raise below": "if y == a ^ b:\n        return {}\n    raise ValueError(y)",
+    "an error value": "return {} if y == a ^ b else -1",
     "helper": "def same(p, q): assert p == q\n    same(y, a ^ b)\n    return {}",
     "library": "[a ^ b].index(y)\n    return {}",
 }
@@ -105,7 +105,6 @@ XORS_FROM_GATES = {
     **{f"memo in {place}": source for place, source in MEMOS.items()},
     "checks each gate": "def XOR(a, b):\n    n, o = NAND(a, b), OR(a, b)\n"
     "    assert (n, o) == (1 - a * b, a | b)\n    return AND(n, o)",
-    "error value": f"def XOR(a, b):\n    y = {CIRCUIT}\n    return y if y == a ^ b else -1",
     "vectorized": "A, N, O = map(np.vectorize, [AND, NAND, OR])\n"
     + gate("XOR", "A(N(x1, x2), O(x1, x2))"),
     "first layer written out": gate("XOR", "AND(x1 or x2, int(x1 + x2 < 1.5))"),
@@ -161,6 +160,8 @@ XORS_NOT_FROM_GATES = {
     "ignored circuit": "def XOR(a, b):\n    AND(NAND(a, b), OR(a, b))\n    return (a + b) % 2",
     "unequal gates": gate("XOR", "int(OR(x1, x2) != AND(x1, x2))"),
     "unequal outputs of a layer": LAYER + gate("XOR", "np.not_equal(*layer(x1, x2))"),
+    "operator on a pair of thresholds": "def pair(*x): return sum(x) > 0.5, sum(x) > 1.5\n"
+    "def XOR(a, b):\n    p, q = pair(a, b)\n    return p ^ q",
     "unequal pair": PAIR + gate("XOR", "np.not_equal(*pair(x1, x2))"),
     "checks gates and ignores them": "def XOR(a, b):\n"
     "    assert (OR(a, b), AND(a, b)) == (a or b, a and b)\n    return a ^ b",

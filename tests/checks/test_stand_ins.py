@@ -84,6 +84,18 @@ REMEMBERED_IN = {
         "four = None\ndef quadruple(x):\n    global four\n    if four is None:\n"
         "        four = double(2)\n    return four * x"
     ),
+    "a helper's dict": (
+        "seen = {}\ndef fill(x): seen.update({x: double(2 * x)})\n"
+        "def quadruple(x):\n    if x not in seen: fill(x)\n    return seen[x]"
+    ),
+    "an alias": (
+        "def quadruple(x):\n    seen = vars(quadruple).setdefault('kept', {})\n"
+        "    if x not in seen: seen[x] = double(2 * x)\n    return seen[x]"
+    ),
+    "a dict that fills itself": (
+        "class Q(dict):\n    def __missing__(self, x):\n        self[x] = double(2 * x)\n"
+        "        return self[x]\nq = Q()\ndef quadruple(x): return q[x]"
+    ),
     "a constant": "two = double(1)\nfour = two * two\ndef quadruple(x): return four * x",
     "a table": "T = []\nfor n in range(9): T.append(double(n))\ndef quadruple(x): return T[T[x]]",
     # These are no memos, and must keep what they hold.
