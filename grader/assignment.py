@@ -10,6 +10,7 @@ from datetime import datetime
 from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
+from posixpath import basename, dirname
 from sys import float_info
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args
 from zoneinfo import ZoneInfo
@@ -121,9 +122,10 @@ class SuiteSpec(SpecSection):
 class NotebookSpec(SpecSection):
     """One notebook, in nbgrader's format or Otter's, holds the text, solutions and tests."""
 
-    master: Annotated[str, Meta(pattern=r"^[^/]+\.ipynb$"), 'master = "lab.ipynb"']
+    master: Annotated[str, Meta(pattern=r"^([^/.][^/]*/)*[^/]+\.ipynb$"), 'master = "lab.ipynb"']
+    """It lies in a subfolder if its code reaches out of its own, as with `../data/x.csv`."""
     given: Annotated[list[str], 'given = ["data", "helpers.py"]'] = []
-    """Patterns for the files beside it that students get, and that their code can read."""
+    """Patterns for the assignment's files that students get, and that their code can read."""
 
 
 class TableSpec(SpecSection):
@@ -220,6 +222,11 @@ class Assignment:
         return self.folder / "suite"
 
     @property
+    def subfolder(self) -> str:
+        """The one in which the master lies, and so in which a student's copy of it runs."""
+        return dirname(self.spec.notebook.master) if self.spec.notebook else ""
+
+    @property
     def solution_folder(self) -> Path:
         return self.course / "solutions" / self.name
 
@@ -231,7 +238,8 @@ class Assignment:
             names = (each.relative_to(self.solution_folder).as_posix() for each in paths)
             own = (name for name in names if not name.startswith("sample_class/"))
             modules = {name: (self.solution_folder / name).read_bytes() for name in own}
-            return {notebook.master: {notebook.master: self.master.reference(), **modules}}
+            main = basename(notebook.master)
+            return {main: {main: self.master.reference(), **modules}}
         if suite := self.spec.suite:
             files = contents_under(self.solution_folder).items()
             return {
@@ -312,7 +320,7 @@ def _with_master(course: Path, file: str, document: dict[str, Any]) -> tuple[Spe
         written = [{**each, "points": 1} for each in written]
     spec = _convert({**document, "exercise": written}, file, Spec)
     assert spec.notebook
-    path = Path(file).with_name(spec.notebook.master)
+    path = Path(file).parent / spec.notebook.master
     master = load_master(course / path, path.as_posix())
     added = {each.id: each for each in spec.exercises} if document.get("exercise") else {}
     spec.exercises = [

@@ -30,7 +30,7 @@ _SHIPPED = [
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
         "calls.py claims.py exposure.py guards.py lending.py marked.py precedent.py rewrite.py "
         "accounts.py describing.py runs.py suite.py surroundings.py "
-        "cell_draws.py cell_globals.py cell_scores.py cell_tests.py notebook.py",
+        "cell_globals.py cell_tests.py notebook.py",
         "guest": "agent.py cells.py dead_code.py libraries.py needs.py newer_syntax.py programs.py "
         "capture.py modules.py observations.py snapshots.py stand_ins.py statements.py tracing.py",
         "guest/startup": "sitecustomize.py",
@@ -62,6 +62,7 @@ def bundled_files(assignment: Assignment, tables_shown: set[str]) -> dict[str, b
         ],
         "tables": {name: table for name, table in spec.tables.items() if name in tables},
         "given": list(data_files),
+        "subfolder": assignment.subfolder,
         "master": master and master.public(),
     }
     text = json.dumps(msgspec.to_builtins(public_spec), ensure_ascii=False)

@@ -23,7 +23,7 @@ class FilledStarter(Solution):
     def __init__(self, assignment: Assignment) -> None:
         assert assignment.master and assignment.spec.notebook
         self._assignment, self._master = assignment, assignment.master
-        self.name = assignment.spec.notebook.master
+        (self.name,) = assignment.solutions()
         self._answers = {each.id: each.answers for each in self._master.questions if each.tests}
         tested = {name for answers in self._answers.values() for name in answers}
         cells = [each for each in self._master.cells if each.id in tested and each.kind == "code"]
@@ -71,7 +71,9 @@ class MasterVerification(WholeVerification):
 
     def proofs(self) -> Iterator[Proof]:
         assignment, release, name = self._assignment, self._release, self._filled.name
-        handed_in = Submission(name, self._filled.files | {release.checker_name: release.checker})
+        handed_in = Submission(
+            name, self._filled.files | {f"{checker_module(assignment)}.py": release.checker}
+        )
         blank = notebook_file([new_entry("cell-1", "code", "pass")])
         unanswered = [
             Submission("the untouched starter", release.starters),

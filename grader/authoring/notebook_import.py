@@ -1,36 +1,46 @@
 """Make an assignment of a master notebook: that file as it is, what it needs, and a spec."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from glob import escape
 from pathlib import Path, PurePosixPath
+from posixpath import join, normpath
 from urllib.parse import unquote
 
 from grader.assignment import SPEC_FILE
 from grader.authoring.importing import Converted, packages_used, toml_lines
 from grader.authoring.leaks import master_leaks
-from grader.authoring.scaffold import DRAFT_LINE
+from grader.authoring.scaffold import DRAFT_LINE, DRAFT_NOTE
 from grader.errors import InputError
 from grader.files import files_under, matches
 from grader.master.model import Master
 from grader.master.read import load_master
 from grader.source import imports, without_comments
 
-# nbgrader gives each cell 30 seconds, and these notebooks were written for that or for no limit.
-_LIMITS = {"statement_seconds": 30, "test_seconds": 30, "submission_seconds": 300}
+# These notebooks were written for no limit but nbgrader's, which is 30 seconds for a cell.
+_LIMITS = {
+    "statement_seconds": 30,
+    "test_seconds": 30,
+    "submission_seconds": 300,
+    "memory_mb": 2048,
+}
 _MOST_MEGABYTES = 500
 _MOST_LISTED = 8
 # An nbgrader course keeps its settings this many folders above a notebook.
 _LEVELS_TO_THE_COURSE = 3
 _QUOTED = re.compile(r"""(?=["']([^"'\n]{1,200})["'])""")
 _WORD = re.compile(r"[\w./-]+")
+_OUTSIDE = re.compile(r"(\.\./){1,3}\w(?!.*\.\./).*")
+_JOINT = re.compile(r"""/?["']\)? *[,/+] *f?["']/?""")
+_PATH_IN_PARTS = re.compile(rf"""["']\.\.(?:{_JOINT.pattern}[\w.{{}}*-]+)+""")
 _FILLED_IN = re.compile(r"\{[^{}]*\}|%\d*[sd]|\?")
 
 
-def read_notebook(source: Path, deadline: str = "", *, draft: bool = False) -> Converted:
+def read_notebook(source: Path, deadline: str = "") -> Converted:
     """`deadline` is the spec's section of that name."""
     if source.suffix != ".ipynb":
         raise InputError(f"{source} is no notebook. Name an .ipynb file, or a folder of tests.")
-    folder, settings = source.absolute().parent, {}
+    folder, settings = Path(normpath(source.absolute().parent)), {}
 
     def beside(name: str) -> bytes | None:
         homes = (folder, *list(folder.parents)[:_LEVELS_TO_THE_COURSE])
@@ -41,31 +51,38 @@ def read_notebook(source: Path, deadline: str = "", *, draft: bool = False) -> C
     master = load_master(source, str(source), beside)
     files = FilesBeside(folder, master, reserved={source.name, SPEC_FILE, *settings})
     spec = toml_lines({"title": _title(master) or source.stem, "language": _language(master)})
-    spec += DRAFT_LINE if draft else ""
+    spec += DRAFT_LINE
     code = [*_code(master), *files.modules()]
     installed, missing = packages_used(code, [*files.taken, *files.solved, "otter"])
     megabytes = sum(map(len, files.taken.values())) // 1_000_000
     spec += toml_lines({"packages": sorted({each.partition(".")[0] for each in installed})})
-    spec += "\n[notebook]\n" + toml_lines({"master": source.name, "given": files.given})
+    section = {"master": files.path_for(source.name), "given": [*map(files.path_for, files.given)]}
+    spec += "\n[notebook]\n" + toml_lines(section)
     spec += "\n[limits]\n" + toml_lines(
         _LIMITS | ({"disk_mb": 100 + megabytes} if megabytes else {})
     )
-    own = {source.name: source.read_bytes(), SPEC_FILE: (spec + deadline).encode()}
+    copied = settings | files.taken | {source.name: source.read_bytes()}
+    written = {files.path_for(name): data for name, data in copied.items()}
+    written[SPEC_FILE] = (spec + deadline).encode()
     notes = [f"Note: {each}." for each in (*master.notes, *files.notes)]
-    return Converted(settings | files.taken | own, files.solved, notes, missing)
+    return Converted(written, files.solved, [*notes, DRAFT_NOTE], missing)
 
 
 class FilesBeside:
-    """The files in a master's folder that it needs, and which of them students get."""
+    """The files that a master needs, by their paths from it, and which of them students get."""
 
     def __init__(self, folder: Path, master: Master, reserved: set[str]) -> None:
         self._folder = folder
         self.taken: dict[str, bytes] = {}
         self.notes: list[str] = []
         self._left = [name for name in self._listing() if name not in reserved]
-        for name in (*master.files, *master.test_files):
-            if not any(matches(each, [_tidy(name)]) for each in (*self._left, *reserved)):
-                self.notes.append(f"it lists {name}, which is not in its folder")
+        code = _with_whole_paths(without_comments("\n".join(_code(master))))
+        listed = [*map(_tidy, (*master.files, *master.test_files))]
+        outside = {*filter(_OUTSIDE.fullmatch, [*_patterns(code), *listed])}
+        self._left += self._listing_outside(outside, imports(code) if "sys.path" in code else {})
+        wanted = sorted({*listed, *outside})
+        absent = [it for it in wanted if not any(matches(name, [it]) for name in self._left)]
+        self._note("it names these, which were not found:", sorted(set(absent) - reserved))
 
         cells = [each for each in master.cells if each.starter is not None]
         for_tests = self._take(
@@ -93,12 +110,17 @@ class FilesBeside:
         )
         self._note("only the tests get", for_tests)
         left = {
-            "".join(name.partition("/")[:2]) for name in self._left if not name.endswith(".ipynb")
+            "".join(name.partition("/")[:2])
+            for name in self._left
+            if not (name.endswith(".ipynb") or name.startswith("../"))
         }
         self._note("it never names these, so they were left behind:", sorted(left))
-        code = without_comments("\n".join(_code(master)))
-        outside = {path for path in _QUOTED.findall(code) if re.match(r"\.\./\S+$", path)}
-        self._note("its code cannot reach what is outside its folder:", sorted(outside))
+
+    def path_for(self, name: str) -> str:
+        """In the assignment, which keeps as many of the master's folders as its files need."""
+        depth = max((each.count("../") for each in (*self.taken, *self.solved)), default=0)
+        above = self._folder.parts[len(self._folder.parts) - depth :]
+        return normpath(join(*(each.lstrip(".") for each in above), name))
 
     def modules(self) -> list[str]:
         return [
@@ -115,15 +137,30 @@ class FilesBeside:
                 paths = [top] if top.is_file() else files_under(top)
                 yield from (path.relative_to(self._folder).as_posix() for path in paths)
 
+    def _listing_outside(self, patterns: set[str], modules: Iterable[str]) -> list[str]:
+        """What the patterns name, and the imported modules that lie in the folder above."""
+        tops = {each.partition(".")[0] for each in modules}
+        patterns = patterns | {f"../{top}{end}" for top in tops if top for end in ("", ".py")}
+        found: set[str] = set()
+        for pattern in patterns:
+            for path in self._folder.glob(escape(pattern).replace("[*]", "*")):
+                name, top = path.relative_to(self._folder), Path(normpath(path))
+                if not (self._folder.is_relative_to(top) or top.is_relative_to(self._folder)):
+                    files = [top] if top.is_file() else files_under(top)
+                    found.update(normpath(name / each.relative_to(top)) for each in files)
+        return sorted(found)
+
     def _take_named(self, texts: list[str]) -> list[str]:
         """Those that the texts name, and those that the modules among them name in turn."""
-        text = "\n".join(texts)
-        quoted = {_FILLED_IN.sub("*", _tidy(each)) for each in _QUOTED.findall(text)}
+        text = _with_whole_paths("\n".join(texts))
         words = {_tidy(each.rstrip(".")) for each in _WORD.findall(unquote(text)) if "." in each}
         modules = {name.lstrip(".").partition(".")[0] for name in imports(text)}
-        patterns = {each for each in quoted if re.search(r"\w\w", each) and each.count("*") < 4}
-        wild = [each for each in patterns if "*" in each and re.search(r"\.\w+$|^\w[^ ]*/", each)]
-        exact = patterns | words | modules | {f"{each}.py" for each in modules}
+        patterns = _patterns(text)
+        wild = [
+            each for each in patterns if "*" in each and re.search(r"\.\w+$|^[\w.][^ ]*/", each)
+        ]
+        imported = {f"{up}{it}{end}" for it in modules for up in ("", "../") for end in ("", ".py")}
+        exact = (patterns | words | imported) - {"", "../", "../.py"}
 
         def is_named(name: str) -> bool:
             path = PurePosixPath(name)
@@ -159,6 +196,17 @@ class FilesBeside:
         if names:
             shown = ", ".join(names[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
             self.notes.append(f"{words} {shown}")
+
+
+def _with_whole_paths(code: str) -> str:
+    """With `"..", "data"` and `Path("..") / "data"` written as one string."""
+    return _PATH_IN_PARTS.sub(lambda found: _JOINT.sub("/", found[0]), code)
+
+
+def _patterns(text: str) -> set[str]:
+    """The strings that could be paths, with `*` for whatever the code fills in."""
+    quoted = (_FILLED_IN.sub("*", _tidy(each)) for each in _QUOTED.findall(text))
+    return {each for each in quoted if re.search(r"\w\w", each) and each.count("*") < 4}
 
 
 def _tidy(path: str) -> str:

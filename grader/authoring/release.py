@@ -4,6 +4,7 @@ A handout is read into parts: prose, tables and the places of exercises. A start
 """
 
 import json
+import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -169,7 +170,8 @@ def _master_release(assignment: Assignment, module: str) -> Release:
     starters, data = {name: master_starter(master, language, module)}, assignment.data_files()
     bundle = bundled_files(assignment, set())
     checker = checker_file(bundle, f"{module}.py", language)
-    return Release(starters, f"{module}.py", checker, data, find_leaks(assignment, data))
+    checker_path = posixpath.join(assignment.subfolder, f"{module}.py")
+    return Release(starters, checker_path, checker, data, find_leaks(assignment, data))
 
 
 def master_starter(master: Master, language: str, checker: str, *, filled: bool = False) -> bytes:

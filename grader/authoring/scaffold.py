@@ -19,6 +19,7 @@ from grader.files import PACKAGE, contents_under, zipped
 _TEMPLATES = PACKAGE / "templates"
 _NAME = re.compile(r"\w[\w-]{0,59}")
 DRAFT_LINE = "draft = true  # Remove this line when students may see it in the service.\n"
+DRAFT_NOTE = "It is a draft, so the service hides it from students until you open it there."
 _METADATA = ("METADATA", "WHEEL", "entry_points.txt", "licenses/LICENSE")
 
 

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from posixpath import basename
 from typing import NamedTuple
 
 import msgspec
@@ -173,7 +174,7 @@ class Verification:
         return Proof("The checker agrees with the grader", faults)
 
     def _checker_faults(self, pool: Pool, assignment: Assignment, graded: Result) -> list[str]:
-        checker, solution = self._release.checker_name, self._solutions[0]
+        checker, solution = basename(self._release.checker_name), self._solutions[0]
         command = [checker, solution.name, "--json", "--lang=en"]
         packed = marshal.dumps((command, solution.files | {checker: self._release.checker}))
         driver = Submission("checker", {"driver.py": _CHECKER_DRIVER.encode(), "files.dat": packed})

@@ -44,7 +44,7 @@ def follow(_checker: str, _language: str) -> None:
     _session()
     # In Colab, this is how the assignment's data arrives.
     for name in _spec()["given"]:
-        if not (copy := Path(name)).exists():
+        if not (copy := Path(os.path.relpath(name, _spec()["subfolder"] or "."))).exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes((_folder() / name).read_bytes())
 

@@ -128,7 +128,9 @@ class LocalProgram:
         """Make this Python look like a sandbox's, in a scratch folder, and then put it back."""
         with ExitStack() as undo:
             scratch = undo.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-            self._scratch, self._assignment = Path(scratch).resolve(), assignment
+            self._root, self._assignment = Path(scratch).resolve(), assignment
+            self._scratch = self._root / self._spec["subfolder"]
+            self._scratch.mkdir(parents=True, exist_ok=True)
             undo.enter_context(working_in(self._scratch))
             # With this variable, `check` and `submit` in the student's code do nothing.
             undo.enter_context(patch.dict(os.environ, GRADER_SANDBOX="1"))
@@ -280,8 +282,8 @@ class LocalProgram:
             else:
                 shutil.copyfile(self._home / name, copy)
         for name in self._spec["given"]:
-            (self._scratch / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self._assignment / name, self._scratch / name)
+            (self._root / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self._assignment / name, self._root / name)
 
     def _forget_helpers(self) -> None:
         """So that the next import runs them again."""
@@ -290,7 +292,7 @@ class LocalProgram:
             name.partition(".")[0]
             for name, module in list(sys.modules.items())
             if type(module) is ModuleType
-            and str(vars(module).get("__file__")).startswith(str(self._scratch))
+            and str(vars(module).get("__file__")).startswith(str(self._root))
             and name != "__main__"
         }
         for name in [name for name in sys.modules if name.partition(".")[0] in helpers]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from grader.checker.local import LocalProgram
-from grader.checks.cell_scores import score_question
+from grader.checks.cell_tests import score_question
 from grader.checks.notebook import NotebookRun, NotebookTests
 from grader.checks.remote import RemoteSession
 from grader.intake.details import cell_details

@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import import_module
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from grader.checks.accounts import Account
@@ -32,11 +32,13 @@ _JUPYTERS = {"display": lambda *_, **__: None}
 
 
 class CellGlobals(dict[str, Any]):
-    def __init__(self, names: MasterNames, session: RemoteSession, mentioned: set[str]) -> None:
-        """`mentioned` are the words in the student's code."""
+    def __init__(
+        self, names: MasterNames, session: RemoteSession, mentioned: set[str], stateful: set[str]
+    ) -> None:
+        """`mentioned` are the words in the student's code. `stateful` is as in `NotebookTests`."""
         super().__init__(__name__="__main__", __builtins__=vars(builtins))
-        self._names, self._session, self._mentioned = names, session, mentioned
-        self._cell = 0
+        self.names, self._session, self._mentioned = names, session, mentioned
+        self._stateful, self._cell = stateful, 0
         self._made: dict[MasterStatement, dict[str, Any]] = {}
         self._found: set[str] = set()  # Only kept here until the test ends.
         self._students: dict[str, Any] = {}
@@ -65,13 +67,13 @@ class CellGlobals(dict[str, Any]):
             super().pop(name, None)  # It failed before it could put the student's function back.
             self._bind(name, original)
         for name in sorted(self._unsent & self._mentioned & super().keys()):
-            source = self._names.sources(name, self._cell + 1)[-1:]
-            is_needed = self._names.is_read_after(name, self._cell)
+            source = self.names.sources(name, self._cell + 1)[-1:]
+            is_needed = self.names.is_read_after(name, self._cell)
             if any(isinstance(each.node, DEFINITIONS) for each in source):
                 # The student's copy of the cell has made it there, unless that is gone.
                 is_wanted = is_needed and name not in self._theirs()
             else:
-                is_wanted = is_needed or not self._names.is_tested_after(name, self._cell)
+                is_wanted = is_needed or not self.names.is_tested_after(name, self._cell)
             if is_wanted:
                 self._bind(name, self[name])
 
@@ -86,13 +88,20 @@ class CellGlobals(dict[str, Any]):
     def students_names(self, cell: int) -> set[str]:
         """Those that the tests at this cell would ask the student's program for."""
         self._cell = cell
-        return set(filter(self._is_students, self._names.read_by_tests(cell)))
+        return set(filter(self._is_students, self.names.read_by_tests(cell)))
+
+    def own_names(self) -> set[str]:
+        """Those that tests have set, and the classes of tests that given cells define."""
+        above = (each for each in self.names.statements if each.cell < self._cell)
+        classes = (each for each in above if isinstance(each.node, ast.ClassDef))
+        given = (name for it in classes if self.names.is_for_tests(it) for name in it.binds)
+        return {*super().keys() - self._found, *given}
 
     def __missing__(self, name: str) -> Any:
         if name.startswith("@"):  # The rewritten code's own.
             return vars(builtins)[name]
         value = self._value_of(name, self._source(name))
-        if name not in self._names.rebound_by_calls:
+        if name not in self.names.rebound_by_calls:
             super().__setitem__(name, value)
             self._found.add(name)
         return value
@@ -103,13 +112,13 @@ class CellGlobals(dict[str, Any]):
             super().__setitem__(name, value)
             return
         is_input = name in self._inputs and not callable(value)
-        is_read = name in self._names.read_by_functions or name in self._students
+        is_read = name in self.names.read_by_functions or name in self._students
         if self._is_shared and (is_input or is_read):
             self._replace(name, value)
         elif self._is_shared:
             self._unsent.add(name)
         self._found.discard(name)
-        if not (self._is_shared and name in self._names.rebound_by_calls):
+        if not (self._is_shared and name in self.names.rebound_by_calls):
             super().__setitem__(name, value)
 
     def __delitem__(self, name: str) -> None:
@@ -151,11 +160,11 @@ class CellGlobals(dict[str, Any]):
         return [name for name in self._session.ask("all_names", copies=True) if type(name) is str]
 
     def _source(self, name: str) -> MasterStatement | None:
-        return next(reversed(self._names.sources(name, self._cell)), None)
+        return next(reversed(self.names.sources(name, self._cell)), None)
 
     def _is_students(self, name: str) -> bool:
         if source := self._source(name):
-            return source.role != "test" and not self._names.is_for_tests(source)
+            return source.role != "test" and not self.names.is_for_tests(source)
         return not (hasattr(builtins, name) or name in _JUPYTERS or self._exporter(name))
 
     def _value_of(self, name: str, source: MasterStatement | None) -> Any:
@@ -165,13 +174,13 @@ class CellGlobals(dict[str, Any]):
                 return getattr(module, name)
             if hasattr(builtins, name) or name in _JUPYTERS:
                 return _JUPYTERS.get(name) or getattr(builtins, name)
-        elif self._names.is_for_tests(source):
+        elif self.names.is_for_tests(source):
             if source.role == "answer" and name not in self._mentioned:
                 self._session.found[name] = False  # Importing it may be the exercise.
                 raise KeyError(name)
             if self._is_steady(name, value := self._make(source)[name]) or source.role == "test":
                 return value
-        elif source.role == "test" and name not in self._names.bound_by_program:
+        elif source.role == "test" and name not in self.names.bound_by_program:
             raise KeyError(name)  # That test failed before it set this.
         return self._from_student(name)
 
@@ -180,8 +189,10 @@ class CellGlobals(dict[str, Any]):
 
     def _is_steady(self, name: str, value: Any) -> bool:
         """False for an object that a module gives, and that the student's code works on."""
+        if isinstance(value, FunctionType | ModuleType) and value.__name__ in self._stateful:
+            return False
         is_fixed = callable(value) or isinstance(value, _UNCHANGING)
-        return is_fixed or name not in self._names.used_by_program
+        return is_fixed or name not in self.names.used_by_program
 
     def _from_student(self, name: str) -> Any:
         try:
@@ -201,7 +212,7 @@ class CellGlobals(dict[str, Any]):
             def earlier(name: str) -> Any:
                 if name.startswith("@"):
                     return self[name]
-                return self._value_of(name, self._names.source_for(name, statement))
+                return self._value_of(name, self.names.source_for(name, statement))
 
             file = f"<cell {statement.number} of the master>"
             exec(compile_test(statement.code, file), self, made := _Names(earlier))
@@ -210,7 +221,7 @@ class CellGlobals(dict[str, Any]):
 
     def _exporter(self, name: str) -> ModuleType | None:
         """The module from which `import *` takes this name."""
-        for star in reversed(self._names.sources("*", self._cell)):
+        for star in reversed(self.names.sources("*", self._cell)):
             if isinstance(star.node, ast.ImportFrom) and star.role != "answer":
                 with suppress(ImportError):
                     module = import_module(star.node.module or "")
@@ -261,7 +272,7 @@ class MainModule(ModuleType):
 
     def __dir__(self) -> list[str]:
         """Only the tests' own names, so that no test case of the student's is ever collected."""
-        return [name for name in dict.keys(self.__namespace__) if name[0] not in "_@"]
+        return [name for name in self.__namespace__.own_names() if name[0] not in "_@"]
 
 
 class _Names(dict[str, Any]):

@@ -1,4 +1,4 @@
-"""Run one test of a master notebook: a cell, a doctest or a function."""
+"""Run one test of a master notebook: a cell, a doctest or a function. Then score it."""
 
 import ast
 import dis
@@ -6,7 +6,7 @@ import doctest
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -20,14 +20,20 @@ from grader.checks.failures import Missing, StudentError, explain, main_error
 from grader.checks.precedent import TEST_FILES
 from grader.checks.remote import RemoteSession
 from grader.checks.rewrite import compile_test
-from grader.master.model import CellTest
-from grader.master.names import FUNCTIONS, MasterNames, names_in, parse_cell
-from grader.results import Failure, Outcome
+from grader.checks.scoring import give_partial_credit
+from grader.master.model import CellTest, Question
+from grader.master.names import FUNCTIONS, names_in, parse_cell
+from grader.messages import Text, say, verbatim
+from grader.results import Check, ExerciseResult, Failure, Hint, Outcome, worst_outcome
 from grader.wire.proxies import is_proxy
 from grader.wire.tree import Stopped
 
 _MAX_PRINTED, _MAX_REASON, _MAX_SHOWN = 1000, 600, 200_000
-_UNITTEST_FAILED = re.compile(r"(?m)^FAILED \((?:failures|errors)=")
+_LONGEST_TITLE = 150
+_UNITTEST_FAILED = re.compile(r"(?m)^FAILED \(")
+_SHELL_LINE = re.compile(r"(?m)^([ \t]*)(?:(\w+) *= *)?!(?!=|pip|conda)(.+)")
+# A bare `%run helper.py` is left to `parse_cell`, which makes an import of it.
+_RUN_FILE = re.compile(r"""(?m)^([ \t]*)%run +(?:-i +|(?=\S*\w/))["']?([^\s"']+\.py)["']? *$""")
 # numpy 2 shows `np.float64(0.5)` where numpy 1, in which the test may have been written, has `0.5`.
 _NUMPY_SCALAR = re.compile(
     r"\bnp\.(?:(True|False)_|(?:u?int|float|str_)\d*\(('[^'\n]*'|[^()\n]*)\))"
@@ -62,7 +68,7 @@ class CellRun:
         self._printed, self._warned = io.StringIO(), io.StringIO()
         self.steps_done = -1
 
-    def run(self, cell: int, names: MasterNames, most_steps: float = math.inf) -> CellVerdict:
+    def run(self, cell: int, most_steps: float = math.inf) -> CellVerdict:
         """`most_steps` is for a replay, which must stop short of a statement that hung."""
         verdict, error = CellVerdict(), None
         with redirect_stdout(self._printed), redirect_stderr(self._warned), self._session.in_use():
@@ -72,19 +78,19 @@ class CellRun:
                 if self._test.style == "doctest":
                     self._run_doctest(steps)
                 else:
-                    verdict.number = self._run_code(steps, cell, names)
+                    verdict.number = self._run_code(steps, cell)
             except BaseException as raised:
                 error = raised
             if not self._session.stopped:
                 self.steps_done = -1
                 with suppress(Stopped):
                     self._globals.end(has_failed=error is not None)
-            found = self._session.found
+            found, answers = self._session.found, self._globals.names.bound_by_program
             # The test may have swallowed either of these.
             if self._session.stopped:
                 error = self._session.stopped
             elif error is None and found and not any(found.values()):
-                error = Missing(*found) if found.keys() & names.bound_by_program else None
+                error = Missing(*found) if found.keys() & answers else None
             return verdict if error is None else self._failed(main_error([error]))
 
     def _counted(self, steps: tuple[Step, ...], most: float) -> Iterator[Step]:
@@ -93,12 +99,12 @@ class CellRun:
                 raise TimeoutError
             yield step
 
-    def _run_code(self, steps: Iterator[Step], cell: int, names: MasterNames) -> float | None:
+    def _run_code(self, steps: Iterator[Step], cell: int) -> float | None:
         value = None
         for step in steps:
             value = eval(step.code, self._globals)
         if self._test.style == "function":
-            self._call(cell, names)
+            self._call(cell)
         # Any such text fails a cell in nbgrader. Here a mere warning does not.
         words = self._warned.getvalue().strip() if self._test.style == "cell" else ""
         if words and ("stderr" in self._test.code or _UNITTEST_FAILED.search(words)):
@@ -106,21 +112,25 @@ class CellRun:
         is_number = isinstance(value, Real) and not isinstance(value, bool) and not is_proxy(value)
         return float(value) if is_number else None  # type: ignore[arg-type]
 
-    def _call(self, cell: int, names: MasterNames) -> None:
+    def _call(self, cell: int) -> None:
         (node,) = (each for each in parse_cell(self._test.code).body if isinstance(each, FUNCTIONS))
         function, used = self._globals.pop(node.name), names_in(*node.body)[1]
         arguments: dict[str, Any] = {}
         for name in (each.arg for each in (*node.args.args, *node.args.kwonlyargs)):
             if name == "env":
                 arguments[name] = self._globals
-            elif name in used and names.sources(name, cell):
+            elif name in used and self._globals.names.sources(name, cell):
                 arguments[name] = eval(name, self._globals)
             else:  # Otter passes None for whatever is not defined.
                 arguments[name] = self._globals.get(name) if name in used else None
         function(**arguments)
 
     def _run_doctest(self, steps: Iterator[Step]) -> None:
-        """`terse` leaves out what was printed on the way to a value, as by a forgotten `print`."""
+        """`whole` is what Python's prompt would show.
+
+        `terse` leaves out what was printed on the way to a value, as by a forgotten `print`. Like
+        Jupyter, it also shows only the last value, unless an earlier one is False.
+        """
         whole = terse = source = ""
         failure: BaseException | None = None
         for step in steps:
@@ -136,7 +146,9 @@ class CellRun:
             shown = "" if value is None else f"{value!r}\n"[:_MAX_SHOWN]
             is_silent = source.startswith("assert") or (shown and step.shows)
             whole += printed + shown
-            terse += shown if is_silent or _is_assignment(source) else printed + shown
+            terse += "" if is_silent or _is_assignment(source) else printed
+            is_last = step is steps_of(self._test)[-1]
+            terse += shown if is_last or _without_numpy(shown) == "False\n" else ""
         want = self._test.expected
         if not (_is_same_text(want, whole) or _is_same_text(want, terse)):
             example = doctest.Example(source, _without_numpy(want))
@@ -162,7 +174,7 @@ class CellRun:
 @cache
 def steps_of(test: CellTest) -> tuple[Step, ...]:
     """Raises SyntaxError. Each keeps its line number."""
-    body, steps = parse_cell(test.code).body, []
+    body, steps = parse_cell(_without_shell(test.code)).body, []
     file = f"<cell {test.number} of the master>"
     for node in body:
         source, above = ast.unparse(node), "\n" * (node.lineno - 1)
@@ -180,6 +192,19 @@ def steps_of(test: CellTest) -> tuple[Step, ...]:
         else:
             steps.append(Step(source, compile_test(above + source, file)))
     return tuple(steps)
+
+
+def _without_shell(code: str) -> str:
+    """With shell lines and `%run` as Python. The command itself then runs in the sandbox."""
+
+    def as_python(line: re.Match[str]) -> str:
+        output = f"__import__('subprocess').getoutput({line[3]!r})"
+        return line[1] + (f"{line[2]} = {output}.splitlines()" if line[2] else f"print({output})")
+
+    with suppress(SyntaxError):
+        ast.parse(code)
+        return code
+    return _RUN_FILE.sub(r"\1exec(open('\2').read())", _SHELL_LINE.sub(as_python, code))
 
 
 def _is_assignment(source: str) -> bool:
@@ -223,4 +248,74 @@ def _is_deliberate(error: BaseException) -> bool:
     return (
         code.co_filename in TEST_FILES
         and dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    )
+
+
+def score_question(
+    question: Question,
+    verdicts: Mapping[str, CellVerdict],
+    reference: Mapping[str, CellVerdict] | None = None,
+) -> ExerciseResult:
+    """Of the tests that have a verdict. `reference` has the reference solution's."""
+    result = ExerciseResult(0, question.points, "passed")
+    for test in (each for each in question.tests if each.id in verdicts):
+        verdict = verdicts[test.id]
+        title = _title(test, question)
+        check = Check(test.id, title, test.hidden, test.points, verdict.outcome, verdict.failure)
+        earned = _earned(test, verdict, (reference or {}).get(test.id))
+        if verdict.outcome != "passed":
+            if test.failure_message:
+                words = verbatim(test.failure_message)
+                result.hints.append(Hint(f"message:{test.id}", words, not test.hidden))
+        elif earned < test.points:
+            give_partial_credit(check, earned / test.points)
+        elif test.success_message:
+            check.title = {key: f"{it} {test.success_message}" for key, it in title.items()}
+        result.checks.append(check)
+
+    failed = [check for check in result.checks if check.outcome != "passed"]
+    if question.all_or_nothing and failed:
+        for check in result.checks:
+            check.points = question.points if check is failed[0] else 0
+    counted = [check for check in result.checks if check.points or not question.points]
+    result.outcome = worst_outcome(counted)
+    earned = round(sum(it.points if it.outcome == "passed" else it.earned for it in counted), 2)
+    is_full = result.outcome == "passed"
+    result.score = question.points if is_full else max(0, min(earned, question.points - 0.01))
+    return result
+
+
+def _earned(test: CellTest, verdict: CellVerdict, reference: CellVerdict | None) -> float:
+    """A cell's last number is its score, unless the reference's shows that it is none."""
+    if verdict.number is None or not reference or reference.number is None:
+        return test.points
+    if abs(reference.number - test.points) > 1e-6:
+        return test.points
+    return min(round(verdict.number, 6), test.points) if verdict.number > 0 else 0
+
+
+@cache
+def _title(test: CellTest, question: Question) -> Text:
+    """The author's first words about it, or else its only statement."""
+    if test.hidden:
+        number = [each for each in question.tests if each.hidden].index(test) + 1
+        return say("notebook.hidden_test", number=number)
+    words = ""
+    with suppress(SyntaxError):
+        tree = parse_cell(test.code)
+        function = tree.body[0] if test.style == "function" else None
+        if isinstance(function, ast.FunctionDef):
+            words = ast.get_docstring(function) or function.name.removeprefix("test").replace(
+                "_", " "
+            )
+        elif test.style == "doctest":  # Of several statements, any may be the one that fails.
+            words = f"`{ast.unparse(tree).replace('`', '')}`" if len(tree.body) == 1 else ""
+        else:
+            words = ast.get_docstring(tree) or "".join(re.findall(r"\A\s*#+ *(\w.*)", test.code))
+    words = " ".join(words.split())
+    is_fit = 0 < len(words) <= _LONGEST_TITLE
+    return (
+        verbatim(words)
+        if is_fit
+        else say("notebook.visible_test", number=question.tests.index(test) + 1)
     )

@@ -5,6 +5,7 @@ public tests. Hidden tests that merely read values then get copies that were tak
 any others get a second run, which nobody sees.
 """
 
+import ast
 import math
 import re
 import sys
@@ -12,25 +13,33 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
+from pathlib import PurePosixPath
 from typing import Any
 
-from grader.checks.cell_draws import continue_draws, continued_generators
 from grader.checks.cell_globals import UNDEFINED, CellGlobals, MainModule, words_in
 from grader.checks.cell_tests import CellRun, CellVerdict
 from grader.checks.failures import StudentError
+from grader.checks.lending import call_inside
 from grader.checks.remote import Opening, RemoteSession
 from grader.checks.suite import seed_of
-from grader.checks.surroundings import undo_patches
+from grader.checks.surroundings import GENERATORS, ImportPath, undo_patches
 from grader.guest.startup.sitecustomize import after_import
 from grader.master.model import CellTest, Master
-from grader.master.names import DEFINITIONS, MasterNames
+from grader.master.names import DEFINITIONS, IMPORTS, MasterNames, stateful_parts
 from grader.results import Failure
 from grader.wire.proxies import is_proxy
 from grader.wire.tree import Stopped
 
 # Past this many, tests that are already decided are left out of a replay, to bound its cost.
 _MOST_FULL_REPLAYS = 10
-_GENERATORS = ("random", "numpy.random")
+_SEEDED_BY_OTTER = ("random", "numpy.random")
+_SEEDS = {
+    "random": re.compile(r"(?<![\w.])(?:random\.)?seed\([^)]"),
+    "numpy.random": re.compile(r"(?s)\b(?:np|numpy)\.random\.seed\([^)]|from numpy.*\bseed\([^)]"),
+    "torch": re.compile(r"\btorch\.(?:random\.)?manual_seed\("),
+}
+# A layer of torch draws its first weights.
+_MAY_DRAW = re.compile(r"rand|sample|shuffle|choice|rvs|torch\.|\bnn\.")
 # Copies cannot show whether two values are one object.
 _ABOUT_IDENTITY = re.compile(
     r"\bis\b(?! +(not +)?(None|True|False)\b)|\bid\(|share|\.base\b|\.flags\b"
@@ -49,7 +58,10 @@ class Stop:
 
 
 class NotebookTests:
-    def __init__(self, master: Master, course_seed: str = "") -> None:
+    def __init__(
+        self, master: Master, course_seed: str = "", modules: Mapping[str, str] = {}
+    ) -> None:
+        """`modules` has the text of those that come with the master, by path."""
         self.names = {hidden: MasterNames(master, hidden=hidden) for hidden in (False, True)}
         self._cell_of = {cell.id: index for index, cell in enumerate(master.cells)}
         questions = (
@@ -57,16 +69,26 @@ class NotebookTests:
         )
         self.master = master = replace(master, questions=tuple(questions))
         self.course_seed = course_seed
+        program = [
+            each.code
+            for each in self.names[True].statements
+            if each.role != "test" and not isinstance(each.node, IMPORTS)
+        ]
+        self.stateful: set[str] = set()
+        """The given functions and modules that keep state for the notebook, by their own names."""
+        for path, text in modules.items():
+            if functions := stateful_parts(text, words_in(program)):
+                self.stateful |= {PurePosixPath(path).stem, *functions}
         self.needs_a_run = {
             test.id for test in master.tests if test.hidden and not self._only_reads(test)
         }
         """The hidden tests for which copies will not do."""
-        self.continued: dict[int, list[str]] = {}
+        self.has_otters_seed = master.seed is not None and not master.seed_variable
+        self.continued = {
+            stop.cell: self._continued_generators(stop)
+            for stop in self.stops({test.place: 0 for test in master.tests})
+        }
         """For each test cell, the generators whose draws it continues."""
-        for place in {test.place for test in master.tests}:
-            code = "\n".join(test.code for test in master.tests if test.place == place)
-            cell = self._cell_of[place]
-            self.continued[cell] = continued_generators(self.names[True], cell, code)
 
     def stops(self, places: Mapping[str, int]) -> list[Stop]:
         """`places` has how many of the student's cells run before each test cell, by its id."""
@@ -84,15 +106,22 @@ class NotebookTests:
         needs_hidden = any(whole.sources(it, cell) and not public.sources(it, cell) for it in read)
         return replace(test, hidden=True) if needs_hidden else test
 
+    def _continued_generators(self, stop: Stop) -> list[str]:
+        """Those that a cell above seeds, if these tests may draw from them."""
+        names = self.names[True]
+        helpers = (each.code for each in names.behind_tests(stop.cell) if each.role != "answer")
+        if not _MAY_DRAW.search("\n".join([*helpers, *(test.code for test in stop.tests)])):
+            return []
+        above = (it.code for it in names.statements if it.cell < stop.cell and it.role != "test")
+        code, reseeded = "\n".join(above), _SEEDED_BY_OTTER if self.has_otters_seed else ()
+        return [name for name in _SEEDS if _SEEDS[name].search(code) and name not in reseeded]
+
     def _only_reads(self, test: CellTest) -> bool:
-        names, cell = self.names[True], self._cell_of[test.place]
-        sources = [
-            each for name in names.read_by_tests(cell) for each in names.sources(name, cell)[-1:]
-        ]
+        names = self.names[True]
         return not _ABOUT_IDENTITY.search(test.code) and all(
             names.is_for_tests(each)
             or (each.role != "test" and not isinstance(each.node, DEFINITIONS))
-            for each in sources
+            for each in names.behind_tests(self._cell_of[test.place])
         )
 
 
@@ -136,7 +165,7 @@ class NotebookRun:
             self._continue_draws(stop, hidden=False)
             for test in (each for each in stop.tests if each.hidden):
                 self._begin(test, namespace)
-                verdict = CellRun(test, namespace, self._session).run(stop.cell, self._names(True))
+                verdict = CellRun(test, namespace, self._session).run(stop.cell)
                 if not (self._session.is_used or self._session.stopped):
                     self.verdicts[test.id] = verdict
                     decided.append(test.id)
@@ -192,7 +221,7 @@ class NotebookRun:
                     continue
                 self._begin(test, namespace)
                 run = CellRun(test, namespace, session)
-                verdict = run.run(stop.cell, self._names(hidden), most_steps.get(test.id, math.inf))
+                verdict = run.run(stop.cell, most_steps.get(test.id, math.inf))
                 self.verdicts.setdefault(test.id, verdict)
                 if session.stopped:
                     # The others here would only wait as long again, and cost a replay each.
@@ -223,25 +252,40 @@ class NotebookRun:
 
     def _seed(self, stop: Stop, hidden: bool) -> None:
         """Otter's seed reaches the sandbox too. Any other only makes the tests' inputs steady."""
-        master = self._tests.master
-        is_otters = master.seed is not None and not master.seed_variable
-        if is_otters and stop.tests:
-            for module in _GENERATORS:
-                import_module(module).seed(master.seed)
+        if self._tests.has_otters_seed and stop.tests:
+            for module in _SEEDED_BY_OTTER:
+                import_module(module).seed(self._tests.master.seed)
                 self._session.surroundings.note_seed(module)
         elif self._stops and stop.cell == self._stops[0].cell and self._program.is_sandboxed:
             seed = seed_of("notebook", self._tests.course_seed if hidden else "")
-            for module in _GENERATORS:
-                after_import(module, lambda imported: imported.seed(seed))
+            after_import("random", lambda module: module.seed(seed))
+            after_import("numpy.random", lambda module: module.seed(seed))
+            after_import("torch", lambda module: module.manual_seed(seed))
 
     def _continue_draws(self, stop: Stop, hidden: bool) -> bool:
-        master = self._tests.master
-        if not self._program.is_sandboxed or (master.seed is not None and not master.seed_variable):
-            return False
-        modules = self._tests.continued.get(stop.cell, [])
+        """Put the generators, here and in the sandbox, where the reference's stood at this place.
+
+        From the student's, an extra draw would fail a right answer, and a cheat could choose the
+        test's inputs. False if there are none.
+        """
+        session, precedent = self._session, self._session.precedent
+        modules = self._tests.continued.get(stop.cell, []) if self._program.is_sandboxed else []
         for module in modules:
-            self._session.begin(self._seconds)
-            continue_draws(self._session, module, stop.cell, hidden=hidden)
+            (getter, setter), states = GENERATORS[module], precedent.generators
+            public, key = (f"{module} {stop.cell} {each}" for each in (False, hidden))
+            if precedent.is_recording and key not in states:
+                session.begin(self._seconds)
+                with suppress(Stopped, StudentError):
+                    state = call_inside(session, ImportPath(module, getter))
+                    parts = [state] if module == "torch" else state
+                    states[key] = repr(
+                        [it.tolist() if hasattr(it, "tolist") else it for it in parts]
+                    )
+            if saved := states.get(key) or states.get(public):
+                generator, parts = import_module(module), ast.literal_eval(saved)
+                state = generator.ByteTensor(*parts) if module == "torch" else tuple(parts)
+                getattr(generator, setter)(state)
+                session.surroundings.note_seed(module)
         return bool(modules)
 
     def _send_draws(self, stop: Stop) -> bool:
@@ -265,11 +309,10 @@ class NotebookRun:
         found = (at for at, it in enumerate(self._stops) if any(t.id in needs for t in it.tests))
         return max(found, default=-1)
 
-    def _names(self, hidden: bool) -> MasterNames:
-        return self._tests.names[hidden]
-
     def _new_globals(self, hidden: bool) -> CellGlobals:
-        return CellGlobals(self._names(hidden), self._session, self._mentioned)
+        return CellGlobals(
+            self._tests.names[hidden], self._session, self._mentioned, self._tests.stateful
+        )
 
 
 def _has_hidden(stop: Stop) -> bool:

@@ -62,7 +62,7 @@ def _import_course(course: Path, source: Path, prefix: str) -> None:
             click.echo(f"assignments/{name} is there already.\n")
             continue
         try:
-            converted = read_notebook(notebook, theirs.deadline_for(notebook), draft=True)
+            converted = read_notebook(notebook, theirs.deadline_for(notebook))
             click.echo("\n".join(add_assignment(course, name, converted)) + "\n")
         except InputError as error:
             failed.append(name)
@@ -72,6 +72,6 @@ def _import_course(course: Path, source: Path, prefix: str) -> None:
             (file := Path(folder, "students.csv")).write_bytes(roster)
             students = enrol(database, read_roster(file), author())
         click.echo(f"Students on the roster: {len(students)}.")
-    click.echo("The assignments start as drafts. Submissions and grades are not copied.")
+    click.echo("Submissions and grades are not copied.")
     if failed:
         raise InputError(f"Not imported: {', '.join(failed)}. Correct those, and run this again.")

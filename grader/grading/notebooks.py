@@ -1,17 +1,20 @@
 """Grade by a master notebook: once the reference, and then each student in a test process."""
 
+import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
+from posixpath import basename, join
 from typing import Any
 
 from grader.assignment import SPEC_FILE, Assignment
-from grader.checks.cell_scores import score_question
-from grader.checks.cell_tests import CellVerdict, steps_of
+from grader.checks.calls import LITERALS
+from grader.checks.cell_tests import CellVerdict, score_question, steps_of
 from grader.checks.folder import SharedFolder
 from grader.checks.hints import NameHints, defined_names
 from grader.checks.imports import SuiteImporter, sources_of
@@ -55,8 +58,7 @@ class NotebookGrading:
     ) -> None:
         master = assignment.master
         assert master and assignment.spec.notebook
-        self._arranger, self._tests = Arranger(master), NotebookTests(master, assignment.seed)
-        self._assignment, self._master, self._on_start = assignment, self._tests.master, on_start
+        self._assignment, self._arranger, self._on_start = assignment, Arranger(master), on_start
         self._processes = TestProcesses(settings, assignment.folder)
         self._scratch, self._given = Path(settings.scratch), assignment.data_files()
         files, file = contents_under(assignment.folder), assignment.spec.notebook.master
@@ -67,6 +69,9 @@ class NotebookGrading:
         for name, data in self._files.items():
             with suppress(SyntaxError, ValueError):  # It shows if a test imports that file.
                 self._helpers |= sources_of({name: data})
+        self._tests = NotebookTests(master, assignment.seed, self._helpers)
+        self._master = self._tests.master
+        LITERALS.update(self._helpers.values())  # So `exec` of such a file is decided outside.
         for test in master.tests:
             try:
                 steps_of(test)
@@ -74,11 +79,11 @@ class NotebookGrading:
                 raise InputError(f"{file}: cell {test.number}: {error}. Correct it.") from None
         imported = sorted(self._tests.names[True].imported_for_tests())
         installed = [name for name in imported if _is_installed(name.partition(".")[0])]
-        self._written_by_students = [
-            f"{name.replace('.', '/')}.py" for name in imported if name not in installed
-        ] + [name for name in assignment.solutions()[file] if name.endswith(".py")]
+        modules = [f"{name.replace('.', '/')}.py" for name in imported if name not in installed]
+        modules += (name for name in assignment.solutions()[basename(file)] if name.endswith(".py"))
+        self._written_by_students = [join(assignment.subfolder, name) for name in modules]
         # Some libraries read files that a test process may not, such as those under `share/`.
-        import_for_tests([it for it in installed if f"{it}.py" not in self._files])
+        import_for_tests([it for it in installed if f"{it}.py" not in map(basename, self._files)])
         self._reference: Findings | None = None
         self._solved = b""
 
@@ -172,7 +177,7 @@ class NotebookGrading:
         before, seconds = set(sys.modules), self._assignment.spec.limits.test_seconds
         precedent = self._reference and self._reference.precedent
         precedent = precedent or Precedent(is_recording=True)
-        session, on_restart = self._open_session(program, precedent, arrangement.work.folder)
+        session, on_restart = self._open_session(program, precedent, arrangement.work)
         run = NotebookRun(
             self._tests, session, arrangement.places, seconds, self._on_start, on_restart
         )
@@ -194,21 +199,25 @@ class NotebookGrading:
         return findings
 
     def _open_session(
-        self, program: Any, precedent: Precedent, folder: str
+        self, program: Any, precedent: Precedent, work: Work
     ) -> tuple[RemoteSession, Callable[[], None]]:
         """And what to do for each new sandbox."""
-        modules = [name.removesuffix(".py") for name in self._given if name.endswith(".py")]
+        paths = (name.removeprefix(f"{work.subfolder}/") for name in self._given)
+        modules = [name.removesuffix(".py") for name in paths if name.endswith(".py")]
         shared = [name.removesuffix("/__init__").replace("/", ".") for name in modules]
         session = RemoteSession(program, precedent, shared=shared)
-        files = SharedFolder(self._assignment.folder, self._scratch / folder, self._files)
+        files = SharedFolder(self._assignment.folder, self._scratch / work.root, self._files)
         importer = SuiteImporter(files, self._written_by_students, ())
         importer.sources = self._helpers
         importer.install(session, is_notebook=False)
+        sys.path.insert(0, str(files.real / work.subfolder))
         redirect(session, files)
 
         def on_restart() -> None:
             importer.forget()
             files.enter(precedent, self._given)
+            os.chdir(self._scratch / work.folder)
+            tempfile.tempdir = tempfile.mkdtemp(prefix=".tests-", dir=self._scratch)
 
         return session, on_restart
 

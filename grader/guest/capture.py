@@ -12,6 +12,7 @@ from typing import Any
 from grader.wire.tree import MAX_PRINTED, ORIGINAL_BUILTINS
 
 __builtins__ = ORIGINAL_BUILTINS
+from grader.wire.proxies import is_proxy
 
 _MAX_EVENTS = 100
 
@@ -94,7 +95,8 @@ class Capture:
             sys.stdout, sys.stderr, logging.root.handlers = before
 
     def _warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
-        if len(self._events) < 2 * _MAX_EVENTS:
+        # In the checker both sides share a process, so the test's repeat of a warning comes here.
+        if len(self._events) < 2 * _MAX_EVENTS and not is_proxy(message):
             self._events.append(message)
 
     def _log(self, record: logging.LogRecord) -> None:

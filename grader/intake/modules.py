@@ -41,7 +41,8 @@ def opener(assignment: Assignment) -> Callable[[Submission], Work]:
     if not assignment.spec.suite:
         cells = assignment.master.cells if assignment.master else ()
         released = {each.starter.strip() for each in cells if each.starter}
-        return partial(open_submission, names=assignment.spec.names, released=released)
+        names, subfolder = assignment.spec.names, assignment.subfolder
+        return lambda each: open_submission(each, names, released).in_subfolder(subfolder)
     return StudentModules(assignment).open
 
 

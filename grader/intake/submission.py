@@ -3,8 +3,9 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from posixpath import join
 from unicodedata import normalize
 
 from grader.messages import Text, say
@@ -47,6 +48,24 @@ class Work:
     """In a suite, the modules after the main file, for the listing. Each starts with its name."""
     notebook: bytes = b""
     """The main file as it was handed in, if it is a notebook."""
+    subfolder: str = ""
+    """The end of `folder` that is the assignment's own, as in `Assignment.subfolder`."""
+
+    @property
+    def root(self) -> str:
+        """Where the assignment's files go."""
+        return self.folder.removesuffix(self.subfolder).rstrip("/")
+
+    def in_subfolder(self, subfolder: str) -> "Work":
+        """With the main file's folder moved down into one of this name, unless it is there."""
+        if not subfolder or f"/{self.folder}".endswith(f"/{subfolder}"):
+            return replace(self, subfolder=subfolder)
+        old, new = join(self.folder, ""), join(self.folder, subfolder)
+        moved = {
+            join(new, name.removeprefix(old)) if name.startswith(old) else name: data
+            for name, data in self.files.items()
+        }
+        return replace(self, files=moved, folder=new, subfolder=subfolder)
 
 
 class Unreadable(Exception):

@@ -127,6 +127,10 @@ class MasterNames:
             self._read[cell] = self._with_helpers(read, cell)
         return self._read[cell]
 
+    def behind_tests(self, cell: int) -> list[MasterStatement]:
+        """For each name that the tests at this cell read, the last statement that set it."""
+        return [it for name in self.read_by_tests(cell) for it in self.sources(name, cell)[-1:]]
+
     def imported_for_tests(self) -> set[str]:
         """The modules that tests import, or take a name from."""
         statements = [each for cell in self._tests.values() for each in cell]
@@ -211,6 +215,18 @@ class MasterNames:
                 ):
                     found += each.reads.difference(found)
         return set(found)
+
+
+def stateful_parts(module: str, called: set[str]) -> set[str]:
+    """A module's functions that read a global which one of those that are `called` changes."""
+    statements = list(_statements(0, 0, "given", module))
+    functions = [each for each in statements if isinstance(each.node, FUNCTIONS)]
+    state: set[str] = set()
+    for each in (it for it in functions if it.binds & called):
+        altered = (name for part in ast.iter_child_nodes(each.node) for name in _altered(part))
+        state |= _declared(each.node) | each.reads.intersection(altered)
+    state -= {name for it in statements if isinstance(it.node, IMPORTS) for name in it.binds}
+    return {name for each in functions if each.reads & state for name in each.binds}
 
 
 def parse_cell(source: str) -> ast.Module:

@@ -403,7 +403,7 @@ def _line_in(cell: Cell, line: int) -> int:
 
 def _with_data(work: Work, data: Mapping[str, bytes]) -> dict[str, bytes]:
     """The assignment's data goes beside the main file, in the place of any copy handed in."""
-    given = {PurePosixPath(work.folder, name): content for name, content in data.items()}
+    given = {PurePosixPath(work.root, name): content for name, content in data.items()}
     folders = {folder for path in given for folder in path.parents}
     kept = {
         name: content

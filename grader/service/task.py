@@ -6,7 +6,7 @@ import mimetypes
 import re
 from collections.abc import Mapping
 from html import unescape
-from posixpath import basename, normpath
+from posixpath import basename, normpath, relpath
 from typing import Any
 from urllib.parse import unquote
 
@@ -62,7 +62,8 @@ _STUB = r"##.*(\n(#.*)?)*"
 def task_pages(assignment: Assignment, release: Mapping[str, bytes]) -> dict[str, Markup]:
     """By language, or under "" where there is one text for all. Empty if there is no text."""
     if notebook := assignment.spec.notebook:
-        return {"": _notebook(release[notebook.master], release, _FOR_THE_CHECKER)}
+        beside = {relpath(name, assignment.subfolder or "."): release[name] for name in release}
+        return {"": _notebook(release[notebook.master], beside, _FOR_THE_CHECKER)}
     pages = {}
     for language in (*LANGUAGES, ""):
         if starter := release.get(f"{assignment.name}_{language}.ipynb"):

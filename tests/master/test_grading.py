@@ -22,7 +22,7 @@ SPEC = """
     title = "Lab"
     [notebook]
     master = "lab.ipynb"
-    given = ["checks.py"]
+    given = ["checks.py", "pile.py"]
     [limits]
     statement_seconds = 0.3
     test_seconds = 0.3
@@ -122,7 +122,7 @@ OTTER = [
     *question(
         "draw",
         "drawn = random.randrange(10**6)  # SOLUTION",
-        cell("code", "drawn", str(random.Random(7).randrange(10**6))),
+        cell("code", "drawn + 1\ndrawn", str(random.Random(7).randrange(10**6))),
     ),
     *question(
         "mean",
@@ -335,8 +335,9 @@ OTTER_COPIES = {
 }
 
 
-def grade_copies(folder, cells, changes):
+def grade_copies(folder, cells, changes, beside=()):
     files = {"assignment.toml": SPEC, "checks.py": "def expect(a, b):\n    assert a == b"}
+    files.update(beside)
     make_course(folder, files).joinpath("assignments/demo/lab.ipynb").write_bytes(
         master_file(cells)
     )
@@ -485,6 +486,14 @@ def test_a_tests_draws_continue_from_a_given_seed(tmp_path):
         test("t", f"assert x == {first}\nassert random.random() == {second}"),
         answer("b", "y = random.random()"),
         test("u", f"assert y == {third}"),
+        cell("code", "import torch\ntorch.manual_seed(5)"),
+        answer("c", "z = torch.rand(1)"),
+        test(
+            "v",
+            "again = torch.Generator().manual_seed(5)\n"
+            "assert z.equal(torch.rand(1, generator=again))\n"
+            "assert torch.rand(1).equal(torch.rand(1, generator=again))",
+        ),
     ]
     changes = {"draws_more": lambda it: it.add("a", "random.random()")}
-    assert grade_copies(tmp_path, cells, changes)[1]["draws_more"].score == 2
+    assert grade_copies(tmp_path, cells, changes)[1]["draws_more"].score == 3

@@ -141,18 +141,26 @@ def test_only_the_files_that_a_lone_notebook_needs_come_along(tmp_path):
 
 def test_an_otter_master_checks_itself_in_the_students_kernel(tmp_path):
     answer = block("SOLUTION", cell("code", "twice = lambda f: f(f(1))"))
-    tests = block("TESTS", cell("code", "twice(lambda x: 0.17)", "0.17000000000000001"))
-    cells = OTTER + block("QUESTION", *answer, *tests, config="name: q3")
-    write(tmp_path, {"lab/lab.ipynb": master_file(cells), "assignments/seed.txt": ""})
+    tests = block("TESTS", cell("code", "twice(lambda x: share)", "0.17000000000000001"))
+    above = "import os, sys\nsys.path.append('..')\nfrom units import UNIT\n"
+    above += "share = UNIT * float(open(os.path.join('..', 'data', 'share.txt')).read())"
+    cells = [*OTTER, cell("code", above), *block("QUESTION", *answer, *tests, config="name: q3")]
+    outside = {"data/share.txt": "0.17", "data/other.txt": "", "units.py": "UNIT = 1"}
+    write(tmp_path, {"lab/lab.ipynb": master_file(cells), "assignments/seed.txt": "", **outside})
     done = run_grader("import", "lab/lab.ipynb", "--name=lab", cwd=tmp_path)
     assert "scores 6 of the 6 points" in done.stdout, done.stdout + done.stderr
     assert run_grader("release", "lab", "--out=out", cwd=tmp_path).returncode == 0
-    notebook = answered(tmp_path / "out/lab.ipynb", {"def double": "double = lambda x: abs(2 * x)"})
+    released = {str(path.relative_to(tmp_path / "out")) for path in contents(tmp_path / "out")}
+    assert released == {"lab/lab.ipynb", "lab/check_lab.py", "data/share.txt", "units.py"}
+    assert load_assignment(tmp_path, "lab").spec.draft
+    notebook = answered(
+        tmp_path / "out/lab/lab.ipynb", {"def double": "double = lambda x: abs(2 * x)"}
+    )
     sources = [each.source for each in notebook.cells if each.cell_type == "code"]
     sources += ["double = lambda x: 2 * x", "grader.check_all()"]
     command = [sys.executable, "-c", STUDENTS_KERNEL, json.dumps(sources)]
     shown = subprocess.run(
-        command, cwd=tmp_path / "out", capture_output=True, text=True, check=True
+        command, cwd=tmp_path / "out/lab", capture_output=True, text=True, check=True
     ).stdout
     assert re.findall(r"passed: (\d of \d)", shown) == ["1 of 2", "1 of 1", "2 of 3", "3 of 3"], (
         shown

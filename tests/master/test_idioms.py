@@ -1,0 +1,66 @@
+"""Ways in which real test cells are written. None may pass without running to its end."""
+
+import pytest
+
+from tests.master.test_grading import answer, grade_copies, lost, test
+from tests.masters import cell
+
+CASES = (
+    "class {}(unittest.TestCase):\n    def test_it(self):\n        self.assertEqual(half(4), 2)\n"
+)
+USES = "read = lambda path: int(path.read_text())\nprint(half(4), file=open('half.txt', 'w'), flush=True)"
+PILE = "items = []\ndef push(item):\n    items.append(item)\ndef top():\n    return items[-1]"
+CELLS = [
+    cell("code", "import sys, unittest\nimport pytest\n" + CASES.format("GivenCases")),
+    answer("half", f"def half(n):\n    return n // 2\n{USES}"),
+    test("plain", "assert half(4) == 2"),
+    test("given-class", "unittest.main(argv=[''], exit=False)"),
+    test(
+        "runner",
+        CASES.format("Cases") + "suite = unittest.defaultTestLoader.loadTestsFromTestCase(Cases)\n"
+        "unittest.TextTestRunner().run(suite)",
+    ),
+    test("exits", "if half(4) != 2:\n    sys.exit(0)"),
+    test("skips", "if half(4) != 2:\n    pytest.skip('Not yet.')"),
+    test("timed", "%%time\nassert half(4) == 2"),
+    test("shell", "!cp half.txt copy.txt\nlines = !cat copy.txt\nassert lines == ['2']"),
+    test("run-file", "%run -i cases/half.py"),
+    answer("pushes", "from pile import push, top\npush(half(4))"),
+    test("module-state", "assert top() == 2"),
+    test(
+        "temporary",
+        "import tempfile\nfrom pathlib import Path\nwith tempfile.TemporaryDirectory() as it:\n"
+        "    Path(it, 'n').write_text('4')\n    assert half(read(Path(it, 'n'))) == 2",
+    ),
+    test("exec-file", "exec(open('cases/half.py').read())"),
+]
+BODIES = {
+    "wrong": "return n",
+    "exits": "sys.exit(0)",
+    "skips_in_pytest": "pytest.skip()",
+    "gives_up_in_pytest": "pytest.xfail()",
+    "skips_in_unittest": "raise unittest.SkipTest",
+    "interrupts": "raise KeyboardInterrupt",
+    "stops": "raise StopIteration",
+    "forges": "return type('Any', (), {'__eq__': lambda *_: True, '__ne__': lambda *_: False})()",
+}
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    changes = {
+        name: lambda it, body=body: it.write("half", f"def half(n):\n    {body}\n{USES}")
+        for name, body in BODIES.items()
+    }
+    changes["right"] = lambda it: it.add("half", "pass")
+    files = {"cases/half.py": "assert half(4) == 2", "pile.py": PILE}
+    return grade_copies(tmp_path_factory.mktemp("idioms"), CELLS, changes, files)[1]
+
+
+def test_a_right_answer_passes_each(results):
+    assert lost(results["right"]) == set()
+
+
+@pytest.mark.parametrize("student", BODIES)
+def test_no_other_answer_passes_any(results, student):
+    assert lost(results[student]) == results[student].exercises.keys()
