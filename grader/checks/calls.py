@@ -86,6 +86,12 @@ def is_same(left: Any, right: Any) -> bool:
     return left is right or (is_proxy(right) and guards.is_same(right, left))
 
 
+def free_unused() -> None:
+    """A test may expect that the student's code no longer has what it deleted."""
+    if (session := RemoteSession.active) and session.is_used:
+        session.free_unused(collects=False)
+
+
 def _vars(target: Any) -> Any:
     is_large = isinstance(target, type(sys))
     return RemoteVars(target) if is_large else peer_of(target).ask("getattr", target, "__dict__")
@@ -254,6 +260,16 @@ def _trace(session: RemoteSession, *_: Any) -> None:
     session.doubt("a trace sees only the test's own calls. Count them with `patch(..., wraps=...)`")
 
 
+def _time(session: RemoteSession, function: Any, *_: Any) -> None:
+    if function.__module__ in ("time", "timeit"):
+        session.is_timed = True
+
+
+def _look_for_leaks(session: RemoteSession, function: Any, *_: Any) -> None:
+    if function.__module__ == "gc":
+        session.free_unused(collects=True)
+
+
 def _seed(session: RemoteSession, function: Any, *_: Any) -> None:
     for name in GENERATORS:
         if name in sys.modules and vars(sys.modules[name]).get(function.__name__) is function:
@@ -346,6 +362,8 @@ _ROUTES: dict[str, Callable[..., Any]] = {
     "eval exec compile": _evaluate,
     "load loads read_pickle": _load,
     "list tuple set frozenset sorted sum max min": _consume,
+    "perf_counter perf_counter_ns monotonic time timeit repeat": _time,
+    "collect get_objects get_referrers": _look_for_leaks,
     "super": _super,
     "sampled_from": _sample,
     "settrace setprofile": _trace,

@@ -137,8 +137,16 @@ class SuiteImporter:
                 self._session.ask("getattr", module, "__loader__").exec_module(module)
             elif (path := self._folder.relative(loader.path)) is None:
                 run_here(loader, module)
-            else:
+            elif path in self.sources:
                 self._run(path, module)
+            else:  # The test has brought a module of its own, as `load_module` does for `__main__`.
+                made = create_module(loader, ModuleSpec(module.__name__, loader))
+                exec_module(loader, made)
+                if sys.modules.get(module.__name__) is module:
+                    sys.modules[module.__name__] = made
+                else:
+                    names = self._session.exported_by(made)
+                    vars(module).update({name: getattr(made, name) for name in names})
 
         SourceFileLoader.create_module = create_module  # type: ignore[method-assign,assignment]
         SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]

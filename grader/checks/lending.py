@@ -5,17 +5,19 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from enum import Enum
 from functools import lru_cache, partial
+from traceback import walk_tb
 from types import FunctionType, MethodType
 from typing import Any
 
 from grader.checks.describing import encodable
 from grader.checks.exposure import TEST_TOOLS, closed_message, is_mock, is_tests_own
 from grader.checks.failures import Missing, StudentError
+from grader.checks.precedent import TEST_FILES
 from grader.checks.surroundings import ImportPath, original_path
 from grader.wire import libraries
 from grader.wire.functions import outline_of
 from grader.wire.peer import OPERATIONS, import_path
-from grader.wire.proxies import is_proxy
+from grader.wire.proxies import ClassBody, is_proxy
 from grader.wire.tree import MAX_MESSAGE, ORIGINAL_BUILTINS, Stopped, Tree
 
 __builtins__ = ORIGINAL_BUILTINS
@@ -70,7 +72,9 @@ def copy_of_class(
         session.doubt("a class of tests derives from a student's class. Keep the two apart")
         raise NotImplementedError("a class of tests cannot derive from a student's class")
     inside = tuple(_as_base(session, each) for each in bases)
-    pairs = tuple(pair for pair in members.items() if pair[0] not in _MADE_BY_PYTHON)
+    assignments = members.assignments if type(members) is ClassBody else members.items()
+    names = members.keys() - _MADE_BY_PYTHON
+    pairs = tuple(pair for pair in assignments if pair[0] in names)
     made = session.ask("subclass", name, inside, pairs, tuple(options.items()))
     if "__classcell__" in members:
         members["__classcell__"].cell_contents = made
@@ -111,9 +115,18 @@ def serve(session: Session, callers: Any, operation: Any, operands: list[Any]) -
     except Stopped:
         raise
     except BaseException as error:
-        if is_verdict(error):
+        if is_verdict(error) and not _is_staged(session, error):
             session.callback_failure = error  # The student's `except` must not hide it.
         return "raised", error
+
+
+def _is_staged(session: Session, error: BaseException) -> bool:
+    """Whether the same `assert` failed for the reference, as it does in a test's validator."""
+    if type(error) is not AssertionError:
+        return False
+    frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+    places = [each for each in frames if each[0] in TEST_FILES]
+    return bool(session.precedent.allows_here(f"failure at {places}"))
 
 
 def _public_fields(target: Any) -> tuple[tuple[str, bool], ...]:

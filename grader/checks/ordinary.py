@@ -61,6 +61,7 @@ _PLUGINS = {"pytest_mock": "mocker", "asyncio": "async def", "anyio": "anyio"}
 """Those that are loaded if they are installed and the tests have this word."""
 _NOT_NEEDED = "faulthandler junitxml pastebin setuponly setupplan stepwise terminalprogress "
 _NOT_NEEDED += "threadexception unraisableexception cacheprovider"
+_TRIES_WHEN_TIMED = 3  # A busy machine must not cost points.
 _USUAL_NAMES = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
 
 
@@ -325,7 +326,14 @@ class OrdinarySuite(Suite):
         _seed_generators(session, test.seed)
         vars(function or _Hooks()).pop("__score__", None)
         # Fixtures of the whole session last into the next file, which is not collected yet.
-        errors = self._runner.run(item, after or (self._runner.session if following else None))
+        after = after or (self._runner.session if following else None)
+        for _ in range(_TRIES_WHEN_TIMED):
+            errors = self._runner.run(item, after)
+            is_late = session.is_timed and errors and type(errors[0]) is AssertionError
+            if session.stopped or not is_late:
+                break
+            session.doubt("it reads the clock, and here each call takes about 0.1 ms longer")
+            self._shared.begin(test.name)
         errors = list(map(self._as_missing, errors))
         if errors and listed.error_message:
             errors = [Failed(verbatim(listed.error_message), None)]

@@ -31,7 +31,15 @@ from grader.messages import Text
 from grader.results import Excerpt, Place
 from grader.wire.links import Link, refill
 from grader.wire.peer import Peer, look_up
-from grader.wire.proxies import ARITHMETIC, COMPARISONS, ClassShape, is_proxy, peer_of, real_class
+from grader.wire.proxies import (
+    ARITHMETIC,
+    COMPARISONS,
+    ClassBody,
+    ClassShape,
+    is_proxy,
+    peer_of,
+    real_class,
+)
 from grader.wire.tree import (
     MAX_MESSAGE,
     MAX_PRINTED,
@@ -157,7 +165,7 @@ class RemoteSession(Peer):
         self.other_snapshots: set[int] = set()
         """Those in which the globals of the functions that it used differ from the final ones."""
         self.found: dict[str, bool] = {}
-        self.is_used = self.hears_logs = False
+        self.is_used = self.is_timed = self.hears_logs = False
         self.transcript: list[Excerpt] = []
         """Of its last run of the whole program."""
         self.calls: deque[Call] = deque(maxlen=_CALLS_KEPT)
@@ -243,6 +251,17 @@ class RemoteSession(Peer):
         with self._one_at_a_time, StackRoom():
             self.start_program()
             return self._exchange(operation, operands, copies)
+
+    def free_unused(self, *, collects: bool) -> None:
+        """Let go of the objects that neither side holds. With `collects`, of cycles too."""
+        self.calls.clear()
+        self._proxies_after_sweep = 0
+        while True:
+            # One reference is the table's, and the other is this call's.
+            idle = {key for key in self._lent if sys.getrefcount(self._lent[key]) <= 2}
+            if not (freed := idle.intersection(self.ask("free_unused", tuple(idle), collects))):
+                return
+            self.release(list(freed))
 
     def run(
         self, module: str, arguments: list[str], typed: bytes, files: dict[str, bytes]
@@ -458,7 +477,7 @@ class RemoteSession(Peer):
         return result
 
     def _call(self, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        if len(arguments) == 3 and type(arguments[2]) is dict and "__qualname__" in arguments[2]:
+        if len(arguments) == 3 and type(arguments[2]) is ClassBody:
             return self.subclass(*arguments, options | {"metaclass": function})  # A metaclass.
         call = Call(self.name_of(function), preview(arguments), preview(options))
         if call.name == type(function).__name__ and call.name in self._asked:

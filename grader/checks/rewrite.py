@@ -4,8 +4,9 @@
     a.__doc__       becomes  @special(a, "__doc__")
     a is b          becomes  @is(a, b)
     a.b = c         becomes  @watch(a, "b").b = c
+    del a           becomes  del a; @free()
 
-These four are built-ins under names that no other code can spell.
+These five are built-ins under names that no other code can spell.
 """
 
 import ast
@@ -20,13 +21,14 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from grader.checks.calls import LITERALS, is_same, prepare_call, special_attribute
+from grader.checks.calls import LITERALS, free_unused, is_same, prepare_call, special_attribute
 from grader.checks.claims import keep_operands
 from grader.checks.precedent import TEST_FILES, WORDS
 from grader.checks.surroundings import watch
 from grader.wire.proxies import is_special
 
-_HOOKS = {"@call": prepare_call, "@special": special_attribute, "@is": is_same, "@watch": watch}
+_HOOKS: dict[str, Any] = {"@call": prepare_call, "@special": special_attribute, "@is": is_same}
+_HOOKS |= {"@watch": watch, "@free": free_unused}
 
 
 @cache
@@ -95,6 +97,11 @@ class _Rewriter(ast.NodeTransformer):
                     )
         return node
 
+    def visit_Delete(self, node: ast.Delete) -> list[ast.stmt]:
+        self.generic_visit(node)
+        is_of_a_name = any(isinstance(each, ast.Name) for each in node.targets)
+        return [node, ast.Expr(_hook("@free", node))] if is_of_a_name else [node]
+
     def visit_match_case(self, node: ast.match_case) -> ast.match_case:
         """A pattern can hold no call."""
         pattern, node.pattern = node.pattern, ast.MatchAs()
@@ -103,5 +110,5 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
 
-def _hook(name: str, original: ast.expr, *arguments: ast.expr) -> ast.Call:
+def _hook(name: str, original: ast.AST, *arguments: ast.expr) -> ast.Call:
     return ast.copy_location(ast.Call(ast.Name(name, ast.Load()), list(arguments), []), original)

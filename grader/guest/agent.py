@@ -6,6 +6,7 @@ stand-ins, changes to the surroundings, and the operands. An answer's values are
 warned and logged meanwhile, how the operation ended, and its result or error.
 """
 
+import gc
 import inspect
 import io
 import os
@@ -282,6 +283,14 @@ class Agent(Peer):
 
     def _do_hear_descriptors(self) -> None:
         self._capture.hear_descriptors(True)
+
+    def _do_free_unused(self, keys: tuple[int, ...], collects: bool) -> tuple[int, ...]:
+        """Those of these proxies that nothing holds. A function's is held under two ids."""
+        if collects:
+            gc.collect()
+        noted = {*self._poses, *(owner for owner, _ in self._kept_here)}
+        plain = [key for key in keys if is_proxy(self._proxies.get(key))]
+        return tuple(self.unused_proxies([k for k in plain if id(self._proxies[k]) not in noted]))
 
     def _do_import(self, *how: Any) -> ModuleType:
         return self._files.import_own(*how)

@@ -10,7 +10,7 @@ import sys
 import types
 from abc import ABC, abstractmethod
 from argparse import Namespace
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from enum import Enum
 from functools import partial, reduce
 from typing import Any
@@ -203,10 +203,11 @@ class Peer(ABC):
     def hold(self, key: int, proxy: Any) -> None:
         self._proxies[key], self._proxy_keys[id(proxy)] = proxy, key
 
-    def unused_proxies(self) -> list[int]:
+    def unused_proxies(self, among: Iterable[int] | None = None) -> list[int]:
         """Let go of those that nothing else holds, and return their keys."""
         # One reference is the table's, and the other is this call's.
-        keys = [key for key in self._proxies if sys.getrefcount(self._proxies[key]) <= 2]
+        among = self._proxies if among is None else self._proxies.keys() & among
+        keys = [key for key in among if sys.getrefcount(self._proxies[key]) <= 2]
         for key in keys:
             del self._proxy_keys[id(self._proxies.pop(key))]
         return keys

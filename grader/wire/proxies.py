@@ -29,7 +29,7 @@ FORWARDED = (
     | _special(
         "call repr str bytes format hash bool len iter next reversed contains getitem setitem "
         "delitem missing int float complex index round trunc floor ceil neg pos abs invert enter "
-        "exit aenter aexit await aiter anext get set delete set_name fspath array"
+        "exit aenter aexit await aiter anext get set delete set_name fspath array length_hint"
     )
 )
 # Libraries probe for special attributes, and must not take the other side's word for any but these.
@@ -176,6 +176,17 @@ class ErrorHandle(Handle):
     __setattr__ = BaseException.__setattr__  # type: ignore[assignment]
 
 
+class ClassBody(dict[str, Any]):
+    """It keeps every assignment, since a metaclass may care that a name was defined twice."""
+
+    def __init__(self) -> None:
+        self.assignments: list[tuple[str, Any]] = []
+
+    def __setitem__(self, name: str, value: object) -> None:
+        self.assignments.append((name, value))
+        super().__setitem__(name, value)
+
+
 class ProxyClass(type):
     """The class of the classes that stand for those on the other side."""
 
@@ -183,6 +194,10 @@ class ProxyClass(type):
         """Only a `class` statement comes here. The subclass is made where its base is."""
         base = next(each for each in bases if is_proxy(each))
         return peer_of(base).subclass(name, bases, members, options)
+
+    @classmethod
+    def __prepare__(cls, *_: object, **__: object) -> "ClassBody":
+        return ClassBody()
 
     def __init__(cls, *_: object, **__: object) -> None:
         pass

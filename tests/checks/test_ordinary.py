@@ -69,6 +69,10 @@ def test_partial_credit_and_an_error_in_a_second_module(tmp_path):
         @partial_credit(10)
         def test_share(set_score=None): set_score(hw.SHARE)
         def test_twice(): assert hw.twice(1) == 2
+        delays = [0, 60, 60]
+        def test_on_a_busy_machine():
+            start = __import__("time").perf_counter()
+            assert hw.SHARE and start + delays.pop() < start + 1
     """
     main = b"from util import twice\nSHARE = 10"
     course = make_suite(tmp_path, {"test_hw.py": tests}, main.decode())
@@ -77,7 +81,8 @@ def test_partial_credit_and_an_error_in_a_second_module(tmp_path):
     spec.write_text(spec.read_text().replace('"hw.py"', '"hw.py", "util.py"'))
     work = {"hw.py": main.replace(b"10", b"8"), "util.py": b"def twice(n):\n    return m"}
     result = grade_all(course, "demo", {"kim": work})["kim"]
-    share, twice = result.checks
+    share, twice, timed = result.checks
+    assert timed.outcome == "passed"
     assert (result.score, share.earned, share.hidden) == (80, 80, False)
     place = twice.failure.place
     assert (result.cells[place.cell - 1].file, place.line) == ("util.py", 2)
