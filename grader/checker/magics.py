@@ -16,6 +16,7 @@ from typing import Any
 
 # IPython's own syntax as plain Python, as far as a student's answers can depend on it.
 _CALLS: list[tuple[str, Any]] = [
+    (r"\A(?=(?:mkdir|cd|cp|mv|rm|cat|ls) [^=(\n]*\s*\Z)", "%"),  # Alone in a cell, they need none.
     (
         r"\A\s*%%(?:write)?file +(-a +|--append +)?(.+)\n((?s:.*))",
         lambda magic: f"_magic.write_file(*{magic.groups()!r})",

@@ -237,6 +237,7 @@ class CellRunner(ABC):
             code = scope.compile(tree, scope.file, mode)
         except (SyntaxError, ValueError, RecursionError) as error:
             self.report("syntax", error, self._line_to_blame(getattr(error, "lineno", None)))
+            scope.has_ended |= not self._is_script  # IPython ends the cell at a stray `return`.
             return
         # A `def` runs none of its body, so there is nothing to protect from it yet.
         shield = scope.shield

@@ -73,9 +73,14 @@ class Tracer:
         return traces
 
     def with_decoys(self, function: Any, row: list[float], decoys: list[float]) -> Any:
+        arguments = list(map(Decoy, row, decoys))
         self._forget()
-        with suppress(Exception):
-            return as_numbers(uncached(function)(*map(Decoy, row, decoys)))
+        with suppress(Exception, SystemExit):
+            return as_numbers(uncached(function)(*arguments))
+        self.each(function, [row], {})  # A self-check may have noticed the decoys.
+        self._rewrite_functions()
+        self.each(function, [row, decoys], {})
+        return self._trace(function, 0, arguments, {"": []})[""]
 
     def _forget(self) -> None:
         """A call that a cache answered would not be seen."""
@@ -336,13 +341,14 @@ def _values_used(frame: FrameType, returned: object) -> Iterator[Any]:
     code = frame.f_code
     names = {*code.co_names, *(each for each in code.co_consts if type(each) is str)}
     values = [returned, *frame.f_locals.values(), *map(frame.f_globals.get, code.co_names)]
+    names.update(each for each in values if type(each) is str)
     for value in islice(values, _MAX_VALUES_SEARCHED):
         if type(value) in (int, float, bool, str, NoneType):
             continue
         if isinstance(value, Collection | partial):
             values += gc.get_referents(value)[-_MAX_ITEMS_SEARCHED:]
-        if isinstance(value, ModuleType):
-            values += map(vars(value).get, names)
+        if isinstance(value, dict | ModuleType | FunctionType):
+            values += map((value if isinstance(value, dict) else vars(value)).get, names)
         elif isinstance(value, type) or type(value).__module__ not in ("builtins", "numpy"):
             for name in names:
                 with suppress(Exception):  # Reading an attribute can run the student's code.

@@ -181,11 +181,14 @@ ARRAYS_KEPT_IN = {
         f"units = [Unit({WEIGHTS})]",
         "units[0].w",
     ),
+    "a large dict": (f"G = {{'w': {WEIGHTS}, **dict.fromkeys(range(500))}}", "G['w']"),
+    "a function": (f"def unit(): pass\nunit.w = {WEIGHTS}\nname = 'w'", "getattr(unit, name)"),
     "a namespace": (f"import types\nkept = types.SimpleNamespace(w={WEIGHTS})", "kept.w"),
 }
 IGNORED_NUMPY = [
     *["import numpy", "np", "np.pi", "if x1 > 9e99: np.dot(x1, x2)", "'np.dot'"],
     *["x = np.array([x1, x2])", "print(np.dot([-1, -1], [x1, x2]))"],
+    "assert (np.sum([x1, x2]) < 1.5) == (x1 + x2 < 1.5)",
 ]
 NUMPY_SUMS = ["x1 * w[0] + x2 * w[1]", "np.sum([-x1, -1 * x2])", "(x1 * w + w * x2)[0]"]
 

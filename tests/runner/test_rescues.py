@@ -98,6 +98,7 @@ STOPS = {
     "raise": "raise Exception('stop here')",
     "assert": "assert False",
     "os_exit": "import os\nos._exit(0)",
+    "abort": "import os\nos.abort()",
     "loop": "while True: pass",
 }
 PLACEHOLDERS = {
@@ -138,6 +139,7 @@ RIGHT = {
         "open('k.txt', 'w').write('2')\ndouble = lambda x: int(open('k.txt').read()) * x",
         f"{NOTES}!rm k.txt\n%time {PAIR}",
     ),
+    "stray_return": notebook(DOUBLE, f"return\ndouble = 0\n{PAIR}"),
     "exit_in_a_cell": notebook(f"{PAIR}double = 0\nexit()\npair.pop()", DOUBLE),
     "later_cells_see_the_old_value": notebook("k = 1", f"{NOTES}k = 5", f"pair = k, 2\n{DOUBLE}"),
     "supplied_once": notebook(f"{BOTH}if", f"{NOTES}pair = 0"),
@@ -191,8 +193,9 @@ RIGHT = {
     "shell_files": notebook(
         "name = 'lib'\n!mkdir -p {name}/a && echo 'k = [2]' > lib/a/b.py\n%cp lib/a/b.py c.py",
         "%%bash\ncd lib\nmv ../c.py d.py\nrm -r a",
+        "mkdir lib/b",
         "%cd lib",
-        f"from d import k\nfound = !ls\npair = len(found), 2\n{BY_K}",
+        f"from d import k\nfound = !ls\npair = 1, len(found)\n{BY_K}",
     ),
     **{
         f"shell_{kind}": {
