@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from posixpath import basename, join
@@ -31,6 +32,7 @@ from grader.intake.submission import Work
 from grader.results import ExerciseResult
 from grader.runner.places import Arrangement, Arranger
 from grader.runner.program import SandboxedProgram, Start
+from grader.runner.run import Openings
 from grader.runner.written import WrittenAnswers
 from grader.wire.protocol import Settings
 
@@ -94,6 +96,9 @@ class NotebookGrading:
         if not self._reference:
             solved = reference()
             self._solved = solved.notebook
+            spec = self._assignment.spec
+            answers = [each.names for each in spec.exercises]
+            self._openings = Openings(solved.folder, self.sandbox_files, spec.limits, answers)
             program, findings = self._run(self._arranged(solved), start, public_only=False)
             self._require_packages(program, findings)
             self._reference = findings
@@ -106,13 +111,13 @@ class NotebookGrading:
         program.cells = arrangement.shown(program.cells)
         work.notes += arrangement.notes
         scores = self._score(findings, program.sources, work)
-        answers = WrittenAnswers(self._master, arrangement, program.cells)
+        written = WrittenAnswers(self._master, arrangement, program.cells)
         for question in self._master.questions:
             result = scores.exercises[question.id]
             if question.manual:
-                answers.read(question, result)
+                written.read(question, result)
             else:
-                result.answer_cells = answers.code_of(question)
+                result.answer_cells = written.code_of(question)
         return program, scores
 
     def _require_packages(self, reference: SandboxedProgram, findings: Findings) -> None:
@@ -149,6 +154,7 @@ class NotebookGrading:
         with start(
             replace(arrangement.work, cells=arrangement.cells), SandboxedProgram, at_once=False
         ) as program:
+            program.open_copy = partial(self._openings.copy, arrangement.work, arrangement.opening)
             return program, self._processes.run(
                 program, lambda relayed: self._test(relayed, arrangement, public_only), Findings
             )

@@ -270,8 +270,6 @@ def _be_a_worker(coordinator: Connection) -> NoReturn:
     # A suspended worker must wake up if its coordinator is killed, or it would stay for ever.
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGCONT, 0, 0, 0)
     assignment, settings, core = coordinator.recv()
-    if core is not None:
-        os.sched_setaffinity(0, {core})
     warm = WarmProcess(settings)
 
     def exit_when_told() -> NoReturn:
@@ -286,6 +284,8 @@ def _be_a_worker(coordinator: Connection) -> NoReturn:
         from grader.grading.grade import Grader  # While the warm process does its own imports.
 
         grader = Grader(assignment, warm)
+        if core is not None:  # Only now, so that the two can use any idle core to start.
+            os.sched_setaffinity(0, {core})
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()

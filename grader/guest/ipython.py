@@ -46,10 +46,14 @@ class Console:
         self._tables, self._html_room = _MAX_TABLES, MAX_HTML_BYTES
 
     def attach(self) -> None:
-        self._reset()
+        """A copy of a sandbox calls this again, since it must have files of its own."""
+        if self.streams:
+            self.streams.close()
+        else:
+            self._reset()
+            sys.stdout, sys.stderr = self._open("stdout"), self._open("stderr")
+            sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
         self.streams = StandardStreams()
-        sys.stdout, sys.stderr = self._open("stdout"), self._open("stderr")
-        sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
 
     def hide_displays(self) -> None:
         self._images = self._tables = 0

@@ -18,11 +18,19 @@ _at_fork = getattr(os, "register_at_fork", lambda **_: None)  # The checker also
 
 
 def seed() -> None:
-    """Call before each run. Python reseeds `random` at every fork."""
+    """Call before each run."""
+    seed_libraries()
+    seed_forks()
+
+
+def seed_libraries() -> None:
     seed_random()
     after_import("numpy.random", _seed_numpy)
     after_import("torch", lambda torch: torch.manual_seed(_SEED))
-    # Each forked child draws numbers of its own, as it would unseeded.
+
+
+def seed_forks() -> None:
+    """Each forked child draws numbers of its own, as it would unseeded."""
     _at_fork(after_in_parent=_entropy.random, after_in_child=_seed_child)
 
 

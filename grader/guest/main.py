@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 import signal
+import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +25,7 @@ from grader.guest.snapshots import GlobalSnapshots
 from grader.guest.startup.sitecustomize import adapt_to_the_sandbox, after_import
 from grader.wire.protocol import (
     MAX_PROBLEMS,
+    ORIGINS_FILE,
     Accident,
     Answer,
     Ask,
@@ -54,7 +56,7 @@ class Guest:
         self._shell = Shell.create(Console(settings.output_bytes), self._scratch)
         adapt_to_the_sandbox()
         after_import("multiprocessing.spawn", write_script_on_demand)
-        self._agent: Agent | None = None
+        self._running: tuple[Agent, GuestRunner] | None = None
         figures.use_own_backend(self._show_figures)
         for package in settings.packages:
             try:
@@ -74,36 +76,35 @@ class Guest:
 
     def _show_figures(self) -> None:
         """During a test they stay open, so that it can look at them after `plt.show()`."""
-        if not (self._agent and self._agent.is_testing):
+        if not (self._running and self._running[0].is_testing):
             self._shell.console.show_figures()
 
-    def serve(self, channel: Channel) -> None:
-        def call_back(body: list[Tree]) -> list[Tree]:
-            answer = channel.ask(body, agent.answer)
-            assert isinstance(answer, Answer)
-            return answer.body
-
+    def serve(self, connection: socket.socket, *, is_origin: bool = False) -> None:
+        """An origin's copies each call this again, and go on from where it ended."""
+        channel = self._channel = Channel(connection)
+        self._shell.console.attach()
         channel.send(Ready())
         begin = channel.receive()
         if isinstance(begin, FindNeeded):
             translate = self._shell.transform_cell
-            channel.send(
-                Needed(needed_places(begin.cells, begin.modules, begin.answers, translate))
-            )
+            places = needed_places(begin.cells, begin.modules, begin.answers, translate)
+            channel.send(Needed(places))
             begin = channel.receive()
         assert isinstance(begin, Begin)
-        self._prepare(begin)
-        agent = self._agent = Agent(self._shell.user_ns, self._scratch, call_back, _exhausted_by)
-        agent.definitions.expect(begin.answers, begin.is_script)
-        runner = agent.runner = GuestRunner(
-            self._shell, channel, agent.definitions, self._scratch, begin.is_script
-        )
-        runner.is_seen = begin.is_seen
+        agent, runner = self._running = self._resume(begin) or self._begin(begin)
+        runner.attach(channel, begin.is_seen)
+        if not is_origin:
+            os.register_at_fork(after_in_child=connection.close)
+            libraries.seed_forks()
+            libraries.keep_threads_from_exiting()
         try:
             while True:
                 match channel.receive():
                     case RunCell() as cell:
-                        channel.send(runner.run(cell))
+                        finished = runner.run(cell)
+                        if is_origin:
+                            self._folder = Path.cwd()
+                        channel.send(finished)
                     case Ask(body):
                         try:
                             runner.finish()
@@ -113,8 +114,8 @@ class Guest:
         except (MemoryError, OSError) as error:
             channel.send(Exhausted(_exhausted_by(error) or "memory"))
 
-    def _prepare(self, begin: Begin) -> None:
-        folder = self._scratch / begin.folder
+    def _begin(self, begin: Begin) -> tuple[Agent, "GuestRunner"]:
+        folder = self._folder = self._scratch / begin.folder
         folder.mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
         os.environ["MPLCONFIGDIR"] = str(self._scratch / ".matplotlib")
@@ -122,38 +123,48 @@ class Guest:
         sys.dont_write_bytecode = True
         sys.setrecursionlimit(sys.getrecursionlimit() + _OUR_FRAMES)
         sys.setswitchinterval(0.0005)  # A stray busy thread must not slow each call by 5 ms.
-        libraries.seed()
-        libraries.keep_threads_from_exiting()
-        self._shell.console.attach()
-        if not begin.is_seen:
-            self._shell.console.hide_displays()
+        libraries.seed_libraries()
         if begin.is_script:
             self._shell.user_ns["__file__"] = str(folder / sys.argv[0])
         elif (home := (self._scratch / begin.main_file).parent) != folder:
             sys.path.insert(0, str(home))  # It stands for a module there, with its neighbours.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
+        agent = Agent(self._shell.user_ns, self._scratch, self._call_back, _exhausted_by)
+        agent.definitions.expect(begin.answers, begin.is_script)
+        agent.runner = GuestRunner(self._shell, agent.definitions, self._scratch, begin.is_script)
+        return agent, agent.runner
+
+    def _resume(self, begin: Begin) -> tuple[Agent, "GuestRunner"] | None:
+        if self._running:
+            os.chdir(self._folder)  # It has been deleted and made again.
+            name = Path(begin.main_file).name
+            sys.argv[:] = [name if each == ORIGINS_FILE else each for each in sys.argv]
+        return self._running
+
+    def _call_back(self, body: list[Tree]) -> list[Tree]:
+        assert self._running
+        answer = self._channel.ask(body, self._running[0].answer)
+        assert isinstance(answer, Answer)
+        return answer.body
 
 
 class GuestRunner(CellRunner):
     """Runs cells in IPython, and asks the worker before each statement."""
 
-    is_seen = True
-
     def __init__(
-        self,
-        shell: Shell,
-        channel: Channel,
-        snapshots: GlobalSnapshots,
-        folder: Path,
-        is_script: bool,
+        self, shell: Shell, snapshots: GlobalSnapshots, folder: Path, is_script: bool
     ) -> None:
         super().__init__(shell.user_ns, snapshots, folder, is_script)
-        self._shell, self._channel = shell, channel
+        self._shell = shell
         self._problems: list[Accident] = []
         self._room_for_problems = MAX_PROBLEMS
-        self._pid = os.getpid()
         shell.runner, shell.skip_install = self, partial(self.report, "shell")
+
+    def attach(self, channel: Channel, is_seen: bool) -> None:
+        self._channel, self._is_seen, self._pid = channel, is_seen, os.getpid()
+        if not is_seen:
+            self._shell.console.hide_displays()
 
     def run(self, cell: RunCell) -> Finished:
         self._problems = []
@@ -195,7 +206,7 @@ class GuestRunner(CellRunner):
 
     def show(self, value: object) -> None:
         super().show(value)
-        if self.is_seen:
+        if self._is_seen:
             self._shell.show(value)
 
     def end_cell(self) -> None:

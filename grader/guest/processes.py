@@ -39,6 +39,10 @@ class StandardStreams:
             self._files[name] = os.dup(descriptor)
             fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)
 
+    def close(self) -> None:
+        for file in self._files.values():
+            os.close(file)
+
     @property
     def is_in_child(self) -> bool:
         return os.getpid() != self._owner

@@ -6,9 +6,9 @@ Within those bounds it stays where the student's copy of it is. docs/notebook-gr
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, takewhile
 from math import inf
 from typing import TypeAlias
 
@@ -57,6 +57,8 @@ class Arrangement:
     """To run. Those numbered past MAX_CELLS are ours, and are not shown."""
     places: dict[str, int]
     """For each test cell of the master, by its id, how many of `cells` run before its tests."""
+    opening: list[Cell]
+    """The first of `cells` that have code, as far as they are staff's and come before any test."""
     matches: list[Match]
     """The student's cells as they are to be shown."""
     notes: list[Text]
@@ -71,7 +73,9 @@ class Arrangement:
 
 
 class Arranger:
-    def __init__(self, master: Master) -> None:
+    def __init__(self, master: Master, set_ups: Collection[str] = ()) -> None:
+        """A release may start with one of the `set_ups`, which are not in the master."""
+        self._set_ups = set_ups
         self._master, self._matcher, self._names = master, Matcher(master), MasterNames(master)
         self._tests = [at for at, cell in enumerate(master.cells) if cell.role == "test"]
         self._reads = {test: self._names.read_by_tests(test) for test in self._tests}
@@ -120,7 +124,18 @@ class Arranger:
                     cells.append(Cell(next(numbers), "code", seeding))
                 cells.append(self._to_run(match))
         places = {self._master.cells[test].id: ends[at + 1] for test, at in after.items()}
-        return Arrangement(work, details, cells, places, matches, notes)
+        opening = self._given_first(cells[: min(places.values(), default=len(cells))])
+        return Arrangement(work, details, cells, places, list(opening), matches, notes)
+
+    def _given_first(self, cells: list[Cell]) -> Iterator[Cell]:
+        ours = {*self._set_ups, _HARMLESS_OTTER, _seeding_code(self._master)}
+        code = (cell for cell in self._master.cells if cell.kind == "code")
+        given = takewhile(lambda cell: cell.role == "given", code)
+        sources = (cell.starter for cell in given if cell.starter and cell.starter.strip())
+        for cell in (each for each in cells if each.kind == "code" and each.source.strip()):
+            if cell.source not in ours and cell.source != next(sources, None):
+                return
+            yield Cell(cell.number, "code", cell.source)
 
     def _volatile_names(self, test: int) -> set[str]:
         """Those for which it must come before later questions, which change them or need them."""

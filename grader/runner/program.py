@@ -9,13 +9,13 @@ Most tests come after the last cell. Those of a master notebook come between cel
 
 import asyncio
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any, TypeAlias, TypeVar
+from socket import socket
+from typing import Any, TypeAlias
 
 from grader.assignment import Limits
 from grader.errors import GraderFault
@@ -25,40 +25,24 @@ from grader.intake.submission import MAX_CELLS, Work
 from grader.messages import Text, say
 from grader.notebooks import program_text
 from grader.results import Cell, Incident, Place
-from grader.runner.advice import Adviser, excuse_lack_of_input, explain_stop, in_helper, why_stopped
+from grader.runner.advice import excuse_lack_of_input, why_stopped
 from grader.runner.budget import Step, TimeBudget
-from grader.runner.outputs import CellOutcome, execute_cells
+from grader.runner.run import Copy, Run, Serve, expect, no_callbacks, place_in
 from grader.sandbox.process import Sandbox, WarmProcess, missing_programs
 from grader.wire.protocol import (
-    MAX_HTML_BYTES,
-    MAX_IMAGE_BYTES,
-    MAX_OUTPUTS,
-    MAX_PROBLEMS,
     Answer,
-    AnyMessage,
-    Ask,
     Begin,
-    Exhausted,
     FindNeeded,
-    Finished,
     MayRun,
     Needed,
-    RunCell,
-    Shown,
     Starting,
 )
-from grader.wire.tree import Stopped, TooLarge, Tree
+from grader.wire.tree import Cause, Stopped, TooLarge, Tree
 
-Expected = TypeVar("Expected")
 Start: TypeAlias = Callable[..., AbstractContextManager[Any]]
 """Takes a submission's work and a class of program, and keeps that running for a block."""
-Serve: TypeAlias = Callable[[list[Tree]], list[Tree]]
 
 _SECONDS_TO_FIND_NEEDED = 5
-
-
-def _no_callbacks(_request: list[Tree]) -> list[Tree]:
-    raise Stopped("crash")
 
 
 class SandboxedProgram:
@@ -85,6 +69,8 @@ class SandboxedProgram:
         self._run_budget: TimeBudget | None = None  # Set once a test has run the whole program.
         self._was_refused_a_process = False
         self._allowed = limits.test_seconds
+        self.open_copy: Callable[[WarmProcess], Copy | None] = lambda _: None
+        """May give a sandbox in which the first cells have been run already."""
         self.cells = work.cells
 
     def run(self) -> None:
@@ -101,7 +87,7 @@ class SandboxedProgram:
             ]
         self._is_seen = False
 
-    def advance(self, place: int, serve: Serve = _no_callbacks) -> bool:
+    def advance(self, place: int, serve: Serve = no_callbacks) -> bool:
         """Run on, until this many cells have run. `serve` answers their calls of a test's objects.
 
         False if a statement was stopped. The next call then starts again from the first cell.
@@ -110,10 +96,13 @@ class SandboxedProgram:
             if self._budget.is_beyond_replay:
                 raise Stopped("time")
             self.close()
-            self._sandbox = self._warm.open_sandbox(self._files)
-            work = self._work
+            work, copy = self._work, self.open_copy(self._warm)
+            self._sandbox, done = copy or (self._warm.open_sandbox(self._files), {})
             begin = Begin(work.folder, work.main_file, work.is_script, self._answers, self._is_seen)
-            self._run = Run(self._sandbox, begin, work, self._limits, self._budget, self._fatal)
+            self._run = Run(
+                self._sandbox, begin, work.cells, self._limits, self._budget, self._fatal
+            )
+            self._run.records = done
         run = self._run
         try:
             with self._closing_if_stopped():
@@ -185,9 +174,23 @@ class SandboxedProgram:
                 self._allow(budget.allowance(step))
                 channel.send(MayRun(True))
                 message = channel.receive()
-            answer = _expect(Answer, message)
+            answer = expect(Answer, message)
             meter.settle()
         return answer.body
+
+    @property
+    def connection(self) -> socket | None:
+        """To the open sandbox. Whoever asks through it must call `check` meanwhile."""
+        return self._sandbox.connection if self._sandbox else None
+
+    def check(self, is_silent: bool, cause: Cause | None = None) -> None:
+        """Raises Stopped if the sandbox has passed a limit, or the caller has found a `cause`."""
+        with self._closing_if_stopped():
+            if cause or not self._sandbox:
+                raise Stopped(cause or "crash")
+            self._sandbox.meter.watch(is_silent)
+            if not is_silent:
+                self._sandbox.meter.settle()
 
     @contextmanager
     def afresh(self) -> Iterator[MainFile]:
@@ -205,7 +208,7 @@ class SandboxedProgram:
 
     def place(self, cell: int | str, line: int) -> Place | None:
         is_shown = isinstance(cell, int) and cell <= MAX_CELLS
-        return _place_in(self.cells, int(cell), line) if is_shown else None
+        return place_in(self.cells, int(cell), line) if is_shown else None
 
     def explain(self, stop: Stopped) -> Text:
         return why_stopped(stop, self._allowed, self._limits)
@@ -232,7 +235,7 @@ class SandboxedProgram:
         places = []
         with suppress(Stopped, TooLarge), self._closing_if_stopped():
             sandbox.channel.send(FindNeeded(cells, self._modules, self._answers))
-            places = _expect(Needed, sandbox.channel.receive()).places
+            places = expect(Needed, sandbox.channel.receive()).places
         self.close()
         return places
 
@@ -250,155 +253,11 @@ class SandboxedProgram:
             yield
         except Stopped as stop:
             sandbox = self._sandbox
-            killed = sandbox and stop.cause == "crash" and sandbox.was_killed_from_outside()
+            killed = sandbox and stop.cause == "crash" and sandbox.meter.was_killed()
             self.close()
             if killed:
                 raise GraderFault("a sandbox was killed from outside") from None
             raise
-
-
-class Run:
-    """One pass over the cells in one sandbox, which must ask before it runs each statement."""
-
-    def __init__(
-        self,
-        sandbox: Sandbox,
-        begin: Begin,
-        work: Work,
-        limits: Limits,
-        budget: TimeBudget,
-        fatal: Mapping[Step, Incident],
-    ) -> None:
-        self._channel, self._meter = sandbox.channel, sandbox.meter
-        self._work, self._limits, self._budget, self._fatal = work, limits, budget, fatal
-        self._adviser = Adviser(work.is_script)
-        self._incidents: dict[int, list[Incident]] = defaultdict(list)
-        self._begin: Begin | None = begin
-        self._code = [cell for cell in work.cells if cell.kind == "code" and cell.source.strip()]
-        self._shown: dict[int, list[Shown]] = {}
-        self._done = 0
-        self._is_out_of_time = False
-        # Our code in the sandbox keeps within these, but student code can take its place.
-        self._room = {
-            "text": limits.output_kb * 1000,
-            "images": MAX_IMAGE_BYTES,
-            "html": MAX_HTML_BYTES,
-            "outputs": MAX_OUTPUTS,
-            "problems": MAX_PROBLEMS,
-        }
-        # The statement that is running.
-        self.step: Step = (0, 0)
-        self._cell, self._statement, self._allowance = Cell(0, "code", ""), Starting(1), 0.0
-
-    def advance(self, place: int, serve: Serve) -> None:
-        if self._begin:
-            self._channel.send(self._begin)
-            self._begin = None
-        for cell in self._work.cells[self._done : place]:
-            self._done += 1
-            if cell.kind == "code" and cell.source.strip():
-                self._shown[cell.number] = self._run_cell(cell, serve)
-
-    async def executed(self) -> list[Cell]:
-        """The cells with their incidents, and with the outputs that nbclient builds."""
-
-        def outcome_of(cell: Cell) -> CellOutcome:
-            return self._shown.pop(cell.number), self._incidents[cell.number]
-
-        outputs = await execute_cells(self._code, outcome_of)
-        return [
-            replace(
-                cell,
-                outputs=outputs.get(cell.number, []),
-                incidents=sorted(self._incidents[cell.number], key=lambda incident: incident.line),
-            )
-            for cell in self._work.cells
-        ]
-
-    @property
-    def place(self) -> str:
-        """The running statement's, as `needed_places` names it. Parsing a cell has none."""
-        place = self._statement.helper or f"{self._cell.number}:{self._statement.line}"
-        return place if self.step[1] else ""
-
-    def blame(self, stop: Stopped) -> Incident:
-        """What to say at the statement that was running when the run was stopped."""
-        line = _line_in(self._cell, self._statement.line)
-        incident = explain_stop(stop, line, self._allowance, self._limits)
-        return in_helper(self._statement.helper, incident)
-
-    def _run_cell(self, cell: Cell, serve: Serve) -> list[Shown]:
-        if not self._start_statement(cell, 0, Starting(1)):
-            return []
-        try:
-            self._channel.send(RunCell(cell.number, cell.source, cell is self._code[-1]))
-            while isinstance(message := self._channel.receive(), Starting | Ask):
-                if isinstance(message, Ask):
-                    self._channel.send(Answer(serve(message.body)))
-                    continue
-                self._end_statement()
-                self._channel.send(MayRun(self._start_statement(cell, self.step[1] + 1, message)))
-            finished = _expect(Finished, message)
-            self._take_room(finished)
-            self._end_statement()
-        except Stopped:
-            self._budget.charge(self.step, self._meter.used, fatal=True)
-            raise
-        for problem in finished.problems:
-            source = problem.source and _place_in(self._work.cells, *problem.source)
-            line = _line_in(cell, problem.line)
-            self._incidents[cell.number].append(self._adviser.advise(problem, cell, line, source))
-        return finished.shown
-
-    def _start_statement(self, cell: Cell, count: int, statement: Starting) -> bool:
-        """Whether it may run."""
-        # No more time is granted once it has run out, or a sandbox could go on asking for ever.
-        if self._is_out_of_time:
-            return False
-        self.step, self._cell, self._statement = (cell.number, count), cell, statement
-        self._allowance = self._budget.allowance(self.step, self.place)
-        self._meter.allow(self._allowance)
-        if incident := self._fatal.get(self.step):
-            self._adviser.note_failure(cell, incident.line)
-        elif not self._budget.allows(self.step):
-            self._is_out_of_time = True
-            advice = say("runner.out_of_time", seconds=f"{self._limits.submission_seconds:g}")
-            incident = Incident("timeout", _line_in(cell, statement.line), advice)
-        else:
-            return True
-        self._incidents[cell.number].append(incident)
-        return False
-
-    def _end_statement(self) -> None:
-        used = self._meter.settle()
-        if not self._is_out_of_time:
-            self._budget.charge(self.step, used)
-
-    def _take_room(self, finished: Finished) -> None:
-        self._room["text"] -= sum(len(each.text) for each in finished.shown)
-        self._room["images"] -= sum(len(each.image) for each in finished.shown)
-        self._room["html"] -= sum(len(each.html) for each in finished.shown)
-        self._room["outputs"] -= len(finished.shown)
-        self._room["problems"] -= len(finished.problems)
-        if min(self._room.values()) < 0:
-            raise Stopped("crash")
-
-
-def _expect(kind: type[Expected], message: AnyMessage) -> Expected:
-    if isinstance(message, kind):
-        return message
-    raise Stopped(message.resource if isinstance(message, Exhausted) else "crash")
-
-
-def _place_in(cells: list[Cell], number: int, line: int) -> Place | None:
-    """The sandbox may name any cell and line, so they are checked against the real ones."""
-    cell = next((each for each in cells if each.number == number), None)
-    return Place(number, _line_in(cell, line)) if cell else None
-
-
-def _line_in(cell: Cell, line: int) -> int:
-    """This reads the whole cell, so call it only for a line that is to blame."""
-    return cell.first_line + min(max(line - 1, 0), cell.source.count("\n"))
 
 
 def _with_data(work: Work, data: Mapping[str, bytes]) -> dict[str, bytes]:

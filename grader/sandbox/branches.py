@@ -10,7 +10,6 @@ only on its own path, and never on who was graded before. The processes take tur
 down to its leaf, which forks sandboxes until the worker asks for another path, and passes that up.
 """
 
-import ctypes
 import fcntl
 import gc
 import os
@@ -20,17 +19,20 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import msgspec
+
+from grader.sandbox.confine import die_with_parent
 
 Preloads: TypeAlias = tuple[tuple[str, ...], tuple[str, ...]]
 """A path to a leaf: the modules of the assignment, and then the submission's own."""
 NO_PRELOADS: Preloads = ((), ())
-MAX_PRELOADS_BYTES = 2**16
-SAME_AGAIN = b"."
+Kind: TypeAlias = Literal["fresh", "origin", "copy"]
+Request: TypeAlias = Preloads | Kind | Literal["end", "keep"] | None
+"""The worker asks for a leaf, for a sandbox from it, or for the end of one. None ends all."""
+_LONGEST_REQUEST = 2**16
 _MAX_BRANCHES = 6  # From one process. The one that was used longest ago makes way.
-_SET_PARENT_DEATH_SIGNAL = 1
 _READY = b"."
 
 
@@ -54,8 +56,8 @@ class Branches:
                 path = self._serve(self._trunk)
             else:
                 link = self._link_to(path[self._depth])
-                _send(link, path)
-                path = _receive(link)
+                send(link, path)
+                path = receive(link)
         return path
 
     def close(self) -> None:
@@ -79,7 +81,7 @@ class Branches:
             self._be_a_branch(modules, theirs)
         theirs.close()
         last = b""
-        while (news := link.recv(MAX_PRELOADS_BYTES)) not in (_READY, b""):
+        while (news := link.recv(_LONGEST_REQUEST)) not in (_READY, b""):
             last = news
         if news:
             return pid, link
@@ -91,7 +93,7 @@ class Branches:
 
     def _be_a_branch(self, modules: tuple[str, ...], trunk: socket.socket) -> NoReturn:
         try:
-            ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+            die_with_parent()
             for link in (*self._trunk, *(link for _, link in self._branches.values())):
                 link.close()
             self._depth, self._trunk, self._branches = self._depth + 1, [trunk], {}
@@ -103,8 +105,8 @@ class Branches:
                     os._exit(1)
             gc.freeze()
             trunk.send(_READY)
-            while path := _receive(trunk):
-                _send(trunk, self.follow(path))
+            while path := receive(trunk):
+                send(trunk, self.follow(path))
             self.close()
         except ConnectionError:
             pass
@@ -136,14 +138,9 @@ def _starts_a_thread_in_forks() -> bool:
     return os.waitpid(pid, 0)[1] != 0
 
 
-def _send(link: socket.socket, path: Preloads | None) -> None:
-    link.send(msgspec.json.encode(path))
+def send(link: socket.socket, request: Request) -> None:
+    link.send(msgspec.json.encode(request))
 
 
-def _receive(link: socket.socket) -> Preloads | None:
-    return read_path(link.recv(MAX_PRELOADS_BYTES))
-
-
-def read_path(message: bytes) -> Preloads | None:
-    path: Preloads | None = msgspec.json.decode(message or b"null", type=Preloads | None)
-    return path
+def receive(link: socket.socket) -> Any:
+    return msgspec.json.decode(link.recv(_LONGEST_REQUEST) or b"null", type=Request)

@@ -80,7 +80,7 @@ class Confinement:
         try:
             from grader.sandbox.syscalls import PLACEHOLDER_PID, compile_filter
 
-            program = compile_filter(self.is_traced)
+            program = compile_filter(is_traced=self.is_traced)
             self._filter_parts = program.split(struct.pack("I", PLACEHOLDER_PID))
         except OSError as error:
             raise SandboxUnavailable(
@@ -91,21 +91,29 @@ class Confinement:
         extra = [*((path, _READ) for path in readable), *([(tests, _LIST)] if tests else [])]
         self._ruleset = _make_ruleset(self.abi, [*_grants(settings), *extra])
 
-    def adopt_orphans(self) -> None:
-        """Call in the process that forks the sandboxes. A container may have no init to do it."""
-        _call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    def lock_in(self, *, is_origin: bool = False) -> None:
+        """An origin may only do more in that its copies can `restrict` themselves."""
+        from grader.sandbox.syscalls import compile_filter
 
-    def lock_in(self) -> None:
         self.refuse_threads()
-        _call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+        die_with_parent()
         self._limit_resources()
         _call("capset", struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
         _call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-        _call("syscall", _RESTRICT_SELF, self._ruleset, 0)
+        if is_origin:
+            # Its pid is left out, or the filter would let its copies signal it.
+            self._enforce(compile_filter(is_traced=True, is_origin=True))
+        else:
+            self.restrict()
+
+    def restrict(self) -> None:
+        """The last step of `lock_in`, after which no rule can be added."""
+        self._enforce(struct.pack("I", os.getpid()).join(self._filter_parts))
         os.close(self._ruleset)
-        program = ctypes.create_string_buffer(
-            struct.pack("I", os.getpid()).join(self._filter_parts)
-        )
+
+    def _enforce(self, seccomp_filter: bytes) -> None:
+        _call("syscall", _RESTRICT_SELF, self._ruleset, 0)
+        program = ctypes.create_string_buffer(seccomp_filter)
         header = struct.pack("HP", len(program) // 8, ctypes.addressof(program))  # 8 bytes a step.
         _call("prctl", _SET_SECCOMP, _FILTER_MODE, header, 0, 0)
         self._check_the_rules_work()
@@ -148,6 +156,15 @@ class Confinement:
             if re.match("/mnt/[a-z]/", path):
                 cure = "Landlock fails on WSL2's Windows drives. Move it to your Linux home folder."
             raise SandboxUnavailable(f"Student code could not read {path}. {cure}") from None
+
+
+def adopt_orphans() -> None:
+    """Call in the process that forks the sandboxes. A container may have no init to do it."""
+    _call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    _call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
 
 
 def kernel_abi() -> int:

@@ -15,13 +15,14 @@ import tempfile
 import time
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 import msgspec
 
 from grader.errors import GraderFault
+from grader.wire.protocol import Settings
 from grader.wire.tree import Cause, Stopped
 
 TICK_SECONDS = 0.02
@@ -88,11 +89,13 @@ class CensusFile:
 class Meter:
     """Waiting for a core or a disk on a busy machine is neither CPU time nor sleep."""
 
-    def __init__(self, pid: int, census_file: CensusFile, folder: Path, disk_bytes: int) -> None:
-        self._pid, self._census_file, self._census = pid, census_file, Census()
+    def __init__(self, pid: int, keeper: int, census_file: CensusFile, settings: Settings) -> None:
+        """`keeper` is the branch of the warm process that traces it."""
+        self._pid, self._keeper = pid, keeper
+        self._census_file, self._census = census_file, Census()
         self._hidden_files: set[int] = set()
-        self._folder = folder
-        self._disk_limit = disk_bytes + _folder_size(folder, math.inf)
+        self._folder = Path(settings.scratch)
+        self._disk_limit = settings.disk_bytes + _folder_size(self._folder, math.inf)
         self._disk_ran_short = False
         self._threads_refused = [file.read_bytes() for file in _refusal_counters()]
         self._last_tick = self._maps_read_at = time.monotonic()
@@ -121,7 +124,7 @@ class Meter:
         if status[_STATE] == b"Z" and (silent or int(status[_THREADS]) > 1):
             raise Stopped("crash")
         # A process that has stopped for the warm process is working for as long as that is.
-        is_asleep = silent and not any(map(_is_working, [*self._processes, int(status[_PARENT])]))
+        is_asleep = silent and not any(map(_is_working, [*self._processes, self._keeper]))
         self._wall += gap
         measuring = self._check_disk()
         if is_asleep:
@@ -146,11 +149,35 @@ class Meter:
         return used
 
     def was_killed(self) -> bool:
-        """The kernel notes how a process ends before it closes the process's sockets."""
+        """From outside: by a person, or by the kernel when the machine ran out of memory.
+
+        The kernel notes how a process ends before it closes the process's sockets.
+        """
         return int(_status(self._pid)[_EXIT_CODE]) == signal.SIGKILL
 
     def was_refused_a_process(self) -> bool:
         return os.path.lexists(self._folder / REFUSAL_MARK)
+
+    @property
+    def threads(self) -> int:
+        return int(_status(self._pid)[_THREADS])
+
+    def footprint(self) -> set[object]:
+        """All that a fork of the sandbox would lose, or would share with every other fork."""
+        self._cpu_seconds()
+        found: set[object] = {(self.threads, *self._census.children, self._census.cpu_of_ended)}
+        with suppress(*_GONE):
+            for link in Path(f"/proc/{self._pid}/fd").iterdir():
+                file = link.readlink()
+                # matplotlib keeps its fonts open, and opens them again in a fork.
+                if file.suffix not in (".ttf", ".otf") or file.is_relative_to(self._folder):
+                    found.add((link, file))
+        maps = read_proc(self._pid, "maps").splitlines()
+        found.update(line for line in maps if b" rw-s " in line or bytes(self._folder) in line)
+        for path, status in _walk(self._folder):
+            is_folder = stat.S_ISDIR(status.st_mode)
+            found.add(path if is_folder else (path, status.st_size, status.st_ctime_ns))
+        return found
 
     def check_machine(self) -> None:
         """Raise GraderFault if student code may have failed for want of what it was promised."""
@@ -296,29 +323,26 @@ def _folder_size(scratch: Path, limit: float) -> float:
     """The bytes in it, counted no further than `limit`. What cannot be counted is too much."""
     total = 0
     try:
-        folders = [(scratch, scratch.lstat())]
-        while folders:
-            folder, known = folders.pop()
-            for name, status in _entries(folder, known):
-                total += max(status.st_size, _LEAST_BYTES_PER_ENTRY)
-                if total > limit:
-                    return total
-                if stat.S_ISDIR(status.st_mode):
-                    folders.append((folder / name, status))
+        for _, status in _walk(scratch):
+            if (total := total + max(status.st_size, _LEAST_BYTES_PER_ENTRY)) > limit:
+                break
     except OSError:
         return math.inf
     return total
 
 
-def _entries(folder: Path, known: os.stat_result) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(scratch: Path) -> Iterator[tuple[str, os.stat_result]]:
     """Student code may meanwhile remove anything, or swap a folder for a link to another."""
-    with suppress(FileNotFoundError, NotADirectoryError):
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            if os.path.samestat(os.fstat(descriptor), known):
-                with os.scandir(descriptor) as entries:
-                    for entry in entries:
-                        with suppress(FileNotFoundError):
-                            yield entry.name, entry.stat(follow_symlinks=False)
-        finally:
-            os.close(descriptor)
+    folders = [(str(scratch), scratch.lstat())]
+    while folders:
+        folder, known = folders.pop()
+        with suppress(FileNotFoundError, NotADirectoryError), ExitStack() as stack:
+            stack.callback(os.close, opened := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+            if not os.path.samestat(os.fstat(opened), known):
+                continue
+            for entry in stack.enter_context(os.scandir(opened)):
+                with suppress(FileNotFoundError):
+                    found = f"{folder}/{entry.name}", entry.stat(follow_symlinks=False)
+                    yield found
+                    if stat.S_ISDIR(found[1].st_mode):
+                        folders.append(found)

@@ -8,10 +8,12 @@ The worker holds the tests. It starts one warm process (`warm`), which imports w
 import and never sees a test or a submission. That forks a sandbox, which locks itself in
 (`confine`, `syscalls`) and only then runs what comes down the channel (`grader.guest`). The worker
 times it, measures its folder (`meter`) and trusts nothing that it sends (`grader.wire`). When the
-worker is done, or dies, the warm process kills the sandbox, empties the folder and forks the next.
+worker is done, or dies, the warm process kills the sandbox and empties the folder.
 Whatever the sandbox starts is traced by the warm process (`tree`), and is killed with the sandbox.
 It does this work in forks of its own, one for each set of libraries in use (`branches`).
-Before Linux 5.19, it forks one more child for a sandbox that renames a file into another folder.
+A sandbox may also be a copy of an origin: one that has run only the cells that staff gave.
+Before Linux 5.19, the warm process forks one more child for a sandbox that renames a file into
+another folder.
 """
 
 import math
@@ -32,7 +34,7 @@ import msgspec
 
 from grader.assignment import Limits
 from grader.errors import GraderFault, SandboxUnavailable, TooLittleRoom
-from grader.sandbox.branches import NO_PRELOADS, SAME_AGAIN, Preloads
+from grader.sandbox.branches import NO_PRELOADS, Kind, Preloads, Request, send
 from grader.sandbox.meter import TICK_SECONDS, CensusFile, Meter, fill_folder, has_room, remove_path
 from grader.wire.protocol import Channel, Ready, Settings
 from grader.wire.tree import Stopped
@@ -92,18 +94,13 @@ class Sandbox:
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             connection.setsockopt(socket.SOL_SOCKET, option, tick)
 
-    def was_killed_from_outside(self) -> bool:
-        """By a person, or by the kernel when the machine or a cgroup ran out of memory."""
-        return self.meter.was_killed()
-
 
 class WarmProcess:
     """Starts at once and warms up in the background. It holds one sandbox at a time."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._preloads = NO_PRELOADS
-        self._unwanted = 0  # Sandboxes that were forked ahead of need, with other modules.
+        self.preloads: Preloads | None = None
         self._folder = Path(settings.scratch)
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -121,19 +118,33 @@ class WarmProcess:
 
     def preload(self, modules: Preloads) -> None:
         """Have the next sandboxes start with these modules. Call it while none is open."""
-        if modules != self._preloads:
-            self._preloads, self._unwanted = modules, self._unwanted + 1
-            with suppress(ConnectionError):  # `open_sandbox` will say why.
-                self._control.send(msgspec.json.encode(modules))
+        if modules != self.preloads:
+            self.preloads = modules
+            self._ask(modules)
 
     def open_sandbox(self, files: Mapping[str, bytes]) -> Sandbox:
-        while self._unwanted:
-            self._unwanted -= 1
-            for descriptor in self._next_sandbox()[1:]:
-                os.close(descriptor)
-        pid, channel, census = self._next_sandbox()
+        sandbox = self.try_to_open("fresh", files)
+        assert sandbox
+        return sandbox
+
+    def try_to_open(self, kind: Kind, files: Mapping[str, bytes]) -> Sandbox | None:
+        """None if this machine can have no origin, or these preloads have none to copy.
+
+        An origin runs staff's cells, and is then given to `keep`. It replaces the last one.
+        """
+        self.preload(self.preloads or NO_PRELOADS)
+        self._ask(kind)
+        text, descriptors = self._reply()
+        if text == b"0":
+            return None
+        if not descriptors:
+            raise SandboxUnavailable(text.decode())
+        (pid, keeper), (channel, census) = map(int, text.split()), descriptors
+        for each in (pid, keeper):
+            with suppress(OSError):  # The worker may have taken a core since it started.
+                os.sched_setaffinity(each, os.sched_getaffinity(0))
         fill_folder(self._folder, files)
-        meter = Meter(pid, CensusFile(census), self._folder, self.settings.disk_bytes)
+        meter = Meter(pid, keeper, CensusFile(census), self.settings)
         sandbox = Sandbox(socket.socket(fileno=channel), meter)
         meter.allow(_START_SECONDS)
         try:
@@ -145,26 +156,31 @@ class WarmProcess:
             raise SandboxUnavailable(ready.refusal)
         return sandbox
 
-    def _next_sandbox(self) -> list[int]:
-        """Its pid, channel and census. The warm process may say instead why there can be none."""
-        text, descriptors = b"", list[int]()
+    def close_sandbox(self, sandbox: Sandbox) -> None:
+        """Raises GraderFault if the run is not to be trusted, because the machine fell short."""
+        with sandbox.connection:
+            try:
+                sandbox.meter.check_machine()
+            finally:
+                send(self._control, "end")
+
+    def keep(self, origin: Sandbox) -> None:
+        """In the place of `close_sandbox`."""
+        with origin.connection:
+            origin.meter.check_machine()
+            send(self._control, "keep")
+
+    def _ask(self, request: Request) -> None:
+        with suppress(ConnectionError):  # The reply will say why.
+            send(self._control, request)
+
+    def _reply(self) -> tuple[bytes, list[int]]:
         for _try in range(2):  # If it left a request unread, the kernel reports that first.
             with suppress(ConnectionResetError):
                 text, descriptors, _, _ = socket.recv_fds(self._control, 4096, 2)
-                break
-        if not text:
-            raise GraderFault("the warm process died")
-        if not descriptors:
-            raise SandboxUnavailable(text.decode())
-        return [int(text), *descriptors]
-
-    def close_sandbox(self, sandbox: Sandbox) -> None:
-        """Raises GraderFault if the run is not to be trusted, because the machine fell short."""
-        try:
-            sandbox.meter.check_machine()
-        finally:
-            self._control.send(SAME_AGAIN)
-            sandbox.connection.close()
+                if text:
+                    return text, descriptors
+        raise GraderFault("the warm process died")
 
     def close(self) -> None:
         """Returns once the sandbox is dead and its folder is gone. Any thread may call it."""

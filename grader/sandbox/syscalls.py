@@ -71,6 +71,7 @@ FORBIDDEN = """
 
 # The filter is compiled once, and each sandbox writes its own pid over this one.
 PLACEHOLDER_PID = 0x7ABCDEF1
+_LANDLOCK_RESTRICT_SELF, _SET_SECCOMP = 446, 22
 _CLONE_THREAD, _CLONE_FILES, _CLONE_UNTRACED = 0x10000, 0x400, 0x800000
 _CLONE_VM_AND_VFORK, _CLONE_CHILD_TID = 0x4100, 0x1200000
 _CHMOD_MODES = {"chmod": 1, "fchmod": 1, "fchmodat": 2}  # Which argument is the mode.
@@ -78,11 +79,15 @@ _SOCKET_TYPE_MASK = 0xF
 _SYSTEM_CLOCKS = 16  # Any higher number names the CPU clock of some process.
 
 
-def compile_filter(is_traced: bool) -> bytes:
+def compile_filter(*, is_traced: bool, is_origin: bool = False) -> bytes:
     rules = SyscallFilter(ERRNO(errno.ENOSYS))
     rules.set_attr(Attr.ACT_BADARCH, KILL_PROCESS)  # The default would end only one thread.
     for rule in (*_rules(), *(_rules_for_a_tree() if is_traced else _rules_for_one_process())):
         rules.add_rule(*rule)
+    if is_origin:  # Each of its copies is sent a channel, and then locks itself in for good.
+        rules.add_rule(ALLOW, "recvmsg")
+        rules.add_rule(ALLOW, _LANDLOCK_RESTRICT_SELF)
+        rules.add_rule(ALLOW, "prctl", Arg(0, EQ, _SET_SECCOMP))
     with tempfile.TemporaryFile() as program:
         rules.export_bpf(program)
         program.seek(0)

@@ -12,12 +12,13 @@ import os
 import platform
 import re
 import signal
+import socket
+import stat
 import struct
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from enum import IntEnum
 
-from grader.sandbox.chmod import CURRENT_FOLDER, make_executable
 from grader.sandbox.meter import (
     MAX_THREADS,
     TICK_SECONDS,
@@ -39,6 +40,7 @@ _GET_REGISTERS, _SET_REGISTERS, _SEIZE, _PAUSE, _LISTEN = range(0x4204, 0x4209)
 _GENERAL_REGISTERS, _MARK_ENDS_OF_CALLS, _END_OF_CALL = 1, 1, signal.SIGTRAP | 0x80
 _FORK, _VFORK, _CLONE, _EXEC, _VFORK_DONE, _SECCOMP, _STOP = 1, 2, 3, 4, 5, 7, 128
 _KILL_ON_EXIT, _THREADS_TOO = 1 << 20, 0x40000000
+_OUR_GROUP, _CURRENT_FOLDER, _LONGEST_PATH = 0, -100, 4096
 _OPTIONS = (
     _KILL_ON_EXIT
     | _MARK_ENDS_OF_CALLS
@@ -114,11 +116,14 @@ class ProcessTree:
         """Have another child of the warm process killed along with the tree."""
         self._tasks.add(helper)
 
+    def spare_root(self) -> None:
+        self._tasks.remove(self._root)
+
     def attend(self) -> float | None:
         """Deal with one task that has stopped or ended. Returns how soon to call again."""
         if self._children and time.monotonic() > self._look_at:
             self._check_memory_if_due()
-        if not (found := os.waitid(os.P_ALL, 0, _PEEK)):
+        if not (found := os.waitid(os.P_PGID, _OUR_GROUP, _PEEK)):
             return TICK_SECONDS if self._children else None
         tid = found.si_pid
         if found.si_code in (os.CLD_TRAPPED, os.CLD_STOPPED):
@@ -141,7 +146,7 @@ class ProcessTree:
         self._kill_all()
         with suppress(ChildProcessError):
             while True:
-                tid, status = os.waitpid(-1, _THREADS_TOO)
+                tid, status = os.waitpid(_OUR_GROUP, _THREADS_TOO)
                 if os.WIFSTOPPED(status):
                     os.kill(tid, signal.SIGKILL)
 
@@ -229,10 +234,11 @@ class ProcessTree:
         first, second, _ = (registers.values[index] for index in _ARGUMENTS)
         number = ctypes.c_int(first).value
         if reason == Reason.SIGNAL:
-            registers.set_arguments(*self._aim_signal(number, ctypes.c_int(second).value))
+            if first != self._root:  # An origin's filter hands over what its copy's own allows.
+                registers.set_arguments(*self._aim_signal(number, ctypes.c_int(second).value))
         else:
-            places = {Reason.CHMOD: (CURRENT_FOLDER, first), Reason.FCHMOD: (number, 0)}
-            make_executable(tid, *places.get(reason, (number, second)), self._scratch)
+            places = {Reason.CHMOD: (_CURRENT_FOLDER, first), Reason.FCHMOD: (number, 0)}
+            _make_executable(tid, *places.get(reason, (number, second)), self._scratch)
             registers.set_arguments(_NOTHING, _NOTHING, _NOTHING)
 
     def _aim_signal(self, target: int, number: int) -> tuple[int, ...]:
@@ -320,6 +326,44 @@ class ProcessTree:
             self._kill(tid)
 
 
+class Origin:
+    """A sandbox that has run only staff's cells, and now forks a copy of itself when asked.
+
+    It stays traced, and so each copy is from birth. Between forks it is in a process group of its
+    own, so that no ProcessTree waits for it.
+    """
+
+    def __init__(self, pid: int, link: socket.socket) -> None:
+        self._pid, self.link = pid, link
+        os.setpgid(pid, pid)
+
+    @property
+    def own_bytes(self) -> int:
+        """The memory that its cells have taken."""
+        its, ours = (_bytes_in(pid, "status", b"RssAnon") for pid in (self._pid, os.getpid()))
+        return its - ours
+
+    def fork(self, channel: socket.socket) -> int | None:
+        """The pid of a copy that will talk over this channel, or None if the origin has died."""
+        with suppress(ConnectionError, ProcessLookupError):
+            os.setpgid(self._pid, os.getpgrp())
+            socket.send_fds(self.link, [b"."], [channel.fileno()])
+            while os.waitpid(self._pid, _THREADS_TOO)[1] >> 16 != _FORK:
+                _ptrace(_CONTINUE, self._pid, 0, 0)  # This fails if it has ended.
+            copy = _message_from(self._pid)
+            os.setpgid(self._pid, self._pid)
+            _ptrace(_CONTINUE, self._pid, 0, 0)
+            return copy
+        return None
+
+    def close(self) -> None:
+        self.link.close()
+        with suppress(ChildProcessError):
+            os.waitid(os.P_PID, self._pid, _PEEK)  # Unless it is buried, the pid is still its own.
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitid(os.P_PID, self._pid, os.WEXITED)
+
+
 class _Registers:
     """Those of a task that has stopped in a system call."""
 
@@ -334,6 +378,32 @@ class _Registers:
         for index, argument in zip(_ARGUMENTS, arguments, strict=False):
             self.values[index] = argument
         _ptrace(_SET_REGISTERS, self._tid, _GENERAL_REGISTERS, ctypes.addressof(self._span))
+
+
+def _make_executable(tid: int, descriptor: int, path_address: int, scratch: bytes) -> None:
+    """The arguments are as for fchmodat, in the thread `tid`. With no path, it is fchmod.
+
+    Landlock does not cover chmod, so the sandbox may not call it, and this much is done for it. The
+    path stays in one buffer that is then wiped: later sandboxes are copies of this process, and
+    must not find the names of this student's files in their memory.
+    """
+    path = ctypes.create_string_buffer(_LONGEST_PATH + 1)
+    with ExitStack() as stack, suppress(OSError, OverflowError):
+        stack.callback(ctypes.memset, path, 0, len(path))
+        start = "cwd" if descriptor == _CURRENT_FOLDER else f"fd/{descriptor}"
+        stack.callback(os.close, file := os.open(f"/proc/{tid}/{start}", os.O_PATH))
+        if path_address:
+            stack.callback(os.close, memory := os.open(f"/proc/{tid}/mem", os.O_RDONLY))
+            os.preadv(memory, [memoryview(path)[:_LONGEST_PATH]], path_address)
+            if (file := _libc.openat(file, path, os.O_PATH)) < 0:
+                return
+            stack.callback(os.close, file)
+        # The file that was opened is the one that is checked and changed, whatever is renamed.
+        opened, folder = b"/proc/self/fd/%d" % file, scratch + b"/"
+        length = _libc.readlink(opened, path, ctypes.c_size_t(len(folder)))
+        is_inside = length == len(folder) and ctypes.string_at(path, length) == folder
+        if is_inside and stat.S_ISREG(mode := os.fstat(file).st_mode):
+            os.chmod(opened, stat.S_IMODE(mode) & 0o777 | 0o111)  # noqa: PTH101
 
 
 def _bytes_in(pid: int, file: str, *fields: bytes) -> int:

@@ -7,6 +7,7 @@ import fcntl
 import gc
 import os
 import posix
+import random
 import select
 import signal
 import socket
@@ -17,26 +18,27 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from grader.errors import SandboxUnavailable
 from grader.guest.main import Guest
-from grader.sandbox.branches import (
-    MAX_PRELOADS_BYTES,
-    NO_PRELOADS,
-    SAME_AGAIN,
-    Branches,
-    Preloads,
-    read_path,
+from grader.sandbox.branches import Branches, Kind, Preloads, receive
+from grader.sandbox.confine import (
+    STARTUP_FOLDER,
+    Confinement,
+    adopt_orphans,
+    library_folders,
+    package_folders,
 )
-from grader.sandbox.confine import STARTUP_FOLDER, Confinement, library_folders, package_folders
 from grader.sandbox.meter import REFUSAL_MARK, CensusFile, remove_path
-from grader.sandbox.tree import SHUTDOWN_SIGNALS, ProcessTree
+from grader.sandbox.tree import SHUTDOWN_SIGNALS, Origin, ProcessTree
 from grader.wire.protocol import Channel, Ready, Settings
+from grader.wire.tree import Stopped
 
 _LONGEST_RENAME_REQUEST = 2**14
+_MOST_BYTES_IN_AN_IDLE_ORIGIN = 100 * 2**20
 _STARTS_A_PROCESS = {"os.fork", "os.system", "os.posix_spawn", "subprocess.Popen"}
 
 _libc = ctypes.CDLL(None)
@@ -54,19 +56,150 @@ def main(control: socket.socket, settings: Settings) -> None:
     _keep_only_readable_import_paths()
     os.chdir("/")  # An empty entry in LD_LIBRARY_PATH would load libraries from the scratch folder.
     gc.freeze()  # The collector would otherwise write to, and so copy, every page in every sandbox.
+    keeper = Keeper(control, settings, confinement, guest)
+    with closing(Branches(guest.preload, keeper.serve)) as branches:
+        branches.follow(receive(control))
 
-    def serve(withheld: list[socket.socket]) -> Preloads | None:
-        confinement.adopt_orphans()
-        request = SAME_AGAIN
+
+class Keeper:
+    """Forks the sandboxes of one leaf of the branches, and keeps each until the worker is done."""
+
+    def __init__(
+        self, control: socket.socket, settings: Settings, rules: Confinement, guest: Guest
+    ) -> None:
+        self._control, self._settings, self._rules, self._guest = control, settings, rules, guest
+        self._scratch = Path(settings.scratch)
+        self._origin: Origin | None = None
+        self._withheld: list[socket.socket] = []
+
+    def serve(self, trunk: list[socket.socket]) -> Preloads | None:
+        """Until the worker asks for another leaf, or for nothing more."""
+        adopt_orphans()
+        self._withheld = [self._control, *trunk]
+        path = None
         # Emptied before any other path is taken too, since libraries read files in their home.
-        while _empty(Path(settings.scratch)):
-            if request != SAME_AGAIN:
-                return read_path(request)
-            request = _run_sandbox(control, withheld, confinement, guest, settings)
-        return None
+        while _empty(self._scratch):
+            if not isinstance(request := receive(self._control), str):
+                path = request
+                break
+            self._run(cast(Kind, request))
+        if self._origin and (not path or self._origin.own_bytes > _MOST_BYTES_IN_AN_IDLE_ORIGIN):
+            self._end_origin()
+        return path
 
-    with closing(Branches(guest.preload, serve)) as branches:
-        branches.follow(NO_PRELOADS)
+    def _run(self, kind: Kind) -> None:
+        with ExitStack() as stack:
+            outside, inside = map(stack.enter_context, socket.socketpair())
+            # An origin is asked for copies over this. Any other sandbox may ask for renames.
+            link, theirs = map(stack.enter_context, socket.socketpair(type=socket.SOCK_SEQPACKET))
+            pid = self._start(kind, inside, theirs, withheld=[outside, link])
+            if not pid:
+                self._control.send(b"0")
+                return
+            census = CensusFile(_libc.memfd_create(b"census", 0))  # conda's Python lacks os's own.
+            stack.callback(census.close)
+            tree = stack.enter_context(closing(ProcessTree(pid, census, self._settings)))
+            if self._rules.is_traced and kind != "copy":
+                tree.trace()  # Before the worker has the channel, and so before any student code.
+            with inside, outside:
+                pids = b"%d %d" % (pid, os.getpid())
+                socket.send_fds(self._control, [pids], [outside.fileno(), census.descriptor])
+            self._attend(tree, link, theirs)
+            if receive(self._control) == "keep" and kind == "origin":
+                tree.spare_root()
+                self._origin = Origin(pid, link.dup())
+
+    def _start(
+        self, kind: Kind, channel: socket.socket, link: socket.socket, withheld: list[socket.socket]
+    ) -> int | None:
+        """None if there can be no sandbox of this kind."""
+        if kind == "copy":
+            pid = self._origin.fork(channel) if self._origin else None
+            if not pid:
+                self._end_origin()
+            return pid
+        if kind == "origin":
+            self._end_origin()
+            if not self._rules.is_traced or self._rules.abi == 1:
+                return None
+        return self._fork(partial(self._be_a_sandbox, channel, link, kind == "origin"), withheld)
+
+    def _attend(self, tree: ProcessTree, link: socket.socket, theirs: socket.socket) -> None:
+        with _told_of_children() as news:
+            watched = [self._control, news, link]
+            while self._control not in (ready := select.select(watched, [], [], tree.attend())[0]):
+                if news in ready:
+                    news.recv(4096)
+                if link in ready:
+                    watched.remove(link)
+                    # In a child, so that no later sandbox inherits the names of these files.
+                    tree.end_with(
+                        self._fork(partial(_serve_renames, link, self._scratch), [theirs])
+                    )
+
+    def _be_a_sandbox(self, channel: socket.socket, link: socket.socket, is_origin: bool) -> None:
+        os.chdir(self._scratch)
+        os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # Both now lead nowhere.
+        if self._rules.is_traced:  # The warm process holds these back when they come from outside.
+            for number in SHUTDOWN_SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        else:
+            _mark_attempts_to_start_a_process(self._scratch / REFUSAL_MARK)
+        if self._rules.abi == 1:
+            _send_renames_to(link)
+        elif not is_origin:
+            link.close()
+        try:
+            self._rules.lock_in(is_origin=is_origin)
+        except SandboxUnavailable as refusal:
+            Channel(channel).send(Ready(str(refusal)))
+            return
+        except OSError as error:
+            why = f"The kernel refused the sandbox ({error}). See docs/sandbox.md."
+            Channel(channel).send(Ready(why))
+            return
+        if is_origin:
+            with channel, suppress(Stopped):  # The worker hangs up after the opening.
+                self._guest.serve(channel, is_origin=True)
+            channel = _fork_on_request(link)
+            self._rules.restrict()
+        self._guest.serve(channel)
+
+    def _fork(self, work: Callable[[], None], withheld: list[socket.socket]) -> int:
+        """Do `work` in a child that has none of our own sockets, nor the `withheld` ones."""
+        if not (pid := os.fork()):
+            try:
+                for each in (
+                    *self._withheld,
+                    *withheld,
+                    *([self._origin.link] if self._origin else []),
+                ):
+                    each.close()
+                work()
+            finally:
+                os._exit(0)
+        return pid
+
+    def _end_origin(self) -> None:
+        if self._origin:
+            self._origin.close()
+            self._origin = None
+
+
+def _fork_on_request(link: socket.socket) -> socket.socket:
+    """The rest of an origin's life. This returns in each copy, with the copy's channel."""
+    state = random.getstate()
+    with link:
+        while True:
+            (descriptor,) = socket.recv_fds(link, 1, 1)[1]
+            if not (pid := os.fork()):
+                random.setstate(state)  # Python reseeds it at every fork.
+                os.set_inheritable(descriptor, False)
+                return socket.socket(fileno=descriptor)
+            os.close(descriptor)
+            with suppress(ChildProcessError):
+                os.waitpid(pid, 0)
 
 
 def _keep_only_readable_import_paths() -> None:
@@ -87,79 +220,6 @@ def _empty(scratch: Path) -> bool:
     for path in scratch.iterdir():  # The folder stays, since Landlock's grant is on its inode.
         remove_path(path)
     return not any(scratch.iterdir())
-
-
-def _run_sandbox(
-    control: socket.socket,
-    withheld: list[socket.socket],
-    rules: Confinement,
-    guest: Guest,
-    settings: Settings,
-) -> bytes:
-    """Keep one sandbox until the worker is done with it. Returns the worker's next request."""
-    scratch = Path(settings.scratch)
-    inside, outside = socket.socketpair()
-    rename_client, rename_server = socket.socketpair(type=socket.SOCK_SEQPACKET)
-
-    def be_the_sandbox() -> None:
-        os.chdir(scratch)
-        channel = Channel(inside)
-        os.register_at_fork(after_in_child=inside.close)
-        os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # Both now lead nowhere.
-        if rules.is_traced:  # The warm process holds these back when they come from outside.
-            for number in SHUTDOWN_SIGNALS:
-                signal.signal(number, signal.SIG_DFL)
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-        else:
-            _mark_attempts_to_start_a_process(scratch / REFUSAL_MARK)
-        if rules.abi == 1:
-            _send_renames_to(rename_client)
-        else:
-            rename_client.close()
-        try:
-            rules.lock_in()
-        except SandboxUnavailable as refusal:
-            channel.send(Ready(str(refusal)))
-        except OSError as error:
-            channel.send(Ready(f"The kernel refused the sandbox ({error}). See docs/sandbox.md."))
-        else:
-            guest.serve(channel)
-
-    pid = _fork(be_the_sandbox, control, outside, rename_server, *withheld)
-    census_file = CensusFile(_libc.memfd_create(b"census", 0))  # conda's Python lacks os's own.
-    with (
-        rename_client,
-        rename_server,
-        closing(census_file),
-        closing(ProcessTree(pid, census_file, settings)) as tree,
-        _told_of_children() as news,
-    ):
-        if rules.is_traced:
-            tree.trace()  # Before the worker has the channel, and so before any student code runs.
-        with inside, outside:
-            socket.send_fds(control, [b"%d" % pid], [outside.fileno(), census_file.descriptor])
-        watched = [control, news, rename_server]
-        while control not in (ready := select.select(watched, [], [], tree.attend())[0]):
-            if news in ready:
-                news.recv(4096)
-            if rename_server in ready:
-                watched.remove(rename_server)
-                # In a child, so that no later sandbox inherits the names of this student's files.
-                serve = partial(_serve_renames, rename_server, scratch)
-                tree.end_with(_fork(serve, control, rename_client, *withheld))
-        return control.recv(MAX_PRELOADS_BYTES)
-
-
-def _fork(work: Callable[[], None], *withheld: socket.socket) -> int:
-    """Do `work` in a child without the `withheld` sockets."""
-    if not (pid := os.fork()):
-        try:
-            for each in withheld:
-                each.close()
-            work()
-        finally:
-            os._exit(0)
-    return pid
 
 
 @contextmanager

@@ -32,6 +32,9 @@ MAX_IMAGE_BYTES = 4 * 2**20
 MAX_HTML_BYTES = 500_000
 MAX_PROBLEMS = 500
 
+ORIGINS_FILE = "opening.ipynb"
+"""What stands for the student's notebook while staff's opening cells are run for everyone."""
+
 _MAX_BYTES_JOINED = 2**16
 _HEADER = struct.Struct("<II")
 
