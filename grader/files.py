@@ -76,14 +76,14 @@ def decode_with_encoding(data: bytes) -> tuple[str, str]:
 
     # The library rates a reading by how much it looks like prose, which code and numbers do
     # not: it would take the UTF-8 of "−1" for CP1252. So none is ruled out, and UTF-8 wins.
-    matches = from_bytes(
+    readings = from_bytes(
         data,
         cp_isolation=ENCODINGS,
         threshold=inf,
         language_threshold=inf,
         preemptive_behaviour=False,
     )
-    match = min(matches, key=lambda each: each.encoding != "utf_8", default=None)
+    match = min(readings, key=lambda each: each.encoding != "utf_8", default=None)
     if match is None or "\0" in str(match):
         raise NotText("not text in UTF-8, UTF-16, CP949 or CP1252")
     return str(match), match.encoding

@@ -12,6 +12,7 @@ LAYERS = [
     "__main__",
     "cli",
     "service",
+    "comparing",
     "authoring",
     "classroom doctor",
     "lms",

@@ -16,7 +16,7 @@ COMMANDS = {
     "grade": ("grade", "Grade a folder, an LMS zip or one file."),
     "override": ("gradebook", "Set a mark by hand."),
     "extend": ("gradebook", "Give one student a later deadline."),
-    "export": ("gradebook", "Fill in the grade sheet downloaded from the LMS."),
+    "export": ("course", "Fill in the grade sheet downloaded from the LMS."),
     "people": ("people", "List the course's people, or load a roster."),
     "drop": ("people", "Take a student out of the course, and keep their work."),
     "waiting": ("people", "List the files that match nobody."),

@@ -145,7 +145,7 @@ def _summary_lines(spec: Spec, summary: RunSummary) -> Iterator[str]:
     remarks = {
         "Did not submit": [each.id for each in grades if each.status == "not_submitted"],
         "Files that match no one for certain; see `grader waiting`": [
-            each.label or each.handle for each in summary.waiting
+            each.file for each in summary.waiting
         ],
         "No longer waiting, since the same work came in under a name": summary.imported.renamed,
         "Taken for a class; if the zip is one student's, undo and grade it alone in a folder": (

@@ -1,26 +1,22 @@
-"""The commands that work on the gradebook: `override`, `extend` and `export`."""
+"""What all commands on the gradebook share, and two of them: `override` and `extend`."""
 
 import getpass
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
 
 from grader.assignment import load_assignment, require_assignments
 from grader.errors import InputError
-from grader.files import write_atomically
 from grader.gradebook.database import FILE_NAME, Database
 from grader.gradebook.deadlines import read_time, zoned
 from grader.gradebook.grades import Gradebook, read_score
 from grader.intake.submission import safe_id
-from grader.lms.export import Export, export, is_earlier_export
-from grader.messages import LANGUAGES, say
-from grader.reports.outputs import checksum, require_ours
+from grader.messages import LANGUAGES
 from grader.sheets import write_csv
 
-DEFAULT_PORT = 8000
+REGRADE = "Run `grader grade` again to update the pages."
 
 language_option = click.option(
     "--lang",
@@ -31,20 +27,19 @@ language_option = click.option(
 
 
 def open_database(*, create: bool = False) -> Database:
+    """It is closed when the command ends."""
     course = course_here()
     if not create and not (course / FILE_NAME).exists():
         raise InputError(
             "This course has no gradebook yet. Grade a real class first: "
             "the sample class does not enter it."
         )
-    return Database(course)
+    return click.get_current_context().with_resource(Database(course))
 
 
-@contextmanager
-def open_gradebook(assignment: str, *, create: bool = False) -> Iterator[Gradebook]:
+def open_gradebook(assignment: str, *, create: bool = False) -> Gradebook:
     loaded = load_assignment(Path.cwd(), assignment)
-    with open_database(create=create) as database:
-        yield Gradebook(database, loaded)
+    return Gradebook(open_database(create=create), loaded)
 
 
 def author() -> str:
@@ -112,23 +107,21 @@ def override_command(
         raise InputError("Give STUDENT EXERCISE and one of SCORE, --clear and --history.")
     if score is not None and not reason.strip():
         raise InputError('Say why, for the student to read: add --reason "...".')
-    with open_gradebook(assignment) as book:
-        students = (
-            book.students() if student is None else [book.people.require(student, assignment)]
-        )
-        if history or exercise is None:
-            lines = _history(book, students, exercise and book.exercise(exercise).id)
-            click.echo("\n".join(lines) or "No marks have been set by hand.")
-            return
-        [student], marked = students, book.exercise(exercise)
-        if clear and marked.id not in book.grade(student, outline=True).marks:
-            raise InputError(f"{student} has no mark for {marked.id}. --history lists the marks.")
-        points = None if score is None else read_score(score)
-        students = book.teammates(student) if group else students
-        book.mark(students, marked, points, reason.strip(), author())
-        now = "is back with the tests" if clear else f"is {points:g} of {marked.points:g}"
-        who = ", ".join(students)
-        click.echo(f"{who}: {marked.id} {now}. Run `grader grade` again to update the pages.")
+    book = open_gradebook(assignment)
+    students = book.students() if student is None else [book.people.require(student, assignment)]
+    if history or exercise is None:
+        lines = _history(book, students, exercise and book.exercise(exercise).id)
+        click.echo("\n".join(lines) or "No marks have been set by hand.")
+        return
+    [student], marked = students, book.exercise(exercise)
+    if clear and marked.id not in book.grade(student, outline=True).marks:
+        raise InputError(f"{student} has no mark for {marked.id}. --history lists the marks.")
+    points = None if score is None else read_score(score)
+    students = book.teammates(student) if group else students
+    book.mark(students, marked, points, reason.strip(), author())
+    now = "is back with the tests" if clear else f"is {points:g} of {marked.points:g}"
+    who = ", ".join(students)
+    click.echo(f"{who}: {marked.id} {now}. {REGRADE}")
 
 
 def _history(book: Gradebook, students: list[str], exercise: str | None) -> list[str]:
@@ -169,30 +162,28 @@ def extend_command(
     """
     if bool(until) + clear != (student is not None):
         raise InputError("Give a student, and either a time such as 2027-03-19 18:00 or --clear.")
-    with open_gradebook(assignment, create=True) as book:
-        if student is None:
-            lines = [_due(book, each) for each in book.students() if book.extension(each)]
-            click.echo("\n".join(lines) or "Nobody has an extension.")
-            return
-        known = book.people.find(student, assignment)
-        student = known or (student.strip() and safe_id(student.strip()))
-        teammates, deadline = book.teammates(student), book.assignment.spec.deadline
-        earlier = {each: book.extension(each) for each in (teammates if group else [student])}
-        if not student or (clear and not any(earlier.values())):
-            raise InputError(f"{student!r} is no student with an extension. Check the id.")
-        time = None if clear else read_time(" ".join(until), deadline)
-        book.extend(student, time, author(), with_group=group)
-        if not known:
-            click.echo(f"{student} is new to the gradebook, so check the spelling.")
-        for each, before in earlier.items():
-            if time and before and time < before:
-                was = f"{zoned(before, deadline):%Y-%m-%d %H:%M}"
-                click.echo(
-                    f"This shortens an extension that ran to {was}. `grader undo` restores it."
-                )
-            click.echo(_due(book, each))
-        if others := [each for each in teammates if each not in earlier]:
-            click.echo(f"Nothing changes for {', '.join(others)}. Add --group to include them.")
+    book = open_gradebook(assignment, create=True)
+    if student is None:
+        lines = [_due(book, each) for each in book.students() if book.extension(each)]
+        click.echo("\n".join(lines) or "Nobody has an extension.")
+        return
+    known = book.people.find(student, assignment)
+    student = known or (student.strip() and safe_id(student.strip()))
+    teammates, deadline = book.teammates(student), book.assignment.spec.deadline
+    earlier = {each: book.extension(each) for each in (teammates if group else [student])}
+    if not student or (clear and not any(earlier.values())):
+        raise InputError(f"{student!r} is no student with an extension. Check the id.")
+    time = None if clear else read_time(" ".join(until), deadline)
+    book.extend(student, time, author(), with_group=group)
+    if not known:
+        click.echo(f"{student} is new to the gradebook, so check the spelling.")
+    for each, before in earlier.items():
+        if time and before and time < before:
+            was = f"{zoned(before, deadline):%Y-%m-%d %H:%M}"
+            click.echo(f"This shortens an extension that ran to {was}. `grader undo` restores it.")
+        click.echo(_due(book, each))
+    if others := [each for each in teammates if each not in earlier]:
+        click.echo(f"Nothing changes for {', '.join(others)}. Add --group to include them.")
 
 
 def _due(book: Gradebook, student: str) -> str:
@@ -202,58 +193,3 @@ def _due(book: Gradebook, student: str) -> str:
     time = zoned(time, deadline)
     zone = deadline.timezone if deadline else time.tzname()
     return f"{student}: due {time:%a %Y-%m-%d %H:%M:%S} ({zone})"
-
-
-@click.command()
-@click.argument("assignment")
-@click.argument("sheet", type=Path)
-@click.option("--out", type=Path, required=True, metavar="FILE", help="The sheet to upload.")
-@click.option("--column", help="The heading of the column to fill, if it is not the title.")
-@click.option("--feedback", type=Path, metavar="FILE.zip", help="Also write Moodle's feedback zip.")
-@language_option
-def export_command(
-    assignment: str,
-    sheet: Path,
-    out: Path,
-    column: str | None,
-    feedback: Path | None,
-    language: str | None,
-) -> None:
-    """Fill in the grade sheet downloaded from the LMS, and write the copy to upload."""
-    if feedback and feedback.resolve() in (sheet.resolve(), out.resolve()):
-        raise InputError("--feedback would overwrite the sheet. Give it a name of its own.")
-    for target in filter(None, (out, feedback)):
-        if target.is_dir() or target.name.startswith(FILE_NAME):
-            raise InputError(f"{target} is a folder or the gradebook. Name a file to write.")
-    with open_gradebook(assignment) as book:
-        spec = book.assignment.spec
-        done = export(book, sheet, column, (language or spec.language) if feedback else None)
-        files = {out: done.sheet} | ({feedback: done.feedback} if feedback else {})
-        # A sheet has no room for a signature, so the gradebook keeps its checksum.
-        with book.database.transaction():
-            for path, data in files.items():
-                book.database.insert("exports", [checksum(data)], "OR IGNORE")
-                written = {each for (each,) in book.database.run("SELECT hash FROM exports")}
-                if not _can_do_without(path, sheet, done):
-                    require_ours(path, written)
-    for path, data in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, data)
-    click.echo(f"Filled in {len(done.filled)} grades under {done.heading!r}: {out}")
-    for maximum in sorted(done.scaled_to):
-        click.echo(f"Scores out of {spec.max_score:g} were scaled to the sheet's {maximum:g}.")
-    for remark, students in done.concerned.items():
-        click.echo(count_or_list(say(remark)["en"], students))
-    if feedback:
-        click.echo(f"Their feedback pages, for Moodle: {feedback}")
-
-
-def _can_do_without(path: Path, sheet: Path, done: Export) -> bool:
-    """The downloaded sheet if it is only added to, or an export from before checksums were kept."""
-    if not path.is_file() or path.is_symlink():
-        return False
-    if path.samefile(sheet):
-        return done.only_adds
-    upgrade = Path(f"{FILE_NAME}.format-1")
-    is_older = upgrade.exists() and path.stat().st_mtime <= upgrade.stat().st_mtime
-    return is_older and is_earlier_export(path, sheet, done.heading)

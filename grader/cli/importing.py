@@ -12,8 +12,7 @@ from grader.authoring.scaffold import check_course, check_new_name
 from grader.authoring.suite_import import read_suite
 from grader.cli.gradebook import author, open_database
 from grader.errors import InputError
-from grader.lms.enrol import enrol
-from grader.lms.roster import read_roster
+from grader.lms.roster import enrol, read_roster
 
 
 @click.command()

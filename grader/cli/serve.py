@@ -10,23 +10,16 @@ from pathlib import Path
 
 import click
 
-from grader.cli.gradebook import (
-    DEFAULT_PORT,
-    author,
-    count_or_list,
-    course_here,
-    print_csv,
-    usable_cores,
-)
+from grader.cli.gradebook import author, count_or_list, course_here, print_csv, usable_cores
 from grader.errors import InputError
 from grader.gradebook.database import FILE_NAME, Database
 from grader.gradebook.invitations import Invitations, links_table, personal_link, require_address
 from grader.gradebook.people import People
 from grader.intake.submission import MAX_BYTES, clean_name
-from grader.lms.enrol import enrol
 from grader.lms.files import PeopleSheet
-from grader.lms.roster import read_roster
+from grader.lms.roster import enrol, read_roster
 
+DEFAULT_PORT = 8000
 MOST_JOBS_BY_DEFAULT = 8
 ROLES = {False: "student", True: "staff"}
 
@@ -187,11 +180,11 @@ def _welcome(public_url: str, url: str, invitations: Invitations, drafts: Iterab
         click.echo(f"{name} is a draft, and is hidden until you open it on the staff's pages.")
     program = [sys.executable, "-m", "grader"] if sys.argv[0].endswith(".py") else sys.argv[:1]
     invite = shlex.join([*program, "invite", "--url", url])
-    if not any(each.is_staff for each in invitations.live()):
+    if not invitations.counts(is_staff=True):
         if sys.stdout.isatty():  # Anything else may be a log.
             token = invitations.add([author()], author(), is_staff=True)[author()]
             click.echo(f"Your staff link, shown only this once: {personal_link(url, token)}")
         else:
             click.echo(f"For a staff link, run: {invite} --staff NAME")
-    if not invitations.has_students():
+    if not invitations.counts():
         click.echo(f"Invite students on the staff's pages, or run: {invite} roster.csv")

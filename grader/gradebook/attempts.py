@@ -1,39 +1,44 @@
-"""Everything that was ever handed in, and which of it counts."""
+"""Everything that was ever handed in, which of it counts, and what the tests made of it."""
 
-import hashlib
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any
 
 import msgspec
 
 from grader.assignment import Assignment
 from grader.errors import InputError
-from grader.gradebook.database import Database, now, slots
+from grader.gradebook.database import PERMANENT, Database, now, slots
 from grader.gradebook.deadlines import instant
-from grader.gradebook.fingerprint import digest
-from grader.gradebook.history import PERMANENT, acting, find_act
+from grader.gradebook.fingerprint import Fingerprint, digest, sha256
 from grader.gradebook.people import Identity, People
 from grader.intake.submission import Submission
 from grader.messages import say
+from grader.results import Result, Status
 
 # An import is held back if this share of its submissions have no answer at all, or if most would
-# replace answers with none. A handful of blank submissions is ordinary, so it takes several, or two
-# that would replace answers. One is enough where the LMS orders its uploads, since grading the
-# right download again would not bring the answers back.
+# replace answers with none. A few blank submissions are ordinary, so there must also be SEVERAL of
+# them, or two that would replace answers. One is enough where the LMS orders its uploads, since
+# grading the right download again would not bring the answers back.
 BLANK_SHARE, SEVERAL = 0.8, 5
 
-_SELECT = """
+_IS_HELD = """is_held AND act NOT IN (
+    SELECT target FROM acts WHERE kind = 'accept' AND NOT is_undone
+)"""
+_SELECT = f"""
     SELECT attempts.number, attempts.act, public_id, identity, issuer, checksum, work, submitted_at,
-        late, recorded_at, revision, coalesce(is_held, 0), coalesce((
+        late, recorded_at, revision, CASE WHEN {_IS_HELD} THEN 1 ELSE 0 END, coalesce((
             SELECT status = 'unreadable' FROM results WHERE assignment = attempts.assignment
             AND identity = attempts.identity AND checksum = attempts.checksum ORDER BY is_public
         ), 0)
     FROM attempts JOIN identities ON identity = identities.number LEFT JOIN imports USING (act)
     WHERE attempts.assignment = ? AND attempts.act NOT IN undone
 """
+_OF_ATTEMPT = "WHERE assignment = ? AND identity = ? AND checksum = ? AND is_public = ?"
 
 
 class Attempt(msgspec.Struct, frozen=True, array_like=True):
@@ -71,8 +76,7 @@ class HashedSubmission:
 
     def __init__(self, submission: Submission) -> None:
         self.submission = submission
-        files = submission.files.items()
-        self.hashes = {path: hashlib.sha256(data).hexdigest() for path, data in files}
+        self.hashes = {path: sha256(data) for path, data in submission.files.items()}
         self.details = msgspec.msgpack.encode(
             replace(submission, id="", files={}, submitted_at=None, late=False)
         )
@@ -162,7 +166,7 @@ class Attempts:
     def identities(self) -> list[int]:
         """Those that have work for this assignment."""
         query = "SELECT DISTINCT identity FROM attempts WHERE assignment = ? AND act NOT IN undone"
-        return [number for (number,) in self.database.run(query, self.assignment.name)]
+        return self.database.column(query, self.assignment.name)
 
     def hashes(self, attempt: Attempt) -> dict[str, str]:
         """The SHA-256 of each file, by path."""
@@ -173,7 +177,7 @@ class Attempts:
         query = "SELECT path, data, hash FROM files JOIN contents USING (hash) WHERE attempt = ?"
         files = self.database.run(f"{query} ORDER BY position", attempt.number)
         # SQLite does not notice damage inside a value, and the student must not pay for it.
-        if any(hashlib.sha256(data).hexdigest() != hash for _, data, hash in files):
+        if any(sha256(data) != hash for _, data, hash in files):
             raise InputError(
                 f"{self.database.path} is damaged (a file of attempt {attempt.number}). "
                 "Restore it from a backup, or move it away."
@@ -197,13 +201,11 @@ class Attempts:
             "WHERE assignment = ? AND act NOT IN undone GROUP BY act, identity",
             name,
         )
-        answered = {owner for _, each, has in graded if has for owner in people.owners[each]}
+        answered = people.owners_of(each for _, each, has_answers in graded if has_answers)
         blank = defaultdict(list)
         for act, identity, has_answers in graded:
             if not has_answers:
                 blank[act].append(not answered.isdisjoint(people.owners[identity]))
-        query = "SELECT target FROM acts WHERE kind = 'accept' AND NOT is_undone"
-        accepted = {act for (act,) in self.database.run(query)}
         query = (
             "SELECT act, size, is_held, max(revision > 0 OR submitted_at NOT NULL) "
             "FROM imports JOIN attempts USING (act) WHERE assignment = ? GROUP BY act"
@@ -213,23 +215,22 @@ class Attempts:
             blanks, losses = len(blank[act]), sum(blank[act])
             is_telling = blanks >= SEVERAL or losses >= (1 if is_ordered else 2)
             is_most = blanks >= BLANK_SHARE * size or 2 * losses > size
-            is_held = is_telling and is_most and act not in accepted
-            if is_held != was_held:
+            if (is_held := is_telling and is_most) != was_held:
                 self.database.run("UPDATE imports SET is_held = ? WHERE act = ?", is_held, act)
                 has_changed = True
         return has_changed
 
     def held_imports(self) -> list[int]:
         query = "SELECT act FROM imports JOIN acts ON act = number WHERE assignment = ?"
-        rows = self.database.run(f"{query} AND is_held AND NOT is_undone", self.assignment.name)
-        return [act for (act,) in rows]
+        condition = f"NOT is_undone AND {_IS_HELD}"
+        return self.database.column(f"{query} AND {condition}", self.assignment.name)
 
     def accept_import(self, number: int, author: str) -> None:
         if number not in self.held_imports():
             raise InputError(say("people.not_held", act=number))
-        summary = say("acts.accepted", what=find_act(self.database, number).text)
-        with acting(self.database, author, "accept", self.assignment.name, summary, number):
-            self.review_imports()
+        summary = say("acts.accepted", what=self.database.act(number).text)
+        with self.database.acting(author, "accept", self.assignment.name, summary, number):
+            pass  # The act is all that there is to record.
 
     def _latest(self, attempts: list[Attempt]) -> list[Attempt]:
         """The latest with a time and the latest without one.
@@ -252,8 +253,73 @@ class Attempts:
         return msgspec.convert([(*row, student) for row in rows], list[Attempt], strict=False)
 
 
-def assignment_of(database: Database, public_id: str) -> str | None:
-    name: str | None = database.value(
-        "SELECT assignment FROM attempts WHERE public_id = ?", public_id
-    )
-    return name
+@dataclass(frozen=True)
+class ResultLabel:
+    """What a stored result was graded with. It can be read without decoding the result."""
+
+    tests: str
+    software: str
+    status: Status
+    digest: str
+
+    def is_current(self, fingerprint: Fingerprint) -> bool:
+        return (self.tests, self.software) == (fingerprint.tests, fingerprint.software)
+
+    def is_reusable(self, fingerprint: Fingerprint) -> bool:
+        return self.is_current(fingerprint) and self.status != "grader_error"
+
+
+@dataclass
+class Results:
+    database: Database
+    assignment: str
+    is_public: bool
+    """These are from runs with no hidden test: all that a student sees before the release."""
+
+    def store(self, attempt: Attempt, result: Result, fingerprint: Fingerprint) -> bool:
+        """Keep a result, unless someone else got there first. Tells whether it was kept.
+
+        The caller checks `fingerprint.edited()` first: a result may have seen half an edit.
+        """
+        encoded = [msgspec.msgpack.encode(each) for each in (result.outline(), result)]
+        about = fingerprint.tests, fingerprint.software, result.status, result.score
+        row = None, *self._key(attempt), *about, *map(sha256, encoded), *encoded
+        with self.database.transaction(durable=False):
+            if (stored := self.label(attempt)) and stored.is_reusable(fingerprint):
+                return False
+            number = self.database.insert("results", row, "OR REPLACE")
+            if not self.is_public:
+                for name, each in result.exercises.items():
+                    tested = number, name, each.score, each.max_score, each.outcome
+                    self.database.insert("scores", tested)
+        return True
+
+    def expire(self, attempt: Attempt) -> None:
+        """Have it graded again. The old result can be read until then."""
+        self.database.run(f"UPDATE results SET tests = '' {_OF_ATTEMPT}", *self._key(attempt))
+
+    def label(self, attempt: Attempt) -> ResultLabel | None:
+        row = self._select("tests, software, status, result_hash", attempt)
+        return ResultLabel(*row) if row else None
+
+    def read(self, attempt: Attempt, *, outline: bool = False) -> Result:
+        """The stored result, current or not. If there is none, its status is `pending`.
+
+        One that is damaged is thrown away, so that the attempt is graded again.
+        """
+        column = "outline" if outline else "result"
+        with self.database.lock:
+            if row := self._select(f"CAST({column} AS BLOB), {column}_hash", attempt):
+                with suppress(msgspec.DecodeError):
+                    if sha256(row[0]) == row[1]:
+                        result = msgspec.msgpack.decode(row[0], type=Result)
+                        return replace(result, id=attempt.student)
+                self.database.run(f"DELETE FROM results {_OF_ATTEMPT}", *self._key(attempt))
+        return Result(attempt.student, "pending")
+
+    def _select(self, columns: str, attempt: Attempt) -> Any:
+        query = f"SELECT {columns} FROM results {_OF_ATTEMPT}"
+        return next(iter(self.database.run(query, *self._key(attempt))), None)
+
+    def _key(self, attempt: Attempt) -> tuple[str, int, str, bool]:
+        return self.assignment, attempt.identity, attempt.checksum, self.is_public

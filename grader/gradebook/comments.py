@@ -1,19 +1,19 @@
 """The comments in an exercise's marks, which markers use again. Each line is one comment."""
 
 from collections import Counter
+from dataclasses import dataclass
 from datetime import datetime
 
 from grader.gradebook.grades import Gradebook, Marking
-from grader.gradebook.history import acting
 from grader.messages import say
 
 
+@dataclass
 class Comments:
     """Only the marks that stand are read, so a comment that was taken back is gone."""
 
-    def __init__(self, book: Gradebook, exercise: str) -> None:
-        self._book, self._database, self._exercise = book, book.database, exercise
-        self._assignment = book.assignment.name
+    book: Gradebook
+    exercise: str
 
     def offered(self) -> dict[str, int]:
         """With how many students have each, the most used first."""
@@ -28,12 +28,12 @@ class Comments:
 
     def reword(self, old: str, new: str, author: str) -> None:
         """In every mark that has it. All else about those marks stays as it is."""
-        summary = say("acts.reworded", exercise=self._exercise, old=old, new=new)
-        with acting(self._database, author, "comment", self._assignment, summary) as act:
+        summary = say("acts.reworded", exercise=self.exercise, old=old, new=new)
+        with self.book.acting(author, "comment", summary) as act:
             for marking in self._markings():
                 if old in (lines := _lines(marking.reason)):
                     reason = "\n".join(new if line == old else line for line in lines)
-                    self._database.run(
+                    self.book.database.run(
                         "INSERT INTO marks SELECT NULL, ?, identity, assignment, exercise, score, "
                         "?, checksum, criteria FROM marks WHERE number = ?",
                         *(act, reason, marking.number),
@@ -41,14 +41,14 @@ class Comments:
 
     def retire(self, comment: str, author: str) -> None:
         """Stop offering it, until someone writes it again. The marks that have it keep it."""
-        summary = say("acts.retired", exercise=self._exercise, comment=comment)
-        with acting(self._database, author, "comment", self._assignment, summary) as act:
-            self._database.insert("retired_comments", (act, self._exercise, comment))
+        summary = say("acts.retired", exercise=self.exercise, comment=comment)
+        with self.book.acting(author, "comment", summary) as act:
+            self.book.database.insert("retired_comments", (act, self.exercise, comment))
 
     def _markings(self) -> list[Marking]:
         """Oldest first."""
-        book = self._book
-        latest = (book.latest_markings(each).get(self._exercise) for each in book.students())
+        book = self.book
+        latest = (book.latest_markings(each).get(self.exercise) for each in book.students())
         return sorted(filter(None, latest), key=lambda each: each.number)
 
     def _retired(self) -> dict[str, datetime]:
@@ -56,7 +56,7 @@ class Comments:
             "SELECT comment, time FROM retired_comments JOIN acts ON act = number "
             "WHERE assignment = ? AND exercise = ? AND NOT is_undone ORDER BY act"
         )
-        rows = self._database.run(query, self._assignment, self._exercise)
+        rows = self.book.database.run(query, self.book.assignment.name, self.exercise)
         return {comment: datetime.fromisoformat(time) for comment, time in rows}
 
 

@@ -1,4 +1,7 @@
-"""The gradebook's SQLite file, which threads and processes share. schema.sql has its tables."""
+"""The gradebook's SQLite file, which threads and processes share. schema.sql has its tables.
+
+Whatever staff do to it is an act, with an author and a time, and any act can be undone.
+"""
 
 import os
 import shutil
@@ -17,6 +20,7 @@ import msgspec
 
 from grader.errors import GraderFault, InputError
 from grader.files import draft_beside, remove_drafts
+from grader.messages import Text, say
 
 FILE_NAME = "gradebook.db"
 FORMAT = 2
@@ -24,6 +28,30 @@ PATIENCE_SECONDS = 60
 _SECONDS_THOUGHT_FULL = 300
 _LOG_BYTES = 4_000_000
 T = TypeVar("T")
+
+PERMANENT = 0
+"""In the place of an act's number, for what nobody can undo."""
+BY_STUDENTS = "students"
+"""The kind of the acts that students do: forming a group, and leaving one."""
+
+
+class Act(msgspec.Struct, frozen=True, array_like=True):
+    number: int
+    kind: str
+    assignment: str
+    """Empty if it concerns the whole course."""
+    summary: str
+    author: str
+    time: datetime
+    target: int | None
+    """The act that this one undoes or accepts."""
+    is_undone: bool
+    translations: str
+
+    @property
+    def text(self) -> Text:
+        """The summary in every language that it has."""
+        return {"en": self.summary} | msgspec.json.decode(self.translations, type=Text)
 
 
 class Database:
@@ -70,10 +98,13 @@ class Database:
             with self._explained():
                 raise
 
+    def column(self, query: str, *values: object) -> list[Any]:
+        """The first column of each row."""
+        return [row[0] for row in self.run(query, *values)]
+
     def value(self, query: str, *values: object) -> Any:
         """The first column of the first row, or None."""
-        rows = self.run(query, *values)
-        return rows[0][0] if rows else None
+        return next(iter(self.column(query, *values)), None)
 
     def insert(self, table: str, row: Sequence[object], on_conflict: str = "") -> int:
         """Returns the new row's number."""
@@ -102,6 +133,49 @@ class Database:
                 self._connection.rollback()
                 self.derived.clear()
                 raise
+
+    @contextmanager
+    def acting(
+        self, author: str, kind: str, assignment: str, summary: Text, target: int | None = None
+    ) -> Iterator[int]:
+        """A transaction with a new act, whose number goes into each row that is written."""
+        others = {language: words for language, words in summary.items() if language != "en"}
+        translations = msgspec.json.encode(others).decode()
+        with self.transaction():
+            row = None, kind, assignment, summary["en"], author, now(), target, False, translations
+            yield self.insert("acts", row)
+
+    def acts(self, condition: str = "true ORDER BY number", *values: object) -> list[Act]:
+        rows = self.run(f"SELECT * FROM acts WHERE {condition}", *values)
+        return msgspec.convert(rows, list[Act], strict=False)
+
+    def act(self, number: int) -> Act:
+        if not (found := self.acts("number = ?", number)):
+            why = say("people.no_such_act", act=number)
+            raise InputError(why, at_terminal="`grader history` lists them.")
+        return found[0]
+
+    def last_act(self) -> int:
+        """The number of the last thing that staff did, or 0."""
+        query = "SELECT number FROM acts WHERE kind != ? ORDER BY number DESC LIMIT 1"
+        return int(self.value(query, BY_STUDENTS) or 0)
+
+    def undo(self, number: int, author: str) -> Act:
+        """Undoing is an act too, so undoing that brings the first one back."""
+        summary = say("acts.undid", act=number)
+        with self.transaction():
+            act = self.act(number)
+            if undoings := self.acts("kind = 'undo' AND target = ? AND NOT is_undone", number):
+                raise InputError(say("people.undone_already", act=number, by=undoings[-1].number))
+            with self.acting(author, "undo", act.assignment, summary, number):
+                undone: set[int | None] = set()
+                for each in self.acts("kind = 'undo' ORDER BY number DESC"):
+                    if each.number not in undone:
+                        undone.add(each.target)
+                self.run("UPDATE acts SET is_undone = 0 WHERE is_undone = 1")
+                for target in undone:
+                    self.run("UPDATE acts SET is_undone = 1 WHERE number = ?", target)
+        return act
 
     def changes(self) -> tuple[int, int]:
         """Two counters: one moves when this process writes, and one when another does."""
@@ -227,14 +301,14 @@ class Database:
                     ) from None
                 case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
                     self._is_full_until = time.monotonic() + _SECONDS_THOUGHT_FULL
-                    cure = "Free some disk space and run again: what was saved is kept"
+                    advice = "Free some disk space and run again: what was saved is kept"
                 case sqlite3.SQLITE_BUSY:
-                    cure = "Close the program that is writing to it and run again"
+                    advice = "Close the program that is writing to it and run again"
                 case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY:
-                    cure = "Run as a user who may write to it and to its folder"
+                    advice = "Run as a user who may write to it and to its folder"
                 case _:
                     raise
-            raise GraderFault(f"{where}: {error}. {cure}.") from None
+            raise GraderFault(f"{where}: {error}. {advice}.") from None
 
 
 @dataclass

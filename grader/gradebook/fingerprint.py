@@ -59,7 +59,11 @@ class Fingerprint:
 
 
 def digest(*parts: object) -> str:
-    return hashlib.sha256(msgspec.msgpack.encode(parts)).hexdigest()
+    return sha256(msgspec.msgpack.encode(parts))
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def stamp(path: Path | str) -> tuple[int, ...]:

@@ -6,32 +6,33 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 
 from grader.assignment import Assignment, Deadline, Exercise
 from grader.errors import InputError
-from grader.gradebook.attempts import Attempt, Attempts
+from grader.gradebook.attempts import Attempt, Attempts, ResultLabel, Results
 from grader.gradebook.database import Cache, Database, slots
-from grader.gradebook.deadlines import days_late, due, end_of_grace, instant, zoned
-from grader.gradebook.fingerprint import Fingerprint
-from grader.gradebook.history import acting
-from grader.gradebook.lateness import (
+from grader.gradebook.deadlines import (
     LateDayRules,
-    add_lateness,
+    days_late,
     deadline_order,
+    due,
+    end_of_grace,
+    instant,
     late_day_rules,
     late_days_to_spend,
     penalty_percent,
+    schedule_changes,
+    scheduled,
+    zoned,
 )
+from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.people import SELF, SERVICE, Decision, People
-from grader.gradebook.results import ResultLabel, Results
-from grader.gradebook.schedule import schedule_changes, scheduled
 from grader.messages import Text, say
 from grader.results import Grade, LateDays, Mark, Result
 
-STUDENTS_PER_READ = 100
 MOST_GRANTED = 1000
 _LIVE_MARKS = "marks JOIN acts ON act = acts.number WHERE marks.assignment = ? AND NOT is_undone"
 
@@ -86,39 +87,32 @@ class Gradebook:
 
     def students(self) -> list[str]:
         """The roster, and anyone else with work, a mark or a decision here, less the dropped."""
-        marked = self.database.run(f"SELECT DISTINCT identity FROM {_LIVE_MARKS}", self._name)
-        identities = [*self.attempts.identities(), *(identity for (identity,) in marked)]
-        people = self.people
-        found = {student for each in identities for student in people.owners[each]}
+        identities, people = [*self.attempts.identities(), *self._marked()], self.people
         decided = people.decided(self._name, "extension") | people.decided(self._name, "group")
-        return sorted(found.union(people.roster, decided) - people.dropped)
+        return sorted(people.owners_of(identities).union(people.roster, decided) - people.dropped)
 
     def handed_in(self) -> set[str]:
         """The students who have an attempt, their own or their group's."""
         identities, people = self.attempts.identities(), self.people
-        owners = {student for each in identities for student in people.owners[each]}
-        groups = (people.group_of(student, self._name) for student in owners)
-        return owners.union(*groups) - people.dropped
+        return people.groups_of(people.owners_of(identities), self._name) - people.dropped
 
     def has_work(self) -> bool:
         """Whether any student has an attempt or a mark, or a file waits."""
-        identities, people = self.attempts.identities(), self.people
-        owners = (student for each in identities for student in people.owners[each])
-        if any(each not in people.dropped for each in owners) or self.attempts.waiting():
+        if self.handed_in() or self.attempts.waiting():
             return True
-        marked = self.database.run(f"SELECT DISTINCT identity FROM {_LIVE_MARKS}", self._name)
-        students = {each for (number,) in marked for each in self.people.owners[number]}
-        marks = (self.latest_markings(each).values() for each in students - people.dropped)
-        return any(each.score is not None for own in marks for each in own) or bool(
-            self.handed_in()
-        )
+        marked, people = self._marked(), self.people
+        marks = map(self.latest_markings, people.owners_of(marked) - people.dropped)
+        return any(each.score is not None for own in marks for each in own.values())
 
     def counted(self, student: str) -> Attempt | None:
         """The attempt that the student's grade comes from."""
         return StudentRecord(self, student).counted
 
-    def ungraded(self, student: str, fingerprint: Fingerprint) -> list[Attempt]:
-        return StudentRecord(self, student).ungraded(fingerprint)
+    def ungraded(self, students: Sequence[str], fingerprint: Fingerprint) -> list[list[Attempt]]:
+        """For each student, the attempts that decide their grade and lack a current result."""
+        return People.read_each(
+            self.database, lambda each: StudentRecord(self, each).ungraded(fingerprint), students
+        )
 
     def grade(
         self, student: str, attempt: Attempt | None = None, *, outline: bool = False
@@ -126,14 +120,9 @@ class Gradebook:
         """With one attempt: by default, the one that counts."""
         return StudentRecord(self, student, attempt).grade(outline=outline)
 
-    def outlines(self) -> Iterator[Grade]:
+    def outlines(self) -> list[Grade]:
         """The whole class, in just enough detail for a list of grades."""
-        students = self.students()
-        for start in range(0, len(students), STUDENTS_PER_READ):
-            with People.pinned(self.database):
-                batch = students[start : start + STUDENTS_PER_READ]
-                grades = [self.grade(student, outline=True) for student in batch]
-            yield from grades
+        return People.read_each(self.database, partial(self.grade, outline=True), self.students())
 
     def exercise(self, typed: str) -> Exercise:
         alike = [each for each in self.exercises if each.casefold() == typed.casefold()]
@@ -167,12 +156,12 @@ class Gradebook:
             raise InputError(say("people.score_range", exercise=exercise.id, most=exercise.points))
         about = {"students": ", ".join(students), "exercise": exercise.id, "score": score}
         summary = say("acts.mark_cleared" if score is None else "acts.marked", **about)
-        with nullcontext(act) if act else self._acting(author, "mark", summary) as act:
+        with nullcontext(act) if act else self.acting(author, "mark", summary) as act:
             current = self.latest_markings(students[0]).get(exercise.id)
             if current and seen not in (None, current.number):
                 raise MarkConflict(current)
-            for student in students:
-                people, marked = self.people, attempt or self.counted(student)
+            people, attempts = self.people, [attempt or self.counted(each) for each in students]
+            for student, marked in zip(students, attempts, strict=True):
                 # A mark stays with the work that it is about, unless others share that work.
                 if marked and people.owners[marked.identity] == [student]:
                     identity = marked.identity
@@ -212,17 +201,19 @@ class Gradebook:
 
     def set_groups(self, groups: Sequence[Sequence[str]], author: str) -> None:
         """Each group's work counts for all its members. A group of one works alone again."""
-        most = self.assignment.spec.max_group
-        if too_large := next((group for group in groups if len(group) > most), None):
-            raise InputError(say("people.group_too_large", ids=", ".join(too_large), most=most))
+        self.check_group_size(max(groups, key=len, default=()))
         memberships = Counter(student for group in groups for student in group)
         if twice := [student for student, count in memberships.items() if count > 1]:
             raise InputError(say("people.two_groups", student=twice[0]))
         summary = say("acts.groups", groups="; ".join(" + ".join(group) for group in groups))
-        with self._acting(author, "group", summary) as act:
+        with self.acting(author, "group", summary) as act:
             people = self.people
             for position, group in enumerate(groups):
                 people.put_together(act, group, self._name, f"{act}.{position}")
+
+    def check_group_size(self, group: Sequence[str]) -> None:
+        if len(group) > (most := self.assignment.spec.max_group):
+            raise InputError(say("people.group_too_large", ids=", ".join(group), most=most))
 
     def choose(self, student: str, attempt: Attempt | None, author: str) -> None:
         """Have this attempt count for the student or, with None, the latest again."""
@@ -264,20 +255,30 @@ class Gradebook:
         until = self.people.decided(self._name, "extension").get(student)
         return datetime.fromisoformat(until) if until else None
 
+    def is_extended(self, student: str) -> bool:
+        """An extension is none once the deadline has been moved past it."""
+        until, deadline = self.extension(student), self._deadline
+        return bool(until and (not deadline or until > due(deadline, None)))
+
+    def is_overdue(self, student: str, time: datetime) -> bool:
+        deadline = self._deadline
+        return bool(deadline and time > end_of_grace(deadline, self.extension(student)))
+
+    def has_time_left(self, student: str, time: datetime) -> bool:
+        """Before their deadline or, if there is none, while an extension runs."""
+        if self._deadline:
+            return not self.is_overdue(student, time)
+        return time <= until if (until := self.extension(student)) else False
+
     def is_still_working(self, student: str, time: datetime) -> bool:
         """An extension of theirs or a teammate's is running, so they must not see feedback yet."""
-        if not self.people.decided(self._name, "extension"):
-            return False
-        deadline, extensions = self._deadline, map(self.extension, self.teammates(student))
-        ends = (end_of_grace(deadline, each) if deadline else each for each in extensions if each)
-        return any(time <= end for end in ends)
-
-    def is_late(self, attempt: Attempt) -> bool:
-        return StudentRecord(self, attempt.student, attempt).lateness().late
+        extended = self.people.decided(self._name, "extension")
+        team = self.teammates(student) if extended else []
+        return any(each in extended and self.has_time_left(each, time) for each in team)
 
     def set_released(self, released: bool, author: str) -> None:
         summary = say("acts.released" if released else "acts.withdrew")
-        with self._acting(author, "release" if released else "withdrawal", summary):
+        with self.acting(author, "release" if released else "withdrawal", summary):
             pass  # The act is all that there is to record.
 
     def is_released(self) -> bool:
@@ -290,14 +291,18 @@ class Gradebook:
     def is_released_to(self, student: str, time: datetime) -> bool:
         return self.is_released() and not self.is_still_working(student, time)
 
-    def _acting(self, author: str, kind: str, summary: Text | str) -> AbstractContextManager[int]:
-        return acting(self.database, author, kind, self._name, summary)
+    def acting(self, author: str, kind: str, summary: Text) -> AbstractContextManager[int]:
+        return self.database.acting(author, kind, self._name, summary)
+
+    def _marked(self) -> list[int]:
+        """The identities that have marks."""
+        return self.database.column(f"SELECT DISTINCT identity FROM {_LIVE_MARKS}", self._name)
 
     def _decide(
         self, students: list[str], kind: Decision, value: str | None, words: Text, author: str
     ) -> None:
         summary = say("acts.about", who=", ".join(students), what=words)
-        with self._acting(author, kind, summary) as act:
+        with self.acting(author, kind, summary) as act:
             for student in students:
                 self.people.decide(act, student, self._name, kind, value)
 
@@ -309,23 +314,24 @@ class StudentRecord:
     """
 
     def __init__(self, book: Gradebook, student: str, attempt: Attempt | None = None) -> None:
-        self._book, self.student, self._attempts = book, student, book.attempts.of(student)
+        self.book, self.student, self.attempts = book, student, book.attempts.of(student)
         self._name, self._deadline = book.assignment.name, book.assignment.spec.deadline
-        self._choice = book.people.decided(self._name, "choice").get(student)
-        chosen = [each for each in self._attempts if each.public_id == self._choice]
+        choice = book.people.decided(self._name, "choice").get(student)
+        chosen = [each for each in self.attempts if each.public_id == choice]
         self._contenders = (
-            [attempt] if attempt else chosen or book.attempts.contenders(self._attempts)
+            [attempt] if attempt else chosen or book.attempts.contenders(self.attempts)
         )
+        self.is_chosen = bool(chosen) and self._contenders == chosen
+        """Staff chose the attempt, so a new one does not replace it."""
         self.counted = counted = next(iter(self._contenders), None)
-        self._same_work = [each for each in self._attempts if counted and each.work == counted.work]
-        self._later = [each for each in self._attempts if counted and each.number > counted.number]
+        self._same_work = [each for each in self.attempts if counted and each.work == counted.work]
+        self._later = [each for each in self.attempts if counted and each.number > counted.number]
 
     @cached_property
     def label(self) -> ResultLabel | None:
-        return self._book.results.label(self.counted) if self.counted else None
+        return self.book.results.label(self.counted) if self.counted else None
 
     def ungraded(self, fingerprint: Fingerprint, *, retry_errors: bool = False) -> list[Attempt]:
-        """The attempts that decide the grade, and lack a current result."""
         is_done = ResultLabel.is_reusable if retry_errors else ResultLabel.is_current
         labels = self._deciding().items()
         return [each for each, label in labels if not (label and is_done(label, fingerprint))]
@@ -340,18 +346,35 @@ class StudentRecord:
         grade = self.lateness()
         self._add_marks(grade)
         if self.counted:
-            grade.result = self._book.results.read(self.counted, outline=outline)
+            grade.result = self.book.results.read(self.counted, outline=outline)
             grade.attention += self._doubts(self.counted)
         if self._deadline:
             self._add_penalty(grade, self._deadline, late_days)
         return grade
 
     def lateness(self) -> Grade:
-        """A grade that says only whose the work is, and how late."""
-        grade = Grade(Result(self.student, "not_submitted"), self._book.people.name(self.student))
-        if self.counted:
-            grade.is_held = self.counted.is_held
-            add_lateness(grade, self._same_work, self._deadline, self._book.extension(self.student))
+        """A grade that says only whose the work is, and how late.
+
+        The same bytes are the same attempt, so their first arrival decides.
+        """
+        grade = Grade(Result(self.student, "not_submitted"), self.book.people.name(self.student))
+        if not self.counted:
+            return grade
+        grade.is_held, same_work = self.counted.is_held, self._same_work
+        deadline, extension = self._deadline, self.book.extension(self.student)
+        if any(each.submitted_at for each in same_work):
+            grade.submitted_at = time = self._first_arrival()
+            if deadline:
+                grade.days_late = days_late(time, deadline, extension)
+                grade.submitted_at, grade.late = zoned(time, deadline), grade.days_late > 0
+        elif next((each for each in same_work if each.revision), same_work[0]).late:
+            grade.late = not extension
+            if extension:
+                grade.attention.append(say("gradebook.late_with_extension"))
+            elif deadline and deadline.assumed_days_late:
+                grade.days_late = deadline.assumed_days_late
+            elif deadline and deadline.penalty_percent_per_day:
+                grade.attention.append(say("gradebook.late_without_time"))
         return grade
 
     def late_cost(self, time: datetime | None = None) -> Grade:
@@ -359,22 +382,26 @@ class StudentRecord:
         grade = self.lateness()
         if deadline := self._deadline:
             if time:
-                grade.days_late = days_late(time, deadline, self._book.extension(self.student))
+                grade.days_late = days_late(time, deadline, self.book.extension(self.student))
             try:
                 self._add_penalty(grade, deadline, None)
             except InputError:  # A file of the course is broken, so promise no late days.
                 self._add_penalty(grade, deadline, 0)
         return grade
 
+    def _first_arrival(self) -> datetime:
+        times = (each.received_at for each in self._same_work)
+        return min(times, key=lambda each: instant(each, self._deadline))
+
     def _deciding(self) -> dict[Attempt, ResultLabel | None]:
-        # An upgrade may be able to read a later attempt, and edited tests to find a held answer.
+        # A later attempt may come to count: an upgrade may read it, or edited tests find answers.
         later = (each for each in self._later if each.is_unreadable or each.is_held)
-        labels = {each: self._book.results.label(each) for each in later}
+        labels = {each: self.book.results.label(each) for each in later}
         return {self.counted: self.label, **labels} if self.counted else {}
 
     def _doubts(self, counted: Attempt) -> Iterator[Text]:
         """Whatever about the choice of attempt, or about whose it is, a person should check."""
-        people, rival = self._book.people, self._contenders[-1]
+        people, rival = self.book.people, self._contenders[-1]
         identity = people.identities[counted.identity]
         if identity.doubt and identity.number not in people.assigned:
             yield say(identity.doubt, name=identity.name, id=identity.handle)
@@ -386,22 +413,22 @@ class StudentRecord:
             yield say("gradebook.held", act=held[-1])
         if any(each.is_unreadable for each in self._later):
             yield say("gradebook.later_unreadable")
-        if self._later and self._choice == counted.public_id:
+        if self._later and self.is_chosen:
             yield say("gradebook.chosen")
         # Even a release that was withdrawn or undone counts: nobody forgets what they saw.
         query = "SELECT min(time) FROM acts WHERE kind = 'release' AND assignment = ?"
-        if released := self._book.database.value(query, self._name):
-            first_seen = min(instant(each.received_at, self._deadline) for each in self._same_work)
+        if released := self.book.database.value(query, self._name):
+            first_seen = instant(self._first_arrival(), self._deadline)
             if first_seen > datetime.fromisoformat(released):
                 yield say("gradebook.after_release")
 
     def _add_marks(self, grade: Grade) -> None:
         checksums: Sequence[str | None] = [each.checksum for each in self._same_work] or [None]
         tell = grade.attention.append
-        for name, marking in self._book.latest_markings(self.student).items():
+        for name, marking in self.book.latest_markings(self.student).items():
             if (score := marking.score) is None:
                 continue
-            if (exercise := self._book.exercises.get(name)) is None:
+            if (exercise := self.book.exercises.get(name)) is None:
                 tell(say("gradebook.mark_without_exercise", exercise=name))
                 continue
             if score > exercise.points:
@@ -424,7 +451,7 @@ class StudentRecord:
 
     def _late_days_left(self) -> int | None:
         """After the assignments that were due earlier. None if the course has no budget."""
-        database, assignment = self._book.database, self._book.assignment
+        database, assignment = self.book.database, self.book.assignment
         if not (rules := late_day_rules(assignment.course)):
             return None
         query = "SELECT 1 FROM attempts WHERE assignment = ? AND act NOT IN undone LIMIT 1"

@@ -3,16 +3,16 @@
 Both are long and random, so keeping a fast hash of each is enough, and guessing needs no limit.
 """
 
-import hashlib
 import re
 import secrets
 import time
+from collections import Counter
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from grader.errors import InputError
 from grader.gradebook.database import Database
-from grader.gradebook.history import acting
+from grader.gradebook.fingerprint import sha256
 from grader.gradebook.people import SERVICE, STAFF, Identity, People
 from grader.messages import Text, say, verbatim
 
@@ -37,9 +37,9 @@ class Invitation:
     is_staff: bool
 
 
+@dataclass
 class Invitations:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    database: Database
 
     def add(
         self, ids: Iterable[str], author: str, *, is_staff: bool = False, replace: bool = False
@@ -48,7 +48,7 @@ class Invitations:
         if not (tokens := {each: new_secret() for each in ids}):
             return {}
         summary = say("acts.replaced_links" if replace else "acts.made_links", who=named(tokens))
-        with acting(self._database, author, "link", "", summary) as act:
+        with self.database.acting(author, "link", "", summary) as act:
             if replace:
                 self.end(act, self.of(tokens, is_staff=is_staff))
             for person, identity in self.identities(tokens, is_staff=is_staff).items():
@@ -57,24 +57,24 @@ class Invitations:
 
     def identities(self, ids: Iterable[str], *, is_staff: bool = False) -> dict[str, int]:
         """What each person's next link will belong to."""
-        people = People.of(self._database)
+        people = People.of(self.database)
         if is_staff:
             return {each: people.add_identity(Identity(STAFF, each), []) for each in ids}
         return {each: people.own_identity(each, SERVICE) for each in ids}
 
     def store(self, act: int, identity: int, token: str) -> None:
-        self._database.insert("invitations", (None, act, _hashed(token), identity))
+        self.database.insert("invitations", (None, act, _hashed(token), identity))
 
     def revoke(self, links: Sequence[Invitation], author: str) -> None:
         summary = say("acts.revoked_links", who=named({each.id for each in links}))
-        with acting(self._database, author, "link", "", summary) as act:
+        with self.database.acting(author, "link", "", summary) as act:
             self.end(act, links)
 
     def end(self, act: int, links: Iterable[Invitation]) -> None:
         """Undoing the act brings the links back, but not the browsers that were signed in."""
         for each in links:
-            self._database.insert("revocations", (each.number, act), "OR IGNORE")
-            self._database.run("DELETE FROM sign_ins WHERE invitation = ?", each.number)
+            self.database.insert("revocations", (each.number, act), "OR IGNORE")
+            self.database.run("DELETE FROM sign_ins WHERE invitation = ?", each.number)
 
     def of(self, ids: Container[str], *, is_staff: bool = False) -> list[Invitation]:
         """These people's links that work."""
@@ -86,26 +86,24 @@ class Invitations:
     def live(self) -> list[Invitation]:
         return self._where("true")
 
-    def has_students(self) -> bool:
-        return not all(each.is_staff for each in self.live())
+    def counts(self, *, is_staff: bool = False) -> Counter[str]:
+        """How many links that work each person has."""
+        return Counter(each.id for each in self.live() if each.is_staff == is_staff)
 
     def with_token(self, token: str) -> Invitation | None:
         return next(iter(self._where("token_hash = ?", _hashed(token))), None)
 
     def with_cookie(self, cookie: str) -> Invitation | None:
-        found = self._where(
-            "number = (SELECT invitation FROM sign_ins WHERE cookie_hash = ? AND expires_at > ?)",
-            *(_hashed(cookie), time.time()),
-        )
-        return next(iter(found), None)
+        query = "SELECT invitation FROM sign_ins WHERE cookie_hash = ? AND expires_at > ?"
+        return next(iter(self._where(f"number = ({query})", _hashed(cookie), time.time())), None)
 
     def sign_in(self, invitation: Invitation, cookie: str = "") -> str:
         """By default with a new cookie. It is not the token, so signing out can end it."""
         cookie = cookie or new_secret()
-        with self._database.transaction(durable=False):
+        with self.database.transaction(durable=False):
             row = None, _hashed(cookie), invitation.number, time.time() + SIGN_IN_SECONDS
-            self._database.insert("sign_ins", row, "OR REPLACE")
-            self._database.run(
+            self.database.insert("sign_ins", row, "OR REPLACE")
+            self.database.run(
                 "DELETE FROM sign_ins WHERE number IN (SELECT number FROM sign_ins "
                 "WHERE invitation = ? ORDER BY number DESC LIMIT -1 OFFSET ?)",
                 *(invitation.number, BROWSERS_PER_LINK),
@@ -113,13 +111,13 @@ class Invitations:
         return cookie
 
     def sign_out(self, cookie: str) -> None:
-        with self._database.transaction():
-            self._database.run("DELETE FROM sign_ins WHERE cookie_hash = ?", _hashed(cookie))
+        with self.database.transaction():
+            self.database.run("DELETE FROM sign_ins WHERE cookie_hash = ?", _hashed(cookie))
 
     def _where(self, condition: str, *values: object) -> list[Invitation]:
         query = f"SELECT number, identity FROM invitations WHERE {_WORKS} AND {condition}"
-        rows, found = self._database.run(f"{query} ORDER BY number", *values), []
-        people = People.of(self._database)
+        rows, found = self.database.run(f"{query} ORDER BY number", *values), []
+        people = People.of(self.database)
         for number, identity in rows:
             if (about := people.identities[identity]).issuer == STAFF:
                 found.append(Invitation(number, identity, about.handle, "", is_staff=True))
@@ -158,4 +156,4 @@ def new_secret() -> str:
 
 
 def _hashed(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+    return sha256(secret.encode(errors="replace"))

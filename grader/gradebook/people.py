@@ -6,15 +6,16 @@ with it when staff correct whose it is. An identity may be a group's, or as yet 
 """
 
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal, NamedTuple, Self, TypeAlias
+from functools import cached_property
+from typing import Literal, NamedTuple, Self, TypeAlias, TypeVar
+from unicodedata import normalize
 
 from grader.errors import InputError
-from grader.gradebook.database import Database
-from grader.gradebook.history import PERMANENT, acting
+from grader.gradebook.database import PERMANENT, Database
+from grader.intake.submission import listed
 from grader.messages import say
 
 # Issuers of identities. Each LMS is one too, under its own name.
@@ -34,6 +35,9 @@ Decision: TypeAlias = Literal[
     "extension", "choice", "extra attempts", "group", "proposal", "drop", "discard"
 ]
 
+T = TypeVar("T")
+
+STUDENTS_PER_READ = 100
 EMAIL = re.compile(r"(?a)[\w.+'%-]{1,64}@[\w-]{1,63}(\.[\w-]{1,63}){1,8}")
 
 _VERSION = """
@@ -56,6 +60,11 @@ class Identity(NamedTuple):
     doubt: str = ""
     """The key of a message for staff, if whose it is should be checked."""
     number: int = 0
+
+    @property
+    def file(self) -> str:
+        """What staff call its work."""
+        return self.label or self.handle
 
 
 class People:
@@ -84,11 +93,22 @@ class People:
             finally:
                 database.derived.pop("pinned people", None)
 
+    @classmethod
+    def read_each(
+        cls, database: Database, read: Callable[[str], T], students: Sequence[str]
+    ) -> list[T]:
+        """Pinned for a few students at a time, so that other threads need not wait for a class."""
+        found: list[T] = []
+        for start in range(0, len(students), STUDENTS_PER_READ):
+            with cls.pinned(database):
+                found += map(read, students[start : start + STUDENTS_PER_READ])
+        return found
+
     def __init__(self, database: Database) -> None:
         self.database = database
         live = "WHERE act NOT IN undone ORDER BY number"
-        listed = database.run(f"SELECT id, name, role FROM people {live}")
-        latest = {student: (name, role) for student, name, role in listed}
+        rows = database.run(f"SELECT id, name, role FROM people {live}")
+        latest = {student: (name, role) for student, name, role in rows}
         self.roster = {student: name for student, (name, role) in latest.items() if role}
         """The students whom a roster has named, with their names. Others have only handed in."""
         decisions = database.run(f"SELECT assignment, kind, identity, value FROM decisions {live}")
@@ -104,7 +124,7 @@ class People:
         for identity, act, student in ties:
             kept = self.owners[identity] if tied_by.get(identity) == act else []
             self.owners[identity], tied_by[identity] = kept + [student] * bool(student), act
-        by_staff = {act for (act,) in database.run("SELECT number FROM acts WHERE kind = 'assign'")}
+        by_staff = set(database.column("SELECT number FROM acts WHERE kind = 'assign'"))
         self.assigned = {identity for identity, act in tied_by.items() if act in by_staff}
         """The identities whose owners staff have named. No rule overrides that."""
         self._owned: dict[str, list[Identity]] = defaultdict(list)
@@ -120,6 +140,7 @@ class People:
                 if value is None:
                     del self._decided[assignment, kind][student]
         self.dropped = self.decided("", "drop").keys()
+        self.enrolled = self.roster.keys() - self.dropped
         self._groups: dict[tuple[str, str], list[str]] = defaultdict(list)
         for (assignment, kind), values in self._decided.items():
             for student, group in values.items() if kind == "group" else ():
@@ -133,6 +154,12 @@ class People:
     def identities_of(self, student: str) -> list[Identity]:
         return self._owned.get(student, [])
 
+    def owners_of(self, identities: Iterable[int]) -> set[str]:
+        return {student for each in identities for student in self.owners[each]}
+
+    def has_number(self, student: str) -> bool:
+        return any(each.issuer == NUMBER for each in self.identities_of(student))
+
     def name(self, student: str) -> str:
         """The roster's spelling if there is one, or else the latest."""
         latest_first = reversed(self.identities_of(student))
@@ -142,18 +169,31 @@ class People:
 
     def find(self, typed: str, assignment: str = "") -> str | None:
         """The student whom staff mean by an id, or by what an LMS or a file calls them."""
-        typed = unicodedata.normalize("NFC", typed.strip())
+        typed = normalize("NFC", typed.strip())
         if typed in self.roster or typed in self._owned:
             return typed
-        called = [each for each in self.identities.values() if each.handle == typed]
+        called = self._by_handle.get(typed, [])
         here = [each for each in called if each.assignment in ("", assignment)]
-        students = sorted({owner for each in here or called for owner in self.owners[each.number]})
-        if len(students) > 1:
-            raise InputError(say("people.could_mean", typed=typed, ids=", ".join(students)))
-        return students[0] if students else None
+        return _only(self.owners_of(each.number for each in here or called), typed)
+
+    def named(self, typed: str) -> str | None:
+        key = name_key(typed)
+        return _only(
+            {id for id in self.everyone() if key and name_key(self.name(id)) == key}, typed
+        )
+
+    def search(self, typed: str, students: Sequence[str]) -> Sequence[str]:
+        """Those with each of the words in their id, name or address."""
+        words = [name_key(each) for each in typed.split()[:10]]
+
+        def is_found(student: str) -> bool:
+            about = " ".join(map(name_key, (student, self.name(student), self.email(student))))
+            return all(word in about for word in words)
+
+        return [*filter(is_found, students)] if words else students
 
     def require(self, typed: str, assignment: str = "") -> str:
-        if (student := self.find(typed, assignment)) is None:
+        if (student := self.find(typed, assignment) or self.named(typed)) is None:
             raise InputError(
                 say("people.no_such_student", typed=typed[:100]),
                 at_terminal="`grader people` lists them, and `grader people ROSTER` adds more.",
@@ -163,6 +203,11 @@ class People:
     def require_all(self, typed: Iterable[str], assignment: str = "") -> list[str]:
         """Each student once, in the order of their ids."""
         return sorted({self.require(each, assignment) for each in typed})
+
+    def require_not_dropped(self, students: Iterable[str]) -> None:
+        if dropped := sorted(self.dropped & students):
+            hint = f"Run `grader drop {dropped[0]} --clear`."
+            raise InputError(say("people.is_dropped", student=dropped[0]), at_terminal=hint)
 
     def email(self, student: str) -> str:
         """The address that a roster or staff gave last, or nothing."""
@@ -183,6 +228,9 @@ class People:
         """The student, and those with whom staff have put them for this assignment."""
         group = self.decided(assignment, "group").get(student)
         return self._groups[assignment, group] if group else [student]
+
+    def groups_of(self, students: Iterable[str], assignment: str) -> set[str]:
+        return {each for student in students for each in self.group_of(student, assignment)}
 
     def add_identity(self, identity: Identity, owners: Sequence[str], act: int = PERMANENT) -> int:
         number = self.database.insert("identities", (None, *identity[:-1]))
@@ -221,6 +269,11 @@ class People:
         row = None, act, self.own_identity(student, SELF), assignment, kind, value
         self.database.insert("decisions", row)
 
+    def discard(self, act: int, identity: Identity, assignment: str) -> None:
+        self.database.insert(
+            "decisions", (None, act, identity.number, assignment, "discard", "yes")
+        )
+
     def put_together(self, act: int, group: Sequence[str], assignment: str, name: str) -> None:
         for student in group:
             self.decide(act, student, assignment, "group", name if len(group) > 1 else None)
@@ -231,8 +284,15 @@ class People:
             why = say("people.dropped_already" if is_dropped else "people.not_dropped", id=student)
             raise InputError(why)
         summary = say("acts.dropped" if is_dropped else "acts.taken_back", student=student)
-        with acting(self.database, author, "drop", "", summary) as act:
+        with self.database.acting(author, "drop", "", summary) as act:
             self.decide(act, student, "", "drop", "yes" if is_dropped else None)
+
+    @cached_property
+    def _by_handle(self) -> dict[str, list[Identity]]:
+        found = defaultdict(list)
+        for each in self.identities.values():
+            found[each.handle].append(each)
+        return found
 
     def _is_undone(self, identity: Identity) -> bool:
         """All its work came in imports that were undone, and it holds no mark."""
@@ -243,3 +303,14 @@ class People:
             )
         """
         return bool(self.database.value(query, identity.assignment, identity.number))
+
+
+def _only(students: set[str], typed: str) -> str | None:
+    if len(students) > 1:
+        raise InputError(say("people.could_mean", typed=typed, ids=listed(students)))
+    return min(students, default=None)
+
+
+def name_key(name: str) -> str:
+    """Only the letters and digits, in lower case. Names and headings are compared in this form."""
+    return re.sub(r"[\W_]", "", normalize("NFKC", name).casefold())

@@ -1,6 +1,6 @@
 """Each student's total for the course, from weighted categories less their lowest scores."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -17,10 +17,9 @@ from grader.assignment import (
 )
 from grader.errors import InputError
 from grader.gradebook.database import Database
-from grader.gradebook.deadlines import end_of_grace
+from grader.gradebook.deadlines import deadline_order
 from grader.gradebook.fingerprint import Fingerprint
-from grader.gradebook.grades import STUDENTS_PER_READ, Gradebook, StudentRecord
-from grader.gradebook.lateness import deadline_order
+from grader.gradebook.grades import Gradebook, StudentRecord
 from grader.gradebook.people import People
 from grader.messages import say
 from grader.reports.totals import CourseTotals, Standing, StudentTotal, TermScore
@@ -31,8 +30,13 @@ def course_totals(course: Path, database: Database, now: datetime) -> CourseTota
     books = [
         Gradebook(database, load_assignment(course, name)) for name in require_assignments(course)
     ]
-    students = sorted({student for book in books for student in book.students()})
-    return totals_of(course, {book: Fingerprint(book.assignment) for book in books}, students, now)
+    return totals_of(
+        course, {book: Fingerprint(book.assignment) for book in books}, students_in(books), now
+    )
+
+
+def students_in(books: Iterable[Gradebook]) -> list[str]:
+    return sorted({student for book in books for student in book.students()})
 
 
 def totals_of(
@@ -48,6 +52,7 @@ def totals_of(
     language, people = mode(book.assignment.spec.language for book in books), books[0].people
     totals = CourseTotals(rules.late_days, categories, language)
     totals.students = [StudentTotal(each, people.name(each), rules.late_days) for each in students]
+    by_student = {each.id: each for each in totals.students}
 
     for book in books:
         name = book.assignment.name
@@ -55,7 +60,7 @@ def totals_of(
             totals.left_out.append(say("totals.no_work", assignment=name))
             continue
         # Even an assignment that counts for nothing may use up late days.
-        scores = _scores(book, fingerprints[book], totals.students, now)
+        scores = _scores(book, fingerprints[book], by_student, now)
         if categories and not any(name in each.assignments for each in categories):
             totals.left_out.append(say("totals.no_category", assignment=name))
         elif name not in withheld:
@@ -126,10 +131,9 @@ def load_categories(course: Path) -> list[Category]:
 
 
 def _scores(
-    book: Gradebook, fingerprint: Fingerprint, totals: list[StudentTotal], now: datetime
+    book: Gradebook, fingerprint: Fingerprint, totals: dict[str, StudentTotal], now: datetime
 ) -> list[TermScore]:
-    """It spends their late days."""
-    spec = book.assignment.spec
+    """One assignment's score for each student. It spends their late days."""
     # Work is not called missing while some may be waiting, or may be in a download yet to come.
     absent: Standing = "held" if book.attempts.held_imports() else "missing"
     if book.attempts.waiting():
@@ -137,9 +141,7 @@ def _scores(
 
     def standing(record: StudentRecord, grade: Grade) -> Standing:
         if grade.status == "not_submitted" and not grade.marks:
-            until = book.extension(grade.id)
-            end = end_of_grace(spec.deadline, until) if spec.deadline else until
-            return "not_due" if end and now <= end else absent
+            return "not_due" if book.has_time_left(grade.id, now) else absent
         if grade.is_held:
             return "held"
         if grade.status == "pending" or record.is_outdated(fingerprint):
@@ -148,16 +150,12 @@ def _scores(
             return "grader_error"
         return "unmarked" if grade.awaiting_marks else "graded"
 
-    def term_score(total: StudentTotal) -> TermScore:
-        record = StudentRecord(book, total.id)
+    def term_score(student: str) -> TermScore:
+        record, total = StudentRecord(book, student), totals[student]
         grade = record.grade(outline=True, late_days=total.late_days_left)
         used, state = grade.late_days.used if grade.late_days else 0, standing(record, grade)
         total.late_days_left -= used
         score = grade.score if state in ("graded", "missing") else None
-        return TermScore(state, score, spec.max_score, used)
+        return TermScore(state, score, book.assignment.spec.max_score, used)
 
-    scores: list[TermScore] = []
-    for start in range(0, len(totals), STUDENTS_PER_READ):
-        with People.pinned(book.database):
-            scores += map(term_score, totals[start : start + STUDENTS_PER_READ])
-    return scores
+    return People.read_each(book.database, term_score, list(totals))

@@ -9,6 +9,7 @@ sheet's `ID` column, and a grade column is headed like `Perceptron (1234)`.
 
 import re
 
+from grader.gradebook.people import name_key
 from grader.intake.submission import CODE_NAME, COPY_MARK
 from grader.lms.files import (
     LMS,
@@ -18,7 +19,6 @@ from grader.lms.files import (
     Submitter,
     Upload,
     columns_headed,
-    name_key,
 )
 
 IDENTITY_HEADINGS = ("student", "lastname", "firstname", "id", "sisuserid", "sisloginid", "section")

@@ -14,9 +14,9 @@ from grader.errors import InputError
 from grader.files import zipped
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook, StudentRecord
-from grader.gradebook.people import Identity
+from grader.gradebook.people import Identity, name_key
 from grader.lms.download import SYSTEMS
-from grader.lms.files import LMS, PeopleSheet, PersonRow, columns_headed, name_key
+from grader.lms.files import LMS, PeopleSheet, PersonRow, columns_headed
 from grader.lms.identify import SYSTEM_NAMED, Directory, is_from_roster, match_rows, student_ids
 from grader.lms.roster import read_people
 from grader.messages import Text, joined, say
@@ -54,36 +54,8 @@ def export(
             say("sheets.no_feedback_zip", path=path, systems=systems),
             at_terminal="Leave out --feedback.",
         )
-    spec, fingerprint = book.assignment.spec, Fingerprint(book.assignment)
-    # Someone who is only on a roster is left out. If their work is under an LMS number, the two
-    # would otherwise compete for one row.
-    grades = {
-        grade.id: grade
-        for grade in book.outlines()
-        if grade.status != "not_submitted" or grade.marks or book.extension(grade.id)
-    }
-    people, name = book.people, book.assignment.name
-    has_teams = any(row.team for row in sheet.rows)
-    if has_teams and not Directory(people, name).teams:
-        raise InputError(
-            say("sheets.teams_unknown", path=path),
-            at_terminal=f"First run: grader grade {name} DOWNLOAD --roster {path} --out DIR",
-        )
-    rows, doubtful = match_rows(sheet, people, name, grades)
-    if not rows and not doubtful:
-        raise InputError(
-            say("sheets.no_row_matches", path=path, assignment=name),
-            at_terminal="Give it to `grader grade` with --roster.",
-        )
-    if outdated := sum(
-        grades[student].status == "pending" or StudentRecord(book, student).is_outdated(fingerprint)
-        for student in rows
-    ):
-        raise InputError(
-            say("sheets.outdated", count=outdated),
-            at_terminal=f"First run: grader grade {name} --out DIR",
-        )
-
+    grades, rows, doubtful = _match(book, sheet)
+    spec = book.assignment.spec
     done, changes = Export(heading=target.heading), {}
     for student, row in rows.items():
         grade, before = grades[student], row.cell(target.index)
@@ -119,8 +91,45 @@ def export(
     done.sheet = sheet.file.filled(changes, columns)
     if feedback_language and feedback_path:
         feedback = FeedbackZip(book, feedback_language, feedback_path, done)
-        done.feedback = zipped(feedback.of_teams(rows) if has_teams else feedback.of_students())
+        done.feedback = zipped(
+            feedback.of_teams(rows) if sheet.has_teams else feedback.of_students()
+        )
     return done
+
+
+def _match(
+    book: Gradebook, sheet: PeopleSheet
+) -> tuple[dict[str, Grade], dict[str, PersonRow], set[str]]:
+    """By student, their grades and their rows. Then those whose row is in doubt."""
+    path, fingerprint = sheet.file.path, Fingerprint(book.assignment)
+    # Someone who is only on a roster is left out. If their work is under an LMS number, the two
+    # would otherwise compete for one row.
+    grades = {
+        grade.id: grade
+        for grade in book.outlines()
+        if grade.status != "not_submitted" or grade.marks or book.extension(grade.id)
+    }
+    people, name = book.people, book.assignment.name
+    if sheet.has_teams and not Directory(people, name).teams:
+        raise InputError(
+            say("sheets.teams_unknown", path=path),
+            at_terminal=f"First run: grader grade {name} DOWNLOAD --roster {path} --out DIR",
+        )
+    rows, doubtful = match_rows(sheet, people, name, grades)
+    if not rows and not doubtful:
+        raise InputError(
+            say("sheets.no_row_matches", path=path, assignment=name),
+            at_terminal="Give it to `grader grade` with --roster.",
+        )
+    if outdated := sum(
+        grades[student].status == "pending" or StudentRecord(book, student).is_outdated(fingerprint)
+        for student in rows
+    ):
+        raise InputError(
+            say("sheets.outdated", count=outdated),
+            at_terminal=f"First run: grader grade {name} --out DIR",
+        )
+    return grades, rows, doubtful
 
 
 def is_earlier_export(path: Path, sheet: Path, heading: str) -> bool:

@@ -12,6 +12,7 @@ from string import digits
 from typing import TypeAlias
 from unicodedata import normalize
 
+from grader.gradebook.people import name_key
 from grader.intake.submission import Submission, Unreadable, check_size, clean_name, numbered
 from grader.sheets import Sheet
 
@@ -131,6 +132,10 @@ class PeopleSheet:
     id_columns: list[int]
     rows: list[PersonRow]
 
+    @property
+    def has_teams(self) -> bool:
+        return any(row.team for row in self.rows)
+
 
 NamedFiles: TypeAlias = list[tuple[re.Match[str], ListedFile]]
 """One account's files, each with the match of `LMS.file_name` on its name."""
@@ -206,8 +211,3 @@ def clean_cell(cell: str) -> str:
 
 def columns_headed(header: list[str], *keys: str) -> list[int]:
     return [column for column, heading in enumerate(header) if name_key(heading) in keys]
-
-
-def name_key(name: str) -> str:
-    """Only the letters and digits, in lower case. Names and headings are compared in this form."""
-    return re.sub(r"[\W_]", "", normalize("NFKC", name).casefold())

@@ -5,18 +5,21 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from unicodedata import normalize
 
 from grader.assignment import Spec
-from grader.gradebook.people import FILE, ID, NUMBER, TEAM, Identity, People
-from grader.intake.submission import without_extensions
+from grader.gradebook.database import Database
+from grader.gradebook.people import FILE, ID, NUMBER, TEAM, Identity, People, name_key
+from grader.intake.submission import safe_id, without_extensions
 from grader.lms.download import SYSTEMS
 from grader.lms.files import (
     LMS,
+    ListedFile,
     PeopleSheet,
     PersonRow,
     Submitter,
+    Upload,
     is_routine_word,
-    name_key,
     words_in,
 )
 
@@ -314,8 +317,7 @@ def match_rows(
 ) -> tuple[dict[str, PersonRow], set[str]]:
     """The row of each student who clearly has one, and the students whose row is in doubt."""
     # Where teams hand in, the numbers in a download are not the students' own.
-    has_teams = any(row.team for row in sheet.rows)
-    index = RowIndex(sheet, people, assignment, students, only_rosters=has_teams)
+    index = RowIndex(sheet, people, assignment, students, only_rosters=sheet.has_teams)
     rows: dict[str, PersonRow] = {}
     doubtful: set[str] = set()
     for row in sheet.rows:
@@ -390,3 +392,28 @@ class StudentIndex:
 
 def _loosely(key: str) -> str:
     return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", key).casefold()
+
+
+def as_submitter(database: Database, identity: Identity) -> Submitter:
+    """As much of the download as says whose the work is."""
+    submitter = Submitter(identity.handle, identity.name, lms=SYSTEM_NAMED.get(identity.issuer))
+    if submitter.lms:
+        query = "SELECT DISTINCT path FROM attempts JOIN files ON attempt = number"
+        condition = "WHERE assignment = ? AND identity = ?"
+        paths = database.column(f"{query} {condition}", identity.assignment, identity.number)
+        submitter.attempts = [Upload([ListedFile((path,)) for path in paths])]
+    return submitter
+
+
+def unused_id(wanted: str, taken: set[str]) -> str:
+    """An id names a page, so it must be a file name of its own even where case does not count."""
+    id, copy = safe_id(wanted), 1
+    while folded(id) in taken:
+        copy += 1
+        id = f"{safe_id(wanted)}~{copy}"
+    taken.add(folded(id))
+    return id
+
+
+def folded(id: str) -> str:
+    return normalize("NFC", id.upper().casefold())

@@ -11,8 +11,7 @@ from posixpath import basename
 from grader.errors import InputError
 from grader.gradebook.attempts import Attempt, HashedSubmission
 from grader.gradebook.grades import Gradebook
-from grader.gradebook.history import acting
-from grader.gradebook.people import FILE, SERVICE, Identity
+from grader.gradebook.people import FILE, SERVICE, Identity, name_key
 from grader.intake.archives import Unpacked
 from grader.intake.submission import (
     Submission,
@@ -23,9 +22,19 @@ from grader.intake.submission import (
     without_extensions,
 )
 from grader.lms.download import STUDENT_NUMBER, may_be_one_students, open_download
-from grader.lms.enrol import as_submitter, enrol, folded, require_in_course, unused_id
-from grader.lms.files import PeopleSheet, Submitter, Upload, name_key
-from grader.lms.identify import FROM_ROSTER, LONG_NUMBER, Claim, Directory, Evidence, settle_rivals
+from grader.lms.files import PeopleSheet, Submitter, Upload
+from grader.lms.identify import (
+    FROM_ROSTER,
+    LONG_NUMBER,
+    Claim,
+    Directory,
+    Evidence,
+    as_submitter,
+    folded,
+    settle_rivals,
+    unused_id,
+)
+from grader.lms.roster import enrol
 from grader.messages import Text, say
 
 _SECTION = re.compile(r"(?i)(?:\b|_)sec(?:t|tion)?[\W_]*\w{1,3}\b|분반|[\da-z]반")
@@ -81,45 +90,37 @@ def waiting_files(book: Gradebook) -> dict[Identity, Text]:
     for each in identities:
         maybe = directory.claim(as_submitter(book.database, each)).students
         why = say("gradebook.may_be" if maybe else "gradebook.matches_no_one", ids=listed(maybe))
-        lines[each] = say("gradebook.unmatched", path=each.label or each.handle, reason=why)
+        lines[each] = say("gradebook.unmatched", path=each.file, reason=why)
     return lines
 
 
 def assign(book: Gradebook, identities: Sequence[Identity], owners: list[str], author: str) -> None:
     """Say whose some work is. From now on its account or its file's name is theirs too."""
-    require_in_course(book.people, owners)
-    if len(owners) > (most := book.assignment.spec.max_group):
-        raise InputError(say("people.group_too_large", ids=", ".join(owners), most=most))
-    file = identities[0].label or identities[0].handle
-    summary = say("acts.assigned", file=file, owners=" + ".join(owners))
-    with acting(book.database, author, "assign", book.assignment.name, summary) as act:
+    book.people.require_not_dropped(owners)
+    book.check_group_size(owners)
+    summary = say("acts.assigned", file=identities[0].file, owners=" + ".join(owners))
+    with book.acting(author, "assign", summary) as act:
         for identity in identities:
             book.people.tie(act, identity.number, owners)
 
 
 def movable_files(book: Gradebook) -> list[Identity]:
     """Those that staff may assign: all but uploads, whose owner is certain."""
-    numbers, people = book.attempts.identities(), book.people
-    return [
-        people.identities[each] for each in numbers if people.identities[each].issuer != SERVICE
-    ]
+    numbers, identities = book.attempts.identities(), book.people.identities
+    return [identities[each] for each in numbers if identities[each].issuer != SERVICE]
 
 
 def discard(book: Gradebook, identities: Sequence[Identity], author: str) -> None:
     """Take files off the waiting list. They are kept, and ignored when they are seen again."""
-    files = ", ".join(each.label or each.handle for each in identities)
+    files = ", ".join(each.file for each in identities)
     summary = say("acts.discarded", files=files)
-    with acting(book.database, author, "discard", book.assignment.name, summary) as act:
+    with book.acting(author, "discard", summary) as act:
         if not set(identities) <= set(book.attempts.waiting()):
             why = say("people.not_waiting", file=files)
             raise InputError(why, at_terminal="`grader waiting` lists what is.")
+        people = book.people
         for identity in identities:
-            _discard(book, act, identity)
-
-
-def _discard(book: Gradebook, act: int, identity: Identity) -> None:
-    row = None, act, identity.number, book.assignment.name, "discard", "yes"
-    book.database.insert("decisions", row)
+            people.discard(act, identity, book.assignment.name)
 
 
 def _directory(book: Gradebook) -> Directory:
@@ -127,7 +128,7 @@ def _directory(book: Gradebook) -> Directory:
 
 
 class _Import:
-    """It goes by the people as they were when it began, so its own guesses prove nothing."""
+    """It goes by the people as they were when it began, so no match rests on another in it."""
 
     def __init__(self, book: Gradebook, author: str, origin: str, section: set[str]) -> None:
         self._book, self._author, self._origin, self._section = book, author, origin, section
@@ -152,7 +153,7 @@ class _Import:
     @cached_property
     def _act(self) -> int:
         summary = say("acts.imported", file=Path(self._origin).name, count=self._imported.count)
-        with acting(self._book.database, self._author, "import", self._name, summary) as act:
+        with self._book.acting(self._author, "import", summary) as act:
             self._book.database.insert("imports", (act, self._imported.count, False))
         return act
 
@@ -161,9 +162,9 @@ class _Import:
         return min(claim.students, default=None)
 
     def record(self, submitters: list[Submitter], *, has_pattern: bool) -> Imported:
-        regulars, labels = self._regulars(submitters), Counter(map(_label, submitters))
+        familiar, labels = self._familiar(submitters), Counter(map(_label, submitters))
         claims = {
-            each: self._claim(each, regulars if labels[_label(each)] == 1 else set())
+            each: self._claim(each, familiar if labels[_label(each)] == 1 else set())
             for each in submitters
         }
         claims = _join_files(settle_rivals(claims))
@@ -171,10 +172,10 @@ class _Import:
         known = {each: identity for each in claims if (identity := self._same_as_before(each))}
         owners = {each: self._owners(claims[each], known.get(each)) for each in claims}
         # Work that had no owner before is checked against what its new owners already have.
-        doubtful = self._maybe_another_section(claims, owners, regulars)
+        doubtful = self._maybe_another_section(claims, owners, familiar)
         for each in claims:
-            is_fresh = not (each in known and self._is_settled(known[each]))
-            if is_fresh and (each in doubtful or self._takes_over(each, owners[each])):
+            is_unowned = not (each in known and self._is_settled(known[each]))
+            if is_unowned and (each in doubtful or self._takes_over(each, owners[each])):
                 owners[each] = []
         if not self._people.roster:
             strangers = [
@@ -196,37 +197,37 @@ class _Import:
 
     def _discard_renamed(self, still_there: set[int]) -> None:
         """A waiting file that has come in again, under a name that tells whose it is."""
-        before = {
-            each.work for own in self._attempts.values() for each in own if self._is_owned(each)
+        owned = (own for number, own in self._attempts.items() if self._people.owners.get(number))
+        newly_owned = set(self._imported.works.values()) - {
+            each.work for own in owned for each in own
         }
-        newly_owned = set(self._imported.works.values()) - before
         for identity in self._book.attempts.waiting():
             works = {each.work for each in self._attempts[identity.number]}
             is_gone = identity.issuer == FILE and identity.number not in still_there
             if is_gone and works and works <= newly_owned:
-                _discard(self._book, self._act, identity)
-                self._imported.renamed.append(identity.label or identity.handle)
+                self._people.discard(self._act, identity, self._name)
+                self._imported.renamed.append(identity.file)
 
-    def _is_owned(self, attempt: Attempt) -> bool:
-        return bool(self._people.owners[attempt.identity])
+    def _familiar(self, submitters: list[Submitter]) -> set[str]:
+        """The students whose earlier files came with mostly the same names as in this download.
 
-    def _regulars(self, submitters: list[Submitter]) -> set[str]:
-        """The students whose files came among mostly these names before, as in the same section."""
+        It is probably their section's, so a file with a name of theirs is no namesake's.
+        """
         downloads = defaultdict(list)
         query = "SELECT DISTINCT act, identity FROM attempts WHERE act NOT IN undone"
         for act, number in self._book.database.run(query):
             if (identity := self._people.identities[number]).issuer == FILE:
                 downloads[act].append(identity)
-        names, regulars = {each.id for each in submitters}, set[str]()
-        # The largest download of this assignment, or else of any, has the last word.
+        names, familiar = {each.id for each in submitters}, set[str]()
+        # Later ones overrule earlier ones, so the largest of this assignment comes last.
         by_size = sorted(downloads.values(), key=len)
         for files in sorted(by_size, key=lambda files: files[0].assignment == self._name):
-            students = {id for each in files for id in self._people.owners[each.number]}
+            students = self._people.owners_of(each.number for each in files)
             is_alike = 2 * sum(each.handle in names for each in files) > min(len(files), len(names))
-            regulars = regulars | students if is_alike else regulars - students
-        return regulars
+            familiar = familiar | students if is_alike else familiar - students
+        return familiar
 
-    def _claim(self, submitter: Submitter, regulars: set[str]) -> Claim:
+    def _claim(self, submitter: Submitter, familiar: set[str]) -> Claim:
         claim, owners = self.directory.claim(submitter, self._section), self._people.owners
         if self._people.roster or submitter.lms:
             return claim
@@ -236,7 +237,7 @@ class _Import:
         # With no roster, the same name among the same classmates is the same student. Only a file
         # from the same folder is sure enough to replace their work.
         namesakes = self._earlier[FILE, _label(submitter)]
-        earlier = [each for each in namesakes if regulars.intersection(owners[each.number])]
+        earlier = [each for each in namesakes if familiar.intersection(owners[each.number])]
         if any(self._attempts_of(owners[each.number]) for each in earlier):
             earlier = [each for each in earlier if each.origin == self._origin]
         found = {frozenset(owners[each.number]) for each in earlier}
@@ -279,7 +280,7 @@ class _Import:
         return {attempt for each in own for attempt in self._attempts.get(each.number, ())}
 
     def _groups_of(self, students: list[str]) -> set[str]:
-        return {each for student in students for each in self._people.group_of(student, self._name)}
+        return self._people.groups_of(students, self._name)
 
     def _owners(self, claim: Claim, known: Identity | None) -> list[str]:
         """Work that is known keeps its owner, unless this download shows better."""
@@ -295,7 +296,7 @@ class _Import:
             return claim.owners if moves else before
         if self._is_listed(before):
             return before
-        if is_elsewhere:  # The download's roster has no place for it. Marked work stays, flagged.
+        if is_elsewhere:  # Its owner is not on the download's roster. It waits, unless marked.
             return before if any(map(self._book.markings, before)) else []
         return claim.owners if is_numbered else before
 
@@ -313,7 +314,7 @@ class _Import:
         return False
 
     def _maybe_another_section(
-        self, claims: dict[Submitter, Claim], owners: dict[Submitter, list[str]], regulars: set[str]
+        self, claims: dict[Submitter, Claim], owners: dict[Submitter, list[str]], familiar: set[str]
     ) -> set[Submitter]:
         """A known name among strangers, or in another section's folder, may be another `kim.py`."""
         known = [ids for ids in owners.values() if self._is_listed(ids) or self._attempts_of(ids)]
@@ -321,8 +322,8 @@ class _Import:
         def is_doubtful(own: list[str]) -> bool:
             identities = (self._people.identities[each.identity] for each in self._attempts_of(own))
             origins = {each.origin for each in identities}
-            is_at_home = self._origin in origins and regulars.intersection(own)
-            if not origins or "" in origins or is_at_home or self._section.intersection(own):
+            is_same_section = self._origin in origins and familiar.intersection(own)
+            if not origins or "" in origins or is_same_section or self._section & set(own):
                 return False
             are_sections = (_are_two_sections(self._origin, each) for each in origins)
             return 2 * len(known) <= len(owners) or all(are_sections)
@@ -375,14 +376,14 @@ class _Import:
             if not attempts.is_new(earlier, work, time, revision):
                 continue
             if not (time or revision) and any(each.work == work for each in earlier):
-                # Two works of one student that lie side by side must not take turns at each run.
+                # If the download holds two works of one student, each run would swap them.
                 if any(self._submissions[each] > 1 for each in self._groups_of(owners)):
                     continue
                 self._imported.went_back += owners
             number = number or people.add_identity(self._identity(submitter), owners)
             hashed = hashed or HashedSubmission(upload.read())
             earlier.append(attempts.record(number, hashed, act=self._act, revision=revision))
-        if submitter.lms and not number:  # Its work came another way, but the account is news.
+        if submitter.lms and not number:  # The work is known from elsewhere. The account is new.
             people.add_identity(self._identity(submitter), owners)
 
     def _original_of(self, upload: Upload, earlier: list[Attempt]) -> Attempt | None:
@@ -414,8 +415,8 @@ class _Import:
         }
         # Staff may have grouped or parted them already, and that stands.
         query = "SELECT identity FROM decisions WHERE kind = 'group' AND assignment = ?"
-        rows = self._book.database.run(f"{query} AND act NOT IN undone", self._name)
-        decided = {student for (each,) in rows for student in self._people.owners[each]}
+        identities = self._book.database.column(f"{query} AND act NOT IN undone", self._name)
+        decided = self._people.owners_of(identities)
         groups = set(named.values())
         memberships = Counter(student for group in groups for student in group)
 

@@ -12,7 +12,8 @@ from grader.messages import joined, pick, say
 from grader.reports.html import printable
 from grader.results import Grade
 from grader.service.context import Context
-from grader.service.student import AssignmentStatus, AttemptView, accept_upload
+from grader.service.student import accept_upload
+from grader.service.views import AssignmentStatus, AttemptView
 
 Json = dict[str, object]
 
@@ -50,7 +51,7 @@ def submission(context: Context) -> Response:
 
 
 def _acknowledgement(context: Context, attempt: Attempt) -> Json:
-    files = context.assignment.book.attempts.hashes(attempt)
+    files = context.book.attempts.hashes(attempt)
     receipt = {
         "received_at": _time(attempt.received_at, context.assignment.spec),
         "sha256": next(iter(files.values())) if len(files) == 1 else attempt.checksum,

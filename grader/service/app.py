@@ -30,9 +30,9 @@ from grader.gradebook.database import Database
 from grader.gradebook.invitations import Invitations
 from grader.reports.html import stylesheet
 from grader.reports.overview import class_script
-from grader.service import api, auth, files, home, marking, people, staff, student, term
+from grader.service import api, auth, home, marking, staff, student
 from grader.service.auth import Guard, Route
-from grader.service.context import Context, Service, not_found
+from grader.service.context import Context, Service, found
 from grader.service.course import Course
 from grader.service.mail import MailServer
 from grader.service.scheduler import Scheduler
@@ -79,9 +79,7 @@ def health(context: Context) -> Response:
 
 
 def static(context: Context) -> Response:
-    if (found := STATIC_FILES.get(context.request.path_params["file"])) is None:
-        raise not_found()
-    text, kind = found
+    text, kind = found(STATIC_FILES.get(context.request.path_params["file"]))
     return Response(text, headers={"cache-control": "max-age=300"}, media_type=kind)
 
 
@@ -104,11 +102,11 @@ ROUTES = [
     Route("POST", "/submissions/{submission}/again", "students", student.go_back),
     Route("GET", "/submissions/{submission}/files/{position}", "invited", student.submitted_file),
     Route("GET", "/assignments/{assignment}/task", "invited", student.task),
-    Route("GET", "/scores", "students", term.scores),
-    Route("GET", "/assignments/{assignment}/group", "students", term.group),
-    Route("POST", "/assignments/{assignment}/group", "students", term.change_group),
-    Route("GET", "/assignments/{assignment}/regrade", "students", term.regrade),
-    Route("POST", "/assignments/{assignment}/regrade", "students", term.ask_for_regrade),
+    Route("GET", "/scores", "students", student.scores),
+    Route("GET", "/assignments/{assignment}/group", "students", student.group),
+    Route("POST", "/assignments/{assignment}/group", "students", student.change_group),
+    Route("GET", "/assignments/{assignment}/regrade", "students", student.regrade),
+    Route("POST", "/assignments/{assignment}/regrade", "students", student.send_regrade_request),
     Route("GET", "/api/assignments", "invited", api.assignments),
     _upload("/api/assignments/{assignment}/submissions", api.hand_in),
     Route("GET", "/api/submissions/{submission}", "invited", api.submission, is_rushed=True),
@@ -118,16 +116,16 @@ ROUTES = [
     Route("POST", "/course/undo", "staff", home.undo_act),
     Route("GET", "/course/requests", "staff", home.requests),
     Route("POST", "/staff/{assignment}/reply", "staff", home.reply),
-    Route("GET", "/course/people", "staff", people.everyone),
-    Route("GET", "/course/person", "staff", people.person),
-    Route("POST", "/course/roster", "staff", people.load_roster, takes_files=True),
-    Route("POST", "/course/add", "staff", people.add),
-    Route("POST", "/course/drop", "staff", people.drop),
-    Route("POST", "/course/join", "staff", people.join),
-    Route("GET", "/course/links", "staff", people.links),
-    Route("POST", "/course/links", "staff", people.make_links),
-    Route("POST", "/course/revoke", "staff", people.revoke_links),
-    Route("POST", "/course/mail", "staff", people.mail_links),
+    Route("GET", "/course/people", "staff", home.everyone),
+    Route("GET", "/course/person", "staff", home.person),
+    Route("POST", "/course/roster", "staff", home.load_roster, takes_files=True),
+    Route("POST", "/course/add", "staff", home.add),
+    Route("POST", "/course/drop", "staff", home.drop),
+    Route("POST", "/course/join", "staff", home.join),
+    Route("GET", "/course/links", "staff", home.links),
+    Route("POST", "/course/links", "staff", home.make_links),
+    Route("POST", "/course/revoke", "staff", home.revoke_links),
+    Route("POST", "/course/mail", "staff", home.mail_links),
     Route("GET", "/submissions/{submission}/executed.ipynb", "staff", staff.notebook),
     Route("GET", "/staff/{assignment}", "staff", staff.overview),
     Route("GET", "/staff/{assignment}/student", "staff", staff.student),
@@ -143,15 +141,15 @@ ROUTES = [
     Route("GET", "/staff/{assignment}/groups", "staff", staff.groups),
     Route("POST", "/staff/{assignment}/groups", "staff", staff.set_groups, takes_files=True),
     Route("GET", "/staff/{assignment}/similar", "staff", staff.similar),
-    Route("POST", "/staff/{assignment}/import", "staff", files.import_work, takes_files=True),
-    Route("POST", "/staff/{assignment}/sheet", "staff", files.fill_sheet, takes_files=True),
-    Route("GET", "/staff/{assignment}/feedback.zip", "staff", files.feedback_zip),
-    Route("GET", "/staff/{assignment}/export/{file}", "staff", files.export_file),
-    Route("GET", "/staff/{assignment}/files", "staff", files.waiting),
-    Route("GET", "/staff/{assignment}/waiting", "staff", files.waiting_file),
-    Route("POST", "/staff/{assignment}/assign", "staff", files.assign_file),
-    Route("POST", "/staff/{assignment}/discard", "staff", files.discard_file),
-    Route("POST", "/staff/{assignment}/accept", "staff", files.accept_import),
+    Route("POST", "/staff/{assignment}/import", "staff", staff.import_work, takes_files=True),
+    Route("POST", "/staff/{assignment}/sheet", "staff", staff.fill_sheet, takes_files=True),
+    Route("GET", "/staff/{assignment}/feedback.zip", "staff", staff.feedback_zip),
+    Route("GET", "/staff/{assignment}/export/{file}", "staff", staff.export_file),
+    Route("GET", "/staff/{assignment}/files", "staff", staff.waiting),
+    Route("GET", "/staff/{assignment}/waiting", "staff", staff.waiting_file),
+    Route("POST", "/staff/{assignment}/assign", "staff", staff.assign_file),
+    Route("POST", "/staff/{assignment}/discard", "staff", staff.discard_file),
+    Route("POST", "/staff/{assignment}/accept", "staff", staff.accept_import),
     Route("GET", "/staff/{assignment}/mark/{exercise}", "staff", marking.show),
     Route("POST", "/staff/{assignment}/mark/{exercise}", "staff", marking.save),
     Route("GET", "/staff/{assignment}/mark/{exercise}/comments", "staff", marking.comments),

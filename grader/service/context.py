@@ -1,6 +1,5 @@
 """Context, which every page's function is given: one request, and the ways to answer it."""
 
-import hashlib
 import math
 import re
 import shutil
@@ -23,16 +22,18 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from grader.assignment import Spec
+from grader.comparing import Comparison
 from grader.errors import InputError
-from grader.gradebook.attempts import Attempt, assignment_of
+from grader.gradebook.attempts import Attempt
+from grader.gradebook.database import Act
 from grader.gradebook.deadlines import zoned
-from grader.gradebook.history import acts_where
+from grader.gradebook.fingerprint import sha256
+from grader.gradebook.grades import Gradebook
 from grader.gradebook.invitations import Invitation
 from grader.gradebook.people import People
 from grader.intake.submission import safe_path
 from grader.messages import LANGUAGES, Text, say
 from grader.reports.html import environment
-from grader.service.comparing import Comparison
 from grader.service.course import Course, LoadedAssignment
 from grader.service.mail import Mailing, MailServer
 from grader.service.scheduler import Scheduler
@@ -60,6 +61,12 @@ def not_found() -> Refusal:
     return Refusal(404, say("service.not_found"))
 
 
+def found(value: T | None) -> T:
+    if value is None:
+        raise not_found()
+    return value
+
+
 def too_large(limit: int) -> Refusal:
     return Refusal(413, say("service.too_large", megabytes=limit // 10**6))
 
@@ -81,7 +88,7 @@ class Service:
     being_marked: dict[tuple[str, str, str], tuple[str, float]] = field(default_factory=dict)
     """For an assignment, an exercise and a marker: whose answer they opened last, and when."""
     opening_paid_at: dict[str, float] = field(default_factory=dict)
-    """By student: when they will have waited off the CPU time that opening their uploads took."""
+    """By student: when their share of a core will have covered the opening of their uploads."""
     feedback_zips: dict[str, tuple[str, bytes]] = field(default_factory=dict)
     """The last one that each member of staff made, with the key in its link."""
     lowered: dict[int, dict[str, tuple[float, float | None]]] = field(default_factory=dict)
@@ -90,7 +97,7 @@ class Service:
     @cached_property
     def cookie_name(self) -> str:
         """Browsers share cookies between ports, where other courses may be served."""
-        return f"grader_{hashlib.sha256(bytes(self.course.root)).hexdigest()[:8]}"
+        return f"grader_{sha256(bytes(self.course.root))[:8]}"
 
 
 class Context:
@@ -121,16 +128,19 @@ class Context:
     @property
     def form_key(self) -> str:
         """What a form must send back. Only our own pages can know it."""
-        return hashlib.sha256(f"form {self.cookie}".encode(errors="replace")).hexdigest()
+        return sha256(f"form {self.cookie}".encode(errors="replace"))
 
     @cached_property
     def assignment(self) -> LoadedAssignment:
         """The assignment that the path names, or whose submission it names."""
         course, named = self.course, self.request.path_params
-        name = named.get("assignment") or assignment_of(course.database, named["submission"])
-        if assignment := course.assignments.get(name or ""):
-            return assignment
-        raise not_found()
+        query = "SELECT assignment FROM attempts WHERE public_id = ?"
+        name = named.get("assignment") or course.database.value(query, named["submission"])
+        return found(course.assignments.get(name))
+
+    @property
+    def book(self) -> Gradebook:
+        return self.assignment.book
 
     def assignment_or_draft(self) -> LoadedAssignment:
         """As `assignment`, which then gives the same, but staff may name a draft."""
@@ -143,9 +153,26 @@ class Context:
     def attempt(self) -> Attempt:
         """The attempt that the path names. Another student's is refused as if it did not exist."""
         named, student = self.request.path_params["submission"], self.person.id
-        if attempt := self.assignment.book.attempts.get(named, None if self.is_staff else student):
-            return attempt
-        raise not_found()
+        return found(self.book.attempts.get(named, None if self.is_staff else student))
+
+    @cached_property
+    def student(self) -> str:
+        """The one whom staff name in the field `student`."""
+        typed, assignment = self.field("student"), self.request.path_params.get("assignment", "")
+        if student := self.people.find(typed, assignment) or self.people.named(typed):
+            return student
+        raise Refusal(404, say("people.no_such_student", typed=typed[:100]))
+
+    @cached_property
+    def students(self) -> list[str]:
+        """Those whom staff name in the fields `students`, each once."""
+        if not (typed := self.fields("students")):
+            raise InputError(say("people.empty_id"))
+        return self.people.require_all(typed, self.request.path_params.get("assignment", ""))
+
+    def matching(self, students: Sequence[str]) -> Sequence[str]:
+        """Those whom the search box finds."""
+        return self.people.search(self.field("q"), students)
 
     def field(self, name: str) -> str:
         value = self.form.get(name, self.request.query_params.get(name))
@@ -165,6 +192,9 @@ class Context:
             raise Refusal(400, say("service.bad_form"))
         return value
 
+    def is_yes(self, name: str) -> bool:
+        return self.choice(name, "yes", "no") == "yes"
+
     def files(self, name: str) -> list[UploadFile]:
         """A browser sends a nameless file for a field that was left empty."""
         sent = self.form.getlist(name)
@@ -176,6 +206,20 @@ class Context:
         if not files[0].size:
             raise Refusal(400, say("service.empty_file"))
         return files[0]
+
+    @contextmanager
+    def on_disk(self, name: str) -> Iterator[Path]:
+        """A field's one file, under its own name. Errors do not show the temporary folder."""
+        file = self.one_file(name)
+        with TemporaryDirectory(prefix="grader-") as folder:
+            path = Path(folder, file_name(file))
+            with path.open("wb") as copy:
+                shutil.copyfileobj(file.file, copy)
+            try:
+                yield path
+            except InputError as error:
+                why = {each: words.replace(f"{folder}/", "") for each, words in error.text.items()}
+                raise InputError(why) from None
 
     def url(self, *steps: object, **query: str) -> str:
         """Relative, so that it holds under whatever prefix a proxy gives the service."""
@@ -194,12 +238,41 @@ class Context:
     def to_staff_page(self, *steps: object, **query: str) -> Response:
         return self.redirect("staff", self.assignment.name, *steps, **query)
 
+    def report_act(self, *steps: object, **query: str) -> Response:
+        """Go to a page that names this request's act, and offers to undo it."""
+        self.course.refresh()
+        act = self.own_act()
+        return self.redirect(*steps, **query, did=str(act.number if act else 0))
+
+    def report_act_on(self, *steps: object, **query: str) -> Response:
+        """The same, on a staff page of the request's assignment."""
+        return self.report_act("staff", self.assignment.name, *steps, **query)
+
+    def own_act(self) -> Act | None:
+        condition = "author = ? AND time >= ? ORDER BY number DESC LIMIT 1"
+        acts = self.course.database.acts(condition, self.person.id, self.now.isoformat())
+        return next(iter(acts), None)
+
+    @contextmanager
+    def watching_scores(self, assignment: str = "") -> Iterator[None]:
+        """For an act that may lower scores as a side effect. Its report then lists them."""
+        name = assignment or self.request.path_params.get("assignment", "")
+        before = self.course.scores(name)
+        yield
+        self.course.refresh()
+        if act := self.own_act():
+            self.service.lowered[act.number] = {
+                student: (old, new)
+                for student, new in self.course.scores(name).items()
+                if (old := before.get(student)) and (new is None or new < old)
+            }
+
     def page(self, template: str, status: int = 200, /, **values: object) -> Response:
         _readers_zone.set(self.zone)
         values |= {"is_refusal": status >= 400, "translation": ""}
         if self.is_staff:  # `did` names the act that led here.
             number = self.number("did")
-            did = acts_where(self.course.database, "number = ?", number) if number else []
+            did = self.course.database.acts("number = ?", number) if number else []
             values = {"people": self.people, "did": next(iter(did), None)} | values
         if self.request.method != "GET":
             # The answer to a form cannot be asked for again, so it brings its translation along.
@@ -233,19 +306,6 @@ def download(name: str, data: bytes) -> Response:
 
 def file_name(file: UploadFile) -> str:
     return safe_path(file.filename or "").rpartition("/")[2]
-
-
-@contextmanager
-def on_disk(file: UploadFile) -> Iterator[Path]:
-    with TemporaryDirectory(prefix="grader-") as folder:
-        path = Path(folder, file_name(file))
-        with path.open("wb") as copy:
-            shutil.copyfileobj(file.file, copy)
-        try:
-            yield path
-        except InputError as error:
-            why = {each: words.replace(f"{folder}/", "") for each, words in error.text.items()}
-            raise InputError(why) from None
 
 
 def clock(time: datetime, spec: Spec | None = None) -> str:

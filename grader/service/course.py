@@ -1,4 +1,4 @@
-"""The course's assignments, kept in step with the files while the service runs."""
+"""The course's assignments, kept in step with its files and its gradebook as it is served."""
 
 import logging
 import threading
@@ -14,18 +14,19 @@ import msgspec
 from grader.assignment import Assignment, Spec, assignment_names, load_assignment
 from grader.errors import InputError
 from grader.files import zipped
-from grader.gradebook.database import Database
+from grader.gradebook.attempts import Results
+from grader.gradebook.database import BY_STUDENTS, Database
+from grader.gradebook.deadlines import deadline_order, follow_file, scheduled
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
 from grader.gradebook.invitations import Invitations
-from grader.gradebook.lateness import deadline_order
-from grader.gradebook.results import Results
-from grader.gradebook.schedule import follow_file, scheduled
 from grader.gradebook.totals import totals_of
 from grader.messages import say
 from grader.reports.totals import CourseTotals
 
 SECONDS_BEFORE_A_RETRY = 30
+# These acts change for nobody which attempt counts, so there is nothing new to grade after them.
+_IDLE_ACTS = {"link", "reply", "extra attempts", "mark", "comment", "extension", BY_STUDENTS}
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ class LoadedAssignment:
     def release(self) -> dict[str, bytes]:
         from grader.authoring.release import release_files
 
-        # Without its master, only the last good spec is here.
+        # If the master does not load, this was made from the last good spec, and has none.
         if self.spec.notebook and not self.book.assignment.master:
             raise InputError(say("service.no_handout"))
         return release_files(self.book.assignment)
@@ -81,6 +82,7 @@ class Course:
         self.problems: dict[str, str] = {}
         """For staff alone, by assignment: they may quote a hidden test."""
         self._lock, self._refreshing = threading.Lock(), threading.Lock()
+        self._last_act = database.last_act()
 
     @property
     def everything(self) -> dict[str, LoadedAssignment]:
@@ -90,6 +92,13 @@ class Course:
     def by_deadline(self) -> list[LoadedAssignment]:
         """Drafts too."""
         return sorted(self.everything.values(), key=lambda e: deadline_order(e.book.assignment))
+
+    def scores(self, name: str) -> dict[str, float | None]:
+        """Empty if they cannot be worked out, as when course.toml is broken."""
+        with suppress(InputError):
+            if assignment := self.everything.get(name):
+                return {each.id: each.score for each in assignment.book.outlines()}
+        return {}
 
     def totals(
         self, students: Sequence[str], now: datetime, withheld: Container[str] = ()
@@ -104,9 +113,19 @@ class Course:
 
     def refresh(self) -> None:
         with self._refreshing:
-            self._refresh()
+            self._follow_files()
+            self._follow_acts()
 
-    def _refresh(self) -> None:
+    def _follow_acts(self) -> None:
+        for act in self.database.acts("number > ? ORDER BY number", self._last_act):
+            self._last_act = act.number
+            # A roster that came with one assignment's download can move any assignment's work.
+            concerns_all = act.kind in ("roster", "undo") or not act.assignment
+            for name, each in self.assignments.items():
+                if act.kind not in _IDLE_ACTS and (concerns_all or name == act.assignment):
+                    each.is_caught_up = False
+
+    def _follow_files(self) -> None:
         before = self.everything
         # Some editors take a file away for a moment as they save it.
         known = {name for name in before if (self.root / "assignments" / name).is_dir()}

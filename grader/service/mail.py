@@ -18,7 +18,6 @@ from typing import NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
 from grader.errors import InputError
-from grader.gradebook.history import acting, find_act
 from grader.gradebook.invitations import named, new_secret, personal_link
 from grader.gradebook.people import EMAIL
 from grader.intake.submission import clean_name
@@ -123,25 +122,22 @@ def _mailbox(person: Recipient) -> str:
     return f"{_encoded(name)}\n <{person.email}>" if name else person.email
 
 
+@dataclass(eq=False)
 class Mailing(threading.Thread):
     """One run through a list of students. Pages read its progress while it goes on."""
 
-    def __init__(
-        self,
-        course: Course,
-        server: MailServer,
-        letter: Letter,
-        recipients: list[Recipient],
-        author: str,
-        replaces: bool,
-    ) -> None:
+    course: Course
+    server: MailServer
+    letter: Letter
+    recipients: list[Recipient]
+    author: str
+    replaces: bool
+
+    def __post_init__(self) -> None:
         super().__init__(daemon=True)
-        self._course, self._server, self._letter = course, server, letter
-        self._recipients, self._author, self._replaces = recipients, author, replaces
         self._connection: smtplib.SMTP | None = None
-        self._act = 0
-        self.count, self.sent = len(recipients), 0
-        self.without_email = [each.id for each in recipients if not each.email]
+        self._act, self.count, self.sent = 0, len(self.recipients), 0
+        self.without_email = [each.id for each in self.recipients if not each.email]
         self.refused: list[str] = []
         self.problem: Text | None = None
         """Why it stopped early."""
@@ -159,16 +155,16 @@ class Mailing(threading.Thread):
             self._hang_up()
 
     def _mail_everyone(self) -> None:
-        database, invitations = self._course.database, self._course.invitations
-        recipients = [each for each in self._recipients if each.email]
+        database, invitations = self.course.database, self.course.invitations
+        recipients = [each for each in self.recipients if each.email]
         ids, earlier = {each.id for each in recipients}, defaultdict(list)
         with database.transaction():
             identities = invitations.identities(ids)
-        for link in invitations.of(ids) if self._replaces else ():
+        for link in invitations.of(ids) if self.replaces else ():
             earlier[link.id].append(link)
-        summary = say("acts.remailed" if self._replaces else "acts.mailed", who=named(ids))
+        summary = say("acts.remailed" if self.replaces else "acts.mailed", who=named(ids))
         for each in recipients:
-            if self._act and find_act(database, self._act).is_undone:
+            if self._act and database.act(self._act).is_undone:
                 self.problem = say("home.mailing_undone")
                 return
             if not self._send(each, token := new_secret()):
@@ -176,7 +172,7 @@ class Mailing(threading.Thread):
                 continue
             with database.transaction():
                 if not self._act:
-                    with acting(database, self._author, "link", "", summary) as self._act:
+                    with database.acting(self.author, "link", "", summary) as self._act:
                         pass
                 invitations.end(self._act, earlier[each.id])
                 invitations.store(self._act, identities[each.id], token)
@@ -184,10 +180,10 @@ class Mailing(threading.Thread):
 
     def _send(self, recipient: Recipient, token: str) -> bool:
         """Whether the server took it. Many close a connection after some number of letters."""
-        sender, is_fresh = self._server.sender, self._connection is None
-        self._connection = self._connection or self._server.connect()
+        sender, is_fresh = self.server.sender, self._connection is None
+        self._connection = self._connection or self.server.connect()
         try:
-            letter = self._letter.to(recipient, sender, token)
+            letter = self.letter.to(recipient, sender, token)
             self._connection.sendmail(sender.email, [recipient.email], letter)
         except OSError as error:
             if isinstance(error, smtplib.SMTPRecipientsRefused) and self._connection.sock:

@@ -15,10 +15,8 @@ from grader.messages import Text, say
 from grader.reports.html import ByteBudget, number
 from grader.reports.listing import guidance, listing, written_answer
 from grader.results import Grade, Result
-from grader.service.acts import back_to
-from grader.service.context import Context, Refusal, not_found
+from grader.service.context import Context, Refusal, found
 from grader.service.course import LoadedAssignment
-from grader.service.lookup import the_student
 from grader.service.staff import ClassList
 
 CODE_BYTES = 100_000
@@ -89,7 +87,7 @@ def show(context: Context) -> Response:
     """The student who is named, or else the next answer that has no mark."""
     exercise = _exercise(context)
     if context.field("student"):
-        return _form(context, exercise, the_student(context))
+        return _form(context, exercise, context.student)
     answers = Answers(context.assignment, exercise)
     taken, after = _open_elsewhere(context, exercise), context.field("after")
     if unmarked := [student for student, is_marked in answers.is_marked.items() if not is_marked]:
@@ -100,7 +98,7 @@ def show(context: Context) -> Response:
 
 
 def save(context: Context) -> Response:
-    book, exercise, student = context.assignment.book, _exercise(context), the_student(context)
+    book, exercise, student = context.book, _exercise(context), context.student
     ticked = context.form.getlist("criteria")
     criteria = tuple(each for each in range(len(exercise.rubric)) if str(each) in ticked)
     draft = Draft(context.field("score"), context.field("comment"), criteria)
@@ -126,7 +124,7 @@ def save(context: Context) -> Response:
     except Refusal as refusal:
         return _form(context, exercise, student, draft, mistake=refusal.why)
     if not exercise.manual:
-        return back_to(context, "student", student=student)
+        return context.report_act_on("student", student=student)
     if then := student if score is None else context.field("then"):
         return context.to_staff_page("mark", exercise.id, student=then)
     return context.to_staff_page("mark", exercise.id, after=student)
@@ -134,13 +132,13 @@ def save(context: Context) -> Response:
 
 def comments(context: Context) -> Response:
     exercise = _exercise(context)
-    offered = Comments(context.assignment.book, exercise.id).offered()
+    offered = Comments(context.book, exercise.id).offered()
     return context.page("comments.html", exercise=exercise, comments=offered)
 
 
 def change_comment(context: Context) -> Response:
     exercise, old, new = _exercise(context), context.field("old"), context.field("comment")
-    book, author = context.assignment.book, context.person.id
+    book, author = context.book, context.person.id
     known = Comments(book, exercise.id)
     with book.database.transaction():
         if old not in known.offered():
@@ -153,13 +151,11 @@ def change_comment(context: Context) -> Response:
             raise Refusal(400, say("service.long_comment", count=LONGEST_COMMENT))
         elif new != old:
             known.reword(old, new, author)
-    return back_to(context, "mark", exercise.id, "comments", student=context.field("student"))
+    return context.report_act_on("mark", exercise.id, "comments", student=context.field("student"))
 
 
 def _exercise(context: Context) -> Exercise:
-    if exercise := context.assignment.book.exercises.get(context.request.path_params["exercise"]):
-        return exercise
-    raise not_found()
+    return found(context.book.exercises.get(context.request.path_params["exercise"]))
 
 
 def _score(exercise: Exercise, draft: Draft) -> float:
@@ -192,7 +188,8 @@ def _teammates(book: Gradebook, student: str, exercise: Exercise) -> list[str]:
         return attempt.work if attempt else None
 
     others = book.teammates(student)[1:] if exercise.manual else []
-    return [e for e in others if work(e) == work(student) and score(e) in (None, score(student))]
+    with_same_work = (each for each in others if work(each) == work(student))
+    return [each for each in with_same_work if score(each) in (None, score(student))]
 
 
 def _open_elsewhere(context: Context, exercise: Exercise) -> dict[str, str]:
@@ -221,7 +218,7 @@ def _form(
     conflict: Marking | None = None,
     mistake: Text | None = None,
 ) -> Response:
-    book = context.assignment.book
+    book = context.book
     with book.database.lock:  # The form must name the very attempt and mark that it shows.
         current = book.latest_markings(student).get(exercise.id)
         attempt, grade = book.counted(student), book.grade(student)
@@ -250,7 +247,7 @@ def _form(
         draft=draft or Draft(),
         is_unsaved=is_unsaved,
         current=current,
-        # A form sent back for a typing mistake does not point out a colleague's new mark.
+        # A form sent back for a typing mistake shows no colleague's new mark, so none is seen.
         seen=context.field("seen") if mistake else getattr(conflict or current, "number", 0),
         conflict=conflict,
         mistake=mistake,

@@ -16,6 +16,7 @@ from collections.abc import Callable, Container, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal, TypeAlias
 
 from grader.errors import GraderFault, InputError, SandboxUnavailable, TooLittleRoom
@@ -245,7 +246,8 @@ class GradingPass:
 
     def _grade(self, assignment: LoadedAssignment, job: Job) -> None:
         book, results = assignment.book, assignment.results(job.public_only)
-        if results.is_current(job.attempt, assignment.fingerprint):
+        # A current `grader_error` counts too, or it would be tried for ever.
+        if (label := results.label(job.attempt)) and label.is_current(assignment.fingerprint):
             return
         submission = book.attempts.read(job.attempt)
         grading = self.pool.submit(book.assignment, submission, public_only=job.public_only)
@@ -323,9 +325,8 @@ class Scheduler:
         """Queue every attempt that decides a grade and has no current result."""
         book, assignment.is_caught_up = assignment.book, True
         book.attempts.review_imports()
-        for student in book.students():
-            for attempt in book.ungraded(student, assignment.fingerprint):
-                self._full.add(assignment.name, attempt, is_urgent=False, public_only=False)
+        for attempt in chain(*book.ungraded(book.students(), assignment.fingerprint)):
+            self._full.add(assignment.name, attempt, is_urgent=False, public_only=False)
 
     def await_last_grades(self, assignment: LoadedAssignment) -> None:
         """For staff only. If few grades are missing, a short wait spares them asking again."""

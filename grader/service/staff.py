@@ -1,38 +1,55 @@
-"""The staff's pages of one assignment: the class, one student, the release, dates and groups."""
+"""The staff's pages of one assignment: the class, dates, groups, and files in and out."""
 
+import base64
+import io
+import secrets
 from collections import defaultdict
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 from starlette.responses import Response
 
 from grader.assignment import COURSE_FILE, Deadline
+from grader.comparing import Comparison
 from grader.errors import InputError
-from grader.gradebook.deadlines import due, read_time
+from grader.files import zipped
+from grader.gradebook.deadlines import due, move_deadline, read_time, set_open
 from grader.gradebook.fingerprint import digest, stamp
-from grader.gradebook.schedule import move_deadline, set_open
-from grader.intake.submission import safe_id
-from grader.lms.importing import movable_files, waiting_files
-from grader.lms.roster import read_groups
+from grader.gradebook.people import Identity
+from grader.intake.main_file import open_submission
+from grader.intake.submission import CODE_NAME, MAX_BYTES, Submission, Unreadable, listed, safe_id
+from grader.lms.export import export
+from grader.lms.importing import assign, discard, import_download, movable_files, waiting_files
+from grader.lms.roster import read_groups, read_roster
 from grader.messages import say
-from grader.reports.files import executed_notebook
+from grader.reports.files import data_files, executed_notebook
 from grader.reports.overview import class_body
 from grader.reports.similar import similar_body
-from grader.service.acts import back_to, watching_scores
-from grader.service.comparing import Comparison
-from grader.service.context import Context, Paged, Refusal, download, not_found, on_disk, zone_names
+from grader.service.context import (
+    Context,
+    Paged,
+    Refusal,
+    download,
+    file_name,
+    found,
+    not_found,
+    zone_names,
+)
 from grader.service.course import LoadedAssignment
-from grader.service.lookup import matching, the_student, the_students
-from grader.service.student import AssignmentStatus, AttemptView, feedback, is_extension
+from grader.service.views import AssignmentStatus, AttemptView, feedback
 
 GROUPS_PER_PAGE = 200
 SECONDS_FOR_A_SHORT_COMPARISON = 2
+FILES_PER_PAGE = 30
 
 
 class ClassList:
     """The class's grades, as far as they are known."""
 
     def __init__(self, assignment: LoadedAssignment) -> None:
-        self._assignment, everyone = assignment, list(assignment.book.outlines())
+        self._assignment, everyone = assignment, assignment.book.outlines()
         self.grades = [each for each in everyone if each.status != "pending"]
         self.ungraded = [each.id for each in everyone if each.status == "pending"]
 
@@ -40,13 +57,12 @@ class ClassList:
     def pending(self) -> int:
         """How many grades are missing, or about to change."""
         book, fingerprint = self._assignment.book, self._assignment.fingerprint
-        with book.database.lock:
-            outdated = sum(bool(book.ungraded(each.id, fingerprint)) for each in self.grades)
-        return len(self.ungraded) + outdated
+        outdated = book.ungraded([each.id for each in self.grades], fingerprint)
+        return len(self.ungraded) + sum(map(bool, outdated))
 
     def not_final(self) -> dict[str, list[str]]:
         """Whose grade is not ready to be seen, by the key of a message that says why."""
-        found = defaultdict(list)
+        whose = defaultdict(list)
         for grade in self.grades:
             reasons = {
                 "service.unmarked": grade.awaiting_marks and not grade.needs_newer_python,
@@ -54,8 +70,8 @@ class ClassList:
                 "service.without_score": grade.score is None or grade.is_held,
             }
             for key in filter(reasons.get, reasons):
-                found[key].append(grade.id)
-        return found
+                whose[key].append(grade.id)
+        return whose
 
 
 def overview(context: Context) -> Response:
@@ -80,7 +96,7 @@ def overview(context: Context) -> Response:
 
 
 def student(context: Context) -> Response:
-    book, who = context.assignment.book, the_student(context)
+    book, who = context.book, context.student
     own = AssignmentStatus(context.assignment, who, context.now)
     grade, seen = book.grade(who, outline=True), own.counted and AttemptView(context, own.counted)
     sources = {each.identity for each in book.attempts.of(who)}
@@ -96,51 +112,46 @@ def student(context: Context) -> Response:
 
 
 def choose_attempt(context: Context) -> Response:
-    book, student, named = context.assignment.book, the_student(context), context.field("attempt")
-    attempt = book.attempts.get(named, student)
-    if attempt is None and named != "latest":
-        raise not_found()
-    with watching_scores(context):
+    book, student, named = context.book, context.student, context.field("attempt")
+    attempt = None if named == "latest" else found(book.attempts.get(named, student))
+    with context.watching_scores():
         book.choose(student, attempt, context.person.id)
-    return back_to(context, "student", student=student)
+    return context.report_act_on("student", student=student)
 
 
 def grant_attempts(context: Context) -> Response:
-    student, count = the_student(context), context.number("count")
-    context.assignment.book.grant_attempts(student, count, context.person.id)
-    return back_to(context, "student", student=student)
+    context.book.grant_attempts(context.student, context.number("count"), context.person.id)
+    return context.report_act_on("student", student=context.student)
 
 
 def extend(context: Context) -> Response:
-    book, who, typed = context.assignment.book, the_student(context), context.field("until")
+    book, who, typed = context.book, context.student, context.field("until")
     deadline = context.assignment.spec.deadline
     if not deadline and context.zone:  # The time is on the reader's clock, and counts from now.
         now = context.now.astimezone(context.zone).replace(tzinfo=None, microsecond=0)
         deadline = Deadline(at=now, timezone=context.zone.key)
     try:
         until = None if context.field("clear") else read_time(typed, deadline)
-        with watching_scores(context):
+        with context.watching_scores():
             book.extend(who, until, context.person.id, with_group=bool(context.field("group")))
     except InputError as error:
         raise Refusal(400, say("service.bad_extension", why=error.text)) from None
-    return back_to(context, "student", student=who)
+    return context.report_act_on("student", student=who)
 
 
 def notebook(context: Context) -> Response:
     attempt = context.attempt
-    result = context.assignment.book.results.read(attempt)
+    result = context.book.results.read(attempt)
     if not result.cells:
         raise not_found()
     return download(f"{safe_id(attempt.student)}.ipynb", executed_notebook(result))
 
 
 def manage(context: Context) -> Response:
-    book = context.assignment.book
-    granted = {each: book.extension(each) for each in book.students()}
+    book = context.book
+    extended = filter(book.is_extended, book.students())
     extensions = {
-        each: until
-        for each, until in granted.items()
-        if is_extension(context.assignment, until) and book.is_still_working(each, context.now)
+        each: book.extension(each) for each in extended if book.is_still_working(each, context.now)
     }
     deadline = context.assignment.spec.deadline
     return context.page(
@@ -153,7 +164,7 @@ def manage(context: Context) -> Response:
 
 
 def regrade(context: Context) -> Response:
-    book, who = context.assignment.book, context.field("student") and the_student(context)
+    book, who = context.book, context.field("student") and context.student
     counted = list(filter(None, map(book.counted, [who] if who else book.students())))
     with book.database.transaction():
         for attempt in counted:
@@ -164,8 +175,7 @@ def regrade(context: Context) -> Response:
 
 
 def release(context: Context) -> Response:
-    wanted = context.choice("released", "yes", "no")
-    context.assignment.book.set_released(wanted == "yes", context.person.id)
+    context.book.set_released(context.is_yes("released"), context.person.id)
     context.service.scheduler.await_last_grades(context.assignment)
     return context.to_staff_page("manage")
 
@@ -176,54 +186,183 @@ def dates(context: Context) -> Response:
 
 
 def open_or_hide(context: Context) -> Response:
-    book, is_open = context.assignment_or_draft().book, context.choice("open", "yes", "no") == "yes"
+    book, is_open = context.assignment_or_draft().book, context.is_yes("open")
     if is_open == book.assignment.spec.draft:
         set_open(book.database, book.in_file, is_open, context.person.id)
-    return back_to(context, "dates")
+    return context.report_act_on("dates")
 
 
 def deadline(context: Context) -> Response:
     book, typed = context.assignment_or_draft().book, context.field("at")
-    with watching_scores(context):
+    with context.watching_scores():
         move_deadline(book.database, book.in_file, typed, context.field("zone"), context.person.id)
-    return back_to(context, "dates")
+    return context.report_act_on("dates")
 
 
 def groups(context: Context) -> Response:
-    every = context.assignment.book.groups()
-    found = set(matching(context, [student for group in every for student in group]))
-    shown = [group for group in every if found.intersection(group)]
+    every = context.book.groups()
+    matching = set(context.matching([student for group in every for student in group]))
+    shown = [group for group in every if matching.intersection(group)]
     return context.page("groups.html", paged=Paged(context, shown, GROUPS_PER_PAGE))
 
 
 def set_groups(context: Context) -> Response:
-    book = context.assignment.book
+    book = context.book
     if context.files("file"):
-        with on_disk(context.one_file("file")) as path:
+        with context.on_disk("file") as path:
             typed = read_groups(path)
         wanted = [book.people.require_all(each, context.assignment.name) for each in typed]
     else:
-        wanted = [the_students(context)]
-    with watching_scores(context):
+        wanted = [context.students]
+    with context.watching_scores():
         book.set_groups(wanted, context.person.id)
-    return back_to(context, "groups")
+    return context.report_act_on("groups")
 
 
 def similar(context: Context) -> Response:
-    assignment, comparisons = context.assignment, context.service.comparisons
-    with assignment.book.database.lock:
-        comparison = comparisons.get(assignment.name)
+    name, book, comparisons = context.assignment.name, context.book, context.service.comparisons
+    fingerprint, has_waited = context.assignment.fingerprint, context.field("waited")
+    with book.database.lock:
+        comparison = comparisons.get(name)
         # A reader who has waited gets the result, even if more work has come in meanwhile.
-        if not comparison or (comparison.is_outdated(assignment) and not context.field("waited")):
-            comparisons[assignment.name] = comparison = Comparison(assignment)
+        if not comparison or (comparison.is_outdated(book, fingerprint) and not has_waited):
+            comparisons[name] = comparison = Comparison(book, fingerprint)
             comparison.start()
     comparison.join(SECONDS_FOR_A_SHORT_COMPARISON)
     is_running, body = comparison.is_alive(), ""
     if not is_running:
-        alike = comparison.result()
+        alike, students = comparison.result()
         links = {
-            label: context.url("staff", assignment.name, "student", student=students[0])
-            for label, students in alike.students.items()
+            label: context.url("staff", name, "student", student=id)
+            for label, id in students.items()
         }
-        body = similar_body(assignment.spec, alike.found, context.language, links)
+        body = similar_body(book.assignment.spec, alike, context.language, links)
     return context.page("similar_work.html", is_running=is_running, body=body)
+
+
+# Files: an LMS's download, waiting files, grade sheets and exports.
+
+
+def import_work(context: Context) -> Response:
+    book, file, roster = context.book, context.one_file("file"), None
+    if context.files("roster"):
+        with context.on_disk("roster") as path:
+            roster = read_roster(path)
+    # The outer transaction waits for the disk, since the uploaded file is not kept.
+    with context.on_disk("file") as path, book.database.transaction():
+        imported = import_download(book, path, context.person.id, roster, origin=file_name(file))
+        if not _holds_work(path):
+            raise Refusal(400, say("service.no_work_inside", name=listed([path.name])))
+    context.course.refresh()
+    context.service.scheduler.catch_up(context.assignment)
+    remarks = [*waiting_files(context.book).values()] + [
+        say("gradebook.unmatched", path=student, reason=reason)
+        for student in sorted(imported.works)
+        for reason in book.grade(student, outline=True).attention
+    ]
+    if imported.renamed:
+        remarks.append(say("gradebook.renamed", files=listed(imported.renamed)))
+    if works := imported.may_be_one_students:
+        remarks.append(say("gradebook.may_be_one_students", ids=listed(works)))
+    return context.page("imported.html", count=len(imported.works), remarks=remarks)
+
+
+def _holds_work(download: Path) -> bool:
+    """It is a class's zip with some code in it, or one student's work."""
+    with suppress(BadZipFile), ZipFile(download) as archive:
+        names = archive.namelist()
+        if any(CODE_NAME.search(each) or each.lower().endswith(".zip") for each in names):
+            return True
+    with suppress(Unreadable), download.open("rb") as file:
+        return bool(open_submission(Submission("", {download.name: file.read(MAX_BYTES + 1)}), ()))
+    return False
+
+
+def waiting(context: Context) -> Response:
+    book = context.book
+    condition = "kind = 'import' AND assignment = ? AND NOT is_undone ORDER BY number DESC"
+    return context.page(
+        "files.html",
+        paged=Paged(context, [*waiting_files(book).items()], FILES_PER_PAGE),
+        discarded=book.attempts.waiting(discarded=True)[-FILES_PER_PAGE:],
+        imports=book.database.acts(condition, context.assignment.name),
+        held=book.attempts.held_imports(),
+    )
+
+
+def waiting_file(context: Context) -> Response:
+    """To see whose it is."""
+    attempts = context.book.attempts
+    contents = attempts.read(attempts.through([_file(context).number])[-1]).files
+    if len(contents) != 1:
+        return download("waiting.zip", zipped(contents.items()))
+    [(path, data)] = contents.items()
+    return download(path.rpartition("/")[2], data)
+
+
+def assign_file(context: Context) -> Response:
+    book, file = context.book, _file(context)
+    with context.watching_scores(), book.database.transaction():
+        was_waiting = not context.field("student")
+        if was_waiting and book.people.owners[file.number]:  # A colleague has just assigned it.
+            raise InputError(say("people.not_waiting", file=file.file))
+        owners = context.students
+        has_other_work = any(map(book.attempts.of, owners))
+        assign(book, [file], owners, context.person.id)
+    if was_waiting and not has_other_work:
+        return context.report_act_on("files")
+    return context.report_act_on("student", student=owners[0])  # It shows which attempt counts now.
+
+
+def discard_file(context: Context) -> Response:
+    discard(context.book, [_file(context)], context.person.id)
+    return context.report_act_on("files")
+
+
+def accept_import(context: Context) -> Response:
+    with context.watching_scores():
+        context.book.attempts.accept_import(context.number("act"), context.person.id)
+    return context.report_act_on("files")
+
+
+def _file(context: Context) -> Identity:
+    files = {each.number: each for each in movable_files(context.book)}
+    return found(files.get(context.number("file")))
+
+
+def fill_sheet(context: Context) -> Response:
+    _graded_class(context)
+    file, wants_feedback = context.one_file("file"), bool(context.field("feedback"))
+    with context.on_disk("file") as path:
+        language = context.language if wants_feedback else None
+        done = export(context.book, path, context.field("column") or None, language)
+    # Both come by way of a page, so nobody gets them without seeing who was left out.
+    values = {"done": done, "sheet": base64.b64encode(done.sheet).decode(), "file": file_name(file)}
+    if not wants_feedback:
+        return context.page("filled.html", **values, zip_key=None)
+    key, pages = secrets.token_hex(8), len(ZipFile(io.BytesIO(done.feedback)).namelist())
+    context.service.feedback_zips[context.person.id] = key, done.feedback
+    return context.page("filled.html", **values, zip_key=key, pages=pages)
+
+
+def feedback_zip(context: Context) -> Response:
+    key, data = context.service.feedback_zips.get(context.person.id, (None, b""))
+    if key != context.field("key"):
+        raise Refusal(404, say("service.zip_gone"))
+    return download(f"{context.assignment.name}-feedback.zip", data)
+
+
+def export_file(context: Context) -> Response:
+    book, name = context.book, context.request.path_params["file"]
+    grades, waiting = _graded_class(context).grades, [*waiting_files(book).values()]
+    data = found(data_files(book.assignment, grades, waiting).get(name))
+    return download(f"{book.assignment.name}-{name}", data)
+
+
+def _graded_class(context: Context) -> ClassList:
+    """Refuses while any grade is missing or about to change."""
+    context.service.scheduler.await_last_grades(context.assignment)
+    class_list = ClassList(context.assignment)
+    if class_list.pending:
+        raise Refusal(409, say("service.export_later", count=class_list.pending), retry_after=5)
+    return class_list

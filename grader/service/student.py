@@ -1,221 +1,42 @@
-"""What students do and see. The API and the staff pages use the same views."""
+"""The students' pages: assignments, uploads, scores, groups and requests for a regrade."""
 
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import datetime, timedelta
-from functools import cached_property
+from datetime import timedelta
+from functools import lru_cache
 
-from markupsafe import Markup
 from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
 from grader.errors import InputError
-from grader.gradebook import regrades
 from grader.gradebook.attempts import Attempt, HashedSubmission
-from grader.gradebook.deadlines import due, end_of_grace
-from grader.gradebook.grades import Gradebook, StudentRecord
-from grader.gradebook.people import SERVICE
-from grader.gradebook.proposals import Proposals
-from grader.intake.submission import Submission
+from grader.gradebook.grades import StudentRecord
+from grader.gradebook.requests import (
+    LONGEST_REASON,
+    Proposals,
+    ask_for_regrade,
+    may_ask_for_regrade,
+    requests_of,
+)
+from grader.intake.modules import opener
+from grader.intake.submission import Submission, Unreadable, Work, listed
+from grader.lms.identify import folded
 from grader.messages import Text, joined, say
-from grader.reports.feedback import Pages, Reader
-from grader.reports.html import number
-from grader.results import Grade
-from grader.service.context import Context, Refusal, download, file_name, not_found, too_large
+from grader.service.context import Context, Refusal, download, file_name, found, too_large
 from grader.service.course import LoadedAssignment
-from grader.service.screening import require_work
+from grader.service.views import AssignmentStatus, AttemptView, feedback
 
 UPLOADS_PER_MINUTE = 30
+# A refused file costs no attempt, so the time that opening it takes needs a limit of its own.
+SHARE_OF_A_CORE = 0.1
+SECONDS_OF_CREDIT = 60
+"""How far ahead of that share a student may get."""
 
 log = logging.getLogger(__name__)
-
-
-class LateCost:
-    """What lateness costs one attempt. No test has a part in it, so it is never a secret."""
-
-    def __init__(self, grade: Grade) -> None:
-        self.days, self.percent = grade.days_late, number(grade.penalty_percent)
-        self.late_days = grade.late_days
-
-    @property
-    def _spent(self) -> int:
-        return self.late_days.used if self.late_days else 0
-
-    def __lt__(self, other: "LateCost") -> bool:
-        return (self.percent, self._spent) < (other.percent, other._spent)
-
-    def in_words(self) -> Text:
-        words = [say("service.days_late", days=self.days)] if self.days else []
-        if self.late_days and self._spent:
-            words.append(say("page.late_days", used=self._spent, left=self.late_days.left))
-        if self.percent:
-            words.append(say("service.late_penalty", percent=self.percent))
-        return joined(words if self.percent else [*words, say("service.no_late_penalty")])
-
-
-class Receipt:
-    def __init__(self, book: Gradebook, attempt: Attempt, counted: Attempt | None) -> None:
-        self.attempt, self._record = attempt, StudentRecord(book, attempt.student, attempt)
-        lateness = self._record.lateness()
-        self.is_late, self.first_received_at = lateness.late, lateness.submitted_at
-        self.counts = counted is not None and attempt.number == counted.number
-        self.files = book.attempts.hashes(attempt)
-        """Each file's SHA-256."""
-
-    @cached_property
-    def cost(self) -> LateCost:
-        return LateCost(self._record.late_cost())
-
-
-class AssignmentStatus:
-    """Where a student stands with an assignment."""
-
-    def __init__(self, assignment: LoadedAssignment, student: str, now: datetime) -> None:
-        book, spec = assignment.book, assignment.spec
-        extension = book.extension(student)
-        if extension and not spec.deadline and extension < now:
-            extension = None  # It only kept uploads open, and nothing is due.
-        self.assignment, self._attempts = assignment, book.attempts.of(student)
-        self._book, self._student, self._now = book, student, now
-        self.due = due(spec.deadline, extension) if spec.deadline else extension
-        self.is_extended = is_extension(assignment, extension)
-        self.is_overdue = bool(spec.deadline and now > end_of_grace(spec.deadline, extension))
-        self.is_released = book.is_released_to(student, now)
-        self.uploads = [each for each in self._attempts if each.source == SERVICE]
-        self.attempts_left = book.attempts_left(student)
-        self.counted = book.counted(student)
-
-    @cached_property
-    def grade(self) -> Grade | None:
-        """An outline of it, once the student may see it."""
-        if not self.is_released or (self.counted and self.counted.is_held):
-            return None
-        return self._book.grade(self._student, outline=True).for_student()
-
-    @property
-    def is_chosen(self) -> bool:
-        """Staff chose the attempt that counts, so a new one does not replace it."""
-        choice = self._book.people.decided(self.assignment.name, "choice").get(self._student)
-        return bool(self.counted and self.counted.public_id == choice)
-
-    @cached_property
-    def cost_now(self) -> LateCost:
-        return LateCost(StudentRecord(self._book, self._student).late_cost(self._now))
-
-    @property
-    def teammates(self) -> list[str]:
-        return self._book.teammates(self._student)[1:]
-
-    @property
-    def may_lose_by_handing_in(self) -> bool:
-        """They or a teammate, who may lack their extension or their late days."""
-        others = (AssignmentStatus(self.assignment, each, self._now) for each in self.teammates)
-        return any(each._would_pay_more() for each in (self, *others))
-
-    def _would_pay_more(self) -> bool:
-        if not self.counted or self.counted.is_unreadable or self.is_chosen:
-            return False
-        return self.receipt(self.counted).cost < self.cost_now
-
-    @cached_property
-    def way_back(self) -> Receipt | None:
-        """The latest attempt that a late one replaced, if its lateness costs less."""
-        if not self.counted or self.is_released or self.is_chosen:
-            return None
-        if not (current := self.receipt(self.counted)).is_late:
-            return None
-        timed = (each for each in reversed(self._attempts) if each.submitted_at)
-        usable = (self.receipt(each) for each in timed if not (each.is_unreadable or each.is_held))
-        return next((each for each in usable if each.cost < current.cost), None)
-
-    def receipt(self, attempt: Attempt) -> Receipt:
-        return Receipt(self._book, attempt, self.counted)
-
-    def receipts(self) -> list[Receipt]:
-        """Newest first."""
-        return [self.receipt(each) for each in reversed(self._attempts)]
-
-
-def is_extension(assignment: LoadedAssignment, until: datetime | None) -> bool:
-    """It is none once the deadline has been moved past it."""
-    deadline = assignment.spec.deadline
-    return bool(until and (not deadline or due(deadline, until) > due(deadline, None)))
-
-
-class AttemptView:
-    """What one reader may know of an attempt. The pages and the API both ask here."""
-
-    def __init__(self, context: Context, attempt: Attempt) -> None:
-        self._context, self._attempt = context, attempt
-        book, scheduler = context.assignment.book, context.service.scheduler
-        self.receipt = Receipt(book, attempt, book.counted(attempt.student))
-        is_released = book.is_released_to(attempt.student, context.now)
-        is_final = is_released and self.receipt.counts and not attempt.is_held
-        self.reader: Reader = "staff" if context.is_staff else "student" if is_final else "public"
-        self.state = scheduler.follow(context.assignment, attempt, self.reader)
-        if self.state != "done" and context.is_staff:
-            scheduler.await_last_grades(context.assignment)
-            self.state = scheduler.follow(context.assignment, attempt, self.reader)
-
-    @cached_property
-    def own(self) -> AssignmentStatus:
-        return AssignmentStatus(self._context.assignment, self._attempt.student, self._context.now)
-
-    @cached_property
-    def grade(self) -> Grade | None:
-        """Holds only what the reader may see. During a regrade it is the earlier result."""
-        book, attempt = self._context.assignment.book, self._attempt
-        if self.reader == "public":
-            grade = Grade(book.public_results.read(attempt)).public_only()
-        else:
-            grade = book.grade(attempt.student, None if self.receipt.counts else attempt)
-            grade = grade if self.reader == "staff" else grade.for_student()
-        if grade.status == "unreadable" and (self.own.is_released or not self.own.attempts_left):
-            # A note says what the file is, and then to hand in another, which they cannot do.
-            grade.result.notes = list(map(_first_sentence, grade.result.notes))
-        return None if grade.status == "pending" else grade
-
-    @property
-    def lateness(self) -> Text | None:
-        """Final feedback says it by itself, beside the score."""
-        is_untold = self.receipt.is_late and self.receipt.counts and self.reader == "public"
-        return self.receipt.cost.in_words() if is_untold else None
-
-    @property
-    def way_back(self) -> Receipt | None:
-        return self.own.way_back if self.lateness else None
-
-    @property
-    def outlook(self) -> Text | None:
-        """When a reader of the public results will see the rest."""
-        book, attempt = self._context.assignment.book, self._attempt
-        if self.reader != "public" or not self.receipt.counts:
-            return None
-        if attempt.is_held and book.is_released():
-            return say("service.rest_after_check")
-        if not book.is_still_working(attempt.student, self._context.now):
-            return say("service.rest_at_release")
-        return say("service.rest_after_extension" if book.is_released() else "service.rest_at_both")
-
-    def body(self) -> Markup | str:
-        notebook = self._context.url("submissions", self._attempt.public_id, "executed.ipynb")
-        return feedback(self._context, self.grade, self.reader, notebook) if self.grade else ""
-
-
-def feedback(context: Context, grade: Grade, reader: Reader, notebook: str = "") -> Markup:
-    spec, time = context.assignment.spec, grade.submitted_at
-    if time and time.tzinfo and not spec.deadline:
-        grade = replace(grade, submitted_at=time.astimezone(context.zone))
-    return Pages(spec, grade, context.language).body(reader, notebook_link=notebook)
-
-
-def _first_sentence(text: Text) -> Text:
-    return {
-        language: "".join(words.partition(". ")[:2]).strip() for language, words in text.items()
-    }
 
 
 def home(context: Context) -> Response:
@@ -230,8 +51,8 @@ def assignment_page(context: Context) -> Response:
     # With no attempt, there is no other page on which to read the marks.
     marked = own.grade if own.grade and own.grade.marks and not own.counted else None
     body = feedback(context, marked, "student") if marked else ""
-    proposals = Proposals(context.assignment.book, context.now)
-    may_ask = regrades.may_ask(context.assignment.book, context.person.id, context.now)
+    proposals = Proposals(context.book, context.now)
+    may_ask = may_ask_for_regrade(context.book, context.person.id, context.now)
     return context.page("assignment.html", own=own, proposals=proposals, may_ask=may_ask, body=body)
 
 
@@ -269,7 +90,7 @@ def go_back(context: Context) -> Response:
 
     It needs no attempt to be left, or a late last attempt could not be taken back.
     """
-    book, earlier = context.assignment.book, context.attempt
+    book, earlier = context.book, context.attempt
     work = HashedSubmission(replace(book.attempts.read(earlier), submitted_at=context.now))
     with book.database.transaction():
         way_back = AssignmentStatus(context.assignment, context.person.id, context.now).way_back
@@ -285,11 +106,10 @@ def submission(context: Context) -> Response:
 
 
 def submitted_file(context: Context) -> Response:
-    files = context.assignment.book.attempts.read(context.attempt).files
-    for position, (path, data) in enumerate(files.items()):
-        if str(position) == context.request.path_params["position"]:
-            return download(path.rpartition("/")[2], data)
-    raise not_found()
+    files = context.book.attempts.read(context.attempt).files
+    by_position = {str(position): path for position, path in enumerate(files)}
+    path = found(by_position.get(context.request.path_params["position"]))
+    return download(path.rpartition("/")[2], files[path])
 
 
 def check_upload(context: Context) -> None:
@@ -306,7 +126,7 @@ def check_upload(context: Context) -> None:
 
 def accept_upload(context: Context, files: list[UploadFile]) -> Attempt:
     """The files are on the disk before this returns, and so before the student has a receipt."""
-    book, person = context.assignment.book, context.person
+    book, person = context.book, context.person
     if sum(each.size or 0 for each in files) > context.service.max_upload:
         raise too_large(context.service.max_upload)
     contents = {file_name(each): each.file.read() for each in files}
@@ -319,3 +139,129 @@ def accept_upload(context: Context, files: list[UploadFile]) -> Attempt:
         attempt = book.attempts.record(person.identity, work)
     context.service.scheduler.add_upload(context.assignment, attempt)
     return attempt
+
+
+def scores(context: Context) -> Response:
+    course, student = context.course, context.person.id
+    shown = [each for each in course.by_deadline() if not each.spec.draft]
+    statuses = [AssignmentStatus(each, student, context.now) for each in shown]
+    released = {each.assignment.name for each in statuses if each.is_released}
+    totals = course.totals([student], context.now, withheld=course.everything.keys() - released)
+    late_days = {e.name: StudentRecord(e.book, student).late_cost().late_days for e in shown}
+    return context.page("scores.html", statuses=statuses, totals=totals, late_days=late_days)
+
+
+def group(context: Context, mistake: Text | None = None) -> Response:
+    book, student = context.book, context.person.id
+    return context.page(
+        "group.html",
+        400 if mistake else 200,
+        student=student,
+        people=context.people,
+        teammates=book.teammates(student)[1:],
+        proposals=Proposals(book, context.now),
+        mistake=mistake,
+    )
+
+
+def change_group(context: Context) -> Response:
+    book, student = context.book, context.person.id
+    proposals, wanted = Proposals(book, context.now), _ids(context)
+    changes: dict[str, Callable[[], None]] = {
+        "agree": lambda: proposals.agree(student, wanted),
+        "decline": lambda: proposals.decline(student, tuple(sorted(wanted))),
+        "withdraw": lambda: proposals.withdraw(student),
+        "leave": lambda: proposals.leave(student),
+    }
+    try:
+        changes[context.choice("action", *changes)]()
+    except InputError as error:
+        return group(context, error.text)
+    return context.redirect("assignments", context.assignment.name, "group")
+
+
+def _ids(context: Context) -> list[str]:
+    """By id alone: looking up a name or an address would tell a classmate's id."""
+    roster = context.book.people.roster
+    spelled = {folded(each): each for each in roster}
+    typed = context.fields("members")
+    return [each if each in roster else spelled.get(folded(each), each) for each in typed]
+
+
+def regrade(context: Context, mistake: Text | None = None) -> Response:
+    book, student = context.book, context.person.id
+    own = AssignmentStatus(context.assignment, student, context.now)
+    return context.page(
+        "regrade.html",
+        400 if mistake else 200,
+        grade=own.grade,
+        may_ask=may_ask_for_regrade(book, student, context.now),
+        # A reply may speak of hidden tests, so withdrawing the release hides it.
+        requests=requests_of(book, student) if own.is_released else [],
+        longest=LONGEST_REASON,
+        mistake=mistake,
+    )
+
+
+def send_regrade_request(context: Context) -> Response:
+    book = context.book
+    exercise = found(book.exercises.get(context.field("exercise")))
+    try:
+        ask_for_regrade(book, context.person.id, exercise, context.field("reason"), context.now)
+    except InputError as error:
+        return regrade(context, error.text)
+    return context.redirect("assignments", context.assignment.name, "regrade")
+
+
+# An upload with no work in it is turned away at once, before it can use up an attempt. It is opened
+# just as grading will open it, which runs none of its code.
+
+
+def require_work(context: Context, submission: Submission) -> None:
+    paid_at, student, now = context.service.opening_paid_at, context.person.id, time.monotonic()
+    if (seconds := math.ceil(paid_at.get(student, now) - now - SECONDS_OF_CREDIT)) > 0:
+        raise Refusal(429, say("service.too_fast", seconds=seconds), retry_after=seconds)
+    started = time.thread_time()
+    try:
+        why = _screen_of(context.assignment).lack_of_work(submission)
+    except Exception:  # Our own failure must not keep anyone from handing in.
+        log.exception("An upload could not be opened")
+        why = None
+    owed = (time.thread_time() - started) / SHARE_OF_A_CORE
+    paid_at[student] = max(paid_at.get(student, now), now) + owed
+    if why:
+        raise Refusal(400, joined([why, say("service.not_taken")]))
+
+
+class Screen:
+    """Knows how one assignment's submissions are opened, and what its handout holds."""
+
+    def __init__(self, assignment: LoadedAssignment) -> None:
+        self._open, files = opener(assignment.book.assignment), {}
+        with suppress(InputError):
+            files = assignment.release
+        self._given = {b"", *files.values()}
+        self._starters: set[tuple[str, ...]] = set()
+        for name, data in files.items():
+            with suppress(Unreadable):
+                self._starters.add(_text(self._open(Submission("", {name: data}))))
+
+    def lack_of_work(self, submission: Submission) -> Text | None:
+        try:
+            work = self._open(submission)
+        except Unreadable as unreadable:
+            return unreadable.why
+        if not self._given.issuperset(work.files.values()):
+            return None
+        name, text = listed(submission.files), _text(work)
+        if not text:
+            return say("intake.empty", name=name)
+        return say("service.untouched", name=name) if text in self._starters else None
+
+
+_screen_of = lru_cache(maxsize=32)(Screen)
+
+
+def _text(work: Work) -> tuple[str, ...]:
+    """What running a notebook and saving it leaves as it was."""
+    return tuple(filter(None, (cell.source.strip() for cell in work.cells)))

@@ -60,6 +60,11 @@ def test_another_assignments_download_is_held_back_until_accepted_and_can_be_und
     assert "3  " in do(course, "history", "sums").splitlines()[-1]
     do(course, "accept", "3")
     assert regraded(course) == {KIM: 0, LEE: 0, PARK: 0}
+    do(course, "undo")  # It is held back again at once, and not only at the next grading.
+    write(course, {"sheet.csv": f"id,score\n{KIM},\n"})
+    succeed(course, "export", "sheet.csv", "--out", "upload.csv")
+    assert (course / "upload.csv").read_text() == f"id,score\n{KIM},10\n"
+    do(course, "undo")
     do(course, "undo", "3")
     assert regraded(course) == {KIM: 10, LEE: 4, PARK: 0}
 

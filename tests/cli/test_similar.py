@@ -3,8 +3,10 @@
 import pytest
 
 from benchmarks.similarity import record
-from grader.cli.gradebook import open_gradebook
-from grader.gradebook.alike import alike_work
+from grader.assignment import load_assignment
+from grader.comparing import alike_work
+from grader.gradebook.database import Database
+from grader.gradebook.grades import Gradebook
 from tests.browser import new_page
 from tests.classes import TEN, make_course, succeed, write
 from tests.forks import run_forked
@@ -75,10 +77,10 @@ def test_a_short_assignment_accuses_nobody_and_only_the_attempt_that_counts_is_r
     assert (course / "out/results.json").read_bytes() == grades
 
 
-def test_students_who_share_an_attempt_are_compared_as_one(course, monkeypatch):
-    monkeypatch.chdir(course)
-    with open_gradebook("sums") as book:
+def test_students_who_share_an_attempt_are_compared_as_one(course):
+    with Database(course) as database:
+        book = Gradebook(database, load_assignment(course, "sums"))
         book.assignment.spec.max_group = 2
         book.set_groups([["lee", "s0"]], "ta")
-        labels = alike_work(book, {}, 1).students
+        _, labels = alike_work(book, 1)
     assert [label for label in labels if "lee" in label or "s0" in label] == ["lee, s0"]

@@ -8,14 +8,18 @@ import pytest
 
 from grader.assignment import load_assignment
 from grader.errors import InputError
-from grader.gradebook import regrades
 from grader.gradebook.database import Database
+from grader.gradebook.deadlines import follow_file, move_deadline, set_open
 from grader.gradebook.grades import Gradebook, MarkConflict
-from grader.gradebook.history import history, last_act, undo
-from grader.gradebook.proposals import Proposals
-from grader.gradebook.schedule import follow_file, move_deadline, set_open
+from grader.gradebook.requests import (
+    Proposals,
+    ask_for_regrade,
+    open_requests,
+    reply_to_request,
+    requests_of,
+)
 from grader.gradebook.totals import course_totals
-from grader.lms.enrol import add_student
+from grader.lms.roster import add_student
 from tests.classes import edit
 from tests.gradebook.term import START, add_assignment, hand_in, set_course
 
@@ -59,7 +63,7 @@ def test_a_moved_deadline_changes_where_late_days_go_until_it_is_undone(database
     assert scores() == [0, 10]
     move_deadline(database, first.in_file, "2 weeks", "UTC", "ta")
     assert scores() == [9, 10]  # Now `b` is due first, and takes the one late day.
-    undo(database, last_act(database), "ta")
+    database.undo(database.last_act(), "ta")
     assert scores() == [0, 10]
 
 
@@ -104,8 +108,10 @@ def test_whatever_students_do_nobody_shares_or_loses_work_without_agreeing(book,
         for each, (counted, group) in before.items():
             assert counted in (None, book.counted(each))
             assert (now := set(book.teammates(each))) <= group or now == agreed[each]
-    assert any("agreed to be a group" in act.summary for act in history(book.database))
-    assert last_act(book.database) == len(CLASS)  # A bare `grader undo` passes over students' acts.
+    assert any("agreed to be a group" in act.summary for act in book.database.acts())
+    assert book.database.last_act() == len(
+        CLASS
+    )  # A bare `grader undo` passes over students' acts.
 
 
 def test_nobody_joins_work_after_their_deadline_or_the_release(book):
@@ -129,22 +135,22 @@ def test_a_reply_never_lowers_a_teammate_and_is_undone_with_its_score(book):
     hand_in(book, "ann", 6, hours=-1)
     book.mark(["cy"], exercise, 2, "Absent", "ta")
     with pytest.raises(InputError, match="once your grade"):
-        regrades.ask(book, "ann", exercise, "Look", IN_TIME)
+        ask_for_regrade(book, "ann", exercise, "Look", IN_TIME)
     book.set_released(True, "ta")
-    regrades.ask(book, "ann", exercise, "Look", IN_TIME)
+    ask_for_regrade(book, "ann", exercise, "Look", IN_TIME)
     with pytest.raises(InputError, match="already"):
-        regrades.ask(book, "ann", exercise, "Look again", IN_TIME)
-    assert regrades.requests_of(book, "bob") == []
+        ask_for_regrade(book, "ann", exercise, "Look again", IN_TIME)
+    assert requests_of(book, "bob") == []
 
-    [request] = regrades.open_requests(database)
-    regrades.reply(book, request.number, "For Ann alone", 4, "ta", seen=0, with_group=True)
+    [request] = open_requests(database)
+    reply_to_request(book, request.number, "For Ann alone", 4, "ta", seen=0, with_group=True)
     assert scores() == [4, 6, 4] and "Ann" not in book.grade("cy").marks["f"].reason
     with pytest.raises(InputError, match="ta has answered"):
-        regrades.reply(book, request.number, "Mine", 9, "other")
-    undo(database, last_act(database), "ta")
-    assert scores() == [6, 6, 2] and regrades.open_requests(database) == [request]
+        reply_to_request(book, request.number, "Mine", 9, "other")
+    database.undo(database.last_act(), "ta")
+    assert scores() == [6, 6, 2] and open_requests(database) == [request]
 
     book.mark(["ann"], exercise, 7, "Meanwhile", "other")
     with pytest.raises(MarkConflict):
-        regrades.reply(book, request.number, "Mine", 9, "ta", seen=0)
-    assert regrades.open_requests(database) == [request]
+        reply_to_request(book, request.number, "Mine", 9, "ta", seen=0)
+    assert open_requests(database) == [request]

@@ -13,7 +13,6 @@ from grader.gradebook.attempts import HashedSubmission
 from grader.gradebook.database import Database
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
-from grader.gradebook.history import acting, history, undo
 from grader.gradebook.people import Identity, People
 from grader.intake.submission import Submission
 from grader.results import ExerciseResult, Result
@@ -43,7 +42,7 @@ def book(tmp_path):
 
 
 def hand_in(book, owners, score):
-    with acting(book.database, "ta", "import", "sums", "") as act:
+    with book.database.acting("ta", "import", "sums", {"en": ""}) as act:
         identity = book.people.add_identity(Identity("file", "hw", assignment="sums"), owners)
         work = HashedSubmission(Submission("", {"a.py": bytes([score])}))
         attempt = book.attempts.record(identity, work, act=act)
@@ -112,7 +111,7 @@ def test_one_students_grade_reads_no_whole_table(book, monkeypatch):
 
 
 def test_people_are_read_again_when_one_act_ties_an_identity_twice(book):
-    with acting(book.database, "ta", "roster", "", "") as act:
+    with book.database.acting("ta", "roster", "", {"en": ""}) as act:
         identity = book.people.add_identity(Identity("file", "hw"), ["ann"], act)
         book.people.tie(act, identity, ["bob"])
         assert People.of(book.database).owners[identity] == ["bob"]
@@ -133,10 +132,10 @@ def test_the_view_follows_groups_corrections_and_undoing(book):
     assert tested() == grouped
     book.set_groups([["cy"], ["eve"]], "ta")
     assert tested() == alone
-    undo(book.database, history(book.database)[-1].number, "ta")
+    book.database.undo(book.database.acts()[-1].number, "ta")
     assert tested() == grouped
-    undo(book.database, 2, "ta")
-    with acting(book.database, "ta", "assign", "", "") as act:
+    book.database.undo(2, "ta")
+    with book.database.acting("ta", "assign", "", {"en": ""}) as act:
         book.people.merge(act, {"bob": "rob"})
     assert tested() == [("ann", 1), ("cy", 3), ("dee", 3), ("eve", 1), ("rob", 1)]
 

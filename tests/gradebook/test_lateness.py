@@ -10,7 +10,6 @@ from grader.errors import InputError
 from grader.gradebook.database import Database
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
-from grader.gradebook.history import undo
 from grader.gradebook.totals import course_totals
 from grader.messages import pick
 from grader.reports.feedback import feedback_page
@@ -48,7 +47,7 @@ def test_the_penalty_follows_the_grace_period_and_the_cap(database, rules, minut
     book = add_assignment(database, "a", 0, rules)
     attempt = hand_in(book, "ann", minutes=minutes)
     assert charged(book) == (percent, None)
-    assert book.grade("ann").late == book.is_late(attempt) == bool(percent)
+    assert book.grade("ann").late == book.grade("ann", attempt).late == bool(percent)
 
 
 def test_an_extension_has_the_grace_period_too(database):
@@ -89,7 +88,7 @@ def test_a_kept_gradebook_follows_every_change_to_earlier_late_days(database, tm
     assert (charged(earlier), charged(later)) == ((0, LateDays(2, 1)), (10, LateDays(1, 0)))
     earlier.extend("ann", START + timedelta(weeks=2), "ta")
     assert charged(later) == (0, LateDays(2, 1))
-    undo(database, database.value("SELECT max(number) FROM acts"), "ta")
+    database.undo(database.value("SELECT max(number) FROM acts"), "ta")
     assert charged(later) == (10, LateDays(1, 0))
     edit(tmp_path / "assignments/b/assignment.toml", "03-08", "03-09")
     assert charged(later) == (0, LateDays(2, 0))

@@ -16,7 +16,6 @@ import pytest
 from grader.assignment import load_assignment
 from grader.gradebook.database import Database
 from grader.gradebook.grades import Gradebook
-from grader.gradebook.history import history, undo
 from grader.gradebook.invitations import Invitations
 from grader.lms.importing import import_download
 from grader.lms.roster import read_roster
@@ -52,7 +51,7 @@ def book_of(database, name):
 
 def assert_grades_are_as_before(database):
     for name, before in BEFORE["scores"].items():
-        grades = list(book_of(database, name).outlines())
+        grades = book_of(database, name).outlines()
         # The roster is now the course's, so everyone on it is listed for every assignment.
         assert {each.id: each.score for each in grades} == {"20269992": 0} | before
         assert not any(mark.stale for each in grades for mark in each.marks.values())
@@ -81,10 +80,10 @@ def test_grades_marks_and_decisions_are_whole(course):
         assert sums.people.name("20260005") == "홍길동"
         assert [sums.people.find(each) for each in ("bob", "4824")] == ["20260002", "20260004"]
 
-        acts = history(database)
+        acts = database.acts()
         assert len(acts) == 15
         assert acts == sorted(acts, key=lambda act: act.time)
-        undo(database, next(a.number for a in acts if a.summary.endswith("why set to 5")), "ta")
+        database.undo(next(a.number for a in acts if a.summary.endswith("why set to 5")), "ta")
         assert more.grade("20260001").score == 13
 
 
@@ -146,7 +145,7 @@ def test_a_student_with_another_id_in_each_assignment_becomes_one(course):
     )
     with Database(course) as database:
         assert_grades_are_as_before(database)
-        undo(database, 1, "ta")
+        database.undo(1, "ta")
         assert book_of(database, "more").grade("702").score == 14
 
 

@@ -17,13 +17,11 @@ from grader.assignment import load_assignment
 from grader.gradebook.attempts import HashedSubmission
 from grader.gradebook.database import Database
 from grader.gradebook.grades import Gradebook
-from grader.gradebook.history import history, undo
 from grader.gradebook.invitations import Invitations
 from grader.gradebook.people import People
 from grader.intake.submission import Submission
-from grader.lms.enrol import enrol
 from grader.lms.importing import assign, import_download
-from grader.lms.roster import read_roster
+from grader.lms.roster import enrol, read_roster
 from tests.classes import SPEC, TEN, TESTS, write
 
 ASSIGNMENTS = ("sums", "more")
@@ -149,8 +147,8 @@ class Term:
             self.log.append(f"  {group}")
 
     def undo(self, _):
-        if acts := [act for act in history(self.database) if not act.is_undone]:
-            act = undo(self.database, self.chance.choice(acts).number, "ta")
+        if acts := [act for act in self.database.acts() if not act.is_undone]:
+            act = self.database.undo(self.chance.choice(acts).number, "ta")
             self.log.append(f"  {act.number} {act.kind} {act.summary}")
 
     # The files that they do it with.
@@ -239,11 +237,11 @@ class Term:
     def check_undoing(self, acts, before):
         after, undoings = self.view(), []
         for act in reversed(acts):
-            undo(self.database, act, "ta")
+            self.database.undo(act, "ta")
             undoings.append(self.last_act())
         assert self.view() == before, "Undoing did not restore what was there"
         for act in reversed(undoings):
-            undo(self.database, act, "ta")
+            self.database.undo(act, "ta")
         assert self.view() == after, "Undoing the undoing did not bring it back"
 
     def view(self):
@@ -277,7 +275,7 @@ class Term:
         return self.database.value("SELECT max(number) FROM acts") or 0
 
     def undone(self):
-        return {act.number for act in history(self.database) if act.is_undone}
+        return {act.number for act in self.database.acts() if act.is_undone}
 
 
 def play(course, seed):

@@ -7,10 +7,8 @@ import msgspec
 from grader.assignment import Assignment, Spec
 from grader.gradebook.database import Database
 from grader.gradebook.grades import Gradebook
-from grader.gradebook.history import history, undo
-from grader.lms.enrol import enrol
 from grader.lms.importing import import_download, waiting_files
-from grader.lms.roster import read_roster
+from grader.lms.roster import enrol, read_roster
 from tests.intake.support import written
 
 
@@ -58,10 +56,10 @@ class Course:
         return " ".join(each["en"] for each in self.book(assignment).grade(student).attention)
 
     def acts(self):
-        return history(self.database)
+        return self.database.acts()
 
     def undo(self, number=None):
-        undo(self.database, number or self.acts()[-1].number, "ta")
+        self.database.undo(number or self.acts()[-1].number, "ta")
 
     def _sheet(self, text):
         path = self.folder / "roster.csv"

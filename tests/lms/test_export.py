@@ -7,10 +7,9 @@ import pytest
 from grader.assignment import load_assignment
 from grader.errors import InputError
 from grader.gradebook.attempts import HashedSubmission
-from grader.gradebook.database import Database
+from grader.gradebook.database import PERMANENT, Database
 from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook
-from grader.gradebook.history import PERMANENT
 from grader.gradebook.people import Identity
 from grader.intake.submission import Submission
 from grader.lms.export import export

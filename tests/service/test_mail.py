@@ -8,7 +8,6 @@ from aiosmtpd.smtp import AuthResult
 
 from grader.errors import InputError
 from grader.gradebook.database import Database
-from grader.gradebook.history import last_act, undo
 from grader.service.course import Course
 from grader.service.mail import Letter, Mailing, MailServer, Recipient
 from tests.service.mailbox import mail_server, token_in
@@ -72,7 +71,7 @@ def test_whoever_is_not_reached_keeps_their_link_and_a_mailing_can_be_undone(cou
     assert (mailing.sent, mailing.refused, mailing.without_email) == (1, ["s1"], ["s2"])
     assert "code 452" in mailing.problem["en"] and working() == ["s1", "s2", "s3"]
     assert len(course.invitations.live()) == 4
-    undo(course.database, last_act(course.database), "Ann")
+    course.database.undo(course.database.last_act(), "Ann")
     assert len(working()) == 4 and not course.invitations.with_token(token_in(box.letters[0][1]))
 
 

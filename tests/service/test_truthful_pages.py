@@ -431,3 +431,15 @@ def test_from_link_to_feedback_through_nginx_with_https_under_a_prefix(browser, 
     log = (tmp_path / "access.log").read_text()
     assert all(path.startswith("/ai/") for path in re.findall(r'"(?:GET|POST) (\S+)', log))
     assert service.tokens["s20"] not in log
+
+
+def test_a_roster_that_comes_with_a_download_has_other_assignments_graded_too(service):
+    def bring(name, work, **roster):
+        files = {"file": ("all.zip", zipped(work)), **roster}
+        assert service.ask("Ann", "POST", f"/staff/{name}/import", files=files).is_success
+
+    bring("sums", {"20269001.py": SIX, "20269002.py": TEN})
+    assert "20269001" not in service.grades()
+    roster = "roster.csv", "id\n20269001\n20269002\n"
+    bring("free", {"20269001.py": TEN, "20269002.py": SIX}, roster=roster)
+    assert service.grades()["20269001"]["score"] == 6
