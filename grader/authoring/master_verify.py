@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from grader.assignment import Assignment, Exercise, Spec
 from grader.authoring.mutants import Solution, Statement, statements_of, stub_code
-from grader.authoring.release import checker_module, instantiated, master_starter
+from grader.authoring.release import instantiated, master_starter
 from grader.authoring.verify import Proof, WholeVerification, grade_in_order
 from grader.grading.pool import Pool
 from grader.intake.submission import Submission
 from grader.master.model import new_entry, notebook_file
+from grader.master.set_up import checker_module
 from grader.results import Cell
 
 # Each one runs the whole notebook, with its data and its plots.
@@ -48,7 +49,7 @@ class FilledStarter(Solution):
         }
         cells = (replace(it, solution=sources.get(it.id, it.solution)) for it in self._master.cells)
         master, assignment = replace(self._master, cells=tuple(cells)), self._assignment
-        module = checker_module(assignment)
+        module = checker_module(assignment.name)
         filled = master_starter(master, assignment.spec.language, module, filled=True)
         return Submission(title, self.files | {self.name: filled})
 
@@ -72,7 +73,7 @@ class MasterVerification(WholeVerification):
     def proofs(self) -> Iterator[Proof]:
         assignment, release, name = self._assignment, self._release, self._filled.name
         handed_in = Submission(
-            name, self._filled.files | {f"{checker_module(assignment)}.py": release.checker}
+            name, self._filled.files | {f"{checker_module(assignment.name)}.py": release.checker}
         )
         blank = notebook_file([new_entry("cell-1", "code", "pass")])
         unanswered = [

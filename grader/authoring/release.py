@@ -3,7 +3,6 @@
 A handout is read into parts: prose, tables and the places of exercises. A starter sets them out.
 """
 
-import json
 import posixpath
 import re
 from collections.abc import Iterator
@@ -25,9 +24,9 @@ from grader.files import NotText, decode, files_under
 from grader.grading.autotests import with_autotests
 from grader.intake.submission import Submission
 from grader.master.model import Master, cell_entry, new_entry, notebook_file
-from grader.messages import LANGUAGES, Text, pick, say
+from grader.master.set_up import checker_module, master_set_up, set_up_code, takes_our_names
+from grader.messages import LANGUAGES, pick, say
 from grader.results import Result
-from grader.source import without_strings_and_comments
 
 _STARTERS_NAMES = {"check", "submit", "set_up"}
 _PICTURE_TYPES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
@@ -41,33 +40,6 @@ _CODE_OR_FORMULA = re.compile(
 )
 # Common spellings that pylatexenc does not know, or misreads.
 _SYNONYMS = {r"\ne": r"\neq", r"\dfrac": r"\frac", r"\operatorname": r"\mathrm", "''": "′′"}
-
-# A single statement, so that tests of a student's source can find it and leave it out.
-_SET_UP = """\
-# {title}
-try:
-    import os
-    import sys
-
-{colab}    from {module} import set_up
-
-    check, submit = set_up("{language}")
-except ImportError:
-    check = submit = lambda *_, **__: None
-    if "GRADER_SANDBOX" not in os.environ:
-        print({no_checker})"""
-_COLAB = """\
-    if "google.colab" in sys.modules and not os.path.exists("{module}.py"):
-        print({upload})
-        sys.modules["google.colab"].files.upload()
-"""
-# Otter's masters speak of `grader.check` in their text, and some call it in their own cells.
-_GRADER_OBJECT = """
-
-
-class grader:
-    check, check_all, submit = check, check, submit
-    export = staticmethod(lambda *_, **__: check())"""
 
 
 @dataclass
@@ -115,7 +87,7 @@ def any_release(assignment: Assignment) -> Release | SuiteRelease:
 
 def draft_release(assignment: Assignment) -> Release:
     spec, folder = assignment.spec, assignment.folder
-    module = checker_module(assignment)
+    module = checker_module(assignment.name)
     if assignment.master:
         return _master_release(instantiated(assignment), module)
     if taken := _STARTERS_NAMES.intersection(spec.names):
@@ -142,10 +114,6 @@ def draft_release(assignment: Assignment) -> Release:
             data[name] = path.read_bytes()
     leaks = find_leaks(assignment, starters | bundle)
     return Release(starters, f"{module}.py", checker, data, leaks, handouts[0])
-
-
-def checker_module(assignment: Assignment) -> str:
-    return "check_" + re.sub(r"\W", "_", assignment.name)
 
 
 def instantiated(assignment: Assignment) -> Assignment:
@@ -181,13 +149,8 @@ def master_starter(master: Master, language: str, checker: str, *, filled: bool 
         for cell in master.cells
         if cell.starter is not None
     ]
-    # The notebook may want the name `check` or `submit` for something of its own.
-    code = "\n".join(cell.solution for cell in master.cells if cell.kind == "code")
-    is_taken = re.search(r"(?<![\w.])(check|submit)\b", without_strings_and_comments(code))
-    set_up = _set_up(checker, language, for_colab=True)
-    if is_taken or master.dialect == "otter":
-        set_up += _GRADER_OBJECT
-    closing = _closing(language, "grader." if is_taken else "")
+    set_up = master_set_up(master, checker, language)
+    closing = _closing(language, "grader." if takes_our_names(master) else "")
     ends = (new_entry(f"grader-{n}", *each) for n, each in enumerate([("code", set_up), *closing]))
     return notebook_file([next(ends), *cells, *ends])
 
@@ -283,7 +246,7 @@ class Starter:
         return Starter(parts, self._language, self._checker)
 
     def notebook(self) -> bytes:
-        cells = [("code", _set_up(self._checker, self._language, for_colab=True))]
+        cells = [("code", set_up_code(self._checker, self._language, for_colab=True))]
         for part in self.parts:
             if isinstance(part, AnswerPlace):
                 cells += [("code", self._stub(part)), ("code", f'check("{part.exercise.id}")')]
@@ -297,7 +260,7 @@ class Starter:
 
     def script(self) -> bytes:
         closing = _commented(pick(say("release.script_closing"), self._language))
-        set_up = _set_up(self._checker, self._language, for_colab=False)
+        set_up = set_up_code(self._checker, self._language, for_colab=False)
         blocks = [set_up, *map(self._in_a_script, self.parts), f"{closing}\ncheck()\n"]
         return "\n\n".join(blocks).encode()
 
@@ -322,21 +285,6 @@ class Starter:
         # With two marks, the instruction stays a comment when an editor uncomments the whole cell.
         lines = [f"# {line}" for line in code.splitlines()]
         return "\n".join([f"## {pick(words, self._language)}", "", *lines])
-
-
-def _set_up(checker: str, language: str, *, for_colab: bool) -> str:
-    def literal(text: Text) -> str:
-        return json.dumps(pick(text, language), ensure_ascii=False)
-
-    upload = literal(say("release.upload", checker=f"{checker}.py"))
-    code = _SET_UP.format(
-        title=pick(say("release.set_up"), language),
-        colab=_COLAB.format(module=checker, upload=upload) if for_colab else "",
-        module=checker,
-        language=language,
-        no_checker=literal(say("release.no_checker", checker=f"{checker}.py")),
-    )
-    return code if for_colab else code.replace("import sys\n", "")
 
 
 def _closing(language: str, owner: str = "") -> list[tuple[str, str]]:

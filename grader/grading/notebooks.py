@@ -29,6 +29,7 @@ from grader.files import contents_under
 from grader.grading.test_process import TestProcesses, import_for_tests, libraries_since
 from grader.intake.details import cell_details
 from grader.intake.submission import Work
+from grader.master.set_up import checker_module, master_set_up
 from grader.results import ExerciseResult
 from grader.runner.places import Arrangement, Arranger
 from grader.runner.program import SandboxedProgram, Start
@@ -37,6 +38,7 @@ from grader.runner.written import WrittenAnswers
 from grader.wire.protocol import Settings
 
 _MISSING_MODULE = re.compile(r"No module named '(?!google\b)([\w.]+)'")
+_OTTERS_SET_UP = '# Initialize Otter\nimport otter\ngrader = otter.Notebook("{}")'
 
 
 @dataclass
@@ -60,10 +62,15 @@ class NotebookGrading:
     ) -> None:
         master = assignment.master
         assert master and assignment.spec.notebook
-        self._assignment, self._arranger, self._on_start = assignment, Arranger(master), on_start
+        self._assignment, self._on_start = assignment, on_start
         self._processes = TestProcesses(settings, assignment.folder)
         self._scratch, self._given = Path(settings.scratch), assignment.data_files()
         files, file = contents_under(assignment.folder), assignment.spec.notebook.master
+        set_ups = (
+            master_set_up(master, checker_module(assignment.name), assignment.spec.language),
+            _OTTERS_SET_UP.format(basename(file)),
+        )
+        self._arranger = Arranger(master, set_ups)
         self._files = {name: files[name] for name in files.keys() - {file, SPEC_FILE}}
         # The tests read their own files from memory, so those are there only by name.
         self.sandbox_files = dict.fromkeys(self._files, b"") | self._given

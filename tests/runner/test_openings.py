@@ -1,6 +1,7 @@
 """Staff's opening cells are run once for everyone, and nobody is changed by it."""
 
 import asyncio
+import json
 import os
 import signal
 from contextlib import ExitStack, closing
@@ -9,7 +10,8 @@ from textwrap import dedent
 
 import pytest
 
-from grader.assignment import Limits
+from grader.assignment import Limits, load_assignment
+from grader.authoring.release import master_starter
 from grader.doctor import ATTEMPTS, PRELUDE, set_up_targets
 from grader.intake.submission import Work
 from grader.results import Cell
@@ -174,12 +176,14 @@ def test_a_master_is_graded_alike_with_it_and_without(tmp_path):
         graded("code", "answer", answer, solution=True),
         graded("code", "test", test, grade=True, points=1),
     ]
-    spec = 'title = "t"\n[notebook]\nmaster = "hw.ipynb"'
+    spec = 'title = "t"\nlanguage = "ko"\n[notebook]\nmaster = "hw.ipynb"'
     course = make_course(tmp_path, {"assignment.toml": spec})
     (course / "assignments/demo/hw.ipynb").write_bytes(master_file(master))
+    released = master_starter(load_assignment(course, "demo").master, "ko", "check_demo")
+    set_up = "".join(json.loads(released)["cells"][0]["source"])
     notebooks = {
         "right": notebook(given, "rows.append(3)\nrows", WAS_AHEAD),
-        "wrong": notebook(given, "rows.append(4)\nrows", WAS_AHEAD),
+        "wrong": notebook(set_up, given, "rows.append(4)\nrows", WAS_AHEAD),
         "edited": notebook(given.replace("2]", "2, 3]"), "rows", WAS_AHEAD),
     }
     alone = {f"{it} alone": {"hw.ipynb": notebooks[it], "notes.txt": b"x"} for it in notebooks}
