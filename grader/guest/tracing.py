@@ -106,7 +106,7 @@ class Tracer:
         for file in self._files & self._snapshots.sources.keys():
             for statement in statements_of(self._snapshots.sources[file], str):
                 with suppress(Exception):  # It did not compile when its cell ran either.
-                    module = _Rewriter().visit(ast.Module([statement], []))  # type: ignore[list-item]
+                    module = _WithHooks().visit(ast.Module([statement], []))  # type: ignore[list-item]
                     compiled = compile(ast.fix_missing_locations(module), file, "exec", flags)
                     for code in codes_in(compiled):
                         codes[_identity(code)].append(code)
@@ -229,7 +229,7 @@ class Tracer:
         return list(map(_module_of, _values_used(frame, argument))) if event == "return" else []
 
 
-class _Rewriter(ast.NodeTransformer):
+class _WithHooks(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         self.generic_visit(node)
         match node:
