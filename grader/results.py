@@ -54,6 +54,8 @@ class Failure:
     transcript: list[Excerpt] = field(default_factory=list)
     undefined: str = ""
     """The student's name that the test, or their own code, needed and did not find."""
+    error: str = ""
+    """Python's own words, if the student's code raised."""
 
 
 @dataclass

@@ -18,7 +18,15 @@ SETTINGS = {
     "marionette.port": 0,
     # Back must load the page again, as it does once a browser has dropped its copy.
     "browser.sessionhistory.max_total_viewers": 0,
+    # The rest spare it processes and work that these pages do not need.
     "fission.autostart": False,
+    "extensions.webextensions.remote": False,
+    "network.process.enabled": False,
+    "media.rdd-process.enabled": False,
+    "browser.newtab.preload": False,
+    "browser.newtabpage.enabled": False,
+    "browser.tabs.remote.separatePrivilegedContentProcess": False,
+    "layout.frame_rate": 10,
     "dom.ipc.processPrelaunch.enabled": False,
 }
 

@@ -14,6 +14,7 @@ from grader.checks.describing import (
     Comparer,
     describe,
     encodable,
+    is_small_frame,
     library_of,
     shortened,
     side_by_side,
@@ -21,6 +22,7 @@ from grader.checks.describing import (
 )
 from grader.messages import Text, joined, say
 from grader.results import Excerpt, Failure
+from grader.runner.advice import meaning
 from grader.wire.tree import Stopped
 
 _MAX_WORDS = 600
@@ -56,23 +58,6 @@ _CLAIMS = {
     "IsInstance": "isinstance({}, {})",
     "CountEqual": "sorted({}) == sorted({})",
 }
-# The first pattern that matches Python's own words says what they mean.
-_MEANINGS = [
-    (r"NotImplementedError$", "runner.placeholder"),
-    (r"NameError: name", "differences.means_no_name"),
-    (r"SyntaxError: expected ':'", "differences.means_colon"),
-    (r"(Syntax|Indentation|Tab)Error: .*line \d+", "differences.means_syntax"),
-    (r"ModuleNotFoundError", "differences.means_no_module"),
-    (r"UnboundLocalError", "differences.means_unbound"),
-    (r"RecursionError", "runner.recursion"),
-    (r"(Type|Attribute)Error: .*NoneType", "runner.none"),
-    (r"TypeError: .* object is not callable", "differences.means_not_callable"),
-    (r"TypeError: .*(positional|keyword) argument", "differences.means_arguments"),
-    (r"TypeError: \w+\(\) takes no arguments", "differences.means_no_init"),
-    (r"AttributeError: .* object has no attribute", "differences.means_no_attribute"),
-    (r"IndexError: .*out of (range|bounds)", "differences.means_index"),
-    (r"ZeroDivisionError: .*by zero", "differences.means_zero"),
-]
 
 
 @dataclass
@@ -112,10 +97,11 @@ class Account:
         raised = say("checks.raised", error=words)
         if call:
             raised = say("differences.call_raised", call=_written(call), error=words)
+        said = [raised, *filter(None, [meaning(words)])]
         if (claim := claim_of(error)) and expects_error(claim.test):
-            expected = [_one_line(ast.unparse(each)) for each in _arguments(claim.test)[:1]]
-            return joined([raised, *(say("differences.other_error", error=it) for it in expected)])
-        return joined([raised, *_meaning(words)])
+            expected = (_one_line(ast.unparse(each)) for each in _arguments(claim.test)[:1])
+            said += (say("differences.other_error", error=each) for each in expected)
+        return joined(said)
 
     def of_stop(self, why: Text) -> Text:
         """The test met a limit, or Python crashed."""
@@ -134,19 +120,30 @@ class Account:
             failure = claim and (self._of_comparison(claim) or self._of_condition(claim))
         failure = failure or self._failure([] if words else [say("checks.wrong")])
         if words:  # The author's own come first, in a line to themselves.
-            reason = failure.reason.items()
-            failure.reason = {key: f"{words[:_MAX_WORDS]}\n{it}".strip() for key, it in reason}
+            lead = say("differences.test_says", words=words[:_MAX_WORDS])
+            failure.reason = {
+                key: f"{lead[key]}\n{it}".strip() for key, it in failure.reason.items()
+            }
         return failure
 
     def of_odd_answer(self, error: BaseException) -> Failure:
         """The test's own code raised, as it may when an answer has the wrong type or shape."""
+        words, claim = describe(error), claim_of(error)
+        said, values = [say("checks.odd_answer", error=words)], {}
         with suppress(Exception, Stopped):
-            claim = claim_of(error)
             if claim and (failure := self._of_comparison(claim, has_raised=True)):
                 return failure
-        words = describe(error)
-        meaning = _meaning(words) if re.search("not callable|NoneType", words) else []
-        return self._failure([say("checks.odd_answer", error=words), *meaning])
+            if (
+                claim
+                and claim.values
+                and not called(part := claim.unfinished()).startswith("assert")
+            ):
+                code, values = _one_line(ast.unparse(part)), self._values([part], claim)
+                said = [say("differences.odd_claim", code=code, error=words), *_stated(values)]
+        # Most meanings send the student to the line that raised, which here is not theirs.
+        if re.search("not callable|NoneType|ellipsis|type method|'method'", words):
+            said += filter(None, [meaning(words)])
+        return self._failure(said, [], " ".join(values))
 
     def of_example(self, source: str, want: str, got: str) -> Failure:
         """A doctest's example printed something else."""
@@ -164,18 +161,18 @@ class Account:
         return self._failure(said, [], source)
 
     def _of_condition(self, claim: FailedClaim) -> Failure | None:
-        test = _decisive(claim.test, claim)
+        test = claim.decisive()
         is_method = called(test).startswith("assert")
         operands = _arguments(test) if is_method else [test]
         if isinstance(test, ast.Constant) or not all(each in claim.values for each in operands):
             return None  # Something that it called failed, and has said why.
-        parts = [part for each in operands for part in self._telling_parts(each, claim)]
-        values = {self._source(part, claim): describe(claim.values[part]) for part in parts}
+        values = self._values(operands, claim)
         said = _stated(values)
+        is_lone = self._telling_parts(operands[0], claim) == operands[:1]
         if called(test) in ("isinstance", "assertIsInstance") and len(_arguments(test)) > 1:
             got, kind = map(claim.values.get, _arguments(test)[:2])
             said[1:] = [say("differences.type", got=describe(type(got)), expected=describe(kind))]
-        elif parts == [test] or (called(test) == "assertFalse" and parts == operands[:1]):
+        elif is_lone and (called(test) == "assertFalse" or not is_method):
             code, value = values.popitem()
             key = "differences.not_false" if is_method else "differences.not_true"
             return self._failure([say(key, code=code, value=value)], [], code, claim)
@@ -185,10 +182,10 @@ class Account:
             said.insert(
                 0, say("differences.failed" if is_code else "checks.untrue", comparison=condition)
             )
-        return self._failure(said[: 1 + _MAX_VALUES], [], " ".join(values), claim)
+        return self._failure(said, [], " ".join(values), claim)
 
     def _of_comparison(self, claim: FailedClaim, *, has_raised: bool = False) -> Failure | None:
-        test = _decisive(claim.test, claim)
+        test = claim.decisive()
         sides, comparer = _compared(test)
         if len(sides) != 2 or not all(each in claim.values for each in sides):
             return None
@@ -213,15 +210,17 @@ class Account:
         is_long = max(map(len, shown.values())) > _MAX_INLINE or shown["got"] == shown["expected"]
         is_about = comparer.is_rough and comparer.is_loose
         key = "differences.about" if is_about else "differences.should_be"
-        said = [say("differences.unexpected" if is_long else key, code=code, **shown)]
+        raised = [it.result for it in self.calls[-1:] if issubclass(type(it.result), BaseException)]
+        if type(got) is str and got in map(str, raised):
+            key = "differences.message"
+        elif is_long:
+            key = "differences.unexpected"
+        said = [say(key, code=code, **shown)]
         if got is None and self._call_at(mine, claim):
             difference = say("differences.none")
-        both = (
-            _both(_table(expected) or shown["expected"], _table(got) or shown["got"])
-            if is_long
-            else []
-        )
-        return self._failure([*said, *filter(None, [difference])], both, code, claim)
+        both = _both(_table(expected) or shown["expected"], _table(got) or shown["got"])
+        said += filter(None, [difference])
+        return self._failure(said, both if is_long else [], code, claim)
 
     def _students_side(self, sides: list[ast.expr], claim: FailedClaim) -> int | None:
         """Tests put the expected value on either side. None where nothing tells which."""
@@ -262,19 +261,20 @@ class Account:
         is_plain = call and "." not in call.name
         return _written(call) if call and is_plain else _one_line(ast.unparse(node))
 
+    def _values(self, nodes: list[ast.expr], claim: FailedClaim) -> dict[str, str]:
+        parts = [part for each in nodes for part in self._telling_parts(each, claim)][:_MAX_VALUES]
+        return {self._source(part, claim): describe(claim.values[part]) for part in parts}
+
     def _telling_parts(self, node: ast.expr, claim: FailedClaim) -> list[ast.expr]:
         """The operands whose values are not plain from the source."""
-        if node not in claim.values or not _words_in(node):
-            return []
-        inner: Any = ast.iter_child_nodes(node)
-        if isinstance(node, ast.Compare | ast.BoolOp | ast.UnaryOp) or (
-            isinstance(node, ast.Call)
-            and type(claim.values[node]) is bool
-            and not self._call_at(node, claim)
-        ):
+        kind = type(claim.values.get(node))
+        is_question = isinstance(node, ast.Call) and kind is bool and not self._call_at(node, claim)
+        is_operation = isinstance(node, ast.Compare | ast.BoolOp | ast.UnaryOp)
+        if node not in claim.values or is_question or is_operation:
+            inner: Any = ast.iter_child_nodes(node)
             return [part for each in inner for part in self._telling_parts(each, claim)]
-        is_code = issubclass(kind := type(claim.values[node]), type | ModuleType)
-        return [] if is_code or kind.__name__ in ("generator", "function") else [node]
+        is_code = issubclass(kind, type | ModuleType) or kind.__name__ in ("generator", "function")
+        return [node] if _words_in(node) - {"self", "student"} and not is_code else []
 
     def _failure(
         self,
@@ -294,16 +294,20 @@ class Account:
             excerpts = [*excerpts, Excerpt(say("differences.calls"), "\n".join(lines))]
         elif calls and not is_in_claim and _written(calls[-1]) not in quoted.replace('"', "'"):
             said = [*said, _outcome(calls[-1])]
-        return Failure(joined(said), transcript=list(excerpts))
+        given = [
+            Excerpt(
+                say("differences.given_table", name=call.name), encodable(_table(each))[:_MAX_WORDS]
+            )
+            for call in calls[-1:]
+            for each in call.arguments
+            if is_small_frame(each)
+        ]
+        return Failure(joined(said), transcript=[*excerpts, *given])
 
 
 def _stated(values: dict[str, str]) -> list[Text]:
     """Each piece of code with its value, unless that would only repeat it."""
     return [say("differences.is", code=code, value=it) for code, it in values.items() if code != it]
-
-
-def _meaning(error: str) -> list[Text]:
-    return [say(key) for pattern, key in _MEANINGS if re.match(pattern, error)][:1]
 
 
 def _is_a_librarys(error: BaseException) -> bool:
@@ -331,23 +335,6 @@ def _authors_words(claim: FailedClaim) -> str:
     template = _CLAIMS.get(called(test).removeprefix("assert"), "{}{}")
     words = (claim.values.get(each) for each in given + test.args[template.count("{}") :])
     return next((encodable(each).strip() for each in words if type(each) is str), "")
-
-
-def _decisive(test: ast.expr, claim: FailedClaim) -> ast.expr:
-    """The part of `a and b`, `a == b != c` or `(a == b).all()`, that made it false."""
-    match test:
-        case ast.BoolOp(ast.And(), values):
-            reached = [each for each in values if each in claim.values]
-            return _decisive(reached[-1], claim) if reached and test in claim.values else test
-        case ast.Compare(left, operators, others) if len(others) > 1 and others[0] in claim.values:
-            at = sum(each in claim.values for each in others) - 1
-            if isinstance(operators[at], ast.Eq):
-                return ast.Compare([left, *others][at], [ast.Eq()], [others[at]])
-        case ast.Call(_, [inner, *_]) if called(test) in ("all", "bool", "assertTrue"):
-            return test if isinstance(inner, ast.GeneratorExp) else _decisive(inner, claim)
-        case ast.Call(ast.Attribute(ast.Compare() | ast.Call() as inner, "all"), []):
-            return _decisive(inner, claim)
-    return test
 
 
 def _compared(test: ast.expr) -> tuple[list[ast.expr], Comparer]:

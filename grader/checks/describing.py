@@ -1,4 +1,7 @@
-"""A value as short text, in the way that a student would write it."""
+"""A value as short text, as a student would write it, and where it differs from another.
+
+No verdict depends on any of this.
+"""
 
 import math
 import numbers
@@ -34,8 +37,7 @@ class _Brief(reprlib.Repr):
         kind, library = type(value), library_of(value)
         if library == "numpy" and hasattr(kind, "tolist") and not isinstance(value, type):
             if value.ndim:
-                corner = value[(slice(self.maxlist + 1),) * value.ndim]
-                return f"array({self.repr1(corner.tolist(), level)})"
+                return f"array({self.repr1(_corner(value).tolist(), level)})"
             # A float32 prints as it was typed only while it is still a float32.
             return self.repr1(float(str(value)) if value.dtype.kind == "f" else value.item(), level)
         if library == "pandas" and kind.__name__ == "DataFrame":
@@ -45,8 +47,7 @@ class _Brief(reprlib.Repr):
         if library == "pandas" and kind.__name__.endswith(("Array", "Categorical")):
             return self.repr1(list(value[: self.maxlist + 1]), level)
         if (library, kind.__name__) == ("torch", "Tensor"):
-            corner = value[(slice(self.maxlist + 1),) * value.ndim]
-            return f"tensor({self.repr1(corner.tolist(), level)})"
+            return f"tensor({self.repr1(_corner(value).tolist(), level)})"
         if kind is float:
             # Digits are cut and not rounded, or a wrong 0.9999999 would read as 1.
             return repr(value) if self._all_digits else _LONG_FLOAT.sub(r"\1…", repr(value))
@@ -97,8 +98,18 @@ def preview(value: Any, depth: int = 4) -> Any:
                 {key: preview(value[key], depth - 1) for key in keys} if kind is dict else {*keys}
             )
     if kind.__name__ == "ndarray" and library_of(value) == "numpy" and value.ndim:
-        return value[(slice(_MAX_ITEMS + 1),) * value.ndim].copy()
-    return value
+        return _corner(value).copy()
+    return value.copy() if is_small_frame(value) else value
+
+
+def _corner(array: Any) -> Any:
+    """One item more than is shown along each axis, so that `...` follows."""
+    return array[(slice(_MAX_ITEMS + 1),) * array.ndim]
+
+
+def is_small_frame(value: Any) -> bool:
+    is_frame = (library_of(value), type(value).__name__) == ("pandas", "DataFrame")
+    return is_frame and value.shape[0] <= 8 and value.shape[1] <= 6
 
 
 def shortened(text: str, limit: int = _MAX_DESCRIPTION) -> str:

@@ -7,6 +7,7 @@ from typing import NoReturn
 import pytest
 
 from grader.checks.accounts import Account
+from grader.checks.describing import shortened
 from grader.errors import GraderFault
 from grader.exhibits import Grid
 from grader.messages import Text, say, verbatim
@@ -87,7 +88,8 @@ def explain(
         case StudentError():
             found = _UNDEFINED.match(error.summary)
             name = found[1] if found else ""
-            return "failed", Failure(account.of_error(error), place=error.place, undefined=name)
+            reason, words = account.of_error(error), shortened(error.summary, 300)
+            return "failed", Failure(reason, place=error.place, undefined=name, error=words)
         case Failed():
             return "failed", Failure(error.reason, error.grid, transcript=error.transcript)
         case AssertionError() | pytest.fail.Exception() | pytest.skip.Exception():

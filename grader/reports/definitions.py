@@ -19,6 +19,7 @@ _MAX_READ = 20_000
 _MAX_FOLLOWED = 40
 _COMPOUND = re.compile(r"(?:if|try|with|for|while)\b")
 _FUNCTION = re.compile(r"@|(?:async +)?def |class ")
+_METHOD = re.compile(r"(?m)^[ \t]+(?:async +)?def +(\w+)")
 _IMPORT = re.compile(r"(?:from +[\w.]+ +)?import\b([^;]*)")
 _UPDATE = re.compile(r"(\w+) *[-+*/]=")
 _READ = re.compile(r"(?<![\w.])[^\W\d]\w*")
@@ -47,6 +48,9 @@ class Snippet:
     def holds(self, place: Place) -> bool:
         return place.cell == self.cell.number and 0 <= place.line - self.line < len(self.lines)
 
+    def those_held(self, places: Sequence[Place]) -> list[Place]:
+        return list(filter(self.holds, places))
+
     @cached_property
     def code(self) -> str:
         return without_strings_and_comments("\n".join(self.lines)[:_MAX_READ])
@@ -61,16 +65,17 @@ class Snippet:
         """Or a class."""
         return bool(_FUNCTION.match(self.code))
 
-    @property
+    @cached_property
     def names(self) -> set[str]:
         statements = self.code.split("\n") if self.is_compound else [self.code]
         return {name for each in statements for name in _bound_by(each.strip())}
 
-    @property
+    @cached_property
     def reads(self) -> set[str]:
         """The names that it takes from outside itself."""
         own = _BINDS_LOCALS.findall(self.code) if self.is_function else []
-        used = _READ.findall(self.code if own else self.code.partition("=")[2])
+        is_assignment = self.names and not (self.is_function or self.is_compound)
+        used = _READ.findall(self.code.partition("=")[2] if is_assignment else self.code)
         return set(used).difference(_READ.findall(" ".join(own)))
 
     @property
@@ -83,12 +88,6 @@ class Snippet:
         return all(map(_PLACEHOLDER.fullmatch, lines))
 
     @property
-    def errors(self) -> dict[int, str]:
-        """Python's words for what went wrong, by line."""
-        raised = (each for each in self.cell.incidents if each.error and is_accident(each))
-        return {each.line: each.error for each in raised}
-
-    @property
     def failure(self) -> Incident | None:
         return next(filter(is_accident, self.incidents), None)
 
@@ -99,14 +98,14 @@ class Definition:
     snippet: Snippet
     replaces: Place | None = None
     """An earlier definition, of which this one leaves nothing."""
+    is_leftover: bool = False
+    """It was tested only because a later definition failed."""
 
 
-@dataclass
-class Cause:
-    """An accident that kept a name from being defined."""
+@dataclass(kw_only=True)
+class Cause(Definition):
+    """One that an accident kept from taking effect."""
 
-    name: str
-    snippet: Snippet
     incident: Incident
     is_certain: bool = True
     """False after `import *`, which does not say what it would have defined."""
@@ -143,7 +142,18 @@ class StudentCode:
         return [each for each in found if not last_cell or each.cell.number <= last_cell]
 
     def at(self, place: Place) -> Snippet | None:
-        return next((each for each in self._statements if each.holds(place)), None)
+        """The statement that holds it, or in a class the method."""
+        outer = next((each for each in self._statements if each.holds(place)), None)
+        if not (outer and outer.code.startswith("class ")):
+            return outer
+        above = _METHOD.findall("\n".join(outer.lines[: place.line - outer.line + 1]))
+        method = _inner(outer, above[-1]) if above else None
+        return method if method and method.holds(place) else outer
+
+    def names_read_by(self, snippets: Sequence[Snippet]) -> list[str]:
+        """A snippet may be a whole cell, or one method of a statement."""
+        within = [it for it in self._statements if any(each.holds(it.place) for each in snippets)]
+        return sorted({name for each in within or snippets for name in each.reads})
 
     def whole_cells(self, numbers: Sequence[int]) -> list[Snippet]:
         cells = (cell for cell in self._cells if cell.number in numbers and cell.source.strip())
@@ -167,7 +177,8 @@ class StudentCode:
             return [Definition(owner, each) for each in ran[-2:]]
         beside = [each for each in ran[:-1] if each.cell.file == last.cell.file]
         earlier = [each for each in beside if not (each.is_compound or each.is_placeholder)]
-        return [Definition(owner, last, earlier[-1].place if earlier else None)]
+        is_leftover = last is not written[-1] and bool(written[-1].failure)
+        return [Definition(owner, last, earlier[-1].place if earlier else None, is_leftover)]
 
     def is_module(self, name: str) -> bool:
         """Whether the code uses it as one, so that one import would mend every use."""
@@ -184,7 +195,7 @@ class StudentCode:
                 written = [each for each in written if _is_above(each.place, cause.place)]
             if not written or not (incident := written[-1].failure):
                 break
-            cause = Cause(name, written[-1], incident)
+            cause = Cause(name, written[-1], incident=incident)
             if not (undefined := _UNDEFINED.match(incident.error)):
                 break
             name = undefined[1]
@@ -193,7 +204,9 @@ class StudentCode:
         return cause
 
     def why_undefined(self, name: str, last_cell: int | None = None) -> Cause | None:
-        """For a name that a test found to be missing."""
+        """For a name that a test found to be missing, if there is one."""
+        if not name:
+            return None
         if not (written := self._definers(name, last_cell)):
             return self._star_import(name)
         if cause := self.broken(name, last_cell):
@@ -202,26 +215,26 @@ class StudentCode:
         last = next((each for each in reversed(self._statements) if each.failure), None)
         if last and last.failure and last.failure.kind == "timeout":
             is_above = _is_above(last.place, written[0].place)
-            return Cause(name, last, last.failure) if is_above else None
+            return Cause(name, last, incident=last.failure) if is_above else None
         return None
 
-    def broken_behind(self, names: Sequence[str], last_cell: int | None = None) -> Cause | None:
-        """Something that these definitions use, directly or not, and that was never defined."""
-        needed, guess = list(names), None
+    def broken_behind(self, names: Sequence[str], last_cell: int | None = None) -> list[Cause]:
+        """What these definitions use, directly or not, and was never defined. Guesses come last."""
+        needed, causes = list(names), []
         for name in needed:
             written = self._definers(name, last_cell)
             if written and all(each.failure for each in written):
-                return self.broken(name, last_cell)
+                causes.append(self.broken(name, last_cell))
             if not (written or iskeyword(name) or hasattr(builtins, name)):
-                guess = guess or self._star_import(name)
+                causes.append(self._star_import(name))
             if written and len(needed) < _MAX_FOLLOWED:
                 needed += sorted(written[-1].reads.difference(needed))
-        return guess
+        return sorted(filter(None, causes), key=lambda cause: not cause.is_certain)
 
     def _star_import(self, name: str) -> Cause | None:
         for each in self._defining.get("*", []):
             if each.failure:
-                return Cause(name, each, each.failure, is_certain=False)
+                return Cause(name, each, incident=each.failure, is_certain=False)
         return None
 
 

@@ -1,9 +1,9 @@
 """One submission's feedback: its score, the thing to fix first, each exercise, and the code."""
 
 import re
-from collections.abc import Collection, Hashable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from itertools import permutations
 from typing import Literal
 from zoneinfo import ZoneInfo
@@ -12,18 +12,21 @@ from markupsafe import Markup
 
 from grader.assignment import Exercise, Spec
 from grader.messages import Text, pick, say
-from grader.reports.definitions import Cause, Definition, StudentCode, is_accident
-from grader.reports.html import ByteBudget, document, render
+from grader.reports.definitions import Cause, Definition, Snippet, StudentCode, is_accident
+from grader.reports.html import ByteBudget, document, macro, render
 from grader.reports.listing import EXCERPT_LINES, excerpt, listing, written_answer
+from grader.reports.tables import figure
 from grader.results import Check, ExerciseResult, Failure, Grade, Hint, Mark, Place, Result
 
 Reader = Literal["student", "staff", "public"]
 """Staff also see why hidden tests failed. "public" is a student before the grades are released."""
+State = Literal["full", "partial", "none", "waiting"]
 
 CONTENT_BYTES = 172_000
 """What a page of 200 KB leaves after its style and headings. Plots are not counted."""
 HEADING_BYTES = 900
 """For each exercise."""
+MOST_DEFINITIONS = 3
 
 
 def feedback_page(spec: Spec, grade: Grade, language: str) -> str:
@@ -67,6 +70,8 @@ class Pages:
             focus=first_thing_to_fix(entries),
             accidents=other_accidents(grade.result, entries),
             excerpt=excerpt,
+            figure=figure,
+            passed_checks=partial(_passed_checks, self._language, is_staff=reader == "staff"),
             handed_in=time and f"{time:%Y-%m-%d %H:%M %Z}".strip(),
             class_link=class_link,
             notebook_link=notebook_link,
@@ -77,7 +82,9 @@ class Pages:
 
     @cached_property
     def _listing(self) -> Markup:
-        return listing(self._grade.result, self._language, ByteBudget(0.6 * self._bytes))
+        return listing(
+            self._grade.result, self._language, ByteBudget(0.6 * self._bytes), self._code
+        )
 
     def _seen_by(self, reader: Reader) -> Grade:
         """The templates get nothing that their reader may not see."""
@@ -86,9 +93,16 @@ class Pages:
         return self._grade.for_student() if reader == "student" else self._grade.public_only()
 
 
-State = Literal["full", "partial", "none", "waiting"]
+def _passed_checks(language: str, checks: list[Check], *, is_staff: bool) -> list[Markup]:
+    return [
+        _passed_check(language, pick(each.title, language), each.hidden, each.name * is_staff)
+        for each in checks
+    ]
 
-MOST_DEFINITIONS = 3
+
+@lru_cache(maxsize=2048)  # They are most of a page, and a class shares them.
+def _passed_check(language: str, title: str, hidden: bool, name: str) -> Markup:
+    return Markup(macro("exhibits.html", "passed_check", language)(title, hidden, name))
 
 
 @dataclass
@@ -102,6 +116,7 @@ class ExerciseView:
     code: StudentCode
     asked: Collection[str]
     """The names that any exercise asks for."""
+    earlier: Sequence["ExerciseView"]
     state: State = "waiting"
 
     @property
@@ -116,33 +131,38 @@ class ExerciseView:
 
     @cached_property
     def failed(self) -> list[Check]:
-        """Those that say why come first, and of those the ones that cost points."""
-        failed = (check for check in self.tested.checks if check.outcome != "passed")
-        return sorted(failed, key=lambda check: (not check.failure, not check.points))
+        """Those that say why come first, then those that cost points, then the simplest."""
 
-    @property
+        def order(check: Check) -> tuple[bool, bool, int]:
+            told = check.failure.transcript if check.failure else []
+            return not check.failure, not check.points, sum(len(each.text) for each in told)
+
+        return sorted((each for each in self.tested.checks if each.outcome != "passed"), key=order)
+
+    @cached_property
     def passed(self) -> list[Check]:
         return [check for check in self.tested.checks if check.outcome == "passed"]
 
-    @property
+    @cached_property
     def failures(self) -> list[tuple[Check, Failure | None]]:
-        """The failed checks, each with its failure unless the cause or a recent one says it all."""
-        earlier = [check.failure for check in self.failed]
-        pairs = []
-        for index, check in enumerate(self.failed):
-            undefined = check.failure.undefined if self.cause and check.failure else ""
-            is_symptom = undefined and self.code.why_undefined(undefined, self._last_cell)
-            is_repeated = check.failure in earlier[max(0, index - 4) : index]
-            pairs.append(
-                (check, None if is_symptom or is_repeated or self.is_unwritten else check.failure)
-            )
-        return pairs
+        """The failed checks, alike ones together. Each has its failure, if that is news."""
+        groups: dict[Hashable, list[tuple[Check, Failure | None]]] = {}
+        for check in self.failed:
+            failure = check.failure
+            if self.is_unwritten or (failure and self.causes and self._why_undefined(failure)):
+                failure = None
+            group = groups.setdefault(_gist(failure) if failure else bool(check.failure), [])
+            group.append((check, None if group else failure))
+        return [pair for group in groups.values() for pair in group]
+
+    def _why_undefined(self, failure: Failure) -> Cause | None:
+        return self.code.why_undefined(failure.undefined, self._last_cell)
 
     @property
     def hints(self) -> list[Hint]:
         """Without a guess at why a definition did not run, where the cause is known."""
         hints = self.tested.hints
-        return [each for each in hints if not (self.cause and each.key.startswith("did_not_run:"))]
+        return [each for each in hints if not (self.causes and each.key.startswith("did_not_run:"))]
 
     @property
     def second_tries(self) -> list[Text]:
@@ -187,16 +207,35 @@ class ExerciseView:
 
     @cached_property
     def excerpts(self) -> list[Definition]:
-        """Its definitions, and the helper in which a test met an error, or else those they call."""
-        shown = [each.snippet for each in self.definitions]
+        """Its definitions, and the helpers in which tests met errors, or else those they call."""
         if self.raised_at:
-            found = list(filter(None, [self.code.at(self.raised_at)]))
+            found = list(filter(None, map(self.code.at, self.raised_at[:MOST_DEFINITIONS])))
         else:
-            names = sorted({name for each in shown for name in each.reads}.difference(self.asked))
-            used = (each for name in names for each in self.code.definitions(name, self._last_cell))
-            found = [each.snippet for each in used if each.snippet.is_function and not self.cause]
-        unseen = [each for each in found if not any(it.holds(each.place) for it in shown)]
-        return self.definitions + [Definition("", each) for each in unseen[:MOST_DEFINITIONS]]
+            helpers = (each for each in self._used if each.name not in self.asked)
+            found = [it.snippet for it in helpers if it.snippet.is_function and not self.causes]
+        unseen = {astuple(it.place): it for it in found if not self.shows(it.place)}.values()
+        return self.definitions + [Definition("", each) for each in unseen][:MOST_DEFINITIONS]
+
+    def shows(self, place: Place) -> bool:
+        return any(each.snippet.holds(place) for each in self.definitions)
+
+    @cached_property
+    def _used(self) -> list[Definition]:
+        """What its definitions take from elsewhere in the student's code."""
+        shown = [each.snippet for each in self.definitions]
+        names = self.code.names_read_by(shown) if shown else []
+        used = (each for name in names for each in self.code.definitions(name, self._last_cell))
+        return [each for each in used if not self.shows(each.snippet.place)]
+
+    @cached_property
+    def builds_on(self) -> tuple[str, "ExerciseView"] | None:
+        """An earlier exercise's wrong answer that it uses, where nothing else explains its loss."""
+        if self.causes or self.hints:
+            return None
+        pairs = ((it, other) for it in self._used for other in self.earlier)
+        return next(
+            ((it.name, other) for it, other in pairs if other.shows(it.snippet.place)), None
+        )
 
     @property
     def _last_cell(self) -> int | None:
@@ -210,25 +249,43 @@ class ExerciseView:
         return bool(answers) and is_blank and not self.hints
 
     @cached_property
-    def cause(self) -> Cause | None:
-        """An accident that left the answer, or something that it needs, undefined."""
+    def causes(self) -> list[Cause]:
+        """The accidents that left the answer, or something that it needs, undefined."""
         if not self.is_lost:
-            return None
+            return []
         code, last = self.code, self._last_cell
         failures = [check.failure for check in self.failed if check.failure]
-        undefined = [each.undefined for each in failures if each.undefined]
+        undefined = {each.undefined: each for each in failures if each.undefined}
         names = [name.partition(".")[0] for name in self.names] if self.failed else []
-        causes = [
-            *(code.why_undefined(name, last) for name in dict.fromkeys(undefined)),
+        found = [
+            *map(self._why_undefined, undefined.values()),
             *(code.broken(name, last) for name in names or self.exercise.names),
+            *code.broken_behind(names if undefined or not failures else [], last),
         ]
-        if undefined or not failures:
-            causes.append(code.broken_behind(names, last))
-        return next(filter(None, causes), None)
+        distinct: dict[Snippet, Cause] = {}
+        for cause in filter(None, found):
+            if cause.is_certain or not distinct:
+                distinct.setdefault(cause.snippet, cause)
+        return list(distinct.values())[:MOST_DEFINITIONS]
 
     @property
-    def raised_at(self) -> Place | None:
-        return next((each.place for _, each in self.failures if each and each.place), None)
+    def why_missing(self) -> Text:
+        if names := ", ".join(f"`{name}`" for name in self.exercise.names):
+            return say("page.focus_missing", names=names)
+        return say("page.no_answer" if self.exercise.manual else "page.not_found")
+
+    @cached_property
+    def raised_at(self) -> list[Place]:
+        return [each.place for _, each in self.failures if each and each.place]
+
+
+def _gist(failure: Failure) -> Hashable:
+    """The same for failures that a student need read only one of."""
+    if failure.error:
+        return str(failure.place), failure.error
+    rows = failure.grid.rows if failure.grid else []
+    cells = (each if isinstance(each, str) else pick(each, "en") for row in rows for each in row)
+    return *failure.reason.values(), *(each.text for each in failure.transcript), *cells
 
 
 def _without_overlaps(definitions: list[Definition]) -> list[Definition]:
@@ -248,13 +305,15 @@ def _quoted_in(text: Text) -> list[str]:
 def exercise_views(
     spec: Spec, grade: Grade, code: StudentCode, *, is_scored: bool
 ) -> list[ExerciseView]:
-    views, asked = [], {name for each in spec.exercises for name in each.names}
+    views: list[ExerciseView] = []
+    asked = set(spec.names)
     for exercise in spec.exercises:
         tested, mark = grade.result.exercises.get(exercise.id), grade.marks.get(exercise.id)
         if not (tested or mark):
             continue
         tested = tested or ExerciseResult(0, exercise.points, "missing")
-        view = ExerciseView(exercise, tested, grade.score_of(exercise.id), mark, code, asked)
+        score, lost = grade.score_of(exercise.id), [each for each in views if each.is_lost]
+        view = ExerciseView(exercise, tested, score, mark, code, asked, lost)
         if exercise.id not in grade.awaiting_marks:
             if is_scored:
                 view.state = _state(view.score, exercise.points)
@@ -276,8 +335,8 @@ class Focus:
 
     advice: Text
     definitions: list[Definition]
-    place: Place | None = None
-    """The line that raised."""
+    places: list[Place] = field(default_factory=list)
+    """The lines that raised."""
     cause: Cause | None = None
     explained: bool = False
     tried: bool = True
@@ -299,8 +358,8 @@ def first_thing_to_fix(entries: list[ExerciseView]) -> Focus | None:
     causes: dict[Hashable, Focus] = {}
     for entry in entries:
         if entry.is_lost and not (entry.mark or entry.exercise.extra_credit):
-            key, focus = _diagnose(entry)
-            causes.setdefault(key, focus).entries.append(entry)
+            for key, focus in _diagnoses(entry).items():
+                causes.setdefault(key, focus).entries.append(entry)
     if not any(entry.passed or entry.score for entry in entries):
         # With nothing working yet, the place to start is the beginning.
         return max(causes.values(), key=lambda focus: focus.tried, default=None)
@@ -311,33 +370,37 @@ def first_thing_to_fix(entries: list[ExerciseView]) -> Focus | None:
     )
 
 
-def _diagnose(entry: ExerciseView) -> tuple[Hashable, Focus]:
-    """The advice for one exercise, under a key that exercises with the same cause share."""
-    if cause := entry.cause:
-        shown = [Definition("", cause.snippet)]
-        return cause.snippet, Focus(cause.incident.advice, shown, cause.place, cause, True)
+def _diagnoses(entry: ExerciseView) -> dict[Hashable, Focus]:
+    """The advice for one exercise, under keys that exercises with the same cause share."""
+    if entry.causes:
+        return {
+            each.snippet: Focus(each.incident.advice, [each], [each.place], each, True)
+            for each in entry.causes
+        }
+    if entry.builds_on and not (earlier := entry.builds_on[1]).mark:
+        return _diagnoses(earlier)
+    key: Hashable = entry.exercise.id
     own = _with_what_it_uses(entry.excerpts)
+    focus = Focus(say("page.unwritten"), own, entry.raised_at, tried=not entry.is_unwritten)
     if entry.is_unwritten:
-        return entry.exercise.id, Focus(say("page.unwritten"), own, tried=False)
-    check = next((check for check in entry.failed if check.failure), None)
-    failure = check.failure if check else None
-    place = failure.place if failure else None
-    own = [each for each in entry.excerpts if place and each.snippet.holds(place)] or own
-    if entry.hints:
-        return ("hint", entry.hints[0].key), Focus(entry.hints[0].text, own, place, explained=True)
-    tried = entry.tested.outcome != "missing"
-    if check and failure:
-        key: Hashable = (place.cell, place.line) if place else entry.exercise.id
+        return {key: focus}
+    if hints := entry.hints:
+        return {("hint", hints[0].key): replace(focus, advice=hints[0].text, explained=True)}
+    focus.tried = entry.tested.outcome != "missing"
+    if (check := next(iter(entry.failed), None)) and (failure := check.failure):
+        focus.advice, focus.check, focus.places = failure.reason, check, []
+        if failure.place:
+            key, focus.places = astuple(failure.place), [failure.place]
+        if snippet := failure.place and entry.code.at(failure.place):
+            shown = [each for each in entry.excerpts if each.snippet.place == snippet.place]
+            focus.definitions = shown or [Definition("", snippet)]
         if failure.undefined and entry.code.is_module(failure.undefined):
             key = "import", failure.undefined
-        return key, Focus(failure.reason, own, place, tried=tried, check=check)
-    if entry.failed and tried:
-        advice = say("page.focus_hidden", title=entry.failed[0].title)
-    elif names := ", ".join(f"`{name}`" for name in entry.exercise.names):
-        advice = say("page.focus_missing", names=names)
+    elif check and focus.tried:
+        focus.advice = say("page.focus_hidden", title=check.title)
     else:
-        advice = say("page.no_answer" if entry.exercise.manual else "page.not_found")
-    return entry.exercise.id, Focus(advice, own, tried=tried)
+        focus.advice = entry.why_missing
+    return {key: focus}
 
 
 def _with_what_it_uses(definitions: list[Definition]) -> list[Definition]:
@@ -349,7 +412,7 @@ def _with_what_it_uses(definitions: list[Definition]) -> list[Definition]:
 
 def other_accidents(result: Result, entries: list[ExerciseView]) -> list[Place]:
     """Those that are not shown with a lost exercise, and follow from no other or placeholder."""
-    causes = [entry.cause.snippet for entry in entries if entry.cause]
+    causes = [cause.snippet for entry in entries for cause in entry.causes]
     causes += (each.snippet for entry in entries if entry.is_lost for each in entry.excerpts)
     places = {
         (cell.number, incident.line): Place(cell.number, incident.line)

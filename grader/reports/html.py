@@ -2,15 +2,19 @@
 
 import base64
 import hashlib
+import os
 import re
-from functools import cache, lru_cache, partial
+from contextlib import suppress
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from grader.messages import Text, pick, say
-from grader.reports.tables import plane_svg
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 TEMPLATES = Path(__file__).with_name("templates")
 LONGEST_ID_BYTES = 200
@@ -89,6 +93,10 @@ def render(template: str, language: str, /, **values: object) -> Markup:
     return Markup(environment(language).get_template(template).render(values))
 
 
+def macro(template: str, name: str, language: str) -> Any:
+    return getattr(environment(language).get_template(template).module, name)
+
+
 def document(body: Markup, title: str, language: str, script: str = "") -> str:
     """One file that needs nothing else. Its policy lets only our own style and script work."""
     parts = {"body": body, "title": title, "style": stylesheet(), "script": script}
@@ -107,8 +115,9 @@ def _digest(source: str) -> str:
 
 
 @cache
-def environment(language: str) -> Environment:
+def environment(language: str) -> "Environment":
     """In templates, `say(key)` and `message|text` give HTML in this language."""
+    import jinja2  # A rerun that changes no page needs none.
 
     def text(message: Text | str, limit: int = 1000) -> Markup:
         words = message if isinstance(message, str) else pick(message, language)
@@ -121,19 +130,24 @@ def environment(language: str) -> Environment:
     def message(key: str, **values: object) -> Markup:
         return text(say(key, **values)) if values else fixed_message(key)
 
-    templates = Environment(
-        loader=FileSystemLoader(TEMPLATES),
+    # Compiling takes as long as thirty students' pages, so the result is kept, as a module's is.
+    compiled = TEMPLATES / "__pycache__"
+    with suppress(OSError):
+        compiled.mkdir(exist_ok=True)
+    kept = jinja2.FileSystemBytecodeCache(str(compiled), f"%s.jinja-{jinja2.__version__}")
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        bytecode_cache=kept if os.access(compiled, os.W_OK) else None,
         autoescape=True,
         auto_reload=False,
         trim_blocks=True,
         lstrip_blocks=True,
-        undefined=StrictUndefined,
+        undefined=jinja2.StrictUndefined,
     )
     templates.filters.update(
         text=text, clip=clip, number=number, printable=printable, digest=_digest
     )
     templates.filters["without_our_paths"] = without_our_paths
-    templates.filters["picture"] = partial(plane_svg, language=language)
     templates.filters["within"] = lambda html, budget: html if budget.take(html) else ""
     templates.globals.update(say=message, language=language)
     return templates

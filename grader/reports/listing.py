@@ -1,18 +1,20 @@
-"""The student's code, with its errors in place, its output and its markdown cells."""
+"""The student's code, with its errors in place, its output, and markdown and written answers."""
 
 import keyword
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from html import escape as escape_html
+from itertools import count
 from typing import TYPE_CHECKING
 
 from markupsafe import Markup, escape
 
-from grader.messages import pick, say
-from grader.reports.definitions import Snippet, StudentCode
+from grader.messages import Text, pick, say
+from grader.reports.definitions import Snippet, StudentCode, is_accident
 from grader.reports.html import ByteBudget, clip, printable, render, without_our_paths
-from grader.results import Cell, Failure, Incident, Output, Place, Result
+from grader.results import Cell, Incident, Output, Place, Result
 
 if TYPE_CHECKING:
     from grader.master.model import Master
@@ -26,34 +28,36 @@ TAG_BYTES = 300
 """Enough for the tags round a cell, an error or an output."""
 LINE_TAG_BYTES = 45
 EXCERPT_LINES = 40
-
+LONGEST_ANSWER = 20_000
+_BYTES_FOR_MARKING = 1_000_000
+_LINE_BREAK = re.compile(r"<br ?/?>\n?(?![^\n|]{0,200}\|)")  # Outside a table, which it would end.
+_PICTURE = re.compile(r"!\[([^\]\n]{0,300})\]\((?:attachment:(\d{1,2})|unread)\)")
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[A-Za-z]")
 
 
 @dataclass
 class ListedCell:
-    """As much of a cell as fits on the page."""
+    """As much of a cell, or of a part of one, as fits on the page."""
 
     cell: Cell
     source: list[str]
     lines: dict[int, str] = field(default_factory=dict)
-    """HTML, by index in `source`."""
+    """HTML, by line number."""
     incidents: dict[int, list[Incident]] = field(default_factory=dict)
     outputs: list[Output] = field(default_factory=list)
     prose: str = ""
 
 
-def listing(result: Result, language: str, budget: ByteBudget) -> Markup:
+def listing(
+    result: Result, language: str, budget: ByteBudget, written: StudentCode | None = None
+) -> Markup:
     """Where not everything fits, room goes first to errors, then to code, output and markdown."""
     cells = [ListedCell(cell, cell.source.rstrip().split("\n")) for cell in result.cells]
     code = [each for each in cells if each.cell.kind == "code" and each.cell.source.strip()]
-    # Only public tests: the line at which a hidden test failed would give something away.
-    failures = [check.failure for check in result.checks if check.failure and not check.hidden]
-    written = StudentCode(result.cells)
-    failures = [_with_cause(each, written, result.is_script) for each in failures if each.place]
+    raised = _raised_in_tests(result, written or StudentCode(result.cells))
     budget.start_section(0.25)
     for each in code:
-        _add_incidents(each, failures, language, budget)
+        _add_incidents(each, raised.get(each.cell.number, {}), language, budget)
     budget.start_section(0.8)
     for each in code:
         _add_lines(each, budget)
@@ -66,49 +70,44 @@ def listing(result: Result, language: str, budget: ByteBudget) -> Markup:
     return render("listing.html", language, result=result, cells=cells, is_cut=budget.is_exceeded)
 
 
-def list_code(cell: Cell, language: str, budget: ByteBudget) -> ListedCell:
-    """One code cell by itself."""
-    listed = ListedCell(cell, cell.source.rstrip().split("\n"))
-    _add_incidents(listed, [], language, budget)
-    _add_lines(listed, budget)
-    _add_outputs(listed, language, budget)
-    return listed
+def _raised_in_tests(result: Result, code: StudentCode) -> dict[int, dict[int, Text]]:
+    """By cell and line. The line at which a hidden test failed would give something away."""
+    raised: dict[int, dict[int, Text]] = {}
+    for failure in (check.failure for check in result.checks if not check.hidden):
+        if failure and failure.place:
+            reason = failure.reason
+            # A line that only met a missing name is not to be blamed for it.
+            if (cause := code.why_undefined(failure.undefined)) and cause.is_certain:
+                place = cause.place.in_words(result.is_script, cause.snippet.cell.file)
+                reason = say("runner.echo", name=cause.name, place=place)
+            raised.setdefault(failure.place.cell, {}).setdefault(failure.place.line, reason)
+    return raised
 
 
-def _with_cause(failure: Failure, code: StudentCode, is_script: bool) -> Failure:
-    """A line that only met a missing name is not to be blamed for it."""
-    cause = code.why_undefined(failure.undefined) if failure.undefined else None
-    if not (cause and cause.is_certain):
-        return failure
-    place = cause.place.in_words(is_script, cause.snippet.cell.file)
-    return replace(failure, reason=say("runner.echo", name=cause.name, place=place))
-
-
-def excerpt(snippet: Snippet, marked: Place | None) -> dict[int, Markup]:
-    """The HTML of its lines by number. Of a long one, those down to a little below `marked`."""
-    below = marked.line - snippet.line + 4 if marked and snippet.holds(marked) else 0
+def excerpt(snippet: Snippet, marked: Sequence[Place]) -> ListedCell:
+    """Of a long one, the lines down to a little below the first that is marked."""
+    below = marked[0].line - snippet.line + 4 if marked else 0
     start = max(min(below, len(snippet.lines)) - EXCERPT_LINES, 0)
     lines = [clip(line, LONGEST_LINE) for line in snippet.lines[start : start + EXCERPT_LINES]]
-    return dict(enumerate(map(Markup, highlight("\n".join(lines))), snippet.line + start))
+    numbered = dict(enumerate(highlight("\n".join(lines)), snippet.line + start))
+    incidents = {each.line: [each] for each in snippet.cell.incidents if is_accident(each)}
+    return ListedCell(snippet.cell, snippet.lines, numbered, incidents)
 
 
 def _add_incidents(
-    listed: ListedCell, failures: list[Failure], language: str, budget: ByteBudget
+    listed: ListedCell, raised: dict[int, Text], language: str, budget: ByteBudget
 ) -> None:
     """A line at which a test failed is marked like an error, unless it has an error already."""
-    cell, incidents = listed.cell, list(listed.cell.incidents)
-    for failure in failures:
-        place = failure.place
-        if place and place.cell == cell.number and all(place.line != i.line for i in incidents):
-            incidents.append(Incident("error", place.line, failure.reason))
-    for incident in incidents:
+    cell = listed.cell
+    unmarked = raised.keys() - {each.line for each in cell.incidents}
+    for incident in (*cell.incidents, *(Incident("error", at, raised[at]) for at in unmarked)):
         index = min(max(incident.line - cell.first_line, 0), len(listed.source) - 1)
         line = escape(clip(listed.source[index], LONGEST_LINE))
         words = clip(incident.error, 500) + clip(pick(incident.advice, language), 1000)
         if not budget.take(line + words, 2 * TAG_BYTES + 7 * words.count("`")):
             break
-        listed.lines[index] = line
-        listed.incidents.setdefault(index, []).append(incident)
+        listed.lines[cell.first_line + index] = line
+        listed.incidents.setdefault(cell.first_line + index, []).append(incident)
 
 
 def _add_lines(listed: ListedCell, budget: ByteBudget) -> None:
@@ -116,11 +115,11 @@ def _add_lines(listed: ListedCell, budget: ByteBudget) -> None:
         return
     # Long lines are cut after colouring, or a string left open would colour the lines below.
     coloured = highlight(printable("\n".join(listed.source)[: budget.free]))
-    for index, (line, html) in enumerate(zip(listed.source, coloured, strict=False)):
+    for number, line, html in zip(count(listed.cell.first_line), listed.source, coloured):
         html = html if len(line) <= LONGEST_LINE else escape(clip(line, LONGEST_LINE))
         if not budget.take(html, LINE_TAG_BYTES):
             break
-        listed.lines[index] = html
+        listed.lines[number] = html
 
 
 def _add_outputs(listed: ListedCell, language: str, budget: ByteBudget) -> None:
@@ -168,13 +167,12 @@ _TOKEN = re.compile(
       (?P<comment> \#.* )
     | (?P<string>  (?P<fence>\"\"\"|''') (?s: \\. | (?!(?P=fence)). )*+ (?P=fence)?
                  | (?P<quote>["'])       (?: \\(?s:.) | (?!(?P=quote)). )*+ (?P=quote)? )
-    | (?P<number>  \d [\w.]* )
-    | (?P<definer> def | class ) (?P<gap> [ ]{1,8} ) (?P<defined> \w+ )
-    | \w+
-    """,
+    | \b (?: (?P<number>  \d [\w.]* )
+           | (?P<definer> def | class ) (?P<gap> [ ]{1,8} ) (?P<defined> \w+ )
+           | (?P<keyword> KEYWORDS ) \b )
+    """.replace("KEYWORDS", "|".join(keyword.kwlist)),
     re.VERBOSE,
 )
-_KEYWORDS = {word: f'<span class="k">{word}</span>' for word in keyword.kwlist}
 
 
 def highlight(source: str) -> list[str]:
@@ -183,13 +181,11 @@ def highlight(source: str) -> list[str]:
 
 
 def _colour(token: re.Match[str]) -> str:
-    kind, words = token.lastgroup, token[0]
-    if kind is None:
-        return _KEYWORDS.get(words, words)
-    if kind == "defined":
-        return f'{_KEYWORDS[token["definer"]]}{token["gap"]}<span class="d">{token[kind]}</span>'
-    opening = f'<span class="{kind[0]}">'
-    return opening + words.replace("\n", f"</span>\n{opening}") + "</span>"
+    if token["defined"]:
+        definer, gap, name = token.group("definer", "gap", "defined")
+        return f'<span class="k">{definer}</span>{gap}<span class="d">{name}</span>'
+    opening = f'<span class="{str(token.lastgroup)[0]}">'
+    return opening + token[0].replace("\n", f"</span>\n{opening}") + "</span>"
 
 
 # Attributes that could restyle the page, or lead to or pose as a part of it.
@@ -210,12 +206,6 @@ def prose_html(source: str) -> Markup:
     return Markup("<pre>{}</pre>").format(source)
 
 
-LONGEST_ANSWER = 20_000
-_BYTES_FOR_MARKING = 1_000_000
-_LINE_BREAK = re.compile(r"<br ?/?>\n?(?![^\n|]{0,200}\|)")  # Outside a table, which it would end.
-_PICTURE = re.compile(r"!\[([^\]\n]{0,300})\]\((?:attachment:(\d{1,2})|unread)\)")
-
-
 def written_answer(
     result: Result, exercise: str, language: str, budget: ByteBudget | None = None
 ) -> Markup:
@@ -223,13 +213,15 @@ def written_answer(
     budget, tested = budget or ByteBudget(_BYTES_FOR_MARKING), result.exercises[exercise]
     parts: list[ListedCell | Markup | Output | None] = []
     for cell in (each for each in result.cells if each.number in tested.answer_cells):
-        parts += (
-            _prose(cell, budget) if cell.kind == "markdown" else [list_code(cell, language, budget)]
-        )
-    # Escaped, a letter takes up to 5 bytes.
-    text = (
-        "" if parts else clip((tested.written or "").strip(), min(LONGEST_ANSWER, budget.free // 6))
-    )
+        if cell.kind == "markdown":
+            parts += _prose(cell, budget)
+        else:
+            parts.append(listed := ListedCell(cell, cell.source.rstrip().split("\n")))
+            _add_incidents(listed, {}, language, budget)
+            _add_lines(listed, budget)
+            _add_outputs(listed, language, budget)
+    room = min(LONGEST_ANSWER, budget.free // 6)  # Escaped, a letter takes up to 5 bytes.
+    text = "" if parts else clip((tested.written or "").strip(), room)
     budget.take(Markup.escape(text))
     return render("written.html", language, parts=parts, text=text, is_anywhere=tested.is_anywhere)
 

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from grader.assignment import Exercise, Spec
 from grader.messages import Text, say
 from grader.reports.html import TEMPLATES, page_name, render
-from grader.reports.tables import TableVerdict, table_verdicts
+from grader.reports.tables import TableVerdict, figure, table_verdicts
 from grader.results import Grade
 
 BANDS = 10
@@ -70,6 +70,7 @@ def class_body(
         tables=tables or table_verdicts(spec),
         unmatched=unmatched,
         link=cache(link),
+        figure=figure,
     )
 
 

@@ -1,4 +1,4 @@
-"""What the reports say of truth tables: the verdict on each, and a Plane as inline SVG.
+"""What the reports say of truth tables: the verdict on each, and an Exhibit as HTML and SVG.
 
 The toolkit is imported only when it is needed, because it loads numpy.
 
@@ -9,18 +9,18 @@ That rules out <pattern> and <clipPath>, which is why the hatching is cut to sha
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
-from importlib.resources import files
+from functools import lru_cache
+from itertools import pairwise
 from math import ceil
 from typing import Any
 
 import msgspec
-from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from grader.assignment import Spec, TableSpec
 from grader.exhibits import Exhibit, Plane, Point, Tick
 from grader.messages import Text, pick, say, verbatim
+from grader.reports.html import environment, macro
 
 LEFT, TOP, SIDE = 40, 8, 248
 HATCHES = 16
@@ -67,21 +67,25 @@ def _verdict(name: str, encoded: bytes) -> TableVerdict:
     )
 
 
+def figure(exhibit: Exhibit, language: str, most_rows: int = 64) -> Markup:
+    return _figure(msgspec.msgpack.encode(exhibit), language, most_rows)
+
+
+@lru_cache(maxsize=64)  # Each is on a student's two pages, and some are on everyone's.
+def _figure(encoded: bytes, language: str, most_rows: int) -> Markup:
+    exhibit = msgspec.msgpack.decode(encoded, type=Exhibit)
+    picture = plane_svg(exhibit.plane, language) if exhibit.plane else ""
+    return Markup(macro("exhibits.html", "figure", language)(exhibit, picture, most_rows))
+
+
 def plane_svg(plane: Plane, language: str) -> Markup:
-    return _picture(msgspec.msgpack.encode(plane), language)
-
-
-@lru_cache(maxsize=64)  # Each picture is on two pages. This saves a student's second page 0.5 ms.
-def _picture(encoded: bytes, language: str) -> Markup:
-    plane = msgspec.msgpack.decode(encoded, type=Plane)
     shared = msgspec.msgpack.encode(replace(plane, regions=[], own_lines=[]))
     frame = _frame(shared, bool(plane.regions), bool(plane.own_lines), language)
     paths = _path(plane.regions, "z"), _path(_hatching(plane.regions)), _path(plane.own_lines)
     return Markup(frame.picture(*paths))
 
 
-# Students' pictures of one table differ only in their regions and lines, so the rest is drawn
-# once. Without this cache and the one above, a student's pages take 6 ms instead of 3.
+# Students' pictures of one table differ only in their regions and lines, so the rest is drawn once.
 @lru_cache(maxsize=256)
 def _frame(encoded: bytes, has_regions: bool, has_lines: bool, language: str) -> Any:
     plane = msgspec.msgpack.decode(encoded, type=Plane)
@@ -96,7 +100,9 @@ def _frame(encoded: bytes, has_regions: bool, has_lines: bool, language: str) ->
         "x_axis": _readable(plane.x_ticks),
         "y_axis": _readable(plane.y_ticks),
     }
-    return _template().make_module(values)
+    sizes = {"left": LEFT, "top": TOP, "side": SIDE, "long_tick": LONG_TICK}
+    template = environment(language).get_template("plane.svg")
+    return template.make_module({**values, **sizes, "pixel": _pixel, "path": _path})
 
 
 def _legend(plane: Plane, has_regions: bool, has_lines: bool) -> dict[str, Text]:
@@ -123,14 +129,13 @@ def _readable(ticks: list[Tick]) -> list[Tick]:
 
 def _hatching(regions: list[list[Point]]) -> Iterable[list[Point]]:
     """Each diagonal x - y = step / HATCHES crosses two edges of a convex region."""
-    from grader.toolkit.pictures import between, edges
-
     crossings = defaultdict(list)
     for index, region in enumerate(regions):
-        for start, end in edges(region):
-            here, there = HATCHES * (start[0] - start[1]), HATCHES * (end[0] - end[1])
+        for (x, y), (next_x, next_y) in pairwise([*region, *region[:1]]):
+            here, there = HATCHES * (x - y), HATCHES * (next_x - next_y)
             for step in range(ceil(min(here, there)), ceil(max(here, there))):
-                crossings[index, step].append(between(start, end, (step - here) / (there - here)))
+                share = (step - here) / (there - here)
+                crossings[index, step].append((x + (next_x - x) * share, y + (next_y - y) * share))
     return crossings.values()
 
 
@@ -143,12 +148,3 @@ def _path(shapes: Iterable[Sequence[Point]], close: str = "") -> str:
     # A hot path, so `_pixel` is written out.
     shown = ([f"{LEFT + SIDE * x:.1f},{TOP + SIDE * (1 - y):.1f} " for x, y in s] for s in shapes)
     return "".join(f"M{''.join(points)}{close}" for points in shown if points)
-
-
-@cache
-def _template() -> Template:
-    source = files("grader.reports").joinpath("templates/plane.svg").read_text("utf-8")
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.globals.update(left=LEFT, top=TOP, side=SIDE, long_tick=LONG_TICK)
-    environment.globals.update(pixel=_pixel, path=_path)
-    return environment.from_string(source)

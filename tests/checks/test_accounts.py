@@ -11,8 +11,11 @@ import pytest
 from grader.assignment import load_assignment
 from grader.checks.claims import claim_of, keep_operands
 from grader.checks.describing import Comparer, describe
+from grader.checks.exposure import Exposure
+from grader.checks.precedent import Precedent
 from grader.reports.feedback import feedback_page
 from grader.results import Grade
+from grader.runner.advice import meaning
 from tests.classes import write
 from tests.masters import block, cell, master_file
 from tests.reports.grades import words
@@ -88,6 +91,15 @@ CASES = {
     "assert student.Stack() == 1": "is `<Stack object>`, but should be `1`.",
     "student.Rude()(1)": "`Rude.__call__(1)` raised `AttributeError: 'int' object has no attribute "
     "'size'`. That object has no attribute",
+    "if f(1) != 2: raise AssertionError('Mine')": "says: Mine\n`f(1)` is `1`, but should be `2`.",
+    "if f(1) > 5 or f(2) < 3: raise AssertionError": "It is not true that `f(2) >= 3`.",
+    "if not f(1): raise KeyError\nelse: assert f(1) == 2": "`f(1)` is `1`, but should be `2`.",
+    "assert f([1]).shape == (3, 2)": "could not run `f([1]).shape` (`AttributeError",
+    "with pytest.raises(IndexError) as it: student.first([])\nassert str(it.value) == 'Empty'": (
+        "The error's message is `'list index out of range'`, but should be `'Empty'`."
+    ),
+    "student.first(1)": "A value has a type that does not fit",
+    "student.Stack().pop(1)": "Check that its `def` line starts with `self`",
     "student.Rude(1)": "a class needs an `__init__` method",
     "assert student.Rude() == 1": "is `<Rude>`, but should be `1`.",
 }
@@ -220,6 +232,38 @@ def test_calls_on_an_object_are_listed(failures):
     assert re.findall(r"(\w+\(\d?\))", calls.text) == ["Stack()", "push(1)", "push(2)", "pop()"]
 
 
+def test_a_small_table_that_was_passed_is_shown(failures):
+    given = failures[FRAME % "{'a': [1, 5]}"].transcript[-1]
+    assert (given.label["en"], given.text.split()) == ("The table that `f` was given", [*"a0112"])
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("1 + 'a'", "these two types"),
+        ("a = [1]; a(0)", "A value was called"),
+        ("len + 1", "lacks its `()`"),
+        ("... + 1", "still `...`"),
+        ("int('a')", "cannot be read as a number"),
+        ("a, b = [1]", "number of values"),
+        ("next(iter([]))", "none left"),
+        ("np.zeroes", "That module has nothing"),
+        ("import colections", "Did you mean `collections`?"),
+        ("np.ones(2) @ np.ones(3)", "shapes of two arrays"),
+        ("np.ones(2) + np.ones(3)", "shapes of two arrays"),
+        ("not np.ones(2)", "`.any()`"),
+        ("a = np.arange(2); a += 0.5", "cannot hold the result"),
+        ("if a = 1: pass", "Compare values with `==`"),
+        ("raise ValueError('mine')", ""),
+    ],
+)
+def test_pythons_own_words_are_given_a_meaning(code, said):
+    with pytest.raises(Exception) as raised:
+        exec(code, {"np": np})
+    found = meaning(describe(raised.value))
+    assert said in found["en"] if said else found is None
+
+
 def expression(generator, depth):
     forms = ["0", "2", "x"]
     if depth:
@@ -242,11 +286,20 @@ def test_keeping_operands_changes_neither_a_verdict_nor_what_is_evaluated():
 
     generator = random.Random(1)
     for _ in range(300):
-        source = f"assert {expression(generator, 3)}, f('why')"
+        form = generator.choice(["assert {}, f('why')", "if {}: raise KeyError\nelse: assert f(1)"])
+        source = form.format(expression(generator, 3))
         keep_operands(tree := ast.parse(source))
         *outcome, claim = run(tree)
         assert outcome == list(run(ast.parse(source))[:3])
         assert bool(claim) == bool(outcome[-1])
+
+
+def test_a_students_code_cannot_read_the_operands_from_a_tests_error():
+    keep_operands(tree := ast.parse("if len('secret'): raise KeyError"))
+    with pytest.raises(KeyError) as raised:
+        exec(compile(tree, "test", "exec"), {})
+    (name,) = vars(raised.value)
+    assert Exposure(Precedent()).readable(raised.value, (name,)) == ()
 
 
 def test_a_difference_is_found_exactly_where_values_differ():

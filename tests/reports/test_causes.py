@@ -70,6 +70,15 @@ WORK = {
     "wrong helper": notebook(SCALE.replace("*", "+ 1 +"), *ANSWERS),
     "shadowed": notebook(SCALE, *ANSWERS, "third = abs or third"),
     "text": notebook(SCALE, HALF, THIRD, 'def double(x):\n    return "<b>4</b>"'),
+    "two faults": notebook("import nunpy as np", IN_NUMPY, DOUBLE, HALF, THIRD.replace(":", "")),
+    "leftover": notebook(SCALE, DOUBLE, HALF, "third = abs", "third = open('third.txt')"),
+    "built on": notebook(
+        SCALE, DOUBLE.replace("2", "4"), HALF, "def third(x):\n    return double(x) / 6"
+    ),
+    "method": notebook(
+        "class Scaler:\n    def up(self):\n        pass\n    def __call__(self, x):\n        return 2(x)",
+        "double = half = Scaler()",
+    ),
     "harmless": notebook(
         SCALE, *ANSWERS, "import numpy\nnumpy.mean([])\nfrom numpy import nothing\nnothing"
     ),
@@ -102,9 +111,36 @@ def test_the_first_cause_is_named_with_all_that_it_cost(pages, name, said):
     first = part(pages[name], "first")
     assert said in first
     assert re.findall(r"Cell \d+", first) == ["Cell 1"]
-    assert first.endswith("double half third Points lost here: 15")
+    assert first.endswith("double half third Points lost in these exercises: 15")
     assert "Cause This exercise needs" in part(pages[name], "exercise-third")
     assert 'id="accidents"' not in pages[name]
+
+
+def test_each_of_two_faults_in_one_exercise_is_explained(pages):
+    third = part(pages["two faults"], "exercise-third")
+    assert re.findall(r"This exercise needs (\w+)", third) == ["third", "np"]
+    assert "needs a colon" in third
+    assert "Did you mean numpy?" in third
+    assert part(pages["two faults"], "first").endswith("these exercises: 15")
+
+
+def test_an_earlier_definition_is_shown_as_what_a_failed_one_left(pages):
+    third = part(pages["leftover"], "exercise-third")
+    assert "third = open('third.txt')The folder in which the code runs has no file" in third
+    assert "Cell 4, line 1 This earlier third was tested" in third
+
+
+def test_a_wrong_answer_comes_before_the_right_one_that_uses_it(pages):
+    first = part(pages["built on"], "first")
+    assert "def double" in first
+    assert first.endswith("double third Points lost in these exercises: 10")
+    assert "This answer uses double from “double”" in part(pages["built on"], "exercise-third")
+
+
+def test_an_error_in_a_class_leads_to_its_method(pages):
+    first = part(pages["method"], "first")
+    assert "Cell 1, line 5 def __call__" in first
+    assert "missing * or comma" in first
 
 
 def test_a_line_that_only_met_the_missing_name_points_back(pages):
@@ -143,7 +179,8 @@ def test_a_function_that_returns_text_is_not_called_empty(pages):
 def test_a_forgotten_import_is_one_mistake(pages):
     first = part(pages["no import"], "first")
     assert "defined or imported it" in first
-    assert first.endswith("double half Points lost here: 8")  # Only hidden tests use `third`.
+    # Only hidden tests use `third`.
+    assert first.endswith("double half Points lost in these exercises: 8")
 
 
 @pytest.mark.parametrize(
@@ -169,6 +206,6 @@ def test_any_text_can_be_searched_for_definitions():
         source = "".join(generator.choices(pieces, k=generator.randrange(25)))
         error = Incident("error", 2, verbatim(""), "NameError: name 'g' is not defined")
         code = StudentCode([Cell(1, "code", source, incidents=[error])])
-        found = [*code.definitions("f.f"), code.why_undefined("f"), code.broken_behind(["f"])]
+        found = [*code.definitions("f.f"), code.why_undefined("f"), *code.broken_behind(["f"])]
         for snippet in (each.snippet for each in found if each):
             assert source.split("\n")[snippet.line - 1].startswith(snippet.lines[0])

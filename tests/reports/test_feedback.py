@@ -74,8 +74,17 @@ def test_a_notebook_shows_the_answers_cell_with_its_errors_and_not_what_later_ce
     ]
     student = grade(cells=cells, mean=replace(wrong(4), answer_cells=[1]))
     top = feedback(student).partition("Your code")[0]
-    assert "mean[i] = 1 / iZeroDivisionError" in top
+    assert "mean[i] = 1 / iAdvice. ZeroDivisionError" in top
     assert "later" not in top
+
+
+def test_checks_that_failed_alike_come_together_and_say_why_once():
+    def raised(reason):
+        return check(1, "failed", reason, place=Place(1, 2), error="KeyError: 0")
+
+    checks = raised("On one."), check(2, "failed", "Too low."), raised("On two.")
+    page = feedback(grade(mean=exercise(*checks))).rpartition("The mean")[2]
+    assert re.findall(r"On \w+|Too low|see above", page)[:3] == ["On one", "see above", "Too low"]
 
 
 def test_marks_lateness_and_second_tries_are_explained():
@@ -199,7 +208,7 @@ def test_one_huge_exercise_leaves_room_for_the_others_and_for_the_code():
 def test_an_error_far_down_a_long_file_is_still_shown_at_its_line():
     incident = Incident("error", 30_001, verbatim("Define it first."), "NameError")
     cell = Cell(1, "code", "x = 1\n" * 30_000 + "print(y)", incidents=[incident])
-    assert "print(y)NameErrorDefine it first." in feedback(grade(cells=[cell]))
+    assert "print(y)Define it first. NameError" in feedback(grade(cells=[cell]))
 
 
 def test_a_formula_with_a_macro_that_can_multiply_text_is_shown_as_typed():

@@ -1,21 +1,26 @@
-"""Real submissions' pages, in Chromium."""
+"""Pages in real browsers: Chromium, and for layout, Back and print also Firefox."""
 
 import re
+import subprocess
 
+import msgspec
 import pytest
 
-from grader.assignment import load_assignment
+from grader.assignment import Assignment, Spec, load_assignment
+from grader.exhibits import Grid
 from grader.messages import verbatim
 from grader.reports.feedback import Pages
 from grader.reports.files import write_class_files, write_student_pages
 from grader.results import Grade, Mark, Result
 from tests.browser import new_page
+from tests.firefox import firefox_page
 from tests.reports.grades import assignment, check, exercise, grade
 from tests.support import grade_all, make_course, notebook
 
 pytest_plugins = ["tests.browser"]
 
 MARKUP = "<img src=x onerror=document.title='ran'><b id=planted>\"'&amp;"
+PAGES = ["index.html", f"staff/{MARKUP}.html", f"feedback/{MARKUP}.html"]
 NESTED = "{" * 240 + "x" + "}" * 240
 PROSE = f"""{MARKUP}
 
@@ -123,19 +128,18 @@ def test_nothing_hidden_reaches_a_student_who_echoes_it(graded, name):
     assert "secret_one" in (out / f"staff/{name}.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize("path", ["feedback/{}.html", "staff/{}.html", "index.html"])
-def test_students_markup_stays_text(browser, graded, path):
-    address = (graded[2] / path.format(MARKUP)).as_uri()
+def test_students_markup_stays_text(browser, graded):
     requests = []
     # The page's own policy is the second line of defence. This is a test of the first.
     with new_page(browser, bypass_csp=True, offline=True) as tab:
         tab.on("request", lambda request: requests.append(request.url))
-        tab.goto(address)
-        assert tab.title() != "ran"
-        assert len(requests) == 1
-        planted = "#planted, main script, [onerror], .prose a, .prose img, [style], img[src=x]"
-        assert tab.locator(planted).count() == 0
-        assert tab.inner_text("main").count(MARKUP) >= 7
+        for count, path in enumerate(PAGES, 1):
+            tab.goto((graded[2] / path).as_uri())
+            assert tab.title() != "ran"
+            assert len(requests) == count
+            planted = "#planted, main script, [onerror], .prose a, .prose img, [style], img[src=x]"
+            assert tab.locator(planted).count() == 0
+            assert tab.inner_text("main").count(MARKUP) >= 7
 
 
 def test_a_failure_leads_to_its_line_and_the_plot_is_there(page, graded):
@@ -152,7 +156,7 @@ def test_a_failure_leads_to_its_line_and_the_plot_is_there(page, graded):
 
 def test_pages_fit_a_phone_and_follow_dark_mode_except_on_paper(page, graded):
     page.set_viewport_size({"width": 320, "height": 600})
-    for path in ("index.html", f"staff/{MARKUP}.html", f"feedback/{MARKUP}.html"):
+    for path in PAGES:
         page.goto((graded[2] / path).as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") == 320
     assert page.locator("script").count() == 0
@@ -185,3 +189,94 @@ def test_a_class_of_3000_can_be_searched_and_sorted(page, tmp_path):
     page.fill("input", "s1")
     page.click(".tools button")
     assert ids.count() == 1111
+
+
+# Layout, Back and print.
+
+EXERCISES = [{"id": f"e{n}", "title": f"Exercise number{n}", "points": 77} for n in range(26)]
+SPEC = msgspec.convert({"title": "Wide", "exercise": EXERCISES}, Spec)
+ROW = ["0.3", "0.6", "-1", "array([0.1234…, -0.7654…])"]
+GRID = Grid(list(map(verbatim, ["x1", "x2", "Expected", "Yours"])), [ROW], [0])
+NAMES = {1: "Nguyễn Văn Đức", 2: "김예시", 3: "기예시"}
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def tab(request, tmp_path_factory):
+    if request.param == "firefox":
+        opened = firefox_page(tmp_path_factory.mktemp("profile"))
+    else:
+        opened = new_page(request.getfixturevalue("browser"))
+    with opened as page:
+        yield page
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    def student(number):
+        exercises = {each.id: exercise(check(77)) for each in SPEC.exercises}
+        exercises["e0"] = exercise(check(77, "failed", grid=GRID), hint="sum")
+        exercises["e25"] = exercise(check(61), check(16, "failed"))
+        attention = [verbatim(f"Reason {number}")] * (number < 35)
+        result = Result(f"s{number:02}", "graded", exercises, attention=attention)
+        return Grade(result, NAMES.get(number, ""))
+
+    folder, grades = tmp_path_factory.mktemp("out"), list(map(student, range(80)))
+    write_student_pages(folder, SPEC, grades[1], "en")
+    write_class_files(folder, Assignment(folder, "wide", SPEC, ""), grades, "en")
+    return folder
+
+
+def visit(tab, path, width=1000):
+    tab.set_viewport_size({"width": width, "height": 600})
+    tab.goto("about:blank")  # A page that is only loaded again keeps its search.
+    tab.goto(path.as_uri())
+
+
+def each(tab, selector, value="it.textContent"):
+    return tab.evaluate(f"[...document.querySelectorAll('{selector}')].map((it) => {value})")
+
+
+def test_a_search_needs_no_accents_and_is_still_in_force_after_back(tab, out):
+    visit(tab, out / "index.html")
+    tab.fill("input", "기")
+    assert each(tab, ".roll td:first-child") == ["s03"]
+    tab.fill("input", "nguyen duc")
+    tab.click(".roll th:nth-child(4) button")
+    tab.click(".roll td a")
+    assert each(tab, ".who bdi") == [NAMES[1], "s01"]
+    tab.go_back()
+    assert each(tab, "input", "it.value") == ["nguyen duc"]
+    assert each(tab, ".roll td:first-child") == ["s01"]
+    assert each(tab, "[aria-sort]") == ["Score"]
+
+
+def test_concerns_are_shown_or_counted_and_the_header_and_the_ids_stay_in_view(tab, out):
+    visit(tab, out / "index.html")
+    assert each(tab, "#attention > ul", "it.scrollHeight - it.clientHeight") == [0]
+    assert len(each(tab, "#attention > ul > li")) == 30
+    assert each(tab, "#attention .more > summary") == ["Show 5 more"]
+    each(tab, ".roll tr:nth-child(60) td:last-child", "it.scrollIntoView({block: 'end'})")
+    is_seen = (
+        "(({x, y, width, height}) => it.contains(document.elementFromPoint("
+        "x + width / 2, y + height / 2)))(it.getBoundingClientRect())"
+    )
+    cells = ".roll th:last-child, .roll tr:nth-child(58) :is(td:first-child, td:nth-child(4))"
+    assert each(tab, cells, is_seen) == [True, True, False]
+
+
+def test_a_table_of_results_fits_a_small_phone(tab, out):
+    visit(tab, out / "feedback/s01.html", 320)
+    assert tab.evaluate("[innerWidth, document.documentElement.scrollWidth <= 320]") == [320, True]
+    assert each(tab, ".scroll", "it.scrollWidth - it.clientWidth") == [0]
+
+
+def test_paper_has_the_groups_names_every_column_and_a_header_on_each_sheet(tab, out):
+    visit(tab, out / "index.html")
+    command = ["pdftotext", "-layout", "-", "-"]
+    text = subprocess.run(command, input=tab.pdf(), capture_output=True, check=True).stdout.decode()
+    assert "Reason 34" in text
+    assert "s79" in text.partition("Look at the sum.")[2].partition("Failed the check")[0]
+    sheets = [sheet for sheet in text.split("\f") if re.search(r"s\d\d +Graded", sheet)]
+    assert len(sheets) > 1
+    assert all("Status" in sheet and "number25" in sheet for sheet in sheets)
+    assert len(re.findall(r"(?m) 77 +61 *$", text)) == 80
