@@ -99,7 +99,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Delete(self, node: ast.Delete) -> list[ast.stmt]:
         self.generic_visit(node)
-        is_of_a_name = any(isinstance(each, ast.Name) for each in node.targets)
+        # A claim deletes names of its own, and its account still needs the calls.
+        is_of_a_name = any(isinstance(it, ast.Name) and it.id[0] != "@" for it in node.targets)
         return [node, ast.Expr(_hook("@free", node))] if is_of_a_name else [node]
 
     def visit_match_case(self, node: ast.match_case) -> ast.match_case:
