@@ -16,7 +16,7 @@ from grader.gradebook.database import FILE_NAME, Database
 from grader.gradebook.invitations import Invitations, links_table, personal_link, require_address
 from grader.gradebook.people import People
 from grader.intake.submission import MAX_BYTES, clean_name
-from grader.lms.files import PeopleSheet
+from grader.lms.model import PeopleSheet
 from grader.lms.roster import enrol, read_roster
 
 DEFAULT_PORT = 8000

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 
 import msgspec
 
@@ -120,9 +120,13 @@ class Gradebook:
         """With one attempt: by default, the one that counts."""
         return StudentRecord(self, student, attempt).grade(outline=outline)
 
-    def outlines(self) -> list[Grade]:
-        """The whole class, in just enough detail for a list of grades."""
-        return People.read_each(self.database, partial(self.grade, outline=True), self.students())
+    def outlines(self, *, late_days: int | None = None) -> list[Grade]:
+        """The whole class, in just enough detail for a list. See `StudentRecord.grade`."""
+
+        def outline(student: str) -> Grade:
+            return StudentRecord(self, student).grade(outline=True, late_days=late_days)
+
+        return People.read_each(self.database, outline, self.students())
 
     def exercise(self, typed: str) -> Exercise:
         alike = [each for each in self.exercises if each.casefold() == typed.casefold()]
@@ -342,7 +346,7 @@ class StudentRecord:
         return any(not label or label.tests != fingerprint.tests for label in labels)
 
     def grade(self, *, outline: bool = False, late_days: int | None = None) -> Grade:
-        """A caller that knows how many `late_days` earlier assignments left saves a look-up."""
+        """Unless it is told how many `late_days` are left, it reads every earlier assignment."""
         grade = self.lateness()
         self._add_marks(grade)
         if self.counted:

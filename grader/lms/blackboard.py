@@ -15,7 +15,7 @@ from itertools import takewhile
 
 from grader.files import NotText, decode
 from grader.intake.submission import Unreadable, clean_name
-from grader.lms.files import LMS, NamedFiles, PeopleSheet, Submitter, Upload
+from grader.lms.model import LMS, NamedFiles, PeopleSheet, Submitter, Upload
 
 RECEIPT = re.compile(r"[^:\n]+: *(?P<name>.*) \((?P<username>[^()\s]+)\)")
 MAX_RECEIPT_BYTES = 100_000

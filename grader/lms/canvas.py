@@ -11,7 +11,7 @@ import re
 
 from grader.gradebook.people import name_key
 from grader.intake.submission import CODE_NAME, COPY_MARK
-from grader.lms.files import (
+from grader.lms.model import (
     LMS,
     ListedFile,
     NamedFiles,

@@ -37,7 +37,7 @@ from grader.intake.submission import (
 )
 from grader.lms.blackboard import Blackboard
 from grader.lms.canvas import Canvas
-from grader.lms.files import (
+from grader.lms.model import (
     LMS,
     ListedFile,
     NamedFiles,

@@ -16,8 +16,8 @@ from grader.gradebook.fingerprint import Fingerprint
 from grader.gradebook.grades import Gradebook, StudentRecord
 from grader.gradebook.people import Identity, name_key
 from grader.lms.download import SYSTEMS
-from grader.lms.files import LMS, PeopleSheet, PersonRow, columns_headed
 from grader.lms.identify import SYSTEM_NAMED, Directory, is_from_roster, match_rows, student_ids
+from grader.lms.model import LMS, PeopleSheet, PersonRow, columns_headed
 from grader.lms.roster import read_people
 from grader.messages import Text, joined, say
 from grader.reports.feedback import feedback_page

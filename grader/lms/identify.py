@@ -12,7 +12,7 @@ from grader.gradebook.database import Database
 from grader.gradebook.people import FILE, ID, NUMBER, TEAM, Identity, People, name_key
 from grader.intake.submission import safe_id, without_extensions
 from grader.lms.download import SYSTEMS
-from grader.lms.files import (
+from grader.lms.model import (
     LMS,
     ListedFile,
     PeopleSheet,

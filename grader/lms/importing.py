@@ -22,7 +22,6 @@ from grader.intake.submission import (
     without_extensions,
 )
 from grader.lms.download import STUDENT_NUMBER, may_be_one_students, open_download
-from grader.lms.files import PeopleSheet, Submitter, Upload
 from grader.lms.identify import (
     FROM_ROSTER,
     LONG_NUMBER,
@@ -34,6 +33,7 @@ from grader.lms.identify import (
     settle_rivals,
     unused_id,
 )
+from grader.lms.model import PeopleSheet, Submitter, Upload
 from grader.lms.roster import enrol
 from grader.messages import Text, say
 

@@ -11,7 +11,7 @@ import re
 
 from grader.errors import InputError
 from grader.intake.submission import safe_id
-from grader.lms.files import LMS, NamedFiles, PeopleSheet, Submitter, Upload, columns_headed
+from grader.lms.model import LMS, NamedFiles, PeopleSheet, Submitter, Upload, columns_headed
 from grader.messages import say
 
 

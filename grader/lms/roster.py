@@ -13,7 +13,6 @@ from grader.gradebook.database import Database
 from grader.gradebook.people import EMAIL, FILE, ID, NUMBER, SELF, TEAM, Identity, People, name_key
 from grader.intake.submission import clean_name, listed, safe_id
 from grader.lms.download import SYSTEMS
-from grader.lms.files import LMS, PeopleSheet, PersonRow, Submitter, clean_cell, columns_headed
 from grader.lms.identify import (
     FROM_ROSTER,
     SYSTEM_NAMED,
@@ -30,6 +29,7 @@ from grader.lms.identify import (
     student_ids,
     unused_id,
 )
+from grader.lms.model import LMS, PeopleSheet, PersonRow, Submitter, clean_cell, columns_headed
 from grader.messages import say
 from grader.sheets import find_header, read_sheet
 

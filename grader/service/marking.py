@@ -42,7 +42,7 @@ class Answers:
 
     def __init__(self, assignment: LoadedAssignment, exercise: Exercise) -> None:
         self._book, self._exercise = assignment.book, exercise.id
-        self.class_list = ClassList(assignment)
+        self.class_list = ClassList(assignment, late_days=0)  # Penalties do not matter here.
         self._grades = {
             grade.id: grade
             for grade in self.class_list.grades

@@ -48,8 +48,8 @@ FILES_PER_PAGE = 30
 class ClassList:
     """The class's grades, as far as they are known."""
 
-    def __init__(self, assignment: LoadedAssignment) -> None:
-        self._assignment, everyone = assignment, assignment.book.outlines()
+    def __init__(self, assignment: LoadedAssignment, *, late_days: int | None = None) -> None:
+        self._assignment, everyone = assignment, assignment.book.outlines(late_days=late_days)
         self.grades = [each for each in everyone if each.status != "pending"]
         self.ungraded = [each.id for each in everyone if each.status == "pending"]
 

@@ -11,9 +11,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import httpx
+import pytest
 
 from grader.service.scheduler import NICENESS
-from tests.classes import SIX, edit
+from tests.classes import SIX, do, edit
 from tests.forks import run_forked
 from tests.service.serving import RIGHT, STUDENTS, make_course, serving, until
 from tests.support import GRADER
@@ -120,30 +121,36 @@ def test_edits_are_picked_up_and_a_broken_one_loses_no_upload(tmp_path):
         assert is_healthy(service)
 
 
-def test_a_new_assignment_is_hidden_until_it_is_no_longer_a_draft(tmp_path):
-    run_forked("new", "means", cwd=make_course(tmp_path))
-    spec = tmp_path / "assignments/means/assignment.toml"
-    with serving(tmp_path) as service:
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    course = make_course(tmp_path_factory.mktemp("course"))
+    do(course, "new", "means")
+    with serving(course) as served:
+        yield served
 
-        def upload():
-            path = "/api/assignments/means/submissions"
-            return service.ask("s01", "POST", path, files={"file": ("hw.py", SIX)})
 
-        assert "means is a draft, and is hidden" in service.process.stdout.readline()
-        assert "is a draft" in service.get("Ann", "/").text
-        for path in ("/", "/api/assignments"):
-            assert "means" not in service.get("s01", path).text
-        assert service.get("s01", "/assignments/means/handout.zip").status_code == 404
+def test_a_new_assignment_is_hidden_until_it_is_no_longer_a_draft(service):
+    spec = service.course / "assignments/means/assignment.toml"
 
-        edit(spec, "points = 10", "points = ten")
-        until(lambda: "cannot be graded" in service.get("Ann", "/").text)
-        assert upload().status_code == 404
-        edit(spec, "points = ten", "points = 10")
-        until(lambda: service.get(None, "/health").is_success)
+    def upload():
+        path = "/api/assignments/means/submissions"
+        return service.ask("s01", "POST", path, files={"file": ("hw.py", SIX)})
 
-        edit(spec, "draft = true", "")
-        until(lambda: "means" in service.get("s01", "/").text)
-        assert service.result("s01", upload().json()["id"])["status"] == "graded"
+    assert "means is a draft, and is hidden" in service.process.stdout.readline()
+    assert "is a draft" in service.get("Ann", "/").text
+    for path in ("/", "/api/assignments"):
+        assert "means" not in service.get("s01", path).text
+    assert service.get("s01", "/assignments/means/handout.zip").status_code == 404
+
+    edit(spec, "points = 10", "points = ten")
+    until(lambda: "cannot be graded" in service.get("Ann", "/").text)
+    assert upload().status_code == 404
+    edit(spec, "points = ten", "points = 10")
+    until(lambda: service.get(None, "/health").is_success)
+
+    edit(spec, "draft = true", "")
+    until(lambda: "means" in service.get("s01", "/").text)
+    assert service.result("s01", upload().json()["id"])["status"] == "graded"
 
 
 def test_a_fresh_course_shows_a_staff_link_on_a_terminal_and_never_in_a_log(tmp_path):
@@ -219,10 +226,10 @@ def test_without_room_to_grade_it_still_takes_uploads_and_says_so(tmp_path):
         assert "has no room" in service.get("Ann", "/").text
 
 
-def test_health_tells_when_an_upload_found_no_room(tmp_path):
-    with serving(make_course(tmp_path)) as service:
-        service.result("s01", service.hand_in("s01", SIX))
-        assert service.get(None, "/health").status_code == 200
-        resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (500_000, 500_000))
-        assert service.upload("s01", "#" * 900_000).status_code == 503
-        assert service.get(None, "/health").json()["status"] == "degraded"
+def test_health_tells_when_an_upload_found_no_room(service):
+    """It comes last, since the service is of no use afterwards."""
+    service.result("s01", service.hand_in("s01", SIX))
+    assert service.get(None, "/health").status_code == 200
+    resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (500_000, 500_000))
+    assert service.upload("s01", "#" * 900_000).status_code == 503
+    assert service.get(None, "/health").json()["status"] == "degraded"
