@@ -40,8 +40,8 @@ _SHIPPED = [
         "differences.toml errors.toml notebook.toml",
         "runner": "advice.py budget.py matching.py places.py",
         "toolkit": "answers.py assertions.py table.py training.py",
-        "wire": "frames.py functions.py kinds.py libraries.py ndarrays.py sparse.py standard.py "
-        "symbolic.py tensors.py annotations.py links.py peer.py proxies.py tree.py values.py",
+        "wire": "frames.py kinds.py libraries.py ndarrays.py signatures.py standard.py "
+        "symbolic.py tensors.py links.py peer.py proxies.py tree.py values.py",
     }.items()
     for name in names.split()
 ]

@@ -20,7 +20,7 @@ from grader.messages import pick
 from grader.results import Result
 from grader.source import imports
 
-_SHOWN_LOSSES = 10
+_LINES_SHOWN = 10
 
 
 @dataclass
@@ -61,7 +61,7 @@ def add_assignment(course: Path, name: str, imported: Converted) -> list[str]:
 
 def refusal(imported: Converted, reasons: list[str]) -> InputError:
     lines = ["The reference solution earns no points, so nothing was written."]
-    return InputError("\n  ".join([*lines, *_to_install(imported), *reasons[:_SHOWN_LOSSES]]))
+    return InputError("\n  ".join([*lines, *_to_install(imported), *shortened(reasons)]))
 
 
 @contextmanager
@@ -105,8 +105,12 @@ def _losses(result: Result) -> list[str]:
         for check in result.checks
         if check.points and check.outcome != "passed"
     ]
-    more = len(losses) - _SHOWN_LOSSES
-    return losses[:_SHOWN_LOSSES] + [f"and {more} more"] * (more > 0)
+    return shortened(losses)
+
+
+def shortened(lines: list[str]) -> list[str]:
+    more = len(lines) - _LINES_SHOWN
+    return [*lines[:_LINES_SHOWN], f"and {more} more"] if more > 1 else lines
 
 
 def packages_used(sources: Iterable[str], own_files: Iterable[str]) -> tuple[list[str], list[str]]:

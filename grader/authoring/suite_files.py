@@ -28,6 +28,9 @@ class SuiteFiles:
         self.answers = [path for path in reference if path.endswith(".py")]
         self.data = [path for path in suite if not path.endswith(".py") and path not in SETTINGS]
 
+    def texts(self, paths: Iterable[str]) -> dict[str, str]:
+        return {path: self.text(path) for path in paths}
+
     def has_tests(self, path: str) -> bool:
         return bool(_HAS_TESTS.search(self.text(path)))
 
@@ -35,7 +38,7 @@ class SuiteFiles:
         """These files of tests, and the suite's modules that load with them."""
         own = {path for path in tests if path in self.suite}
         own.update(self.set_up_for(own))
-        return own | self.reached_from({path: self.text(path) for path in own})
+        return own | self.reached_from(self.texts(own))
 
     def names_the_student(self, tests: str) -> bool:
         """Whether that file, or one that it needs, has the name of a student's module in it."""
@@ -71,9 +74,9 @@ class SuiteFiles:
 
     def _imported_by(self, path: str, text: str) -> set[str]:
         found = set()
-        text = re.sub(r"(?m)^[ \t]*>>> ", "", text)
-        plugins = re.findall(r"pytest_plugins *=[^\])]*", text)
-        for module, names in (imports(text) | dict.fromkeys(_quoted(plugins), ())).items():
+        listing = "".join(re.findall(r"pytest_plugins *=[^\])]*", text))
+        plugins = dict.fromkeys(re.findall(r"""["']([\w.]+)["']""", listing), ())
+        for module, names in (imports(without_prompts(text)) | plugins).items():
             steps = module.strip(".").split(".")
             wanted = [steps[: at + 1] for at in range(len(steps))] + [[*steps, n] for n in names]
             for each in ("/".join(filter(None, steps)) for steps in wanted):
@@ -125,23 +128,23 @@ def _as_lines(value: object) -> str:
 def words_in(texts: Iterable[str]) -> set[str]:
     """Also `module.name` for each name that is taken from a module, by a dot or an import."""
     text = "\n".join(texts)
-    taken = imports(re.sub(r"(?m)^[ \t]*>>> ", "", text))
+    taken = imports(without_prompts(text))
     pairs = {f"{module.rpartition('.')[2]}.{name}" for module in taken for name in taken[module]}
     return {*re.findall(r"\w+", text), *re.findall(r"\b(?=(\w+\.\w+))", text), *pairs}
 
 
 def strings_in(code: Mapping[str, str]) -> str:
     """The text in which this code could name a file: its strings, or all of a text file."""
-    found = []
-    for path, text in code.items():
-        found.append(text)
-        with suppress(SyntaxError, ValueError):
-            if path.endswith(".py"):
-                nodes = (
-                    each for each in ast.walk(ast.parse(text)) if isinstance(each, ast.Constant)
-                )
-                found[-1] = "\n".join(each.value for each in nodes if isinstance(each.value, str))
-    return "\n".join(found)
+    return "\n".join(
+        _strings(text) if path.endswith(".py") else text for path, text in code.items()
+    )
+
+
+def _strings(source: str) -> str:
+    with suppress(SyntaxError, ValueError):
+        values = (each.value for each in ast.walk(ast.parse(source)) if type(each) is ast.Constant)
+        return "\n".join(each for each in values if isinstance(each, str))
+    return source
 
 
 def names_file(strings: str, path: str) -> bool:
@@ -157,5 +160,6 @@ def may_name_file(strings: str, path: str) -> bool:
     return names_file(strings, path) or bool(re.search(pattern, strings))
 
 
-def _quoted(texts: list[str]) -> list[str]:
-    return re.findall(r"""["']([\w.]+)["']""", "".join(texts))
+def without_prompts(text: str) -> str:
+    """So that a doctest's imports can be read."""
+    return re.sub(r"(?m)^[ \t]*>>> ", "", text)

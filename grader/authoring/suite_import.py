@@ -18,15 +18,25 @@ from typing import Any
 import msgspec
 
 from grader.assignment import SPEC_FILE, Assignment, Limits
-from grader.authoring.importing import Converted, draft_course, packages_used, refusal, toml_lines
+from grader.authoring.importing import (
+    Converted,
+    draft_course,
+    packages_used,
+    refusal,
+    shortened,
+    toml_lines,
+)
+from grader.authoring.scaffold import DRAFT_LINE
 from grader.authoring.suite_files import (
     SuiteFiles,
     may_name_file,
     names_file,
     pytest_settings,
     strings_in,
+    without_prompts,
 )
 from grader.authoring.suite_release import PYTEST_FILES, is_pytest_file, suite_release
+from grader.checks.exposure import TEST_TOOLS
 from grader.errors import InputError
 from grader.files import files_under, matches
 from grader.grading.pool import Pool
@@ -43,17 +53,11 @@ _TRIAL_LIMITS = {"statement_seconds": 60, "test_seconds": 60, "submission_second
 _MAX_TRIALS = 8
 _MORE_MEMORY_MB = 4096
 _OUT_OF_MEMORY = re.compile(r"MemoryError|MB of memory|[Cc]an(no|')t allocate")
-_SHOWN = 10
 
 _BUILT = re.compile(r"(^|/)(.*\.egg-info|htmlcov)/|^(build|dist)/|\.py[co]$")
 _HANDOUT = re.compile(r"(readme|instructions?|handout|assignment)(\.(md|rst|txt))?", re.IGNORECASE)
 _EXERCISM_HANDOUT = ("introduction.md", "instructions.md", "instructions.append.md")
 _TEXT_FILES = (".txt", ".rst", ".md", ".doctest")
-_ANSWER_LIKE = re.compile(
-    r"expect|answer|solution|golden|output|result|\.(out|ans)$", re.IGNORECASE
-)
-# Only the tests' own process needs these.
-_TEST_TOOLS = re.compile(r"_?pytest|gradescope_utils|hypothesis|mock|parameterized|nose")
 
 
 def read_suite(folder: Path, student: list[str], course: Path, name: str) -> Converted:
@@ -80,13 +84,11 @@ class SuiteImport:
         self._leave_out_unused()
 
         files = self._files
-        self._code = {path: files.text(path) for path in files.answers}
-        self._code |= {path: files.text(path) for path in files.reached_from(self._code)}
-        tests = map(files.text, self._files.needed_by(self._collect))
-        texts = (re.sub(r"(?m)^ *>>> ", "", each) for each in (*self._code.values(), *tests))
-        packages, self._missing = packages_used(texts, found)
-        self._packages = [each for each in packages if not _TEST_TOOLS.match(each)]
-        self._missing = [each for each in self._missing if each != "gradescope_utils"]
+        self._code = files.texts([*files.answers, *files.reached_from(files.texts(files.answers))])
+        texts = (self._code | files.texts(files.needed_by(self._collect))).values()
+        packages, missing = packages_used(map(without_prompts, texts), found)
+        self._packages = [each for each in packages if not each.startswith(tuple(TEST_TOOLS))]
+        self._missing = [each for each in missing if each != "gradescope_utils"]
 
     def _is_written(self, path: str, data: bytes) -> bool:
         """A package's own tests stay with the tests, and its data is given."""
@@ -101,8 +103,7 @@ class SuiteImport:
     def _leave_out_unused(self) -> None:
         """Other solutions that no test needs. The handout has a place of its own."""
         files = self._files
-        needed = self._files.needed_by(self._collect)
-        needed |= files.reached_from({path: files.text(path) for path in files.answers})
+        needed = files.needed_by(self._collect) | files.reached_from(files.texts(files.answers))
         others = {p for p in files.modules if p not in needed and files.is_another_solution(p)}
         if others:
             self._notes.append(f"Not copied, since they look like solutions: {listed(others)}")
@@ -121,34 +122,34 @@ class SuiteImport:
         if not tests:
             raise InputError(f"pytest finds no tests in {listed(self._collect)}.")
         tests = self._without_unrelated(tests)
-        reasons = [f"{each.name}: {_why_left_out(each)}" for each in tests if not _counts(each)]
+        reasons = [_why_left_out(each) for each in tests if not _counts(each)]
         if not (counted := [each for each in tests if _counts(each)]):
             raise refusal(draft, reasons)
         if reasons:
-            more = [f"and {len(reasons) - _SHOWN} more"] * (len(reasons) > _SHOWN)
             heading = f"Left out of the grade ({len(reasons)} of {len(tests)} tests):"
-            self._notes.append("\n  ".join([heading, *reasons[:_SHOWN], *more]))
+            self._notes.append("\n  ".join([heading, *shortened(reasons)]))
 
         names = [each.name for each in tests]
-        suite["collect"] = [
-            path for path in self._collect if any(matches(n, [path]) for n in names)
-        ]
+        suite["collect"] = sorted({name.partition("::")[0] for name in names})
         suite["given"] = _patterns(given, [*self._files.suite, *self._files.reference])
         suite["left_out"] = _patterns({each.name for each in tests if not _counts(each)}, names)
         exercises, limits = _exercises(counted), self._limits(counted, given)
         hidden = {each.name for each in tests if self._is_hidden(each)}
         suite["hidden"] = _patterns(hidden, names)
-        with draft_course(
-            self._course, self._name, self._converted(suite, exercises, limits)
-        ) as it:
-            hidden |= self._giving_away(suite_release(it).secrets, tests)
-            suite["hidden"] = _patterns(hidden, names) + self._inputs_of_hidden(it, given)
+        draft = self._converted(suite, exercises, limits)
+        with draft_course(self._course, self._name, draft) as assignment:
+            hidden |= self._giving_away(suite_release(assignment).secrets, tests)
+            suite["hidden"] = _patterns(hidden, names) + self._inputs_of_hidden(assignment, given)
         points = sum(each["points"] for each in exercises)
         summary = f"Tests: {len(counted)}, of which {len(hidden & _passed(tests))} are hidden. "
         summary += f"Exercises: {len(exercises)}. Points: {points:g}."
-        self._notes[:0] = [summary] + [f"The students' code can read: {listed(given)}"] * bool(
-            given
-        )
+        if given:
+            summary += f"\nThe students' code can read: {listed(given)}"
+        self._notes = [
+            summary,
+            *self._notes,
+            "It starts as a draft, which the service does not show.",
+        ]
         return self._converted(suite, exercises, limits)
 
     def _without_unrelated(self, tests: list[ListedTest]) -> list[ListedTest]:
@@ -169,12 +170,11 @@ class SuiteImport:
     ) -> Converted:
         language = "ko" if len(re.findall("[가-힣]", self._handout)) > 20 else "en"
         spec = toml_lines({"title": self._name, "language": language, "packages": self._packages})
-        spec += f"\n[limits]\n{toml_lines(limits)}\n[suite]\n{toml_lines(suite)}"
+        spec += f"{DRAFT_LINE}\n[limits]\n{toml_lines(limits)}\n[suite]\n{toml_lines(suite)}"
         spec += "".join(f"\n[[exercise]]\n{toml_lines(each)}" for each in exercises)
-        files = {f"suite/{path}": data for path, data in self._files.suite.items()}
-        files = files or {
-            "suite/conftest.py": b""
-        }  # With only doctests. Git keeps no empty folder.
+        # With only doctests the folder would be empty, and git keeps no such folder.
+        found = self._files.suite or {"conftest.py": b""}
+        files = {f"suite/{path}": data for path, data in found.items()}
         files[SPEC_FILE] = spec.encode()
         if self._handout:
             files[f"handout.{language}.md"] = self._handout.encode()
@@ -191,12 +191,8 @@ class SuiteImport:
         files = self._files
 
         def run(given: set[str]) -> list[ListedTest]:
-            assert assignment.spec.suite
-            suite = msgspec.structs.replace(assignment.spec.suite, given=sorted(given))
-            limits = msgspec.structs.replace(assignment.spec.limits, **self._room(given))
-            spec = msgspec.structs.replace(assignment.spec, suite=suite, limits=limits)
             with Pool(1, [self._course]) as pool:
-                return pool.list_tests(replace(assignment, spec=spec))
+                return pool.list_tests(self._giving(given, assignment))
 
         given = self._plainly_given()
         tests = run(given)
@@ -225,6 +221,13 @@ class SuiteImport:
                 given, tests = given - paths, without
         return given, tests
 
+    def _giving(self, given: set[str], assignment: Assignment) -> Assignment:
+        assert assignment.spec.suite
+        suite = msgspec.structs.replace(assignment.spec.suite, given=sorted(given))
+        limits = msgspec.structs.replace(assignment.spec.limits, **self._room(given))
+        spec = msgspec.structs.replace(assignment.spec, suite=suite, limits=limits)
+        return replace(assignment, spec=spec)
+
     def _plainly_given(self) -> set[str]:
         """What the reference or the handout names, and types that the tests pass to an answer."""
         files, strings = self._files, strings_in(self._code)
@@ -234,11 +237,9 @@ class SuiteImport:
             if matches(path, self._student) or (is_named and not _looks_like_answer(path)):
                 given.add(path)
         for path in filter(self._is_helper, files.modules):
-            has_only_classes = {
-                *re.findall(r"(?m)^(?!from|import)[a-z]+\b|^\w+ *=", files.text(path))
-            }
-            if names_file(self._handout, path) or has_only_classes == {"class"}:
-                given |= {path} | files.reached_from({path: files.text(path)})
+            statements = re.findall(r"(?m)^(?!from|import)[a-z]+\b|^\w+ *=", files.text(path))
+            if names_file(self._handout, path) or set(statements) == {"class"}:
+                given |= {path} | files.reached_from(files.texts([path]))
         return given - {*self._collect}
 
     def _is_helper(self, path: str) -> bool:
@@ -276,27 +277,19 @@ class SuiteImport:
         if any(path.startswith("README") for path in leaks):
             self._notes.append("The README holds a part of the solution, so there is no handout.")
             self._handout = ""
-        telling = {
-            path
-            for path in self._collect
-            if not leaks.keys().isdisjoint(self._files.needed_by([path]))
-        }
+        telling = {path for path in self._collect if leaks.keys() & self._files.needed_by([path])}
         if telling:
             self._notes.append(f"Hidden, since they hold or import a solution: {listed(telling)}")
         return {each.name for each in tests if matches(each.name, telling)}
 
     def _inputs_of_hidden(self, assignment: Assignment, given: set[str]) -> list[str]:
         """Given files that no public test, nor the reference or the handout, has a use for."""
-        assert assignment.spec.suite
-        suite = msgspec.structs.replace(assignment.spec.suite, given=[])
-        spec = msgspec.structs.replace(assignment.spec, suite=suite)
-        public = suite_release(replace(assignment, spec=spec)).suite
+        if not (assignment.spec.suite and assignment.spec.suite.hidden):
+            return []
+        public = suite_release(self._giving(set(), assignment)).suite
         strings = f"{strings_in(self._code)}\n{self._handout}"
-        inputs = {
-            path
-            for path in given - self._plainly_given() - public.keys()
-            if suite.hidden and path in self._files.data and not may_name_file(strings, path)
-        }
+        unused = given.intersection(self._files.data) - self._plainly_given() - public.keys()
+        inputs = {path for path in unused if not may_name_file(strings, path)}
         return _patterns(inputs, [*self._files.suite, *self._files.reference])
 
 
@@ -345,9 +338,7 @@ def _files_with_tests(files: SuiteFiles, written: dict[str, str]) -> list[str]:
     settings = {key: re.sub("[\"']", "", value).split() for key, value in written.items()}
     options = " ".join(settings.get("addopts", []))
     ignored = [each.strip("./") for each in re.findall(r"--ignore(?:-glob)?[= ](\S+)", options)]
-    ignored += [
-        prefix + each for each in settings.get("norecursedirs", []) for prefix in ("", "*/")
-    ]
+    ignored += [start + each for each in settings.get("norecursedirs", []) for start in ("", "*/")]
     places = [each.strip("./") or "*" for each in settings.get("testpaths", [])]
     paths = [path for path in (*files.suite, *files.answers) if not matches(path, ignored)]
     paths = [path for path in paths if matches(path, places)] or paths
@@ -390,11 +381,11 @@ def _passed(tests: list[ListedTest]) -> set[str]:
 
 
 def _why_left_out(test: ListedTest) -> str:
-    return " ".join((test.problem or test.reason or test.outcome).split())
+    return " ".join(f"{test.name}: {test.problem or test.reason or test.outcome}".split())
 
 
 def _looks_like_answer(path: str) -> bool:
-    return bool(_ANSWER_LIKE.search(path))
+    return bool(re.search(r"(?i)expect|answer|solution|golden|output|result|\.(out|ans)$", path))
 
 
 def _words(name: str) -> list[str]:

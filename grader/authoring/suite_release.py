@@ -70,14 +70,13 @@ def _release(assignment: Assignment) -> SuiteRelease:
     left_out = [each for each in spec.left_out if "[" not in each]  # Its other cases still count.
     public, hidden = _split(files, tests, [*spec.hidden, *left_out])
 
-    is_given = {path: matches(path, spec.given) for path in files.suite}
-    given = [path for path in files.suite if is_given[path] and not matches(path, spec.hidden)]
+    visible = {path for path in files.suite if not matches(path, spec.hidden)}
+    given = [path for path in visible if matches(path, spec.given)]
     public_strings, hidden_strings = strings_in(public), strings_in(hidden)
     data = [
         path
         for path in files.data
-        if path not in tests
-        and not matches(path, spec.hidden)
+        if (path in visible and path not in tests)
         and may_name_file(public_strings, path)
         and (names_file(public_strings, path) or not may_name_file(hidden_strings, path))
     ]
@@ -118,7 +117,7 @@ def _split(
     hidden_words = words_in(hidden.values())
 
     def add_helpers(paths: set[str]) -> None:
-        everything = public | {path: files.text(path) for path in paths}
+        everything = public | files.texts(paths)
         for path in sorted(paths):
             others = words_in(text for each, text in everything.items() if each != path)
             # A hidden test may be one that its class inherits from here.
@@ -200,9 +199,8 @@ def _leaks(
         elif path in files.modules and path not in given and files.is_another_solution(path):
             yield path, "another solution"
         text = normalised(data.decode(errors="replace").splitlines())
-        if (
-            path not in hidden
-        ):  # A public test may do what a hidden one does, with other parameters.
+        # A public test may do what a hidden one does, with other parameters.
+        if path not in hidden:
             yield from ((path, what) for body, what in tests.items() if body in text)
         found = [name for body, name in answers.items() if body in text]
         # The reference may repeat a function that students are given.

@@ -23,18 +23,9 @@ TEST_TOOLS |= {"grader", "gradescope_utils", "pytest_mock", "freezegun", "bdb", 
 _CLOSED_TYPES = (ModuleType, FrameType, CodeType, TracebackType, CellType)
 _CLOSED_PACKAGES = {"pytest", "_pytest", "pluggy", "hypothesis", "grader", "ctypes", "_ctypes"}
 # Each of these follows a path of attributes, evaluates text, or reaches raw memory or a file.
-_CLIMBING = {
-    "format",
-    "format_map",
-    "vformat",
-    "get_field",
-    "mro",
-    "ctypes",
-    "cffi",
-    "eval",
-    "query",
-}
-_CLIMBING |= {"enable_load_extension", "load_extension", "manager", "root", "parent", "handlers"}
+_CLIMBING = {"format", "format_map", "vformat", "get_field", "mro", "eval", "query", "ctypes"}
+_CLIMBING |= {"cffi", "enable_load_extension", "load_extension"}
+_CLIMBING |= {"manager", "root", "parent", "handlers"}  # Of a logger.
 _HARMLESS = {"__name__", "__qualname__", "__doc__", "__module__", "__annotations__"}
 _HARMLESS |= {"_fields", "_asdict", "_replace", "__match_args__"}
 _DESCRIBING = {"__repr__", "__str__", "__hash__", "__fspath__"}
@@ -78,10 +69,9 @@ class Exposure:
         if is_mock(target):
             return name in _mock_names() or name.startswith("assert")
         # The test's own classes may have a `parent` or a `format` of their own.
-        owners = [each for each in _classes_of(target) if not is_tests_own(each)]
-        return name in _CLIMBING and (
-            not is_tests_own(_classes_of(target)[0]) or _have(owners, name)
-        )
+        classes = _classes_of(target)
+        owners = [classes[0], *(each for each in classes if name in vars(each))]
+        return name in _CLIMBING and not all(map(is_tests_own, owners))
 
     def _check_change(self, target: Any, name: str) -> None:
         kind = _classes_of(target)[0]
@@ -113,10 +103,6 @@ def _is_closed(target: Any, is_use: bool) -> bool:
 
 def _classes_of(target: Any) -> tuple[type, ...]:
     return (target if issubclass(type(target), type) else type(target)).__mro__
-
-
-def _have(classes: list[type], name: str) -> bool:
-    return any(name in vars(each) for each in classes)
 
 
 def is_mock(value: Any) -> bool:

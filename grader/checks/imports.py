@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import decode_source
 from itertools import takewhile
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import _pytest.pathlib
@@ -77,17 +77,17 @@ class SuiteImporter:
     def _finder_for(self, entry: str) -> Any:
         if (folder := self._folder.relative(os.path.realpath(entry))) is None:
             raise ImportError(entry)
-        return _Finder(partial(self._find, folder))
+        return SimpleNamespace(find_spec=lambda name, _=None: self._find(folder, name))
 
     def _find(self, folder: str, name: str) -> ModuleSpec | None:
         stem = posixpath.join(folder, name.rpartition(".")[2])
         for path in (f"{stem}/__init__.py", f"{stem}.py"):
             if path in self.sources:
-                return self._spec(name, path, _Loader(lambda _: None, partial(self._run, path)))
+                return self._spec(name, path, _loader(lambda _: None, partial(self._run, path)))
             is_handed_in = matches(path, self._student) and (self._folder.scratch / path).exists()
             if path in self._reference or is_handed_in:
                 root = "/".join(stem.split("/")[: -name.count(".") - 1])
-                return self._spec(name, path, _Loader(partial(self._import, root), self._reload))
+                return self._spec(name, path, _loader(partial(self._import, root), self._reload))
         if any(each.startswith(f"{stem}/") for each in (*self.sources, *self._reference)):
             spec = ModuleSpec(name, None, loader_state=self)
             spec.submodule_search_locations = [str(self._folder.real / stem)]
@@ -152,17 +152,8 @@ class SuiteImporter:
         SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
 
 
-class _Finder:
-    def __init__(self, find: Any) -> None:
-        self._find = find
-
-    def find_spec(self, name: str, _target: object = None) -> Any:
-        return self._find(name)
-
-
-class _Loader:
-    def __init__(self, create_module: Any, exec_module: Any) -> None:
-        self.create_module, self.exec_module = create_module, exec_module
+def _loader(create_module: Any, exec_module: Any) -> Any:
+    return SimpleNamespace(create_module=create_module, exec_module=exec_module)
 
 
 def sources_of(files: dict[str, bytes]) -> dict[str, str]:

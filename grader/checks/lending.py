@@ -15,9 +15,9 @@ from grader.checks.failures import Missing, StudentError
 from grader.checks.precedent import TEST_FILES
 from grader.checks.surroundings import ImportPath, original_path
 from grader.wire import libraries
-from grader.wire.functions import outline_of
 from grader.wire.peer import OPERATIONS, import_path
 from grader.wire.proxies import ClassBody, is_proxy
+from grader.wire.signatures import outline_of
 from grader.wire.tree import MAX_MESSAGE, ORIGINAL_BUILTINS, Stopped, Tree
 
 __builtins__ = ORIGINAL_BUILTINS

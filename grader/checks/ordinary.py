@@ -27,13 +27,12 @@ from _pytest.doctest import DoctestItem, DoctestTextfile, _get_checker, _get_run
 
 from grader.assignment import Assignment
 from grader.checks.calls import LITERALS
-from grader.checks.doctests import adapt_doctest
 from grader.checks.failures import Failed, Missing
 from grader.checks.folder import SharedFolder
 from grader.checks.imports import SuiteImporter, sources_of
 from grader.checks.precedent import Precedent
 from grader.checks.public import public_source
-from grader.checks.redirects import redirect
+from grader.checks.redirects import adapt_doctest, redirect
 from grader.checks.remote import Program, RemoteSession
 from grader.checks.rewrite import compile_test
 from grader.checks.scoring import TestRun, function_name, run_test, share_points

@@ -3,13 +3,17 @@
 `calls` sees what the tests' own code calls. These catch what libraries do on a test's behalf.
 """
 
+import ast
+import doctest
 import filecmp
 import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Iterator, Mapping
 from functools import partial
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,10 +23,14 @@ from grader.checks.folder import SharedFolder
 from grader.checks.lending import call_inside
 from grader.checks.precedent import TEST_FILES
 from grader.checks.remote import RemoteSession
+from grader.checks.rewrite import compile_test
 from grader.checks.surroundings import ImportPath
 from grader.guest.startup.sitecustomize import after_import
+from grader.wire.proxies import is_proxy
 
 _COMPARING_PROGRAMS = {"diff", "cmp", "comm", "pytest", "py.test", "unittest", "doctest"}
+_BEFORE_A_PROGRAM = {"|", "&&", "||", ";", "-m"}
+_PARSERS = ("ast", "grader.checks.rewrite", "importlib._bootstrap")
 # A test's own time limit goes by the wall clock, which a busy grader would make unfair.
 _SECONDS_OF_SLACK = 3
 
@@ -32,7 +40,7 @@ def redirect(session: RemoteSession, folder: SharedFolder) -> None:
     os.system = _as(os.system, partial(_system, session))
     after_import("sympy", partial(_parse_inside, session))
     # These would see a file of the suite's as it is on the disk, where it is empty.
-    filecmp.cmp = _as(filecmp.cmp, lambda f1, f2, shallow=True: _content(f1) == _content(f2))
+    filecmp.cmp = _as(filecmp.cmp, _compare_files)
     after_import("numpy.lib._datasource", _open_as_tests_do)
     after_import("mypy.api", _parse_in_python)
     sys.addaudithook(partial(_refuse_students_code, session, folder))
@@ -45,8 +53,8 @@ def _as(original: Any, replacement: Any) -> Any:
     return replacement
 
 
-def _content(path: Any) -> bytes:
-    return Path(os.fsdecode(path)).read_bytes()
+def _compare_files(f1: Any, f2: Any, shallow: bool = True) -> bool:
+    return Path(os.fsdecode(f1)).read_bytes() == Path(os.fsdecode(f2)).read_bytes()
 
 
 def _open_as_tests_do(datasource: Any) -> None:
@@ -106,21 +114,13 @@ def _system(session: RemoteSession, command: str) -> Any:
 
 
 def _refuse_comparing(session: RemoteSession, command: Any) -> None:
-    is_text = isinstance(command, str | os.PathLike)
-    words = (
-        list(shlex.shlex(str(command), punctuation_chars=True)) if is_text else [*map(str, command)]
-    )
-    starts = [
-        word
-        for before, word in zip(["|", *words], words, strict=False)
-        if before in _BEFORE_A_PROGRAM
-    ]
+    if isinstance(command, str | os.PathLike):
+        command = shlex.shlex(str(command), punctuation_chars=True)
+    words = pairwise(["|", *map(str, command)])
+    starts = [word for before, word in words if before in _BEFORE_A_PROGRAM]
     if names := _COMPARING_PROGRAMS.intersection(each.rpartition("/")[2] for each in starts):
         session.doubt(f"`{min(names)}` would give its verdict in the sandbox. Compare in Python")
         raise NotImplementedError(f"a test cannot run {min(names)}")
-
-
-_BEFORE_A_PROGRAM = {"|", "&&", "||", ";", "-m"}
 
 
 def _parse_inside(session: RemoteSession, sympy: ModuleType) -> None:
@@ -167,4 +167,52 @@ def _may_call(text: str) -> bool:
     return "(" in text and any(map(str.isalpha, text)) and not is_harmless(text)
 
 
-_PARSERS = ("ast", "grader.checks.rewrite", "importlib._bootstrap")
+def adapt_doctest(
+    session: RemoteSession, folder: SharedFolder, reference: Mapping[str, str]
+) -> None:
+    """The examples come from the `reference`'s modules, by path, and are judged here."""
+    find_here = doctest.DocTestFinder.find
+
+    def find(finder: Any, target: Any, *rest: Any, **options: Any) -> list[doctest.DocTest]:
+        if not is_proxy(target):
+            return find_here(finder, target, *rest, **options)
+        if (path := folder.relative(getattr(target, "__file__", None)) or "") not in reference:
+            session.doubt("only the doctests of a whole module can be run. Use `doctest.testmod`")
+            raise NotImplementedError("these doctests would be the student's own")
+        own = session.exported_by(target, private=True)
+        names = {"__name__": target.__name__, **{name: getattr(target, name) for name in own}}
+        names |= options.get("extraglobs") or {}
+        parser, file = doctest.DocTestParser(), str(folder.real / path)
+        return [
+            parser.get_doctest(text, names, name, file, line)
+            for name, text, line in sorted(_docstrings(ast.parse(reference[path]), target.__name__))
+        ]
+
+    def compile_example(source: str, file: str, mode: str, flags: int, _: bool) -> Any:
+        return compile_test(source, file, mode, flags)
+
+    # Under `testmod` and `DocTestSuite` a failure is only printed and counted. This keeps it too.
+    def noting(report: Any, error: Any) -> Any:
+        def note(runner: Any, out: Any, *details: Any) -> None:
+            session.failed_example = session.failed_example or error(*details)
+            report(runner, out, *details)
+
+        return note
+
+    runner: Any = doctest.DocTestRunner
+    runner.report_failure = noting(runner.report_failure, doctest.DocTestFailure)
+    runner.report_unexpected_exception = noting(
+        runner.report_unexpected_exception, doctest.UnexpectedException
+    )
+    doctest.DocTestFinder.find = find  # type: ignore[method-assign,assignment]
+    vars(doctest)["compile"] = compile_example
+
+
+def _docstrings(node: Any, name: str) -> Iterator[tuple[str, str, int]]:
+    if text := ast.get_docstring(node, clean=False):
+        yield name, text, node.body[0].lineno - 1
+    if isinstance(node, ast.Module | ast.ClassDef):
+        kinds = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+        for each in node.body:
+            if isinstance(each, kinds):
+                yield from _docstrings(each, f"{name}.{each.name}")

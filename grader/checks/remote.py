@@ -256,7 +256,7 @@ class RemoteSession(Peer):
         """Let go of the objects that neither side holds. With `collects`, of cycles too."""
         self.calls.clear()
         self._proxies_after_sweep = 0
-        while True:
+        for _ in range(3):  # An object may be held by its bound method, which goes first.
             # One reference is the table's, and the other is this call's.
             idle = {key for key in self._lent if sys.getrefcount(self._lent[key]) <= 2}
             if not (freed := idle.intersection(self.ask("free_unused", tuple(idle), collects))):

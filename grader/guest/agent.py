@@ -28,9 +28,9 @@ from grader.guest.programs import Interpreter, MainFile, StandardInput
 from grader.guest.snapshots import GlobalSnapshots
 from grader.guest.stand_ins import Replacer, StandIn
 from grader.guest.tracing import Tracer
-from grader.wire.functions import function_like
 from grader.wire.peer import OPERATIONS, Peer, advance_task, import_path, look_up, start_task
 from grader.wire.proxies import UNCHANGEABLE, ClassShape, is_proxy, real_class
+from grader.wire.signatures import function_like
 from grader.wire.tensors import show_small_leaves
 from grader.wire.tree import MAX_PRINTED, ORIGINAL_BUILTINS, StackRoom, TooLarge, Tree
 

@@ -19,11 +19,11 @@ _MAX_FIELDS = 50
 _RATIOS = (operator.floordiv, operator.truediv)
 
 
-def equals_anything(value: Any, method: str = "__eq__") -> bool:
-    """By that one method. A slip in `__ne__` must not cost a test of `==`."""
+def equals_anything(value: Any) -> bool:
+    """Not by `__ne__`, in which honest students return False for an object of another type."""
     for other in (object(), "\0unrelated"):
         with suppress(Exception):
-            if value == other if method == "__eq__" else not value != other:  # noqa: SIM202
+            if value == other:
                 return True
     return False
 
@@ -33,7 +33,7 @@ def compare(left: Any, method: str, right: Any) -> tuple[Any, ...]:
     result = OPERATIONS["special"](left, method, right)
     says_different = result is NotImplemented or result is (method == "__ne__")
     is_doubtful = method in ("__eq__", "__ne__") and not says_different
-    return () if is_doubtful and equals_anything(left, method) else (result,)
+    return () if is_doubtful and equals_anything(left) else (result,)
 
 
 def equal_value(value: Any, kind: str) -> tuple[Any, ...] | None:

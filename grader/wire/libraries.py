@@ -11,15 +11,13 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
-from grader.wire import frames, ndarrays, sparse, standard, symbolic, tensors
+from grader.wire import frames, ndarrays, standard, symbolic, tensors
 from grader.wire.kinds import Foreign, Kind, Unsupported, require
 from grader.wire.tree import Blob, TooLarge, Tree
 
-LIBRARIES = ("numpy", "pandas", "scipy", "sympy", "torch")
-
 _KINDS = {
     kind.name: kind
-    for module in (standard, ndarrays, frames, sparse, symbolic, tensors)
+    for module in (standard, ndarrays, frames, symbolic, tensors)
     for kind in module.KINDS
 }
 _BY_LIBRARY_AND_CLASS = {(name.split(".")[0], name.split(".")[-1]): _KINDS[name] for name in _KINDS}
@@ -47,12 +45,6 @@ def decode(tree: Tree, decode_part: Callable[[Tree], Any]) -> Any:
     """Raises some Exception for anything that `encode` cannot have written."""
     require(type(tree) is list and tree[0] == "library")
     return _from_tree(tree, decode_part)
-
-
-def library_of(tree: Tree) -> str | None:
-    """The one of LIBRARIES that the value belongs to. Its parts may belong to others."""
-    library: str = tree[1].partition(".")[0]
-    return library if library in LIBRARIES else None
 
 
 def is_mutable(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The kinds of numpy's values."""
+"""The kinds of numpy's values, and of scipy's sparse matrices."""
 
 import re
 import sys
@@ -9,11 +9,17 @@ from grader.wire.kinds import Foreign, Kind, Library, Unsupported, all_are, requ
 from grader.wire.tree import MAX_BLOB_BYTES, TooLarge
 
 numpy: Any = Library("numpy")
+sparse: Any = Library("scipy.sparse")
 
 # One item with no fields. numpy divides by the count of a time unit, so that may not be zero.
 _SIMPLE_DTYPE = re.compile(r"[<>|](O|[biufcSUMmV]\d{1,8}(\[([1-9]\d{0,5})?[a-zA-Z]{1,2}\])?)")
 _SERIES = ("Polynomial", "Chebyshev", "Legendre", "Laguerre", "Hermite", "HermiteE")
 TWISTER_WORDS = 624
+# Most sparse operations take memory for each row or column, however few of them hold anything.
+_MAX_SIDE = 50_000_000
+_MAX_LISTS = 1_000_000  # The rows of the LIL format, which are Python lists.
+_SENT_AS = {"lil": "csr", "dok": "coo"}
+_FORMATS = ("csr", "csc", "bsr", "coo", "dia", "lil", "dok")
 
 
 def is_array(value: Any, dimensions: int | None = None, kinds: str = "biufcSUMmVOT") -> bool:
@@ -172,7 +178,7 @@ def _join_series(name: str, symbol: str, *arrays: Any) -> Any:
     return getattr(numpy.polynomial, name)(*arrays, symbol)
 
 
-def refill_attributes(target: Any, source: Any) -> None:
+def _refill_attributes(target: Any, source: Any) -> None:
     vars(target).update(vars(source))
 
 
@@ -211,6 +217,63 @@ def _join_random_state(words: Any, place: int, has_spare: int, spare: float) -> 
     return generator
 
 
+def _split_sparse(matrix: Any) -> list[Any]:
+    matrix = matrix.asformat(_SENT_AS.get(matrix.format))
+    if matrix.format == "coo":
+        indices = matrix.coords
+    elif matrix.format == "dia":
+        indices = (matrix.offsets,)
+    else:
+        indices = (matrix.indices, matrix.indptr)
+    return [tuple(map(int, matrix.shape)), matrix.data, *indices]
+
+
+def _join_sparse(name: str, shape: Any, data: Any, *indices: Any) -> Any:
+    """scipy's compiled code trusts the indices, and its own `check_format` has gaps."""
+    layout, family = name.split("_")
+    require(type(shape) is tuple and shape and all_are(int, shape) and min(shape) >= 0)
+    if max(shape) > _MAX_SIDE or (layout == "lil" and shape[0] > _MAX_LISTS):
+        raise TooLarge
+    sent_as = _SENT_AS.get(layout, layout)
+    require(is_array(data, {"dia": 2, "bsr": 3}.get(sent_as, 1), "biufc"))
+    require(all(is_array(each, 1, "i") for each in indices))
+    require(all(each.dtype.isnative for each in (data, *indices)))
+    if sent_as == "coo":
+        for places, side in zip(indices, shape, strict=True):
+            require(len(places) == len(data) and _are_within(places, 0, side))
+        indices = (indices,)
+    elif sent_as == "dia":
+        (offsets,) = indices
+        require(len(offsets) == len(data) and _are_within(offsets, -_MAX_SIDE, _MAX_SIDE))
+    else:
+        _check_compressed(sent_as, shape, data, *indices)
+    matrix = getattr(sparse, f"{sent_as}_{family}")((data, *indices), shape=shape, copy=True)
+    return matrix.asformat(layout)
+
+
+def _check_compressed(layout: str, shape: Any, data: Any, places: Any, starts: Any) -> None:
+    lines, width = (1, *shape) if len(shape) == 1 else shape
+    if layout == "csc":
+        lines, width = width, lines
+    elif layout == "bsr":
+        _, block_height, block_width = data.shape
+        require(lines % block_height == 0 and width % block_width == 0)
+        lines, width = lines // block_height, width // block_width
+    require(len(starts) == lines + 1 and starts[0] == 0 and numpy.all(starts[:-1] <= starts[1:]))
+    require(starts[-1] <= len(places) == len(data) and _are_within(places[: starts[-1]], 0, width))
+
+
+def _are_within(numbers: Any, start: int, stop: int) -> bool:
+    return not len(numbers) or (start <= int(numbers.min()) and int(numbers.max()) < stop)
+
+
+def _refill_sparse(target: Any, source: Any) -> None:
+    # Whether the indices are sorted is remembered, and is not known of the new ones.
+    for name in ("_has_sorted_indices", "_has_canonical_format"):
+        vars(target).pop(name, None)
+    _refill_attributes(target, source.copy())
+
+
 KINDS = [
     Kind("numpy.dtype", _split_dtype, _join_dtype),
     Kind("numpy.ndarray", _split_array, _join_array, _refill_array, _array_state),
@@ -218,7 +281,7 @@ KINDS = [
     _subclass("matrix", 2),
     _subclass("recarray", None),
     Kind("numpy.ma.MaskedArray", _split_masked, _join_masked, _refill_masked),
-    Kind("numpy.poly1d", lambda p: [p.coeffs, p.variable], _join_poly1d, refill_attributes),
+    Kind("numpy.poly1d", lambda p: [p.coeffs, p.variable], _join_poly1d, _refill_attributes),
     *(
         Kind(f"numpy.polynomial.{name}", _split_series, partial(_join_series, name))
         for name in _SERIES
@@ -229,5 +292,9 @@ KINDS = [
         _split_random_state,
         _join_random_state,
         lambda target, source: target.set_state(source.get_state()),
+    ),
+    *(
+        Kind(f"scipy.sparse.{name}", _split_sparse, partial(_join_sparse, name), _refill_sparse)
+        for name in (f"{layout}_{family}" for layout in _FORMATS for family in ("array", "matrix"))
     ),
 ]

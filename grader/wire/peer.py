@@ -15,7 +15,6 @@ from enum import Enum
 from functools import partial, reduce
 from typing import Any
 
-from grader.wire import annotations
 from grader.wire.links import LinkingCodec
 from grader.wire.proxies import (
     IMMUTABLE,
@@ -28,6 +27,7 @@ from grader.wire.proxies import (
     real_class,
     shape_of,
 )
+from grader.wire.signatures import decode_hint, encode_hint
 from grader.wire.tree import ORIGINAL_BUILTINS, TooLarge, Tree
 from grader.wire.values import Codec
 
@@ -161,7 +161,7 @@ class Peer(ABC):
         if is_proxy(value) and peer_of(value) is self:
             raise NotImplementedError("this object is from before the program was started again")
         kind = type(value)
-        if hint := annotations.encode(value, encode_part):
+        if hint := encode_hint(value, encode_part):
             return hint
         if issubclass(kind, type):
             return ["class", self._describe(value)]
@@ -180,7 +180,7 @@ class Peer(ABC):
             case "yours", int(key):
                 return self._lent[key]
             case "hint", *_:
-                return annotations.decode(tree, decode_part)
+                return decode_hint(tree, decode_part)
             case "class", int(key) | str(key):
                 return self.as_a_value(self._class(key))
             case "member", int(key), value:

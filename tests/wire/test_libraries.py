@@ -253,10 +253,8 @@ def test_no_library_is_imported_until_a_value_needs_it():
         import sys, fractions
         from grader.wire import libraries, tensors
         libraries.decode(libraries.encode(fractions.Fraction(1, 2), lambda x: x), None)
-        print(sys.modules.keys() & libraries.LIBRARIES)"""
+        print(sys.modules.keys() & {"numpy", "pandas", "scipy", "sympy", "torch"})"""
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
-    assert libraries.library_of(encode(TABLE)) == "pandas"
-    assert libraries.library_of(encode(SEOUL)) is None
 
 
 CHANGES = [
