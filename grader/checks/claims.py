@@ -22,6 +22,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from grader.wire.tree import ORIGINAL_BUILTINS
+
+__builtins__ = ORIGINAL_BUILTINS
+
 _TEMPLATE = """
 {targets} = None
 try:

@@ -17,7 +17,9 @@ from typing import Any
 from grader.errors import GraderFault
 from grader.messages import Text, say
 from grader.wire.proxies import is_proxy
-from grader.wire.tree import Stopped
+from grader.wire.tree import ORIGINAL_BUILTINS, Stopped
+
+__builtins__ = ORIGINAL_BUILTINS
 
 _MAX_DESCRIPTION = 200
 _MAX_ITEMS = 10

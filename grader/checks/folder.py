@@ -18,6 +18,9 @@ from typing import Any
 from grader.checks.failures import Failed
 from grader.checks.precedent import Precedent, test_frame
 from grader.messages import say
+from grader.wire.tree import ORIGINAL_BUILTINS
+
+__builtins__ = ORIGINAL_BUILTINS
 
 # Where Gradescope puts the submission and the tests.
 _ALIASES = ("/autograder/submission", "/autograder/source")

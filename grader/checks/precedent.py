@@ -9,6 +9,10 @@ import sys
 from dataclasses import dataclass, field
 from types import FrameType
 
+from grader.wire.tree import ORIGINAL_BUILTINS
+
+__builtins__ = ORIGINAL_BUILTINS
+
 TEST_FILES: set[str] = set()
 """The file name of all code that `rewrite.compile_test` has compiled."""
 WORDS: set[str] = set()

@@ -30,7 +30,7 @@ from grader.guest.snapshots import SNAPSHOTS
 from grader.messages import Text
 from grader.results import Excerpt, Place
 from grader.wire.links import Link, refill
-from grader.wire.peer import Peer, look_up
+from grader.wire.peer import Patch, Peer, look_up
 from grader.wire.proxies import (
     ARITHMETIC,
     COMPARISONS,
@@ -512,6 +512,9 @@ class RemoteSession(Peer):
         return copy_of_class(self, name, bases, members, options)
 
     # How values cross.
+
+    def originals(self) -> list[Patch]:
+        return self.surroundings.originals
 
     def is_shared(self, module: str) -> bool:
         return module in self._shared

@@ -9,7 +9,7 @@ from typing import Any
 
 from grader.checks.exposure import is_mock
 from grader.checks.precedent import WORDS
-from grader.wire.peer import import_path
+from grader.wire.peer import Patch, import_path
 from grader.wire.proxies import is_proxy
 from grader.wire.tree import ORIGINAL_BUILTINS, StackRoom
 
@@ -88,6 +88,8 @@ class Surroundings:
         self._identities: list[tuple[int, str, int]] = []
         self._settings = [each[:3] for each in _SETTINGS]
         self._told: dict[str, str] = {getter: usual for _, getter, _, usual in _SETTINGS}
+        self.originals: list[Patch] = []
+        """What would undo the patches."""
         self.seeded: set[str] = set()
         self._clock: tuple[Any, ...] = ()
         self._stubs: tuple[Any, ...] = ()
@@ -113,8 +115,10 @@ class Surroundings:
         if identities == self._identities and not variables and not settings:
             return ()
         self._identities, self._patches = identities, patches  # While held, no id is used again.
+        originals = (_watched[id(owner), name] for owner, name, _ in patches)
+        self.originals = [(owner, name, _boxed(value)) for owner, name, value in originals]
         shared = (
-            (owner, name, () if value is _ABSENT else (value,))
+            (owner, name, _boxed(value))
             for owner, name, value in patches
             if (path := import_path(owner) or original_path(owner)) and self._is_shared(path[0])
         )
@@ -159,6 +163,10 @@ class Surroundings:
 
 def _is_stub(module: Any) -> bool:
     return type(module) is not ModuleType and (type(module) is SimpleNamespace or is_mock(module))
+
+
+def _boxed(value: Any) -> tuple[Any, ...]:
+    return () if value is _ABSENT else (value,)
 
 
 class ImportPath:

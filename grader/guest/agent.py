@@ -13,7 +13,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import field, make_dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -28,7 +28,16 @@ from grader.guest.programs import Interpreter, MainFile, StandardInput
 from grader.guest.snapshots import GlobalSnapshots
 from grader.guest.stand_ins import Replacer, StandIn
 from grader.guest.tracing import Tracer
-from grader.wire.peer import OPERATIONS, Peer, advance_task, import_path, look_up, start_task
+from grader.wire.peer import (
+    OPERATIONS,
+    Patch,
+    Patched,
+    Peer,
+    advance_task,
+    import_path,
+    look_up,
+    start_task,
+)
 from grader.wire.proxies import UNCHANGEABLE, ClassShape, is_proxy, real_class
 from grader.wire.signatures import function_like
 from grader.wire.tensors import show_small_leaves
@@ -68,7 +77,8 @@ class Agent(Peer):
         self._shared: list[str] = []
         self._poses: dict[int, type] = {}
         self._kept_here: dict[tuple[int, str], Any] = {}
-        self._patches: tuple[tuple[Any, str, tuple[Any, ...]], ...] = ()
+        self._patches: tuple[Patch, ...] = ()
+        self._undo_patches: list[Patch] = []
         self._originals: dict[tuple[int, str], Any] = {}
 
     def answer(self, request: list[Tree]) -> list[Tree]:
@@ -262,20 +272,21 @@ class Agent(Peer):
     @contextmanager
     def _testing(self, operation: str) -> Iterator[None]:
         """The test's patches are in place, and the student's threads may call back."""
-        with ExitStack() if self._patches else nullcontext() as undo:
-            for owner, name, value in self._patches:
-                assert undo
-                before = vars(owner).get(name, _ABSENT)
-                self._originals.setdefault((id(owner), name), getattr(owner, name, None))
-                _put(owner, name, *value)
-                undo.callback(_put, owner, name, before)
+        for owner, name, _ in self._patches:
+            self._originals.setdefault((id(owner), name), getattr(owner, name, None))
+        outer = self._undo_patches
+        with Patched(self._patches) as undo:
+            self._undo_patches = undo + outer
             was_testing, self.is_testing = self.is_testing, operation != "run"
             self._turn.release()
             try:
                 yield
             finally:
                 self._turn.acquire()
-                self.is_testing = was_testing
+                self.is_testing, self._undo_patches = was_testing, outer
+
+    def originals(self) -> list[Patch]:
+        return self._undo_patches
 
     # The operations that only this side has.
 
@@ -395,8 +406,3 @@ class Agent(Peer):
     def _rewind(self, function: object) -> None:
         if self._snapshot:
             self.definitions.rewind(function, self._snapshot, keep=self._replacer.changed)
-
-
-def _put(owner: Any, name: str, value: object = _ABSENT) -> None:
-    with suppress(AttributeError):
-        delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)

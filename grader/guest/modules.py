@@ -10,6 +10,9 @@ from typing import Any
 
 from grader.guest.cells import CellRunner, places_of
 from grader.wire.peer import UNLISTED
+from grader.wire.tree import ORIGINAL_BUILTINS
+
+__builtins__ = ORIGINAL_BUILTINS
 
 _MAX_FRAMES = 3
 _stopped_clock, _stubs = ExitStack(), ExitStack()

@@ -14,6 +14,9 @@ from types import FunctionType
 from typing import Any
 
 from grader.wire.peer import OPERATIONS
+from grader.wire.tree import ORIGINAL_BUILTINS
+
+__builtins__ = ORIGINAL_BUILTINS
 
 _MAX_FIELDS = 50
 _RATIOS = (operator.floordiv, operator.truediv)

@@ -10,10 +10,12 @@ import sys
 import types
 from abc import ABC, abstractmethod
 from argparse import Namespace
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
 from functools import partial, reduce
-from typing import Any
+from threading import active_count
+from typing import Any, TypeAlias
 
 from grader.wire.links import LinkingCodec
 from grader.wire.proxies import (
@@ -33,6 +35,10 @@ from grader.wire.values import Codec
 
 __builtins__ = ORIGINAL_BUILTINS
 
+Patch: TypeAlias = tuple[Any, str, tuple[Any, ...]]
+"""A module or class, a name, and its value there: one, or none if it is deleted."""
+
+_NO_CHANGE = nullcontext()
 _wait = asyncio.wait  # A test may patch it.
 _MAX_CLASSES, _MAX_ANCESTORS, _MAX_NAME = 20_000, 100, 200
 # Their module is `builtins`, which does not list them.
@@ -121,7 +127,8 @@ class Peer(ABC):
     def pack(self, values: Any, *, copies: bool = False) -> list[Tree]:
         """With `copies`, mutable values are not linked, which is quicker."""
         codec = self.copier if copies else self.links
-        message = self.links.pack(values, codec, syncs=not self._is_unpacking)
+        with self._unpatched():
+            message = self.links.pack(values, codec, syncs=not self._is_unpacking)
         self._sent_shapes, self._new_shapes = self._new_shapes, []
         return [list(map(list, self._sent_shapes)), *message]
 
@@ -135,11 +142,21 @@ class Peer(ABC):
         # Filling a set hashes its proxies, which asks the other side while links are half made.
         was_unpacking, self._is_unpacking = self._is_unpacking, True
         try:
-            for shape in shapes:
-                self._add_class(ClassShape(*shape))
-            return self.links.unpack(rest)
+            with self._unpatched():
+                for shape in shapes:
+                    self._add_class(ClassShape(*shape))
+                return self.links.unpack(rest)
         finally:
             self._is_unpacking = was_unpacking
+
+    def originals(self) -> Sequence[Patch]:
+        """What would undo the patches that are in place now."""
+        return ()
+
+    def _unpatched(self) -> AbstractContextManager[object]:
+        """Values cross by the real `map` or `DataFrame`, unless a thread could see the change."""
+        originals = self.originals()
+        return Patched(originals) if originals and active_count() == 1 else _NO_CHANGE
 
     # What is not plain data.
 
@@ -262,6 +279,28 @@ class Peer(ABC):
             except TypeError:  # Python cannot put these in one order.
                 pass
         return imitate(shape, bases, members)
+
+
+class Patched:
+    """Within its block these are in place. It gives the patches that would undo them."""
+
+    def __init__(self, patches: Sequence[Patch]) -> None:
+        self._patches = patches
+
+    def __enter__(self) -> list[Patch]:
+        self._undo = [_put(*each) for each in self._patches][::-1]
+        return self._undo
+
+    def __exit__(self, *_: object) -> None:
+        for each in self._undo:
+            _put(*each)
+
+
+def _put(owner: Any, name: str, value: tuple[Any, ...]) -> Patch:
+    before = (vars(owner)[name],) if name in vars(owner) else ()
+    if value or before:
+        setattr(owner, name, *value) if value else delattr(owner, name)
+    return owner, name, before
 
 
 def _is_error(kind: type) -> bool:
