@@ -7,20 +7,18 @@ Jupyter's messages here, on the trusted side, so a result holds nothing that a b
 import base64
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 import nh3
-from nbclient import NotebookClient
-from nbformat import NotebookNode
-from nbformat.v4 import nbbase
 
 from grader.messages import pick
 from grader.results import Cell, Incident, Output
 from grader.wire.protocol import Shown
 
-CellOutcome: TypeAlias = tuple[list[Shown], list[Incident]]
+CellOutcome: TypeAlias = tuple[Cell, list[Shown], list[Incident]]
 _JupyterMessage: TypeAlias = tuple[str, dict[str, Any]]
 
 _IMAGE_SIGNATURES: dict[Literal["png", "jpeg"], bytes] = {
@@ -55,32 +53,35 @@ _MAX_LETTERS, _MAX_TAGS, _MAX_GROWTH = 100_000, 6000, 4
 _MAX_PLACES = 4
 
 
-async def execute_cells(
-    cells: list[Cell], outcome_of: Callable[[Cell], CellOutcome]
-) -> dict[int, list[Output]]:
+async def execute_cells(outcomes: list[CellOutcome]) -> dict[int, list[Output]]:
     """Each cell's outputs at the end, by its number. A later cell may update an earlier one's."""
+    if not outcomes:
+        return {}
+    from nbclient import NotebookClient  # It is slow to import, and a suite seldom needs it.
+    from nbformat import NotebookNode
+
     nodes = [
         NotebookNode(cell_type="code", source=cell.source, metadata={}, outputs=[])
-        for cell in cells
+        for cell, _, _ in outcomes
     ]
     notebook = NotebookNode(cells=nodes, metadata={})
     client: Any = NotebookClient(notebook, record_timing=False, allow_errors=True)
     client.kc = kernel = _KernelClient()
     with _unvalidated():
-        for index, (cell, node) in enumerate(zip(cells, nodes, strict=True)):
-            shown, incidents = outcome_of(cell)
-            if shown or incidents:  # Most cells only define something, and leave nothing to build.
-                kernel.reply(index + 1, shown, list(_errors(cell, incidents)))
-                await client.async_execute_cell(node, index)
+        for index, (cell, shown, incidents) in enumerate(outcomes):
+            kernel.reply(shown, list(_errors(cell, incidents)))
+            await client.async_execute_cell(nodes[index], index)
     return {
         cell.number: list(map(_as_stored, node.outputs))
-        for cell, node in zip(cells, nodes, strict=True)
+        for (cell, _, _), node in zip(outcomes, nodes, strict=True)
     }
 
 
 @contextmanager
 def _unvalidated() -> Iterator[None]:
     """Checking our own messages against the notebook schema would cost more than most cells."""
+    from nbformat.v4 import nbbase
+
     validate, nbbase.validate = nbbase.validate, lambda *_: None
     try:
         yield
@@ -92,6 +93,7 @@ def image_kind(data: bytes) -> Literal["png", "jpeg"] | None:
     return next((kind for kind, start in _IMAGE_SIGNATURES.items() if data.startswith(start)), None)
 
 
+@lru_cache(maxsize=8)  # What the given cells show is the same for everyone.
 def clean_html(html: str) -> str:
     """Empty where the plain text is better: the HTML needs script, is huge, or has no words."""
     if len(html) > _MAX_LETTERS or html.count("<") > _MAX_TAGS or "<script" in html.lower():
@@ -112,13 +114,13 @@ class _KernelClient:
         self._places = Counter[str]()
         self.iopub_channel, self.shell_channel = _Messages(), _Messages()
 
-    def reply(self, count: int, shown: list[Shown], errors: list[_JupyterMessage]) -> None:
+    def reply(self, shown: list[Shown], errors: list[_JupyterMessage]) -> None:
         """Have the messages of a cell that has run ready for nbclient."""
         for each in shown:
             self._places[each.display_id] += each.role != "update"
             if each.role != "update" and self._places[each.display_id] > _MAX_PLACES:
                 each.display_id = ""
-        for kind, content in (*_messages(shown, count), *errors):
+        for kind, content in (*_messages(shown), *errors):
             self.iopub_channel.put(kind, content)
         self.iopub_channel.put("status", {"execution_state": "idle"})
         reply = {"status": "error", **errors[0][1]} if errors else {"status": "ok"}
@@ -140,7 +142,7 @@ class _Messages(deque[dict[str, Any]]):
         return self.popleft()
 
 
-def _messages(shown: Iterable[Shown], count: int) -> Iterator[_JupyterMessage]:
+def _messages(shown: Iterable[Shown]) -> Iterator[_JupyterMessage]:
     for each in shown:
         if each.kind in ("stdout", "stderr"):
             yield "stream", {"name": each.kind, "text": each.text}
@@ -148,7 +150,7 @@ def _messages(shown: Iterable[Shown], count: int) -> Iterator[_JupyterMessage]:
             yield "clear_output", {"wait": each.kind == "clear_later"}
         elif data := _mime_bundle(each):
             content = {"data": data, "metadata": {}, "transient": {"display_id": each.display_id}}
-            yield _MESSAGE_TYPES[each.role], content | {"execution_count": count}
+            yield _MESSAGE_TYPES[each.role], content | {"execution_count": 1}
 
 
 def _mime_bundle(shown: Shown) -> dict[str, str]:
@@ -171,7 +173,7 @@ def _errors(cell: Cell, incidents: list[Incident]) -> Iterator[_JupyterMessage]:
             yield "error", {"ename": name, "evalue": value, "traceback": [line, "", error]}
 
 
-def _as_stored(output: NotebookNode) -> Output:
+def _as_stored(output: Any) -> Output:
     if output.output_type == "stream":
         return Output(output.name, output.text)
     if output.output_type == "error":

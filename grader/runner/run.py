@@ -20,7 +20,7 @@ from grader.messages import say
 from grader.results import Cell, Incident, Place
 from grader.runner.advice import Adviser, explain_stop, in_helper
 from grader.runner.budget import Step, TimeBudget
-from grader.runner.outputs import CellOutcome, execute_cells
+from grader.runner.outputs import execute_cells
 from grader.sandbox.branches import Preloads
 from grader.sandbox.process import Sandbox, WarmProcess
 from grader.wire.protocol import (
@@ -37,6 +37,7 @@ from grader.wire.protocol import (
     Finished,
     MayRun,
     RunCell,
+    Shown,
     Starting,
 )
 from grader.wire.tree import Stopped, Tree
@@ -106,12 +107,11 @@ class Run:
 
     async def executed(self) -> list[Cell]:
         """The cells with their incidents, and with the outputs that nbclient builds."""
-
-        def outcome_of(cell: Cell) -> CellOutcome:
-            record = self.records.pop(cell.number, None)
-            return record.finished.shown if record else [], self._incidents[cell.number]
-
-        outputs = await execute_cells(self._code, outcome_of)
+        outcomes = (
+            (cell, self._shown_by(cell), self._incidents[cell.number]) for cell in self._code
+        )
+        # Most cells only define something, and leave nothing to build.
+        outputs = await execute_cells([each for each in outcomes if any(each[1:])])
         return [
             replace(
                 cell,
@@ -120,6 +120,10 @@ class Run:
             )
             for cell in self._cells
         ]
+
+    def _shown_by(self, cell: Cell) -> list[Shown]:
+        record = self.records.pop(cell.number, None)
+        return record.finished.shown if record else []
 
     @property
     def place(self) -> str:

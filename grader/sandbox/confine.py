@@ -223,9 +223,7 @@ def _grants(settings: Settings) -> Iterator[tuple[Path, int]]:
         hidden.update(path.resolve() for path in folder.glob("python3*/*-packages"))
     hidden.difference_update(packages)
     for folder in (*libraries, *packages):
-        for course in ("*", "*/*"):  # Looking deeper would slow every start.
-            specs = folder.glob(f"{course}/assignments/*/assignment.toml")
-            hidden.update(spec.parents[2] for spec in specs)
+        hidden.update(_courses_in(str(folder), depth=2))  # Looking deeper would slow every start.
         if folder in packages and not folder.match("*-packages"):
             # Any folder may be on PYTHONPATH, so only what was installed there is shown.
             installed = (each.files or [] for each in distributions(path=[str(folder)]))
@@ -253,6 +251,17 @@ def _grants(settings: Settings) -> Iterator[tuple[Path, int]]:
     yield from ((Path(path), _READ) for path in _SYSTEM_DATA)
     yield Path(os.devnull), _USE_FILE
     yield Path(settings.scratch), _OWN
+
+
+def _courses_in(folder: str, depth: int) -> Iterator[Path]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        # A link may lead anywhere, and so is not asked what it is.
+        for path in (each.path for each in entries if each.is_symlink() or each.is_dir()):
+            is_likely = os.access(f"{path}/assignments", os.F_OK)
+            if is_likely and any(Path(path).glob("assignments/*/assignment.toml")):
+                yield Path(path)
+            elif depth > 1:
+                yield from _courses_in(path, depth - 1)
 
 
 def _all_but(path: Path, hidden: set[Path]) -> Iterator[Path]:

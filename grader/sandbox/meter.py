@@ -99,6 +99,8 @@ class Meter:
         self._disk_ran_short = False
         self._threads_refused = [file.read_bytes() for file in _refusal_counters()]
         self._last_tick = self._maps_read_at = time.monotonic()
+        self._cpu = 0.0  # At the last reading.
+        self._cpu_when_measured = self._cpu_when_maps_read = -math.inf
         self.allow(math.inf)
 
     def allow(self, seconds: float) -> None:
@@ -126,7 +128,8 @@ class Meter:
         # A process that has stopped for the warm process is working for as long as that is.
         is_asleep = silent and not any(map(_is_working, [*self._processes, self._keeper]))
         self._wall += gap
-        measuring = self._check_disk()
+        # On a busy machine, many ticks pass in which it gets no time to write anything.
+        measuring = self._check_disk() if self._may_have_written() else 0
         if is_asleep:
             self._slept += gap + measuring
         if self._slept > self._allowance * SLEEP_FACTOR:
@@ -197,11 +200,19 @@ class Meter:
 
     def _cpu_seconds(self) -> float:
         self._census, of_children = self._census_file.read()
-        return cpu_seconds(self._pid) + of_children
+        self._cpu = cpu_seconds(self._pid) + of_children
+        return self._cpu
+
+    def _may_have_written(self) -> bool:
+        return self._cpu_seconds() > self._cpu_when_measured or self._are_maps_due()
+
+    def _are_maps_due(self) -> bool:
+        may_differ = bool(self._hidden_files) or self._cpu > self._cpu_when_maps_read
+        return may_differ and time.monotonic() - self._maps_read_at > _SECONDS_BETWEEN_READING_MAPS
 
     def _check_disk(self) -> float:
         """Returns how long it took. A sandbox can make that long, so it counts as time passed."""
-        started = time.thread_time()
+        started, self._cpu_when_measured = time.thread_time(), self._cpu
         # The free space is read before and after, since the sandbox writes and deletes meanwhile.
         free = _free_bytes(self._folder)
         left = self._bytes_left(held := self._open_files())
@@ -233,7 +244,7 @@ class Meter:
 
     def _hides_files(self) -> bool:
         """A deleted file that is mapped but not open keeps its space, and cannot be measured."""
-        if time.monotonic() - self._maps_read_at < _SECONDS_BETWEEN_READING_MAPS:
+        if not self._are_maps_due():
             return False
         folder = bytes(self._folder)
         maps = (read_proc(pid, "maps") for pid in self._processes)
@@ -242,7 +253,7 @@ class Meter:
         hidden = {int(line.split()[4]) for line in deleted}
         if hidden:
             hidden -= {inode for _, inode in self._open_files()}
-        self._maps_read_at = time.monotonic()
+        self._maps_read_at, self._cpu_when_maps_read = time.monotonic(), self._cpu
         # Files may have been closed since the maps were read, so they must be seen twice.
         before, self._hidden_files = self._hidden_files, hidden
         return min(len(before), len(hidden)) > 1

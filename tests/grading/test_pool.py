@@ -88,16 +88,19 @@ def is_running(pid):
     return False
 
 
-@pytest.mark.parametrize(("jobs", "hogs"), [(1, 0), (8, 2)])
+@pytest.mark.parametrize(("jobs", "hogs"), [(1, 0), (4, 1)])
 def test_grades_are_the_same_however_busy_the_machine_is(tmp_path, jobs, hogs):
-    students = {f"quick{n}": WORKS_FOR.format(0.2) for n in range(7)} | {
+    students = {f"quick{n}": WORKS_FOR.format(0.2) for n in range(3)} | {
         "slow": WORKS_FOR.format(0.5)
     }
     spin = "import time\nwhile time.process_time() < 30: pass"
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})  # So that they compete, however large the machine is.
     others = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(hogs)]
     try:
         found = outcomes(tmp_path, start(tmp_path, students, "--jobs", str(jobs)))
     finally:
+        os.sched_setaffinity(0, cores)
         for other in others:
             other.kill()
             other.wait()

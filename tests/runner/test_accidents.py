@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 
 import numpy as np
 import pytest
@@ -273,12 +274,12 @@ OTHERS = {
     "near_miss": "def Double(x): return 2 * x\ndef triple_func(x): return 3 * x",
     "too_slow": notebook(
         DOUBLE,
-        *["import time\nend = time.process_time() + 0.02\nwhile time.process_time() < end: pass"]
+        *["import time\nend = time.process_time() + 0.004\nwhile time.process_time() < end: pass"]
         * 150,
         TRIPLE,
     ),
     "slow_and_hangs": notebook(
-        *["import time\nend = time.process_time() + 0.3\nwhile time.process_time() < end: pass"]
+        *["import time\nend = time.process_time() + 0.06\nwhile time.process_time() < end: pass"]
         * 7,
         "k = 1\ndef double(x):\n    while k: pass\nk = 2",
         "is_slow = True",
@@ -313,9 +314,20 @@ def results(tmp_path_factory):
         **LAST_WORDS,
         **OTHERS,
     }
-    return grade_all(make_course(tmp_path_factory.mktemp("course"), COURSE), "demo", files, jobs=3)
+    endless = {name: files.pop(name) for name in ENDLESS}
+    limits = "statement_seconds = 0.1, test_seconds = 0.05, submission_seconds = 0.6"
+    spec = re.sub(r"packages.*\n.*", f"limits = {{{limits}}}", COURSE["assignment.toml"])
+    course = make_course(tmp_path_factory.mktemp("course"), COURSE)
+    make_course(course, COURSE | {"assignment.toml": spec}, "brief")
+    return grade_all(course, "demo", files) | grade_all(course, "brief", endless)
 
 
+# These use up their time, so they are given little.
+ENDLESS = [
+    *("loops", "ignores_interrupts", "loops_in_c", "sleeps", "loses_hangs", "loses_sleeps"),
+    *("captured_cell", "accidents_in_a_helper", "accidents_in_a_file_that_is_run"),
+    *("many_hangs", "too_slow", "slow_and_hangs"),
+]
 SCRIPTS = ["exits", "dies", "no_colon", "open_bracket", "open_docstring", "shell_line"]
 
 

@@ -26,33 +26,19 @@ def denying(syscalls):
     return [sys.executable, "-c", DENY_SYSCALL, syscalls]
 
 
-def breaches(prefix, abi=None):
-    code = f"import json, os; from grader.doctor import *; print(json.dumps([os.geteuid(), breaches({abi})]))"
-    done = subprocess.run(
-        [*prefix, sys.executable, "-c", code], capture_output=True, cwd="/", timeout=200
-    )
+def test_promises_hold_for_an_ordinary_user_under_the_oldest_landlock_rules(tmp_path):
+    code = "import json, os; from grader.doctor import *; print(json.dumps([os.geteuid(), breaches(1)]))"
+    command = [*as_ordinary_user(tmp_path), sys.executable, "-c", code]
+    done = subprocess.run(command, capture_output=True, cwd="/", timeout=200)
     assert done.returncode == 0, done.stderr.decode()
     user, found = json.loads(done.stdout)
-    assert found.keys() == ATTEMPTS.keys()
-    return user, [attempt for attempts in found.values() for attempt in attempts]
-
-
-def test_promises_hold_for_root():
-    assert breaches(as_root()) == (0, [])
-
-
-def test_promises_hold_for_an_ordinary_user(tmp_path):
-    user, found = breaches(as_ordinary_user(tmp_path))
     assert user != 0
-    assert found == []
+    assert found == {promise: [] for promise in ATTEMPTS}
 
 
-def test_promises_hold_with_the_oldest_landlock_rules():
-    assert breaches([], abi=1)[1] == []
-
-
-def test_doctor_finds_every_promise_kept_where_namespaces_are_denied():
-    prefix = denying("unshare setns")
+def test_doctor_finds_every_promise_kept_for_root_where_namespaces_are_denied():
+    prefix = [*as_root(), *denying("unshare setns")]
+    assert subprocess.check_output([*prefix, "id", "-u"]) == b"0\n"
     assert subprocess.run([*prefix, "unshare", "--user", "true"], capture_output=True).returncode
     done = subprocess.run([*prefix, GRADER, "doctor"], capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -81,7 +81,7 @@ STOPPED = {
     "fork flood": ("for _ in range(250): os.posix_spawnp('sleep', ['sleep', '5'], {})", "too many"),
     "zombies": ("for _ in range(250): os.posix_spawnp('true', ['true'], {})", "too many"),
     "memory": ("in_children(lambda: (b'x' * (70 * MB), time.sleep(4)), 3)", "128 MB of memory"),
-    "cpu": ("in_children(lambda: spin(1), 5)", "time"),
+    "cpu": ("in_children(lambda: spin(0.15), 5)", "time"),
     "deleted files": ("in_children(lambda: (hold_deleted_files(), time.sleep(4)))", "4 MB"),
     "pipes": (
         "in_children(lambda: ([socket.socketpair() for _ in range(100)], time.sleep(4)), 6)",
@@ -97,7 +97,8 @@ STOPPED = {
 @pytest.mark.parametrize("name", STOPPED)
 def test_a_limit_covers_the_children_together(warm, name):
     source, words = STOPPED[name]
-    with running(warm, f"{source}\nprint('next')") as program:
+    limits = Limits(statement_seconds=0.3, submission_seconds=0.4) if words == "time" else LIMITS
+    with running(warm, f"{source}\nprint('next')", limits) as program:
         kinds = [each.kind for each in program.cells[1].incidents]
         assert kinds == ["timeout"] if words == "time" else words in "".join(advice(program))
         assert program.output == "next\n"
