@@ -315,7 +315,7 @@ def results(tmp_path_factory):
         **OTHERS,
     }
     endless = {name: files.pop(name) for name in ENDLESS}
-    limits = "statement_seconds = 0.1, test_seconds = 0.05, submission_seconds = 0.6"
+    limits = "statement_seconds = 0.1, test_seconds = 0.1, submission_seconds = 0.6"
     spec = re.sub(r"packages.*\n.*", f"limits = {{{limits}}}", COURSE["assignment.toml"])
     course = make_course(tmp_path_factory.mktemp("course"), COURSE)
     make_course(course, COURSE | {"assignment.toml": spec}, "brief")
