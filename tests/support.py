@@ -3,10 +3,14 @@
 import json
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 from textwrap import dedent
 
+from click.testing import CliRunner
+
 from grader.assignment import load_assignment
+from grader.cli import main
 from grader.grading.pool import Pool
 from grader.intake.submission import Submission
 
@@ -24,6 +28,13 @@ def run_grader(*arguments, cwd=REPOSITORY, **options):
         check=False,
         **options,
     )
+
+
+def run_here(*arguments, cwd=REPOSITORY):
+    """As `run_grader`, but in this process, which saves Python's start."""
+    with chdir(cwd):
+        done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 
 
 def notebook(*sources):

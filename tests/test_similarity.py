@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.similarity import Disguiser, class_with_copies
 from grader.assignment import load_assignment
-from grader.authoring.release import draft_release
+from grader.authoring.release import any_release
 from grader.similarity import MAX_STATEMENTS, compare
 from tests.support import REPOSITORY, notebook, submission
 
@@ -65,7 +65,7 @@ def test_ten_disguised_copies_are_the_top_ten_pairs_of_300(tmp_path):
     names = assignment.spec.names
     files, copies = class_with_copies(tmp_path, 300, names)
     works = [(student, submission(student, its)) for student, its in files.items()]
-    assert listed(compare(works, draft_release(assignment).files, names, 10)) == copies
+    assert listed(compare(works, any_release(assignment).files, names, 10)) == copies
 
 
 HEAD, _, TAIL = WORK.partition("\n\n\n")
@@ -141,7 +141,7 @@ def test_given_code_is_left_out_even_if_only_two_kept_it(starter):
 
 
 def test_the_checker_is_left_out_even_if_it_is_from_an_earlier_release():
-    release = draft_release(load_assignment(REPOSITORY, "perceptron"))
+    release = any_release(load_assignment(REPOSITORY, "perceptron"))
     works = {
         label: {
             "hw.py": release.starters["perceptron_en.py"] + honest(number).encode(),

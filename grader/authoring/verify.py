@@ -1,6 +1,8 @@
 """Prove an assignment sound by grading its solutions, its starters and wrong answers.
 
 All of them go through a pool, as a student's work does, so none runs outside the sandbox.
+`Verification` has the proofs for an assignment with marked tests. `verify_imported` changes some
+of them for a master notebook and for a suite.
 """
 
 import json
@@ -8,30 +10,32 @@ import marshal
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
 from posixpath import basename
 from typing import NamedTuple
 
 import msgspec
 
 from grader.assignment import SEED_FILE, Assignment, Limits
-from grader.authoring.filling import answers_for
 from grader.authoring.mutants import Mutant, Solution, mutants_of, stubs_of
-from grader.authoring.release import Release, draft_release
+from grader.authoring.release import Release, any_release
+from grader.checks.marked import DIAGNOSES
 from grader.errors import InputError
+from grader.files import contents_under
 from grader.grading.pool import Pool
-from grader.intake.submission import Submission, listed
+from grader.intake.submission import LITTER, Submission
 from grader.messages import pick
 from grader.reports.tables import table_verdicts
 from grader.results import Check, Result
 
 MAX_MUTANTS = 400
+REPEATS = 3
+_MUTANTS_FOR_HINTS = 30
 # A solution must pass with each limit divided by this.
 _HEADROOM = 3
 # A mutant that never ends uses up its time in every test, so it gets less if the solution allows.
 _MUTANT_TIME_DIVISOR = 20
-_REPEATS = 3
 _ADDRESS_OR_PATH = re.compile(r"0x[0-9a-f]+|/\S+")
 
 # Graded as a submission, this runs the checker's command as a student would, but in the sandbox.
@@ -60,10 +64,10 @@ class Proof(NamedTuple):
 
 
 class Verification:
-    def __init__(
-        self, assignment: Assignment, jobs: int, solutions: Sequence[Solution] = ()
-    ) -> None:
-        self._assignment, self._spec, self._jobs = assignment, assignment.spec, jobs
+    """Call its methods within `running`."""
+
+    def __init__(self, assignment: Assignment, solutions: Sequence[Solution] = ()) -> None:
+        self._assignment, self._spec = assignment, assignment.spec
         self._solutions = [*solutions] or [
             Solution(*each) for each in assignment.solutions().items()
         ]
@@ -76,33 +80,28 @@ class Verification:
         self._tested = [each for each in self._spec.exercises if not each.manual]
         self._mutants, self._coarse_mutants = mutants_of(self._solutions, self._spec)
         self._graded: dict[Mutant, Result] = {}
+        self._release = any_release(assignment)  # A mistake here stops it before any grading.
+        self._tight = self._for_mutants(_MUTANT_TIME_DIVISOR)
 
-    @cached_property
-    def _release(self) -> Release:
-        return draft_release(self._assignment)
+    @contextmanager
+    def running(self, jobs: int) -> Iterator[None]:
+        with Pool(1) as self._pool, Pool(jobs) as self._mutant_pool:
+            if jobs > 1:  # It then starts while the first proofs are made.
+                self._mutant_pool.start_worker(self._tight)
+            yield
 
     def proofs(self) -> Iterator[Proof]:
         """Each as soon as it is known. Those that need a right solution wait for one."""
-        leaks = self._release.leaks  # A mistake in the handout stops it before any grading.
-        with Pool(1) as pool, Pool(self._jobs) as mutant_pool:
-            results = grade_in_order(pool, self._assignment, self._as_saved)
-            unsolved = self._losses(results)
-            yield Proof("The solution scores full marks", unsolved and unsolved + self._tables())
-            yield Proof("The untouched handout scores 0", self._free_points(pool))
-            yield Proof("The release holds nothing hidden", leaks)
-            if unsolved:
-                return
-            losses = self._losses(
-                grade_in_order(pool, self._assignment, [self._inside_the_starter()])
-            )
-            yield Proof("The solution scores full marks inside the starter too", losses)
-            yield self._checker_agrees(pool, results[0])
-
-            tight, room = self._tight_limits(mutant_pool)
-            yield room
+        solved, results = self._solution_proof()
+        yield solved
+        yield self._untouched_proof()
+        yield Proof("The release holds nothing hidden", self._release.leaks)
+        if not solved.faults:
+            yield from self._release_proofs(results[0])
+            yield (room := self._room_proof())
             if not room.faults:
-                yield from self._wrong_answer_proofs(mutant_pool, tight)
-                yield Proof("Two runs agree", self._disagreements(pool, mutant_pool, results))
+                yield from self._wrong_answer_proofs()
+                yield Proof("Two runs agree", self._disagreements(results))
 
     def advice(self) -> Iterator[str]:
         """Paragraphs on what is weak but fails no proof."""
@@ -123,9 +122,40 @@ class Verification:
                 f'  python3 -c "import secrets; print(secrets.token_hex(16))" > {SEED_FILE}'
             )
 
-    def failing_mutants(self) -> list[Submission]:
-        """Without those that met a limit, which would only take as long again."""
-        return [each.submission() for each in self._graded if _failed_in_time(self._graded[each])]
+    def hints(self, *, in_full: bool) -> str:
+        """Which wrong answers get which hint, since only a person can tell a false one."""
+        path = self._assignment.folder / DIAGNOSES
+        text = path.read_text("utf-8", "replace") if path.exists() else ""
+        names = re.findall(r"(?m)^\s*def (diagnose_\w+)", text)
+        fired: dict[str, list[str]] = {name: [] for name in names}
+        if not fired:
+            return ""
+        # A mutant that met a limit would only take as long again.
+        failing = [each for each in self._graded if _failed_in_time(self._graded[each])]
+        tried = failing if in_full else _sample(failing, _MUTANTS_FOR_HINTS)
+        students = list(_sample_class(self._assignment))
+        for result in self._grade([*(each.submission() for each in tried), *students]):
+            for exercise, tested in result.exercises.items():
+                for hint in (each for each in tested.hints if each.key in fired):
+                    lines = fired[hint.key]
+                    lines += [] if lines else [f"  {hint.key}: {pick(hint.text, 'en')}"]
+                    lines.append(f"    {result.id} (in {exercise!r})")
+        more = f" of {len(failing)} (--all-hints tries them all)" if tried != failing else ""
+        report = [
+            f"Hints for sample students ({len(students)}) and failing mutants "
+            f"({len(tried)}{more}). Check that each is true of the code that got it:",
+            *(line for lines in fired.values() for line in dict.fromkeys(lines)),
+        ]
+        if unused := [name for name in fired if not fired[name]]:
+            report.append(f"  Nothing got these: {', '.join(unused)}")
+        return "\n".join(report)
+
+    def _grade(self, submissions: Iterable[Submission], *, tight: bool = False) -> list[Result]:
+        """In their order. If `tight`, as mutants are: with less time, and with no diagnoses."""
+        pool = self._mutant_pool if tight else self._pool
+        assignment = self._tight if tight else self._assignment
+        results = dict(pool.grade_all(assignment, enumerate(submissions)))
+        return [results[number] for number in sorted(results)]
 
     def _losses(self, results: list[Result]) -> list[str]:
         """Why these are short of full marks. A written answer need only be there."""
@@ -139,73 +169,65 @@ class Verification:
                 losses += (f"{about}: {check.name}: {_reason(check)}" for check in lost[:2])
         return losses
 
-    def _tables(self) -> list[str]:
-        """A solution cannot read the spec, so editing a table can leave it out of date."""
-        verdicts = [
-            f"  {each.name}: {pick(each.statement, 'en')}"
-            for each in table_verdicts(self._spec)
-            if self._spec.tables[each.name].title
-        ]
-        return verdicts and ["If you edited a table, make the solution agree with it:", *verdicts]
+    def _solution_proof(self) -> tuple[Proof, list[Result]]:
+        results = self._grade(self._as_saved)
+        faults = self._losses(results)
+        # A solution cannot read the spec, so editing a table can leave it out of date.
+        tables = table_verdicts(self._spec) if faults else []
+        if titled := [each for each in tables if self._spec.tables[each.name].title]:
+            faults.append("If you edited a table, make the solution agree with it:")
+            faults += (f"  {each.name}: {pick(each.statement, 'en')}" for each in titled)
+        return Proof("The solution scores full marks", faults), results
 
-    def _free_points(self, pool: Pool) -> list[str]:
-        starters = [Submission(name, {name: data}) for name, data in self._release.starters.items()]
-        results = grade_in_order(pool, self._assignment, starters)
+    def _untouched_proof(self) -> Proof:
+        assert isinstance(self._release, Release)
+        starters = self._release.starters.items()
+        results = self._grade(Submission(name, {name: data}) for name, data in starters)
         checks = (check for result in results for check in result.checks)
         passed = {check.name for check in checks if check.points and check.outcome == "passed"}
-        return [why_ungraded(each) for each in results if each.status != "graded"] + [
+        faults = [why_ungraded(each) for each in results if each.status != "graded"] + [
             f"{name} passes with no answer. Make it ask for the answer first"
             for name in sorted(passed)
         ]
+        return Proof("The untouched handout scores 0", faults)
 
-    def _inside_the_starter(self) -> Submission:
-        """As a student hands it in: with the given code, the calls of `check`, and the checker."""
-        solution, handout = self._solutions[0], self._release.handout
-        assert handout
-        starter = handout.filled(answers_for(handout, solution))
-        filled = starter.script() if solution.name.endswith(".py") else starter.notebook()
-        files = {solution.name: filled, self._release.checker_name: self._release.checker}
-        return Submission("the starter with the solution's answers", solution.files | files)
-
-    def _checker_agrees(self, pool: Pool, graded: Result) -> Proof:
-        # The checker does in one statement what the limits allow for many, so it may need more.
-        faults = self._checker_faults(pool, self._assignment, graded)
-        faults = faults and self._checker_faults(pool, self._with_limits(0.05, 0.3), graded)
-        return Proof("The checker agrees with the grader", faults)
-
-    def _checker_faults(self, pool: Pool, assignment: Assignment, graded: Result) -> list[str]:
-        checker, solution = basename(self._release.checker_name), self._solutions[0]
-        command = [checker, solution.name, "--json", "--lang=en"]
-        packed = marshal.dumps((command, solution.files | {checker: self._release.checker}))
+    def _release_proofs(self, graded: Result) -> Iterator[Proof]:
+        release, solution = self._release, self._solutions[0]
+        assert isinstance(release, Release)
+        files = solution.files | {basename(release.checker_name): release.checker}
+        if release.handout:
+            # As a student hands it in: with the given code, the calls of `check`, and the checker.
+            starter = release.handout.filled(solution)
+            filled = starter.script() if solution.name.endswith(".py") else starter.notebook()
+            handed_in = files | {solution.name: filled}
+            results = self._grade(
+                [Submission("the starter with the solution's answers", handed_in)]
+            )
+            yield Proof(
+                "The solution scores full marks inside the starter too", self._losses(results)
+            )
+        command = [basename(release.checker_name), solution.name, "--json", "--lang=en"]
+        packed = marshal.dumps((command, files))
         driver = Submission("checker", {"driver.py": _CHECKER_DRIVER.encode(), "files.dat": packed})
-        run = pool.submit(assignment, driver, public_only=True).result()
-        outputs = [each for cell in run.cells for each in cell.outputs if each.kind == "stdout"]
-        printed = "".join(each.content for each in outputs)
-        try:
-            local = json.loads(printed.splitlines()[-1])["exercises"]
-        except (ValueError, LookupError):
-            errors = (i.error or pick(i.advice, "en") for c in run.cells for i in c.incidents)
-            return [f"It did not run: {' '.join([printed[-600:], *errors]).strip() or run.status}"]
-        faults = []
-        for name, exercise in graded.public_only().exercises.items():
-            checks = local[name]["checks"]
-            if [each["outcome"] for each in checks] != [each.outcome for each in exercise.checks]:
-                reason = next((each["reason"] for each in checks if each["reason"]), "")
-                faults.append(
-                    f"exercise {name!r} comes out differently. Public tests have only data/, "
-                    f"the modules that they import and the tables that they name. {reason}"
-                )
-        return faults
+        # The checker does in one statement what the limits allow for many, so it may need more.
+        for assignment in (self._assignment, self._with_limits(0.05, 0.3)):
+            run = self._pool.submit(assignment, driver, public_only=True).result()
+            if not (faults := _checker_faults(run, graded)):
+                break
+        yield Proof("The checker agrees with the grader", faults)
 
-    def _tight_limits(self, pool: Pool) -> tuple[Assignment, Proof]:
-        """The assignment with the limits that mutants get, and whether the solution meets them."""
-        for limit_divisor in (_MUTANT_TIME_DIVISOR, _HEADROOM):
-            tight = replace(self._with_limits(limit_divisor, _HEADROOM), gives_feedback=False)
-            again = grade_in_order(pool, tight, self._as_saved)
+    def _room_proof(self) -> Proof:
+        """Mutants get the smallest limits that the solution meets."""
+        for tight in (self._tight, self._for_mutants(_HEADROOM)):
+            self._tight = tight
+            again = self._grade(self._as_saved, tight=True)
             if not (over_limit := self._losses(again) + _stopped_statements(again)):
                 break
         hint = f"With 1/{_HEADROOM} of each limit. Raise it under [limits], or shrink the test"
-        return tight, Proof("The limits leave room", over_limit and [*over_limit, hint])
+        return Proof("The limits leave room", over_limit and [*over_limit, hint])
+
+    def _for_mutants(self, time_divisor: float) -> Assignment:
+        return replace(self._with_limits(time_divisor, _HEADROOM), gives_feedback=False)
 
     def _with_limits(self, time_divisor: float, size_divisor: float) -> Assignment:
         limits = {
@@ -215,23 +237,20 @@ class Verification:
         spec = msgspec.structs.replace(self._spec, limits=Limits(**limits))
         return replace(self._assignment, spec=spec)
 
-    def _grade_mutants(
-        self, pool: Pool, tight: Assignment, mutants: list[Mutant], most: int = MAX_MUTANTS
-    ) -> None:
-        untried = [each for each in mutants if each not in self._graded]
-        sample = untried[:: math.ceil(len(untried) / most) or 1]
-        results = grade_in_order(pool, tight, (each.submission() for each in sample))
+    def _grade_mutants(self, mutants: list[Mutant], most: int) -> None:
+        sample = _sample([each for each in mutants if each not in self._graded], most)
+        results = self._grade((each.submission() for each in sample), tight=True)
         self._graded.update(zip(sample, results, strict=True))
 
-    def _wrong_answer_proofs(self, pool: Pool, tight: Assignment) -> Iterator[Proof]:
-        self._grade_mutants(pool, tight, self._mutants)
+    def _wrong_answer_proofs(self) -> Iterator[Proof]:
+        self._grade_mutants(self._mutants, MAX_MUTANTS)
         blind = []
         for name in (exercise.id for exercise in self._tested):
             own = [each for each in self._mutants if name in each.exercises]
             # The sample may have passed over this exercise, or its mutants may be right answers.
             for more in (own, [each for each in self._coarse_mutants if name in each.exercises]):
                 if own and not self._catches_a_mutant(name):
-                    self._grade_mutants(pool, tight, more)
+                    self._grade_mutants(more, MAX_MUTANTS)
             if own and not self._catches_a_mutant(name):
                 blind.append(
                     f"exercise {name!r} gives full marks to every mutant of its answer. "
@@ -241,7 +260,7 @@ class Verification:
 
         solution = self._solutions[0]
         stubs = [(each.id, stub) for each in self._tested for stub in stubs_of(solution, each)]
-        stubbed = list(pool.grade_all(tight, stubs))
+        stubbed = list(self._mutant_pool.grade_all(self._tight, stubs))
         fooled = {name for name, each in stubbed if each.exercises and not lost_checks(each, name)}
         faults = [
             f"exercise {name!r} gives it full marks. Compare the answer with the right value, as "
@@ -263,81 +282,55 @@ class Verification:
             for check in lost_checks(result, exercise)
         )
 
-    def _disagreements(self, pool: Pool, other_pool: Pool, results: list[Result]) -> list[str]:
+    def _disagreements(self, results: list[Result]) -> list[str]:
         """Unseeded data shows in why a test fails, so each test gets a mutant that fails it."""
-        first = list(zip(self._as_saved, results, strict=True)) * _REPEATS
+        first = list(zip(self._as_saved, results, strict=True)) * REPEATS
         covered: set[str] = set()
         for mutant in sorted(self._graded, key=lambda m: -len(_wrong_values(self._graded[m]))):
             if (failed := _wrong_values(self._graded[mutant])) - covered:
                 covered |= failed
                 first.append((mutant.submission(), self._graded[mutant]))
         submissions = [submission for submission, _ in first]
-        second = grade_in_order(pool, self._assignment, submissions)
+        second = self._grade(submissions)
         if differing := _differing((result for _, result in first), second):
             # The mutants ran without diagnoses, whose calls can change what later calls give.
-            differing = _differing(
-                grade_in_order(other_pool, self._assignment, submissions), second
-            )
+            other = dict(self._mutant_pool.grade_all(self._assignment, enumerate(submissions)))
+            differing = _differing((other[number] for number in sorted(other)), second)
         return [why_ungraded(each) for each in second if each.score is None][:3] + [
             f"{name} treats the same code differently. Draw its data from the `seed` fixture"
             for name in sorted(differing)
         ]
 
 
-class WholeVerification(Verification):
-    """For tests that were written for another tool, in which an exercise may rightly test little.
-
-    So a proof is about the whole grade, and a weak exercise is only advice.
-    """
-
-    @cached_property
-    def _weaknesses(self) -> list[str]:
-        return []
-
-    def advice(self) -> Iterator[str]:
-        yield from dict.fromkeys(self._weaknesses)
-        yield from super().advice()
-
-    def _full_marks(self, pool: Pool, wrong: list[Submission]) -> list[str]:
-        """Also notes each exercise that one of these wrong answers gets in full."""
-        faults, tested = [], [each.id for each in self._tested if each.points]
-        for result in grade_in_order(pool, self._assignment, wrong):
-            free = [name for name in tested if result.exercises and not lost_checks(result, name)]
-            if result.score is None:
-                faults.append(why_ungraded(result))
-            elif free and free == tested:
-                faults.append(f"{result.id}: full marks. Add a test that asks for a right value")
-            elif free:
-                self._weaknesses.append(
-                    f"These exercises give {result.id} full marks: {listed(free)}"
-                )
-        return list(dict.fromkeys(faults))
-
-    def _mutant_proofs(self, pool: Pool, tight: Assignment, most: int) -> Iterator[Proof]:
-        for mutants in (self._mutants, self._coarse_mutants):
-            if not any(self._catches_a_mutant(each.id) for each in self._tested):
-                self._grade_mutants(pool, tight, mutants, most)
-        mutated = {name for each in self._graded for name in each.exercises}
-        tried = [each.id for each in self._tested if each.points and each.id in mutated]
-        blind, faults = [name for name in tried if not self._catches_a_mutant(name)], []
-        if blind and blind == tried:
-            faults = ["Every mutant gets full marks. Add a test that asks for a right value"]
-        elif weak := [name for name in blind if self._lets_a_mutant_pass(name)]:
-            self._weaknesses.append(f"These exercises caught no mutant: {listed(weak)}")
-        yield Proof("The tests catch a mutant", faults)
-        errors = [why_ungraded(each) for each in self._graded.values() if each.score is None]
-        yield Proof("The tests can grade wrong answers", errors[:3])
-
-    def _lets_a_mutant_pass(self, exercise: str) -> bool:
-        own = (result for mutant, result in self._graded.items() if exercise in mutant.exercises)
-        return any(each.exercises and not lost_checks(each, exercise) for each in own)
+def _checker_faults(run: Result, graded: Result) -> list[str]:
+    outputs = [each for cell in run.cells for each in cell.outputs if each.kind == "stdout"]
+    printed = "".join(each.content for each in outputs)
+    try:
+        local = json.loads(printed.splitlines()[-1])["exercises"]
+    except (ValueError, LookupError):
+        errors = (i.error or pick(i.advice, "en") for c in run.cells for i in c.incidents)
+        return [f"It did not run: {' '.join([printed[-600:], *errors]).strip() or run.status}"]
+    faults = []
+    for name, exercise in graded.public_only().exercises.items():
+        checks = local[name]["checks"]
+        if [each["outcome"] for each in checks] != [each.outcome for each in exercise.checks]:
+            reason = next((each["reason"] for each in checks if each["reason"]), "")
+            faults.append(
+                f"exercise {name!r} comes out differently. Public tests have only data/, "
+                f"the modules that they import and the tables that they name. {reason}"
+            )
+    return faults
 
 
-def grade_in_order(
-    pool: Pool, assignment: Assignment, submissions: Iterable[Submission]
-) -> list[Result]:
-    results = dict(pool.grade_all(assignment, enumerate(submissions)))
-    return [results[number] for number in sorted(results)]
+def _sample(mutants: list[Mutant], most: int) -> list[Mutant]:
+    return mutants[:: math.ceil(len(mutants) / most) or 1]
+
+
+def _sample_class(assignment: Assignment) -> Iterator[Submission]:
+    for path in sorted(assignment.solution_folder.glob("sample_class/*")):
+        if not LITTER.fullmatch(path.name):
+            files = contents_under(path) if path.is_dir() else {path.name: path.read_bytes()}
+            yield Submission(path.name, files)
 
 
 def _differing(first: Iterable[Result], second: Iterable[Result]) -> set[str]:

@@ -45,28 +45,26 @@ def new_command(name: str, notebook: bool) -> None:
 @click.option("--all-hints", is_flag=True, help="Show the hints of every mutant, not of a sample.")
 def verify_command(name: str, jobs: int | None, all_hints: bool) -> None:
     """Prove an assignment sound, and show where its tests are weak."""
-    from grader.authoring.hints import hint_report
-    from grader.authoring.master_verify import MasterVerification
-    from grader.authoring.suite_verify import SuiteVerification
     from grader.authoring.verify import Verification
+    from grader.authoring.verify_imported import MasterVerification, SuiteVerification
     from grader.gradebook.totals import load_categories
 
     assignment = load_assignment(Path.cwd(), name)
     load_categories(assignment.course)  # A mistake in course.toml would later stop the grading.
-    jobs = jobs or min(usable_cores(), _MAX_JOBS)
     kind = MasterVerification if assignment.master else Verification
-    verification = (SuiteVerification if assignment.spec.suite else kind)(assignment, jobs)
+    verification = (SuiteVerification if assignment.spec.suite else kind)(assignment)
     is_sound = True
-    for claim, faults in verification.proofs():
-        is_sound &= not faults
-        click.echo("\n         ".join([f"{'FAILED' if faults else 'ok':7}{claim}", *faults]))
-    for paragraph in verification.advice():
-        click.echo(f"\n{paragraph}")
-    if not is_sound:
-        click.echo(f"\n{assignment.name} is not ready. Fix what failed, and verify it again.")
-        raise SystemExit(1)
-    if hints := hint_report(assignment, verification.failing_mutants(), jobs, in_full=all_hints):
-        click.echo(f"\n{hints}")
+    with verification.running(jobs or min(usable_cores(), _MAX_JOBS)):
+        for claim, faults in verification.proofs():
+            is_sound &= not faults
+            click.echo("\n         ".join([f"{'FAILED' if faults else 'ok':7}{claim}", *faults]))
+        for paragraph in verification.advice():
+            click.echo(f"\n{paragraph}")
+        if not is_sound:
+            click.echo(f"\n{assignment.name} is not ready. Fix what failed, and verify it again.")
+            raise SystemExit(1)
+        if hints := verification.hints(in_full=all_hints):
+            click.echo(f"\n{hints}")
     click.echo(f"\n{assignment.name} is ready to release.")
 
 

@@ -6,8 +6,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from grader.authoring.importing import add_assignment
-from grader.authoring.nbgrader_course import NbgraderCourse
-from grader.authoring.notebook_import import read_notebook
+from grader.authoring.notebook_import import NbgraderCourse, read_notebook
 from grader.authoring.scaffold import check_course, check_new_name
 from grader.authoring.suite_import import read_suite
 from grader.cli.gradebook import author, open_database

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from grader.master.model import CellTest, Master, Role
 from grader.source import imports, split_blocks
@@ -21,6 +22,7 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _TIMING = re.compile(r"(?m)(?<![^\s=])%time(?:it)? +(?:-[nr] *\d+ +)*")
 _RUN = re.compile(r"""(?m)^%run +(?:-i +)?["']?(?:\./)?([A-Za-z_]\w*)(?:\.py)?["']? *$""")
 _MAGIC = re.compile(r"(?m)^([ \t]*)(?:\w+ *= *(?=[%!]))?(?:%%?[A-Za-z]|![^=]|\?|[\w.]+\?+$).*")
+_CAPTURE = "with __import__('IPython.utils.capture').utils.capture.capture_output() as {}: pass"
 
 
 @dataclass(eq=False)
@@ -233,8 +235,12 @@ def parse_cell(source: str) -> ast.Module:
     """`%run` becomes an import, and other magics and shell lines `pass`. Raises SyntaxError."""
     with suppress(SyntaxError):
         return ast.parse(source)
-    source = _RUN.sub(r"from \1 import *", _TIMING.sub("", source))
-    return ast.parse(_MAGIC.sub(r"\1pass", source))
+    code = _RUN.sub(r"from \1 import *", _TIMING.sub("", source))
+    tree = ast.parse(_MAGIC.sub(r"\1pass", code))
+    if captured := re.match(r"\s*%%capture +(\w+)", source):
+        block: Any = ast.parse(_CAPTURE.format(captured[1])).body[0]
+        block.body, tree.body = tree.body, [block]
+    return tree
 
 
 def _of_test(index: int, test: CellTest) -> Iterator[MasterStatement]:

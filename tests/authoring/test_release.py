@@ -10,7 +10,8 @@ import nbformat
 import pytest
 
 from grader.assignment import load_assignment
-from grader.authoring.release import release_files, without_latex
+from grader.authoring.release import release_files
+from grader.authoring.starters import without_latex
 from grader.errors import InputError
 from tests.support import REPOSITORY, grade_all, make_course, run_grader
 

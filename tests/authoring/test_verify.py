@@ -4,7 +4,7 @@ import pytest
 
 from grader.assignment import load_assignment
 from grader.authoring.mutants import Solution, mutants_of
-from tests.support import REPOSITORY, grade_all, make_course, notebook, run_grader
+from tests.support import REPOSITORY, grade_all, make_course, notebook, run_here
 
 SPEC = """
     title = "Demo"
@@ -29,18 +29,28 @@ TESTS = '''
         """Up to four."""
         assert student.total(4) == 10
 '''
+HANDOUT = """
+    ```python given
+    STEP = 1
+    ```
+    ```python answer total
+    def total(n):
+        result = START
+        ...
+    ```
+"""
 
 
 def verify(course, files):
     given = {"assignment.toml": SPEC, "solution.py": SOLUTION, "test_public.py": TESTS}
-    done = run_grader("verify", "demo", "--jobs=1", cwd=make_course(course, given | files))
+    done = run_here("verify", "demo", "--jobs=1", cwd=make_course(course, given | files))
     failed = [line[7:] for line in done.stdout.splitlines() if line.startswith("FAILED")]
     assert done.returncode == bool(failed), done.stderr
     return failed, done.stdout
 
 
 def test_perceptron_verifies_and_only_right_answers_survive():
-    done = run_grader("verify", "perceptron", "--jobs=1")
+    done = run_here("verify", "perceptron", "--jobs=1")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "no seed of its own" in done.stdout
     mutants, _, hints = done.stdout.partition("Hints for sample students (20)")
@@ -112,7 +122,7 @@ def test_limits_that_the_solution_only_just_meets_fail(tmp_path):
 
 
 def test_with_no_solution_it_says_what_to_write(tmp_path):
-    done = run_grader("verify", "demo", cwd=make_course(tmp_path, {"assignment.toml": SPEC}))
+    done = run_here("verify", "demo", cwd=make_course(tmp_path, {"assignment.toml": SPEC}))
     assert done.returncode == 2
     assert "solution.py" in done.stderr
 
@@ -227,15 +237,16 @@ def test_exercises_that_list_no_names_are_judged_too(tmp_path):
     assert failures_by_exercise(report) == {"exists": {BLIND, FOOLED}}
 
 
-def test_the_sample_of_mutants_starves_no_exercise(tmp_path):
+def test_the_sample_of_mutants_starves_no_exercise(tmp_path, monkeypatch):
+    monkeypatch.setattr("grader.authoring.verify.MAX_MUTANTS", 10)
     exercises = {
-        "many": (f"many = {list(range(1, 402))}", "student.many == list(range(1, 402))"),
+        "many": (f"many = {list(range(1, 12))}", "student.many == list(range(1, 12))"),
         "one": ("def one(word): return word.upper()", "student.one('a') == 'A'"),
         "other": ("def other(word): return word", "student.other"),
         "last": ("def last(word): return word", "student.last"),
     }
     _, report = verify(tmp_path, course_of(exercises))
-    assert "(a sample of 404)" in report
+    assert "(a sample of 14)" in report
     assert failures_by_exercise(report) == {"other": {BLIND, FOOLED}, "last": {BLIND, FOOLED}}
 
 
@@ -245,8 +256,10 @@ def with_helpers(tmp_path):
         "solution.py": f"""
             import sums
 
+            START = 0
+
             def total(n):
-                return sums.up_to(n)
+                return START + sums.up_to(n)
 
             try:
                 open({str(tmp_path / "mark")!r}, "w").close()
@@ -264,7 +277,9 @@ def with_helpers(tmp_path):
 def test_a_solution_runs_with_its_helpers_and_only_in_the_sandbox(tmp_path, with_helpers):
     # The checker needs more than a statement's time, which must not count against it.
     spec = SPEC + "[limits]\nstatement_seconds = 0.15"
-    failed, report = verify(tmp_path, with_helpers | {"assignment.toml": spec, "../seed.txt": " "})
+    handout = HANDOUT.replace("= 1", "= 1; START = 0")
+    files = {"assignment.toml": spec, "../seed.txt": " ", "handout.en.md": handout}
+    failed, report = verify(tmp_path, with_helpers | files)
     assert failed == []
     assert "kit/halves.py, line 2: `n // 2` -> `n / 2`" in report
     assert not (tmp_path / "mark").exists()
@@ -279,22 +294,7 @@ def test_grading_asks_the_solution_with_its_helpers_whether_a_test_is_sound(tmp_
 
 
 def test_a_scaffold_that_uses_a_name_which_only_the_solution_has_fails(tmp_path):
-    handout = """
-        ```python given
-        STEP = 1
-        ```
-        ```python answer total
-        def total(n):
-            result = START
-            ...
-        ```
-    """
     solution = "STEP = 1\nSTART = 0\ntotal = lambda n: sum(range(START, n + 1, STEP))"
-    files = {"handout.en.md": handout, "solution.py": solution}
-    failed, report = verify(tmp_path, files)
+    failed, report = verify(tmp_path, {"handout.en.md": HANDOUT, "solution.py": solution})
     assert failed == ["The solution scores full marks inside the starter too"]
     assert "START" in report
-    assert (
-        verify(tmp_path, files | {"handout.en.md": handout.replace("= 1", "= 1; START = 0")})[0]
-        == []
-    )

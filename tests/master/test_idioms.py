@@ -22,6 +22,8 @@ CELLS = [
     ),
     test("exits", "if half(4) != 2:\n    sys.exit(0)"),
     test("skips", "if half(4) != 2:\n    pytest.skip('Not yet.')"),
+    test("captures", "%%capture shown\nprint(half(4))\nassert half(4) == 2"),
+    test("captured", "assert shown.stdout == '2\\n'"),
     test("timed", "%%time\nassert half(4) == 2"),
     test("shell", "!cp half.txt copy.txt\nlines = !cat copy.txt\nassert lines == ['2']"),
     test("run-file", "%run -i cases/half.py"),

@@ -15,7 +15,7 @@ from grader.authoring.notebook_import import read_notebook
 from grader.intake.modules import opener
 from grader.intake.submission import Submission
 from tests.masters import NBGRADER, OTTER, block, cell, master_file
-from tests.support import REPOSITORY, grade_all, run_grader
+from tests.support import REPOSITORY, grade_all, run_grader, run_here
 
 BESIDE = {
     "shop.py": "PRICES = [int(line) for line in open('prices.txt')]",
@@ -88,12 +88,12 @@ def test_a_course_brings_its_students_and_due_dates_and_names_what_failed(moved)
         "2027-03-15 14:59:00",
         "UTC",
     )
-    assert re.search(r"(?m)^sample1,Sample One,student", run_grader("people", cwd=course).stdout)
+    assert re.search(r"(?m)^sample1,Sample One,student", run_here("people", cwd=course).stdout)
 
 
 def test_the_release_has_no_secret_and_is_graded_with_its_autotests(moved):
     course, _ = moved
-    assert run_grader("release", "ps_1", "--out=out", cwd=course).returncode == 0
+    assert run_here("release", "ps_1", "--out=out", cwd=course).returncode == 0
     released = {path.relative_to(course / "out").as_posix() for path in contents(course / "out")}
     assert released == {"hw.ipynb", "check_ps_1.py", *BESIDE} - {"expected.txt"}
     starter = course / "out/hw.ipynb"
@@ -147,9 +147,9 @@ def test_an_otter_master_checks_itself_in_the_students_kernel(tmp_path):
     cells = [*OTTER, cell("code", above), *block("QUESTION", *answer, *tests, config="name: q3")]
     outside = {"data/share.txt": "0.17", "data/other.txt": "", "units.py": "UNIT = 1"}
     write(tmp_path, {"lab/lab.ipynb": master_file(cells), "assignments/seed.txt": "", **outside})
-    done = run_grader("import", "lab/lab.ipynb", "--name=lab", cwd=tmp_path)
+    done = run_here("import", "lab/lab.ipynb", "--name=lab", cwd=tmp_path)
     assert "scores 6 of the 6 points" in done.stdout, done.stdout + done.stderr
-    assert run_grader("release", "lab", "--out=out", cwd=tmp_path).returncode == 0
+    assert run_here("release", "lab", "--out=out", cwd=tmp_path).returncode == 0
     released = {str(path.relative_to(tmp_path / "out")) for path in contents(tmp_path / "out")}
     assert released == {"lab/lab.ipynb", "lab/check_lab.py", "data/share.txt", "units.py"}
     assert load_assignment(tmp_path, "lab").spec.draft
@@ -170,8 +170,8 @@ def test_an_otter_master_checks_itself_in_the_students_kernel(tmp_path):
 
 def test_a_new_notebook_verifies_at_once_and_fails_once_it_is_unsound(tmp_path):
     (tmp_path / "assignments").mkdir()
-    assert run_grader("new", "lab", "--notebook", cwd=tmp_path).returncode == 0
-    done = run_grader("verify", "lab", "--jobs=1", cwd=tmp_path)
+    assert run_here("new", "lab", "--notebook", cwd=tmp_path).returncode == 0
+    done = run_here("verify", "lab", "--jobs=1", cwd=tmp_path)
     assert (done.returncode, "still earn" in done.stdout) == (0, False), done.stdout + done.stderr
     master = tmp_path / "assignments/lab/lab.ipynb"
     text = master.read_text("utf-8").replace("mean(marks) == 77", "callable(mean)")
@@ -179,7 +179,7 @@ def test_a_new_notebook_verifies_at_once_and_fails_once_it_is_unsound(tmp_path):
         '    # END SOLUTION"', '    # END SOLUTION\\ndel mean  # SOLUTION NO PROMPT"'
     )
     master.write_text(text.replace("mean([-1.5, 2, 4.5])", "5 / 3"), "utf-8")
-    done = run_grader("verify", "lab", "--jobs=1", cwd=tmp_path)
+    done = run_here("verify", "lab", "--jobs=1", cwd=tmp_path)
     assert "FAILED The starter with the solution's answers scores full marks" in done.stdout
     assert "FAILED The untouched starter and a blank notebook lose points" in done.stdout
 
