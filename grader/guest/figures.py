@@ -7,7 +7,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partialmethod
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +18,7 @@ from grader.guest.startup.sitecustomize import after_import
 _BACKEND = "grader_backend"
 _DOTS_PER_INCH = 80
 _MAX_SIDE_PIXELS = 1400
+_PARTS_OF_A_TICK = {"tick1line", "tick2line", "gridline", "label1", "label2"}
 
 
 def use_own_backend(show: Callable[[], None]) -> None:
@@ -32,7 +33,7 @@ def use_own_backend(show: Callable[[], None]) -> None:
     os.environ["MPLBACKEND"] = f"module://{_BACKEND}"
     sys.modules[_BACKEND] = ModuleType(_BACKEND)
     after_import("matplotlib.font_manager", _fall_back_on_hangul)
-    after_import("matplotlib.markers", _copy_markers_lightly)
+    after_import("matplotlib.axis", _make_ticks_by_copying)
     after_import("matplotlib.pyplot", add_backend)
 
 
@@ -82,18 +83,34 @@ def _laying_ticks_out_once(figure: Any) -> Iterator[None]:
         yield
 
 
-def _copy_markers_lightly(markers: Any) -> None:
-    """Every tick makes deep copies of three markers, though their parts are never changed."""
-    set_marker = markers.MarkerStyle._set_marker
+def _make_ticks_by_copying(module: Any) -> None:
+    """Making ticks takes a third of a plot's time, though those made together are all alike."""
 
-    def set_or_copy(style: Any, marker: Any) -> None:
-        if isinstance(marker, markers.MarkerStyle):
-            vars(style).update(vars(marker))
-            style._marker_function = getattr(style, marker._marker_function.__name__)
-        else:
-            set_marker(style, marker)
+    def get_ticks(axis: Any, numticks: int | None = None, *, kind: str, real: Any) -> Any:
+        if numticks is None:
+            numticks = len(getattr(axis, f"get_{kind}ticklocs")())
+        ticks = getattr(axis, f"{kind}Ticks")
+        if 0 < len(ticks) < numticks and type(ticks[0]) in (module.XTick, module.YTick):
+            new = real(axis, len(ticks) + 1)[-1]
+            ticks += [_copy_of(new) for _ in range(numticks - len(ticks))]
+        return real(axis, numticks)
 
-    markers.MarkerStyle._set_marker = set_or_copy
+    for kind in ("major", "minor"):
+        real = getattr(module.Axis, name := f"get_{kind}_ticks")
+        setattr(module.Axis, name, partialmethod(get_ticks, kind=kind, real=real))
+
+
+def _copy_of(artist: Any) -> Any:
+    """Of a tick, or of one of its lines or labels. It shares no part that is changed in place."""
+    copy = object.__new__(type(artist))
+    parts = vars(copy)
+    parts.update(vars(artist))
+    for name in parts.keys() & _PARTS_OF_A_TICK:
+        parts[name] = _copy_of(parts[name])
+    if "_fontproperties" in parts:
+        copy._fontproperties = artist._fontproperties.copy()
+    copy._callbacks = type(artist._callbacks)(signals=["pchanged"])
+    return copy
 
 
 def _has_nothing_on_top(axes: Any) -> bool:

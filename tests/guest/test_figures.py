@@ -3,11 +3,11 @@
 import io
 
 import pytest
-from matplotlib import markers
+from matplotlib import axis
 from matplotlib.figure import Figure
 from PIL import Image
 
-from grader.guest.figures import _copy_markers_lightly, render
+from grader.guest.figures import _make_ticks_by_copying, render
 
 
 def labelled(figure):
@@ -32,12 +32,23 @@ def laid_out(figure):
     figure.add_subplot(122, ylabel="y").scatter([0, 1], [1e6, 1e6 + 1], marker="x")
 
 
-@pytest.mark.parametrize("draw", [labelled, shared, with_a_colour_bar, laid_out])
+def one_tick_styled(figure):
+    axes = figure.add_subplot(xticks=range(6), xticklabels=list("abcdef"))
+    axes.tick_params(labelrotation=30, top=True, color="blue")
+    axes.grid(linestyle=":")
+    tick = axes.xaxis.get_major_ticks()[3]
+    tick.label1.set(color="red", fontsize=20, fontweight="bold", bbox={"facecolor": "yellow"})
+    tick.tick1line.set(marker="o", markersize=9)
+    tick.gridline.set(linestyle="--", linewidth=3)
+
+
+@pytest.mark.parametrize("draw", [labelled, shared, with_a_colour_bar, laid_out, one_tick_styled])
 def test_a_figure_is_drawn_as_matplotlib_draws_it(draw, monkeypatch):
     draw(plain := Figure())
     plain.savefig(expected := io.BytesIO(), dpi=80)
-    monkeypatch.setattr(markers.MarkerStyle, "_set_marker", markers.MarkerStyle._set_marker)
-    _copy_markers_lightly(markers)
+    for name in ("get_major_ticks", "get_minor_ticks"):
+        monkeypatch.setattr(axis.Axis, name, getattr(axis.Axis, name))
+    _make_ticks_by_copying(axis)
     draw(quick := Figure())
     drawn = Image.open(io.BytesIO(render(quick)))
     assert drawn.tobytes() == Image.open(expected).convert("RGB").tobytes()
