@@ -1,12 +1,13 @@
 """Run one student's tests in a process of their own, forked from the worker and then confined.
 
     worker ── relay ── test process
-       │
-    sandbox
+       │                    │
+    sandbox ────────────────┘
 
 Tests that were written for other graders were never meant to be trusted with a student's strings.
 So this process can do no more than a sandbox, and whatever a test leaves behind ends with it. It
-reaches the student's program through the worker, which goes on metering that.
+reaches the student's program through the worker, which goes on metering that. While the sandbox
+that was open at the fork lives, requests go straight to it, which halves the trips.
 """
 
 import gc
@@ -16,11 +17,13 @@ import signal
 import socket
 import struct
 import sys
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -34,8 +37,8 @@ from grader.messages import catalogue
 from grader.runner.program import SandboxedProgram
 from grader.sandbox.confine import Confinement
 from grader.sandbox.process import sandbox_environment
-from grader.wire.protocol import Answer, Ask, Channel, Settings
-from grader.wire.tree import ORIGINAL_BUILTINS, Blob, StackRoom, Stopped, TooLarge, Tree
+from grader.wire.protocol import Answer, Ask, Channel, Exhausted, Settings
+from grader.wire.tree import ORIGINAL_BUILTINS, Blob, Cause, StackRoom, Stopped, TooLarge, Tree
 
 __builtins__ = ORIGINAL_BUILTINS
 
@@ -44,6 +47,9 @@ Outcome = TypeVar("Outcome")
 # It may import a library, and it holds a copy of every value as well as the value.
 _EXTRA_MEMORY = 3 * 2**30
 _SECONDS_ASLEEP_BEFORE_WAKING, _WAKINGS = 60, 3
+_SECONDS_BETWEEN_CHECKS = 0.005
+_KEEP_THE_SANDBOX = {"allow", "ask", "check", "seconds_used", "sources", "is_slow_to_restart"}
+_now = partial(time.clock_gettime, time.CLOCK_MONOTONIC)  # freezegun would stop `monotonic`.
 _ALARMS = (signal.SIGALRM, signal.SIGVTALRM)
 _set_signal_mask = sys.modules["_signal"].pthread_sigmask  # `signal`'s own is ten times as slow.
 
@@ -92,8 +98,9 @@ class TestProcesses:
             nowhere = os.open(os.devnull, os.O_RDWR)
             for descriptor in (0, 1, 2):
                 os.dup2(nowhere, descriptor)
-            os.closerange(3, connection.fileno())
-            os.closerange(connection.fileno() + 1, 2**20)
+            kept = sorted(each.fileno() for each in (connection, program.connection) if each)
+            for low, high in pairwise([2, *kept, 2**20]):
+                os.closerange(low + 1, high)
             outcome = work(RelayedProgram(channel, program))
             reply = ["returned", Blob(memoryview(msgspec.msgpack.encode(outcome)))]
         except InputError as error:
@@ -134,6 +141,8 @@ class RelayedProgram:
         self.place = program.place  # It depends on nothing that changes.
         self._is_running = False  # Nothing but answered requests since the last `allow`.
         self._allowance: float | None = None
+        self._direct = Channel(program.connection, self._watch) if program.connection else None
+        self._checked_at = _now()
 
     def __getattr__(self, name: str) -> Any:
         if isinstance(getattr(self._kind, name), property):
@@ -141,10 +150,21 @@ class RelayedProgram:
         return partial(self._call, name)
 
     def ask(self, request: list[Tree], serve: Callable[[list[Tree]], list[Tree]]) -> Any:
-        was_running = self._is_running
-        answer = self._call("ask", request, serve)
-        self._is_running = was_running
-        return answer
+        if not (direct := self._direct):
+            return self._call("ask", request, serve)
+        reply = None
+        try:
+            reply = _exchange(direct, Ask(request))
+            while isinstance(reply, Ask):
+                reply = _exchange(direct, Answer(serve(reply.body)))
+            if isinstance(reply, Answer):
+                return reply.body
+            cause: Cause = reply.resource if isinstance(reply, Exhausted) else "crash"
+        except (Stopped, Exception) as error:
+            if isinstance(error, TooLarge) and not reply:  # Nothing was sent.
+                raise
+            cause = _cause_of(error)
+        return self._call("check", False, cause)
 
     def allow(self, seconds: float) -> None:
         """If there is no program to start, this saves a trip by going with the next call."""
@@ -162,29 +182,46 @@ class RelayedProgram:
         yield MainFile(*self._call("enter_afresh"))
         self._call("leave_afresh")
 
+    def _watch(self, is_silent: bool) -> None:
+        """The worker does not see direct requests, so it is told when to look at the sandbox."""
+        if is_silent or _now() - self._checked_at > _SECONDS_BETWEEN_CHECKS:
+            self._call("check", is_silent)
+            self._checked_at = _now()
+
     def _call(self, name: str, *arguments: Any) -> Any:
         serve = arguments[-1] if arguments and callable(arguments[-1]) else None
         request = [name, self._allowance, bool(serve), *(arguments[:-1] if serve else arguments)]
-        self._is_running = False
-        reply = self._exchange(Ask(request))
+        was_running, self._is_running = self._is_running, False
+        direct, self._direct = self._direct, None
+        reply = _exchange(self._channel, Ask(request))
         self._allowance = None
         while isinstance(reply, Ask):
             assert serve
             try:
                 answer = _attempt(serve, reply.body)
             except Exception as error:  # The worker waits for an answer, whatever happens here.
-                answer = ["stopped", "time" if isinstance(error, TimeoutError) else "crash"]
-            reply = self._exchange(Answer(answer))
-        return _outcome_of(reply.body)
+                answer = ["stopped", _cause_of(error)]
+            reply = _exchange(self._channel, Answer(answer))
+        outcome = _outcome_of(reply.body)
+        if name in _KEEP_THE_SANDBOX:
+            self._is_running, self._direct = was_running, direct
+        return outcome
 
-    def _exchange(self, message: Ask | Answer) -> Any:
-        """A test's own alarm waits for the reply, which would otherwise be taken for the next."""
-        before = _set_signal_mask(signal.SIG_BLOCK, _ALARMS)
-        try:
-            self._channel.send(message)
-            return self._channel.receive()
-        finally:
-            _set_signal_mask(signal.SIG_SETMASK, before)
+
+def _exchange(channel: Channel, message: Ask | Answer) -> Any:
+    """A test's own alarm waits for the reply, which would otherwise be taken for the next."""
+    before = _set_signal_mask(signal.SIG_BLOCK, _ALARMS)
+    try:
+        channel.send(message)
+        return channel.receive()
+    finally:
+        _set_signal_mask(signal.SIG_SETMASK, before)
+
+
+def _cause_of(error: BaseException) -> Cause:
+    if isinstance(error, Stopped):
+        return error.cause
+    return "time" if isinstance(error, TimeoutError) else "crash"
 
 
 class _Relay:
