@@ -17,6 +17,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -108,6 +109,9 @@ class Worker:
             spec.limits, spec.packages, [assignment.course, *private]
         )
         self._connection, theirs = Pipe()
+        # A suspended worker must wake up if its coordinator is killed, or it would stay for ever.
+        # It may be suspended before it has run a line, so this is arranged before it starts.
+        wake = partial(ctypes.CDLL(None).prctl, _SET_PARENT_DEATH_SIGNAL, signal.SIGCONT, 0, 0, 0)
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "grader.grading.pool", str(theirs.fileno())],
@@ -116,6 +120,7 @@ class Worker:
                 pass_fds=[theirs.fileno()],
                 cwd=assignment.folder,
                 env=_environment(),
+                preexec_fn=wake,
                 process_group=0,  # Ctrl-C is for the coordinator, which then tidies up.
             )
         with suppress(ConnectionError):
@@ -267,8 +272,6 @@ def _environment() -> dict[str, str]:
 
 
 def _be_a_worker(coordinator: Connection) -> NoReturn:
-    # A suspended worker must wake up if its coordinator is killed, or it would stay for ever.
-    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGCONT, 0, 0, 0)
     assignment, settings, core = coordinator.recv()
     warm = WarmProcess(settings)
 
