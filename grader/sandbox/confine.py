@@ -96,15 +96,19 @@ class Confinement:
         from grader.sandbox.syscalls import compile_filter
 
         self.refuse_threads()
-        die_with_parent()
-        self._limit_resources()
-        _call("capset", struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
-        _call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-        if is_origin:
-            # Its pid is left out, or the filter would let its copies signal it.
-            self._enforce(compile_filter(is_traced=True, is_origin=True))
-        else:
-            self.restrict()
+        try:
+            die_with_parent()
+            self._limit_resources()
+            _call("capset", struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
+            _call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+            if is_origin:
+                # Its pid is left out, or the filter would let its copies signal it.
+                self._enforce(compile_filter(is_traced=True, is_origin=True))
+            else:
+                self.restrict()
+        except OSError as error:
+            why = f"The kernel refused the sandbox ({error}). See docs/sandbox.md."
+            raise SandboxUnavailable(why) from None
 
     def restrict(self) -> None:
         """The last step of `lock_in`, after which no rule can be added."""

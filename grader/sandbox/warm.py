@@ -133,9 +133,8 @@ class Keeper:
                 if link in ready:
                     watched.remove(link)
                     # In a child, so that no later sandbox inherits the names of these files.
-                    tree.end_with(
-                        self._fork(partial(_serve_renames, link, self._scratch), [theirs])
-                    )
+                    serve = partial(_serve_renames, link, self._scratch)
+                    tree.end_with(self._fork(serve, withheld=[theirs]))
 
     def _be_a_sandbox(self, channel: socket.socket, link: socket.socket, is_origin: bool) -> None:
         os.chdir(self._scratch)
@@ -155,10 +154,6 @@ class Keeper:
         except SandboxUnavailable as refusal:
             Channel(channel).send(Ready(str(refusal)))
             return
-        except OSError as error:
-            why = f"The kernel refused the sandbox ({error}). See docs/sandbox.md."
-            Channel(channel).send(Ready(why))
-            return
         if is_origin:
             with channel, suppress(Stopped):  # The worker hangs up after the opening.
                 self._guest.serve(channel, is_origin=True)
@@ -168,13 +163,10 @@ class Keeper:
 
     def _fork(self, work: Callable[[], None], withheld: list[socket.socket]) -> int:
         """Do `work` in a child that has none of our own sockets, nor the `withheld` ones."""
+        withheld = [*withheld, *self._withheld, *([self._origin.link] if self._origin else [])]
         if not (pid := os.fork()):
             try:
-                for each in (
-                    *self._withheld,
-                    *withheld,
-                    *([self._origin.link] if self._origin else []),
-                ):
+                for each in withheld:
                     each.close()
                 work()
             finally:

@@ -33,6 +33,7 @@ def laid_out(figure):
 
 
 def one_tick_styled(figure):
+    figure.subplots_adjust(bottom=0.25)
     axes = figure.add_subplot(xticks=range(6), xticklabels=list("abcdef"))
     axes.tick_params(labelrotation=30, top=True, color="blue")
     axes.grid(linestyle=":")
