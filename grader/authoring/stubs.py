@@ -15,7 +15,8 @@ _ENUM_HOOKS = {"__init__", "__new__", "_generate_next_value_"}
 
 def stub_of(source: str, path: str, used: Collection[str], hidden: Collection[str] = ()) -> str:
     """`used` has the tests' words, also as `module.name`. `hidden` has patterns for doctests."""
-    return _Stubs(ast.parse(source), path, used, hidden).text()
+    first_line = source.partition("\n")[0] + "\n" if source.startswith("#!") else ""
+    return first_line + _Stubs(ast.parse(source), path, used, hidden).text()
 
 
 class _Stubs:

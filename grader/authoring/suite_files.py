@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -23,10 +24,19 @@ class SuiteFiles:
 
     def __init__(self, suite: Mapping[str, bytes], reference: Mapping[str, bytes]) -> None:
         self.suite, self.reference = suite, reference
-        self.text = cache(lambda path: source_text({**suite, **reference}[path]))
+        files = {**suite, **reference}
+        self.text = cache(lambda path: source_text(files[path]))
+        # A large package would otherwise take minutes.
+        self._definitions, self._imported_by = cache(self._defined_in), cache(self._imports_of)
         self.modules = [path for path in suite if path.endswith(".py")]
         self.answers = [path for path in reference if path.endswith(".py")]
         self.data = [path for path in suite if not path.endswith(".py") and path not in SETTINGS]
+        self._roots: dict[str, dict[str, str]] = defaultdict(dict)
+        """For each name such as `a/b`, the files that have it, and the folders to import from."""
+        for path in (*self.answers, *self.modules):
+            steps = path.removesuffix(".py").removesuffix("/__init__").split("/")
+            for at in range(len(steps)):
+                self._roots["/".join(steps[at:])][path] = join(*steps[:at], "")
 
     def texts(self, paths: Iterable[str]) -> dict[str, str]:
         return {path: self.text(path) for path in paths}
@@ -57,7 +67,7 @@ class SuiteFiles:
             for each in self.answers
         )
 
-    def _definitions(self, path: str) -> set[str]:
+    def _defined_in(self, path: str) -> set[str]:
         blocks = split_blocks(self.text(path))
         code = (each for each in blocks if re.search(r"(?m)^(async +def|def|class) ", each.text))
         return {name for each in code for name in each.names if not name.startswith("_")}
@@ -72,7 +82,7 @@ class SuiteFiles:
                 queue.append((module, code.get(module, self.text(module))))
         return found
 
-    def _imported_by(self, path: str, text: str) -> set[str]:
+    def _imports_of(self, path: str, text: str) -> set[str]:
         found = set()
         listing = "".join(re.findall(r"pytest_plugins *=[^\])]*", text))
         plugins = dict.fromkeys(re.findall(r"""["']([\w.]+)["']""", listing), ())
@@ -85,12 +95,7 @@ class SuiteFiles:
 
     def _files_of(self, module: str, importer: str) -> set[str]:
         """The one nearest above the importer, or else any, since tests change `sys.path`."""
-        roots = {
-            path: path.removesuffix(end)
-            for end in (f"{module}.py", f"{module}/__init__.py")
-            for path in (*self.answers, *self.modules)
-            if module and f"/{path}".endswith(f"/{end}")
-        }
+        roots = self._roots.get(module, {})
         if above := [path for path, root in roots.items() if importer.startswith(root)]:
             return {max(above, key=lambda path: len(roots[path]))}
         is_elsewhere = module.partition("/")[0] in stdlib_module_names

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatch
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from posixpath import basename, dirname, splitext
@@ -266,11 +267,13 @@ class SuiteImport:
         """By Gradescope's mark, or by a word in its name that is not about the subject."""
         path, _, inside = test.name.partition("[")[0].partition("::")
         said = {*_words(path)} & {"hidden", "private", "secret"} | {*_words(inside)} & {"hidden"}
-        subject = _words(" ".join([*self._student, *self._code.values()]))
-        is_named = any(word not in subject for word in said) or bool(
-            re.search(r"(^|/)(tests?_)?(hidden|private)(_tests?)?(/|\.py)", path)
-        )
-        return is_named or test.visibility not in (None, "visible")
+        is_set_apart = re.search(r"(^|/)(tests?_)?(hidden|private)(_tests?)?(/|\.py)", path)
+        is_marked = test.visibility not in (None, "visible")
+        return bool(is_set_apart or is_marked or (said and said - self._subject))
+
+    @cached_property
+    def _subject(self) -> set[str]:
+        return set(_words(" ".join([*self._student, *self._code.values()])))
 
     def _giving_away(self, leaks: dict[str, str], tests: list[ListedTest]) -> set[str]:
         """The tests that students cannot have, since they compare with a solution."""

@@ -362,7 +362,7 @@ _ROUTES: dict[str, Callable[..., Any]] = {
     "eval exec compile": _evaluate,
     "load loads read_pickle": _load,
     "list tuple set frozenset sorted sum max min": _consume,
-    "perf_counter perf_counter_ns monotonic time timeit repeat": _time,
+    "perf_counter perf_counter_ns monotonic sleep time timeit repeat": _time,
     "collect get_objects get_referrers": _look_for_leaks,
     "super": _super,
     "sampled_from": _sample,

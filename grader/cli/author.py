@@ -89,6 +89,8 @@ def release_command(name: str, out: Path) -> None:
     for path, data in release_files(assignment).items():
         (out / path).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(out / path, data)
+        if data.startswith(b"#!"):  # A test may run the student's program as `./hw.py`.
+            (out / path).chmod(0o755)
         click.echo(out / path)
 
 

@@ -6,7 +6,7 @@ docs/suites.md gives the rules of the choice.
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from posixpath import basename, dirname, join, splitext
 
 from grader import notebooks, source
@@ -99,20 +99,21 @@ class StudentModules:
         """The file for each module that was handed in, and the other versions of those."""
         modules = [path for path in self._names if _is_module(path)]
         likeness = {each: {path: _likeness(each.path, path) for path in modules} for each in files}
+        best_fit = {
+            each: max((_fit(each.path, *pair) for pair in found.items() if pair[1]), default=None)
+            for each, found in likeness.items()
+        }
         chosen, rivals = {}, []
         for path in modules:
             names, ranks = self._names[path], {}
             for each in files:
                 if like := likeness[each][path]:
-                    # `a/util.py` does not also stand for `b/util.py`.
-                    fits = {
-                        p: (n, _shared_folders(each.path, p)) for p, n in likeness[each].items()
-                    }
-                    is_fit = fits[path] == max(fits.values())
+                    # `a/util.py` does not also stand for `b/util.py`, nor `a/a.py` for its package.
+                    is_fit = _fit(each.path, path, like) == best_fit[each]
                 else:
                     held = len(names & each.definitions.keys())
                     is_enough = held > 0 and (len(modules) == 1 or 2 * held >= len(names))
-                    is_fit = is_enough and not any(likeness[each].values())
+                    is_fit = is_enough and not best_fit[each]
                 if is_fit or len(files) == len(modules) == 1:
                     ranks[each] = _rank(each, path, like, names)
             if ranks:
@@ -196,6 +197,11 @@ def _likeness(handed_in: str, module: str) -> int:
     return int(bool(re.fullmatch(pattern, name, re.IGNORECASE)))
 
 
+def _fit(handed_in: str, module: str, likeness: int) -> tuple[int, bool, int]:
+    return likeness, basename(handed_in) == basename(module), _shared_folders(handed_in, module)
+
+
+@lru_cache(1000)
 def _module_name(path: str) -> str:
     name = without_extensions(basename(path))
     return basename(dirname(path)) if name == "__init__" else name

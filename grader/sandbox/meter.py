@@ -316,6 +316,8 @@ def fill_folder(scratch: Path, files: Mapping[str, bytes]) -> None:
     for name, data in files.items():
         (scratch / name).parent.mkdir(parents=True, exist_ok=True)
         (scratch / name).write_bytes(data)
+        if data.startswith(b"#!"):  # A test may run `./hw.py`, and an upload keeps no mode.
+            (scratch / name).chmod(0o755)
 
 
 def remove_path(path: Path) -> None:

@@ -22,6 +22,7 @@ COLLECTED = ["test_objects.py", "test_surroundings.py"]
 def under_plain_pytest(folder, code):
     for name, text in {**FILES, "hw.py": code}.items():
         (folder / name).write_text(text)
+    (folder / "hw.py").chmod(0o755)
     options = ["-q", "--tb=no", "--junitxml=out.xml", "--disable-plugin-autoload", "--assert=plain"]
     subprocess.run([sys.executable, "-m", "pytest", *options], cwd=folder, capture_output=True)
     cases = ElementTree.parse(folder / "out.xml").iter("testcase")

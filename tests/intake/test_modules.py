@@ -124,3 +124,8 @@ def test_no_file_is_in_the_way_of_another(package):
             assert work.main_file in work.files
             assert not [a for a in work.files for b in work.files if b.startswith(f"{a}/")], paths
     assert opened > 200
+
+
+def test_a_module_may_be_named_for_its_package(tmp_path):
+    files = {"shapes/__init__.py": NAMES, "shapes/shapes.py": WORK}
+    assert opening(tmp_path, ["shapes"], files)(files).files.items() >= files.items()
