@@ -24,7 +24,7 @@ from grader.intake.main_file import without_bundle
 from grader.intake.submission import MAX_CELLS, Work
 from grader.messages import Text, say
 from grader.notebooks import program_text
-from grader.results import Cell, Incident, Place
+from grader.results import Incident, Place
 from grader.runner.advice import excuse_lack_of_input, why_stopped
 from grader.runner.budget import Step, TimeBudget
 from grader.runner.run import Copy, Run, Serve, expect, no_callbacks, place_in
@@ -69,7 +69,7 @@ class SandboxedProgram:
         self._run_budget: TimeBudget | None = None  # Set once a test has run the whole program.
         self._was_refused_a_process = False
         self._allowed = limits.test_seconds
-        self.open_copy: Callable[[WarmProcess], Copy | None] = lambda _: None
+        self.open_copy: Callable[[WarmProcess], Copy | None] | None = None
         """May give a sandbox in which the first cells have been run already."""
         self.cells = work.cells
 
@@ -96,7 +96,7 @@ class SandboxedProgram:
             if self._budget.is_beyond_replay:
                 raise Stopped("time")
             self.close()
-            work, copy = self._work, self.open_copy(self._warm)
+            work, copy = self._work, self.open_copy(self._warm) if self.open_copy else None
             self._sandbox, done = copy or (self._warm.open_sandbox(self._files), {})
             begin = Begin(work.folder, work.main_file, work.is_script, self._answers, self._is_seen)
             self._run = Run(
@@ -109,7 +109,13 @@ class SandboxedProgram:
                 run.advance(place, serve)
         except Stopped as stop:
             reconsider = partial(self._budget.reconsider, run.step, run.place)
-            if not (stop.timed_out and reconsider(self._find_needed)):
+            if stop.timed_out and reconsider(self._find_needed):
+                return False
+            if (
+                self.open_copy and run.step[0] in run.records
+            ):  # A given cell took too long for this student.
+                self.open_copy = None
+            else:
                 self._fatal[run.step] = run.blame(stop)
             return False
         return True
@@ -152,7 +158,8 @@ class SandboxedProgram:
 
     @property
     def output(self) -> str:
-        return _printed(self.cells)
+        outputs = (each for cell in self.cells for each in cell.outputs)
+        return "".join(each.content for each in outputs if each.kind == "stdout")
 
     def allow(self, seconds: float) -> None:
         if self._run_budget:
@@ -221,7 +228,7 @@ class SandboxedProgram:
         self._sandbox.meter.allow(seconds)
         self._allowed = seconds
 
-    def _run_until_it_survives(self) -> "Run":
+    def _run_until_it_survives(self) -> Run:
         while not self.advance(len(self._work.cells)):
             pass
         assert self._run
@@ -270,7 +277,3 @@ def _with_data(work: Work, data: Mapping[str, bytes]) -> dict[str, bytes]:
         if (path := PurePosixPath(name)) not in folders and given.keys().isdisjoint(path.parents)
     }
     return kept | {str(path): content for path, content in given.items()}
-
-
-def _printed(cells: list[Cell]) -> str:
-    return "".join(each.content for cell in cells for each in cell.outputs if each.kind == "stdout")

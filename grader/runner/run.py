@@ -55,8 +55,8 @@ class Record:
     """What a cell did."""
 
     finished: Finished
-    seconds: list[float]
-    """For each of its steps."""
+    steps: list[tuple[Starting, float]]
+    """Each with the seconds that it took."""
 
 
 Records: TypeAlias = dict[int, Record]
@@ -140,8 +140,11 @@ class Run:
     def _run_cell(self, cell: Cell, serve: Serve) -> None:
         if record := self.records.get(cell.number):
             self._take_room(record.finished)
-            for count, seconds in enumerate(record.seconds):
-                self._budget.charge((cell.number, count), seconds)
+            for count, (statement, seconds) in enumerate(record.steps):
+                self._start_statement(cell, count, statement)
+                if seconds > self._allowance:
+                    raise Stopped("time")
+                self._budget.charge(self.step, seconds)
         elif self._start_statement(cell, 0, Starting(1)):
             record = self.records[cell.number] = self._send_cell(cell, serve)
         for problem in record.finished.problems if record else ():
@@ -150,18 +153,18 @@ class Run:
             self._incidents[cell.number].append(self._adviser.advise(problem, cell, line, source))
 
     def _send_cell(self, cell: Cell, serve: Serve) -> Record:
-        seconds = []
+        steps = []
         try:
             self._channel.send(RunCell(cell.number, cell.source, cell is self._code[-1]))
             while isinstance(message := self._channel.receive(), Starting | Ask):
                 if isinstance(message, Ask):
                     self._channel.send(Answer(serve(message.body)))
                     continue
-                seconds.append(self._end_statement())
+                steps.append(self._end_statement())
                 self._channel.send(MayRun(self._start_statement(cell, self.step[1] + 1, message)))
             finished = expect(Finished, message)
             self._take_room(finished)
-            return Record(finished, [*seconds, self._end_statement()])
+            return Record(finished, [*steps, self._end_statement()])
         except Stopped:
             self._budget.charge(self.step, self._meter.used, fatal=True)
             raise
@@ -185,11 +188,11 @@ class Run:
         self._incidents[cell.number].append(incident)
         return False
 
-    def _end_statement(self) -> float:
+    def _end_statement(self) -> tuple[Starting, float]:
         used = self._meter.settle()
         if not self._is_out_of_time:
             self._budget.charge(self.step, used)
-        return used
+        return self._statement, used
 
     def _take_room(self, finished: Finished) -> None:
         self._room["text"] -= sum(len(each.text) for each in finished.shown)
@@ -241,7 +244,8 @@ class Openings:
             self._unfit.add(cells[0].source)
             return {}
         Path(warm.settings.scratch, self._begin.folder).mkdir(parents=True, exist_ok=True)
-        budget = TimeBudget(limits.statement_seconds, limits.submission_seconds)
+        # Whether a slow statement may have that long depends on what each student needs of it.
+        budget = TimeBudget(limits.submission_seconds, limits.submission_seconds)
         run = Run(origin, self._begin, cells, limits, budget, {})
         footprint = origin.meter.footprint()
         for place, cell in enumerate(cells, 1):

@@ -23,6 +23,7 @@ from tests.support import grade_all, make_course, notebook
 
 LIMITS = Limits(statement_seconds=0.5, submission_seconds=3, memory_mb=128, output_kb=1)
 FILES = {"data/rows.txt": b"1\n2\n", "helper.py": b"print('helper')\nseen = []"}
+ANSWERS = [["answer"]]
 MARK = "import os\nopened_in = os.getpid()"
 WAS_AHEAD = "assert opened_in != os.getpid()"
 
@@ -34,17 +35,17 @@ def warm():
 
 
 def new_openings():
-    return Openings("", FILES, LIMITS, [])
+    return Openings("", FILES, LIMITS, ANSWERS)
 
 
-def run(warm, openings, given, own, files=None):
+def run(warm, openings, given, own, files=None, limits=LIMITS):
     """The cells as they were run, and whether the first was run ahead."""
     sources = map(dedent, [MARK, *given, own, WAS_AHEAD])
     cells = [Cell(number, "code", each) for number, each in enumerate(sources, 1)]
     work = Work("kim.ipynb", False, cells, files or {})
     with (
         closing(asyncio.new_event_loop()) as loop,
-        closing(SandboxedProgram(warm, loop, work, FILES, LIMITS)) as program,
+        closing(SandboxedProgram(warm, loop, work, FILES, limits, ANSWERS)) as program,
     ):
         if openings:
             program.open_copy = partial(openings.copy, work, cells[:-2])
@@ -125,12 +126,21 @@ def test_a_students_own_file_is_met_by_the_given_cells(warm):
 
 
 def test_their_time_is_charged_to_each_student(warm):
-    openings = new_openings()
-    sandbox, records = openings.copy(
-        Work("kim.ipynb", False, []), [Cell(1, "code", f"{PRELUDE}spin(0.1)")], warm
-    )
-    warm.close_sandbox(sandbox)
-    assert records[1].seconds[-1] >= 0.1
+    given, own = [PRELUDE, "spin(0.2)"], "spin(0.2)"
+    limits = Limits(statement_seconds=0.3, submission_seconds=0.42)
+    assert not run(warm, None, given[:1], own, limits=limits)[0][-1].incidents
+    cells, _ = run(warm, Openings("", FILES, limits, ANSWERS), given, own, limits=limits)
+    assert [each.kind for each in cells[-1].incidents] == ["timeout"]
+
+
+@pytest.mark.parametrize(("own", "is_needed"), [("answer = slow", True), ("answer = 1", False)])
+def test_a_slow_one_is_shared_by_those_whose_answers_need_it(warm, own, is_needed):
+    given = [PRELUDE, "slow = spin(0.15) or 1"]
+    limits = Limits(statement_seconds=0.1, submission_seconds=2)
+    alone, _ = run(warm, None, given, own, limits=limits)
+    assert bool(alone[2].incidents) != is_needed
+    openings = Openings("", FILES, limits, ANSWERS)
+    assert run(warm, openings, given, own, limits=limits) == (alone, is_needed)
 
 
 def test_an_origin_that_is_killed_is_made_again(warm):
