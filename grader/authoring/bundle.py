@@ -25,19 +25,19 @@ _SHIPPED = [
     PACKAGE / folder / name
     for folder, names in {
         ".": "__init__.py errors.py exhibits.py files.py notebooks.py results.py source.py",
-        "checker": "alarm.py cells.py commands.py display.py local.py magics.py submit.py "
-        "masters.py threads.py",
+        "checker": "alarm.py cells.py commands.py display.py local.py public_tests.py submit.py "
+        "threads.py",
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
         "calls.py claims.py exposure.py guards.py lending.py marked.py precedent.py rewrite.py "
         "accounts.py describing.py runs.py suite.py surroundings.py "
         "cell_globals.py cell_tests.py notebook.py",
-        "guest": "agent.py cells.py dead_code.py libraries.py needs.py newer_syntax.py programs.py "
+        "guest": "agent.py cells.py dead_code.py libraries.py needs.py programs.py "
         "capture.py modules.py observations.py snapshots.py stand_ins.py statements.py tracing.py",
         "guest/startup": "sitecustomize.py",
-        "intake": "details.py packages.py submission.py",
+        "intake": "archives.py details.py formats.py main_file.py submission.py",
         "master": "model.py names.py",
         "messages": "__init__.py boundary.toml checker.toml checks.toml runner.toml toolkit.toml "
-        "differences.toml errors.toml notebook.toml",
+        "differences.toml errors.toml intake.toml notebook.toml",
         "runner": "advice.py budget.py matching.py places.py",
         "toolkit": "answers.py assertions.py table.py training.py",
         "wire": "frames.py kinds.py libraries.py ndarrays.py signatures.py standard.py "

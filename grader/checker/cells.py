@@ -1,24 +1,74 @@
-"""Run cells in the checker, which has no IPython, with the grader's limits on time."""
+"""Run cells in the checker, which has neither IPython nor a sandbox.
+
+A shell line that is run again could harm the student's computer, and Windows lacks most of the
+commands. So no shell is started. The usual commands for files are done here in Python, and only
+inside the checker's scratch folder.
+"""
 
 import importlib
 import os
+import re
 import shlex
+import shutil
+import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from grader.checker.alarm import Alarm, is_fatal
-from grader.checker.magics import FileCommands, NotRun, as_python, with_variables
 from grader.guest.cells import CellRunner, summary_of
-from grader.guest.newer_syntax import NewerSyntax
 from grader.guest.snapshots import GlobalSnapshots
-from grader.messages import Text, say, verbatim
+from grader.guest.statements import NewerSyntax
+from grader.messages import Text, joined, say, verbatim
+from grader.runner.advice import meaning
 from grader.runner.budget import Step, TimeBudget
+
+# IPython's own syntax as plain Python, as far as a student's answers can depend on it.
+_CALLS: list[tuple[str, Any]] = [
+    (r"\A(?=(?:mkdir|cd|cp|mv|rm|cat|ls) [^=(\n]*\s*\Z)", "%"),  # Alone in a cell, they need none.
+    (
+        r"\A\s*%%(?:write)?file +(-a +|--append +)?(.+)\n((?s:.*))",
+        lambda magic: f"_magic.write_file(*{magic.groups()!r})",
+    ),
+    (r"\A\s*%%(?:bash|sh)\b.*\n((?s:.*))", lambda magic: f"_magic.system({magic[1]!r}, False)"),
+    (r"\A\s*%%capture\b.*", ""),
+    (r"\A\s*%%(?s:.*)", ""),
+    (r"^([ \t]*(?:[\w, ]+= *)?)%time +", r"\1"),
+    (
+        r"^([ \t]*)%timeit +(?:-(?:[nrp] *\d+|[qotc]+) +)*(.+)",
+        lambda magic: f"{magic[1]}exec({f'def f(): {magic[2]}'!r} '\\nf()', globals(), {{}})",
+    ),
+    (r"^([ \t]*)%run +(-i +)?(.+)", lambda magic: f"{magic[1]}_magic.run_file{magic.groups()[1:]}"),
+    (r"^([ \t]*)%cd +(?:-q +)?(.+)", lambda magic: f"{magic[1]}_magic.go_to({magic[2]!r})"),
+    (
+        r"^([ \t]*)%(?:set_)?env +(\w+)[= ] *(.*)",
+        lambda magic: f"{magic[1]}__import__('os').environ[{magic[2]!r}] = {magic[3]!r}",
+    ),
+    (
+        r"^([ \t]*(?:\w+ *= *)?)(?:!(?!=)|%(?=(?:mkdir|cp|mv|rm|cat|ls)\b))((?:.*\\\n)*.*)",
+        lambda magic: f"{magic[1]}_magic.system({magic[2]!r})" + "\n" * magic[2].count("\n"),
+    ),
+    (r"^([ \t]*\w+ *= *)%.*", r"\1[]"),
+    (r"^([ \t]*)(?:%[a-z].*|\?.*|[\w.]+\?\??|(?:pip|conda) +\w.*)$", r"\1pass"),
+]
+_VARIABLE = re.compile(r"\{(\w+)\}|\$(\w+)")
+_INSTALL = re.compile(r"\b(?:pip3?|conda|mamba|uv|apt|apt-get)\b.* (?:install|uninstall|update)\b")
+
+
+def as_python(source: str) -> str:
+    """The calls that it puts in reach the runner by the name `_magic`."""
+    source = source.lstrip("\n")
+    for pattern, plain in _CALLS:
+        source = re.sub(pattern, plain, source, flags=re.MULTILINE)
+    return source
 
 
 class LocalRunner(CellRunner):
     """The translated magics reach it by the name `_magic`."""
+
+    translate, is_fatal = staticmethod(as_python), staticmethod(is_fatal)
 
     def __init__(
         self,
@@ -48,9 +98,6 @@ class LocalRunner(CellRunner):
             self._budget.charge(self.step, self._alarm.used)
             self._is_charged = True
 
-    def translate(self, source: str) -> str:
-        return as_python(source)
-
     def may_run(self) -> bool:
         self.end_statement()
         self.step = (self._number, self.step[1] + 1)
@@ -64,44 +111,43 @@ class LocalRunner(CellRunner):
         self._is_charged = bool(why)
         return not why
 
-    def is_fatal(self, error: BaseException) -> bool:
-        return is_fatal(error)
-
     def report(self, kind: str, error: BaseException, line: int) -> None:
         if kind == "unused":
             why = say("runner.unused", name=error)
         elif isinstance(error, NewerSyntax):
             why = say("checker.newer_python", needed=error.msg)
-        elif isinstance(error, NotRun):
+        elif isinstance(error, _NotRun):
             why = say("checker.shell")
         else:
-            why = verbatim(f"`{': '.join(filter(None, summary_of(error)))}`")
+            words = ": ".join(filter(None, summary_of(error)))
+            explained = meaning(words, is_syntax=kind == "syntax")
+            why = joined([verbatim(f"`{words}`"), *filter(None, [explained])])
         self._note(line, why)
 
     def system(self, script: str, has_variables: bool = True) -> list[str]:
         """Returns the lines that it printed, for `files = !ls`."""
-        script = with_variables(script, self._main.namespace) if has_variables else script
+        script = _with_variables(script, self._main.namespace) if has_variables else script
         try:
-            return FileCommands(self._folder).run(script).splitlines()
-        except NotRun as error:
+            return _FileCommands(self._folder).run(script).splitlines()
+        except _NotRun as error:
             self.report("error", error, self._line)
             return []
         finally:
             importlib.invalidate_caches()
 
     def go_to(self, folder: str) -> None:
-        folder = with_variables(folder, self._main.namespace).strip(" \"'")
-        os.chdir(FileCommands(self._folder).path(folder))
+        folder = _with_variables(folder, self._main.namespace).strip(" \"'")
+        os.chdir(_FileCommands(self._folder).path(folder))
         sys.path_importer_cache.clear()
 
     def write_file(self, appends: str | None, name: str, text: str) -> None:
-        path = FileCommands(self._folder).path(name.strip(" \"'"))
+        path = _FileCommands(self._folder).path(name.strip(" \"'"))
         with path.open("a" if appends else "w", encoding="utf-8") as file:
             file.write(text.removesuffix("\n") + "\n")
         importlib.invalidate_caches()
 
     def run_file(self, is_interactive: str | None, command: str) -> None:
-        argv = shlex.split(with_variables(command, self._main.namespace), comments=True)
+        argv = shlex.split(_with_variables(command, self._main.namespace), comments=True)
         file = Path(f"{argv[0].removesuffix('.py')}.py").resolve()
         own = {"__name__": "__main__", "__file__": str(file)}
         names = self._main.namespace if is_interactive else dict(own)
@@ -113,3 +159,134 @@ class LocalRunner(CellRunner):
         if self._helper:
             why = say("runner.in_helper", place=self._helper, advice=why)
         self.errors.append((self._number, line, why))
+
+
+def _with_variables(line: str, namespace: dict[str, Any]) -> str:
+    """IPython fills in `{name}` and `$name`."""
+    return _VARIABLE.sub(lambda found: str(namespace.get(found[1] or found[2], found[0])), line)
+
+
+class _NotRun(Exception):
+    """The command is not one of those below, or it reaches outside the scratch folder."""
+
+
+class _FileCommands:
+    """One shell line, or one `%%bash` cell."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch, self._folder = scratch, Path.cwd()
+
+    def run(self, script: str) -> str:
+        """Returns what it printed. As in a shell, a command that fails raises nothing."""
+        printed = ""
+        for words, is_chained in _commands(script):
+            try:
+                printed += self._redirected(words)
+            except (OSError, ValueError, IndexError):
+                if is_chained:
+                    break
+        return printed
+
+    def path(self, word: str) -> Path:
+        path = (self._folder / word).resolve()
+        if word.startswith("~") or "$" in word or not path.is_relative_to(self._scratch):
+            raise _NotRun
+        return path
+
+    def _redirected(self, words: list[str]) -> str:
+        match words:
+            case [*command, ">", "/dev/null"]:
+                self._run(command)
+            case [*command, ">" | ">>" as arrow, name]:
+                text = self._run(command)
+                with self.path(name).open("a" if arrow == ">>" else "w", encoding="utf-8") as file:
+                    file.write(text)
+            case _:
+                return self._run(words)
+        return ""
+
+    def _run(self, words: list[str]) -> str:
+        if any(set(word) <= set("|&<>()") or "`" in word for word in words if word):
+            raise _NotRun
+        options = "".join(word for word in words if word.startswith("-"))
+        match [word for word in words if not word.startswith("-")]:
+            case ["echo", *_] if not options:
+                return " ".join(words[1:]) + "\n"
+            case ["cat", *names]:
+                return "".join(path.read_text("utf-8") for path in self._paths(names))
+            case ["ls", *names] if not options:
+                paths = self._paths(names or ["."])
+                return "".join(f"{name}\n" for path in paths for name in self._listing(path))
+            case ["python" | "python3", script, *arguments] if not options:
+                return _printed_by([sys.executable, self.path(script), *arguments], self._folder)
+            case ["cd", name]:
+                self._folder = self.path(name)
+            case ["mkdir", *names]:
+                for path in self._paths(names):
+                    path.mkdir(parents="p" in options, exist_ok=True)
+            case ["touch", *names]:
+                for path in self._paths(names):
+                    path.touch()
+            case ["rm", *names]:
+                for path in self._paths(names):
+                    (shutil.rmtree if "r" in options and path.is_dir() else Path.unlink)(path)
+            case ["cp" | "mv" as command, *names, target]:
+                for path in self._paths(names):
+                    (shutil.move if command == "mv" else _copy)(path, self.path(target))
+            case ["unzip", name, *target] if len(target) == ("d" in options):
+                archive = self.path(name.removesuffix(".zip") + ".zip")
+                shutil.unpack_archive(archive, self.path("".join(target)))
+            case ["tar", name, *target] if "x" in options and len(target) == ("C" in options):
+                self._untar(name, "".join(target))
+            case _:
+                raise _NotRun
+        return ""
+
+    def _listing(self, path: Path) -> list[str]:
+        if path.is_dir():
+            return sorted(each.name for each in path.glob("[!.]*"))
+        return [path.relative_to(self._folder).as_posix()] if path.exists() else []
+
+    def _untar(self, name: str, target: str) -> None:
+        try:
+            shutil.unpack_archive(self.path(name), self.path(target), "tar", filter="data")
+        except TypeError:  # This Python is too old to keep the members inside the folder.
+            raise _NotRun from None
+
+    def _paths(self, words: list[str]) -> Iterator[Path]:
+        for word in words:
+            path = self.path(word)
+            matches = sorted(path.parent.glob(path.name)) if "*" in path.name else [path]
+            yield from (self.path(str(each)) for each in matches)
+
+
+def _commands(script: str) -> Iterator[tuple[list[str], bool]]:
+    """The words of each, and whether `&&` follows it. Installs are left out, as in the grader."""
+    for line in script.replace("\\\n", " ").splitlines():
+        reader = shlex.shlex(line, posix=True, punctuation_chars=True)
+        reader.whitespace_split = True
+        try:
+            words = [*reader, ";"]
+        except ValueError:
+            raise _NotRun from None
+        command: list[str] = []
+        for word in words:
+            if word not in (";", "&&"):
+                command.append(word)
+                continue
+            if command and not _INSTALL.search(" ".join(command)):
+                yield command, word == "&&"
+            command = []
+
+
+def _copy(source: Path, target: Path) -> None:
+    target = target / source.name if target.is_dir() else target
+    if source.is_dir():
+        shutil.copytree(source, target, dirs_exist_ok=True)
+    else:
+        shutil.copyfile(source, target)
+
+
+def _printed_by(command: list[Any], folder: Path) -> str:
+    done = subprocess.run(command, cwd=folder, input=b"", capture_output=True, check=False)
+    return done.stdout.decode(errors="replace")

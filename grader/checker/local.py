@@ -2,6 +2,7 @@
 
 import builtins
 import io
+import json
 import os
 import posixpath
 import re
@@ -11,7 +12,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
-from functools import partial
+from functools import cache, partial
 from itertools import islice, product
 from pathlib import Path
 from types import ModuleType
@@ -19,13 +20,13 @@ from typing import Any
 from unittest.mock import patch
 
 from grader.checker.alarm import Alarm, is_fatal
-from grader.checker.cells import LocalRunner
-from grader.checker.magics import as_python
+from grader.checker.cells import LocalRunner, as_python
 from grader.guest import libraries
 from grader.guest.agent import Agent
 from grader.guest.needs import needed_places
 from grader.guest.programs import MainFile, put_input, standard_streams_restored
 from grader.guest.snapshots import GlobalSnapshots
+from grader.intake.submission import Work
 from grader.messages import Text, say
 from grader.notebooks import as_utf8, program_text, source_text
 from grader.results import Cell, Place
@@ -35,6 +36,17 @@ from grader.wire.tree import MAX_PRINTED, Stopped, Tree
 
 _PATH = re.compile(r"""(?<=["'])[\w./ -]{1,200}(?=["'])|(?<![\w./-])[\w./-]{1,200}\.\w+""")
 _MOST_BYTES_COPIED, _MOST_FILES_COPIED = 100_000_000, 2000
+
+
+@cache
+def assignment_folder() -> Path:
+    return next(Path(__file__).parents[2].glob("assignments/*"))
+
+
+@cache
+def spec() -> Any:
+    """The public part of the assignment's spec."""
+    return json.loads((assignment_folder() / "assignment.json").read_bytes())
 
 
 class Session:
@@ -53,8 +65,9 @@ class Session:
             self.shell.events.register("post_run_cell", self._record_definitions)
 
     @property
-    def cells(self) -> list[Cell]:
-        return [Cell(number, "code", each) for number, each in enumerate(self._sources.values(), 1)]
+    def work(self) -> Work:
+        sources = enumerate(self._sources.values(), 1)
+        return Work("notebook.ipynb", False, [Cell(at, "code", each) for at, each in sources])
 
     @contextmanager
     def left_as_it_was(self) -> Iterator[None]:
@@ -92,20 +105,12 @@ class LocalProgram:
 
     is_slow_to_restart = is_sandboxed = False
 
-    def __init__(
-        self,
-        cells: list[Cell],
-        spec: dict[str, Any],
-        home: Path,
-        *,
-        script: str = "",
-        module: str = "",
-        session: Session | None = None,
-        notebook: bytes = b"",
-    ) -> None:
-        self.notebook, self.is_live = notebook, bool(session)
-        self.cells, self._spec, self._home, self._module = cells, spec, home, module
-        self._script, self._session, self.is_script = script, session, bool(script)
+    def __init__(self, work: Work, home: Path, session: Session | None = None) -> None:
+        """`home` is the folder that has the student's other files."""
+        self.work, self._home, self._session = work, home, session
+        self.is_script, self.is_live = work.is_script, bool(session)
+        self.cells = cells = [cell for cell in work.cells if cell.kind == "code"]
+        self._name = posixpath.basename(work.main_file)
         self._helpers = _helpers_of("\n".join(cell.source for cell in cells), home)
         self.sources = [*(cell.source for cell in cells), *self._helpers.values()]
         folders = {posixpath.dirname(name) for name in ("", *self._helpers)}
@@ -117,19 +122,19 @@ class LocalProgram:
         self._ran_whole = self.is_tested_whole = False
         self._output: str | None = None
         self._left_out: dict[Step, Text] = {}
-        limits = spec["limits"]
+        limits = spec()["limits"]
         self._budget = TimeBudget(limits["statement_seconds"], limits["submission_seconds"])
-        self._answers = [each["names"] for each in spec["exercise"]]
+        self._answers = [each["names"] for each in spec()["exercise"]]
         self.errors: list[tuple[Place | None, Text]] = []
         """Top-level statements that failed."""
 
     @contextmanager
-    def running(self, assignment: Path) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         """Make this Python look like a sandbox's, in a scratch folder, and then put it back."""
         with ExitStack() as undo:
             scratch = undo.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-            self._root, self._assignment = Path(scratch).resolve(), assignment
-            self._scratch = self._root / self._spec["subfolder"]
+            self._root = Path(scratch).resolve()
+            self._scratch = self._root / spec()["subfolder"]
             self._scratch.mkdir(parents=True, exist_ok=True)
             undo.enter_context(working_in(self._scratch))
             # With this variable, `check` and `submit` in the student's code do nothing.
@@ -184,7 +189,7 @@ class LocalProgram:
     @contextmanager
     def afresh(self) -> Iterator[MainFile]:
         self._ran_whole = self.is_tested_whole = True
-        test_seconds = self._spec["limits"]["test_seconds"]
+        test_seconds = spec()["limits"]["test_seconds"]
         runner = self._start(self._budget.for_a_run(test_seconds), {})
         assert self._agent
         self._agent.runner = runner
@@ -192,7 +197,7 @@ class LocalProgram:
             vars(sys.modules["__main__"]).update(check=lambda *_: None, submit=lambda *_: None)
         runner.start_cell(0)
         sources = program_text(self.cells, self.is_script)
-        yield MainFile(self._script or "notebook.ipynb", self.is_script, sources, self._module)
+        yield MainFile(self._name, self.is_script, sources, self.work.module)
         self._alarm.allow(test_seconds)
 
     def place(self, cell: int | str, line: int) -> Place | None:
@@ -259,8 +264,8 @@ class LocalProgram:
         sys.modules["__main__"] = ModuleType("__main__")
         namespace = vars(sys.modules["__main__"])
         namespace.update(exit=sys.exit, quit=sys.exit, display=lambda *_, **__: None)
-        if self._script:
-            namespace["__file__"] = str(self._scratch / self._script)
+        if self.is_script:
+            namespace["__file__"] = str(self._scratch / self._name)
         self._agent = self._agent_for(namespace, self._scratch)
         snapshots = self._agent.definitions
         snapshots.expect(self._answers, self.is_script)
@@ -281,9 +286,9 @@ class LocalProgram:
                 copy.write_bytes(as_utf8(self._helpers[name]))
             else:
                 shutil.copyfile(self._home / name, copy)
-        for name in self._spec["given"]:
+        for name in spec()["given"]:
             (self._root / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self._assignment / name, self._root / name)
+            shutil.copyfile(assignment_folder() / name, self._root / name)
 
     def _forget_helpers(self) -> None:
         """So that the next import runs them again."""

@@ -23,9 +23,8 @@ from types import CodeType, ModuleType
 from typing import Any, Literal
 
 from grader.guest.dead_code import Shield
-from grader.guest.newer_syntax import NewerSyntax
 from grader.guest.snapshots import GlobalSnapshots, names_used_by
-from grader.guest.statements import IMPORTS, Unparsed, never_finishes, statements_of
+from grader.guest.statements import IMPORTS, NewerSyntax, Unparsed, never_finishes, statements_of
 from grader.source import without_strings_and_comments
 from grader.wire.tree import MAX_MESSAGE
 

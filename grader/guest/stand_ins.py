@@ -25,7 +25,9 @@ from grader.guest.snapshots import GlobalSnapshots, codes_in, globals_in, is_arr
 from grader.guest.statements import statements_of
 from grader.wire.proxies import is_proxy
 
-_MAY_HAVE_A_MEMO = re.compile(r"(?m)^(?:[ \t]|def ).*(?:\] *=[^=]|\.update\(|None *:)|setdefault")
+# Few submissions match both of these, and only those are parsed in search of memos.
+_MAY_STORE = re.compile(r"(?m)^(?:[ \t]|def ).*(?:\] *=[^=]|\.update\(|None *:)|setdefault")
+_MAY_LOOK_UP = re.compile(r"\bif .*(?:\bin |not |None|= *-1)|\.get\(|except|default|__missing__")
 _FILLS_ITSELF = re.compile(r"def __missing__\((\w+), (\w+)\)(?s:.*)\b\1\[\2\] = ")
 _FILLERS = {"append", "extend", "add", "update", "setdefault"}
 _CACHED: Any = type(cache(len))
@@ -171,7 +173,10 @@ class _Memos:
     def __init__(self, sources: tuple[str, ...]) -> None:
         self.blanks: dict[str, Any] = {}
         """For each, the value that stands for a result which is not known yet."""
-        nodes = list(_nodes_in(sources if any(map(_MAY_HAVE_A_MEMO.search, sources)) else ()))
+        text = "\n".join(sources)
+        nodes = list(
+            _nodes_in(sources if _MAY_STORE.search(text) and _MAY_LOOK_UP.search(text) else ())
+        )
         functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda)]
         for function in functions:
             self.blanks |= _memos_of(function, functions)

@@ -1,6 +1,7 @@
 """Tell what a file is from its content, and say why one cannot be graded."""
 
 import re
+import sys
 
 from grader.intake.submission import CODE_NAME, MAX_CELLS, MAX_CODE, Unreadable, listed
 from grader.messages import Text, say
@@ -31,7 +32,8 @@ TEXTUAL = {
     "shortcut": r'\s*(\[InternetShortcut]|https?://\S+\s*\Z|\{.*"doc_id"|<\?xml.*<key>URL<)',
     "empty": r"\s*\Z",
 }
-JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+# A possessive repeat needs no memory. Only a student's checker runs on a Python that lacks it.
+JSON_STRING = r'(?s)"(?:[^"\\]+|\\.)*{}"?'.format("+" * (sys.version_info >= (3, 11)))
 PASTED_IMAGE = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{1000,}")
 
 
@@ -83,7 +85,8 @@ def read_notebook(path: str, data: bytes, max_values: int) -> list[Cell]:
     """Its cells, within the limits."""
     text = source_text(data)
     # Parsed, `[[],[],…]` takes twenty times its size. Only a high count needs strings left out.
-    if _values(text) > max_values and _values(JSON_STRING.sub("", text, max_values)) > max_values:
+    is_many = _values(text) > max_values
+    if is_many and _values(re.sub(JSON_STRING, "", text, count=max_values)) > max_values:
         raise Unreadable(say("intake.too_much_output", name=listed([path])))
     try:
         cells = notebook_cells(text, MAX_CELLS)

@@ -1,7 +1,7 @@
 """Open one submission, and choose which of its notebooks and scripts is the one to grade.
 
 A file's *answers* are the names that the assignment asks for, and that it defines or imports.
-docs/submissions.md gives the rules of the choice.
+docs/submissions.md gives the rules of the choice. The students' checker makes it with this code.
 """
 
 import re
@@ -10,13 +10,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
+from keyword import iskeyword
 from posixpath import basename, dirname, join
 from sys import intern, stdlib_module_names
 
 from grader import notebooks, source
 from grader.intake.archives import Unpacked
 from grader.intake.formats import kind_of, read_notebook, refusal
-from grader.intake.packages import is_importable, open_package
 from grader.intake.submission import (
     CODE_NAME,
     COPY_MARK,
@@ -35,13 +35,16 @@ from grader.intake.submission import (
 from grader.messages import Text, joined, say
 from grader.results import Cell
 
-LONG_STRING = re.compile(r'(?ms)(?P<alone>^[ \t]*+r?)?("{3}|\'{3}).*?(?:\2|\Z)')
+LONG_STRING = re.compile(r'(?ms)(?P<alone>^[ \t]*r?)?("{3}|\'{3}).*?(?:\2|\Z)')
+DECORATORS = re.compile(r"(?ms)\A@.*?^(?=(?:async|def|class)\b)")
 # Everything up to a definition's colon, or to an assignment's equals sign.
-HEADING = re.compile(r"(?ms)(?>(?:@.*?^)?(?:async|def|class)\b)[^(:]*+(?:.*?\)[^:)]*+)??:|[^=]*+=")
-PLACEHOLDER = re.compile(r"""(?:pass|None|return|raise\w+(?:\([^)]*+\))?|[.,()\[\]0"'])*+""")
+HEADING = re.compile(r"(?s)(?:async|def|class)\b[^(:]*(?:\(.*?\)[^:)]*)?:|[^=]*=")
+PLACEHOLDER = re.compile(r"""pass|None|return|raise\w+(?:\([^)]{,1000}\))?|[.,()\[\]0"']+""")
 # One that is not indented has no fallback for being run as a script.
 RELATIVE_IMPORT = re.compile(r"(?m)^from +\.")
-CHECKER_BUNDLE = re.compile(r'\n_BUNDLE = """[A-Za-z0-9+/=\r\n]*+"""')
+CHECKER_BUNDLE = re.compile(r'\n_BUNDLE = """[A-Za-z0-9+/=\r\n]*"""')
+NOT_IMPORTED = re.compile(r"(?:^|\.)(?:__main__|conftest|setup|tests?|test_\w*|\w*_test)(?:\.|$)")
+MAIN_GUARD = re.compile(r"""^if[ (]+__name__ *== *["']__main__["']""", re.MULTILINE)
 
 
 @dataclass(eq=False)
@@ -68,8 +71,8 @@ class Candidate:
         found: dict[str, str] = {}
         for block in source.split_blocks(self._statements):
             text = LONG_STRING.sub(_unless_docstring, block.text).strip()
-            heading = HEADING.match(text)
-            if heading and not PLACEHOLDER.fullmatch("".join(text[heading.end() :].split())):
+            heading = HEADING.match(bare := DECORATORS.sub("", text))
+            if heading and PLACEHOLDER.sub("", "".join(bare[heading.end() :].split())):
                 # Interned, a long statement is not compared again for each name that it defines.
                 found |= dict.fromkeys(block.names, intern("".join(text.split())))
         return found
@@ -92,7 +95,7 @@ class Candidate:
     @cached_property
     def aliases(self) -> dict[str, str]:
         """`AND` for `and_gate`, where it imports `and_gate as AND`."""
-        return dict(re.findall(r"\b(\w++)\s++as\s++(\w+)", self._statements))
+        return dict(re.findall(r"\b(\w+)\s+as\s+(\w+)", self._statements))
 
     @cached_property
     def folders(self) -> list[str]:
@@ -221,15 +224,55 @@ def _open_package(
     """It is run from the folder above it. One whose name cannot be imported is given another."""
     prefix, folder, name = join(root, ""), dirname(root), basename(root)
     files |= {each.path: notebooks.as_utf8(each.code) for each in modules}
-    if not is_importable(name) or name in stdlib_module_names:
+    if not _is_importable(name) or name in stdlib_module_names:
         folder, name = "", "submission"
         inside = (path for path in files if path.startswith(prefix))
         files = {join(name, path.removeprefix(prefix)): files[path] for path in inside}
     code = {each.path.removeprefix(prefix): each.code for each in modules}
-    script, module = open_package(name, code, names)
+    script, module = _script_for_package(name, code, names)
     note = say("intake.package", name=name, names=listed(code))
     cells = notebooks.script_cells(script)
     return Work(join(folder, name), True, cells, files, folder, [note], module=module)
+
+
+def _script_for_package(
+    name: str, files: dict[str, str], answers: Sequence[str]
+) -> tuple[str, str]:
+    """A main file that imports what the package defines, and the module for `python -m` to run.
+
+    `files` holds each module's code, by its path inside the package.
+    """
+    dotted = {path: [name, *path.removesuffix(".py").split("/")] for path in sorted(files)}
+    modules = {
+        ".".join(parts).removesuffix(".__init__"): files[path]
+        for path, parts in dotted.items()
+        if all(map(_is_importable, parts))
+    }
+    own = [each for each in modules if not NOT_IMPORTED.search(each.removeprefix(name))]
+    exported = source.imports(modules.get(name, ""))
+    named = {each.rpartition(".")[2] for each in exported}
+    # A later import wins, so what `__init__.py` offers comes last.
+    own.sort(key=lambda each: (each == name, each.rpartition(".")[2] in named))
+    homes = {
+        defined: module
+        for module in [f"{name}.__main__", *own]
+        for block in source.split_blocks(modules.get(module, ""))
+        for defined in block.names
+    }
+    homes |= {each: name for module in exported if module.strip(".") for each in exported[module]}
+    called_main = [each for each in own if each.endswith((".main", ".cli"))]
+    guarded = [each for each in own if each != name and MAIN_GUARD.search(modules[each])]
+    entry = name if f"{name}.__main__" in modules else [*called_main, *guarded, name][0]
+    # Importing an entry point that has no guard would start the program.
+    if entry != name and not MAIN_GUARD.search(modules[entry]):
+        own.remove(entry)
+    lines = [f"from {each} import *" for each in own] + [f"import {name}"]
+    lines += [f"from {homes[each]} import {each}" for each in answers if each in homes]
+    return "\n".join(lines), entry
+
+
+def _is_importable(name: str) -> bool:
+    return name.isidentifier() and not iskeyword(name)
 
 
 def _package_of(main: Candidate, candidates: list[Candidate]) -> str | None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from grader.checker.magics import as_python
+from grader.checker.cells import as_python
 from grader.guest.needs import needed_places
 
 SLOW = "import numpy as np\nfrom library import slow\n"

@@ -5,8 +5,7 @@ from random import Random
 
 import pytest
 
-from grader.guest.newer_syntax import NewerSyntax
-from grader.guest.statements import Unparsed, statements_of
+from grader.guest.statements import NewerSyntax, Unparsed, statements_of
 
 NEWER = {
     'f"{d["a"]}"': 12,
