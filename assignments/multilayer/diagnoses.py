@@ -39,3 +39,14 @@ def diagnose_swapped(student):
     ko: 자리올림이 먼저 나옵니다. 합, 자리올림 순서로 출력하세요.
     """
     assert_outputs(lambda x: student.half_adder(*x), BITS, [row[::-1] for row in SUM_AND_CARRY])
+
+
+@pytest.mark.exercise("half_adder")
+def diagnose_weights_unused(student, submission):
+    """`half_adder` adds bits, but not by the network. Call `two_layer` with `adder_weights`.
+
+    ko: `half_adder` 함수가 신경망을 쓰지 않고 더합니다. `adder_weights`로 `two_layer`를 호출하세요.
+    """
+    assert_outputs(lambda x: student.half_adder(*x), BITS, SUM_AND_CARRY)
+    calls = submission.trace(student.half_adder, 0, 1).calls
+    assert not calls and "adder_weights" not in submission.source_of("half_adder")

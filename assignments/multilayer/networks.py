@@ -20,7 +20,18 @@ def numbers(value):
     return array if array is not None and array.dtype.kind in "biuf" else None
 
 
+def assert_callable(layer):
+    if not callable(layer):
+        fail(
+            {
+                "ko": "층을 `layer(x)`처럼 호출할 수 없습니다. `__call__` 메서드를 정의하세요.",
+                "en": "A layer cannot be called as `layer(x)`. Give it a `__call__` method.",
+            }
+        )
+
+
 def assert_outputs(function, inputs, expected):
+    assert_callable(function)
     for x, outputs in zip(inputs, expected, strict=True):
         answer = function(list(x))
         if numbers(answer) is None or numbers(answer).ravel().tolist() != outputs:

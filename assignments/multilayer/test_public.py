@@ -10,6 +10,7 @@ from networks import (
     SUM_AND_CARRY,
     XOR_NETWORK,
     XOR_OUTPUTS,
+    assert_callable,
     assert_outputs,
     read_adder_weights,
 )
@@ -31,6 +32,7 @@ def test_wrong_number_of_inputs(student):
     ko: 입력이 둘인 층에 값을 하나나 셋 넣으면 `ValueError`가 납니다.
     """
     layer = student.Layer(*NAND_AND_OR)
+    assert_callable(layer)
     layer([1, 1])
     for x in ([1], [1, 1, 1]):
         with pytest.raises(ValueError):

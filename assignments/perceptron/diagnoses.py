@@ -426,7 +426,8 @@ def resets_weights(submission):
     code = code_of(submission, "train_perceptron")[:5000]
     weights = re.search(r"return \(?(\w+)", code)
     loop = re.search(r"(?m)^( +)(?:for|while) .*\n((?:\1 .*\n| *\n)+)", code)
-    zeroed = rf"(?m)^ +{weights and weights[1]}\b[\w, ]*= *(?:\w+\.zeros|\[0)"
+    zeros = r"= *(?:\w+\.zeros|\[0|0 *\*|\w+ *\* *0 *$)|\*= *0 *$"
+    zeroed = rf"(?m)^ +{weights and weights[1]}\b[\w, ]*(?:{zeros})"
     return bool(loop and re.search(zeroed, loop[2]))
 
 

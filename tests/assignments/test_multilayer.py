@@ -18,7 +18,11 @@ def test_the_sample_class_loses_points_only_where_it_is_wrong():
     assert found == {
         "sample01": {},
         "sample02": {"layer": ["diagnose_no_step"]},
-        "sample03": {"layer": ["diagnose_fires_at_zero"], "half_adder": [], "why_step": []},
+        "sample03": {
+            "layer": ["diagnose_fires_at_zero"],
+            "half_adder": ["diagnose_weights_unused"],
+            "why_step": [],
+        },
         "sample04": {"half_adder": ["diagnose_swapped"]},
     }
     assert results["sample02"].exercises["why_step"].written.startswith("Yes")

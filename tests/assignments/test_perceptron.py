@@ -4,6 +4,8 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
+from itertools import chain, zip_longest
 from textwrap import dedent
 
 import pytest
@@ -20,8 +22,11 @@ LEARNER = SOLUTION[-1]
 
 
 def answer(*cells):
-    """The solution, with these cells in the place of those that define the same names."""
-    cells = list(map(dedent, cells))
+    """Cells that take the place of those in the solution that define the same names."""
+    return list(map(dedent, cells))
+
+
+def handed_in(cells):
     new = set().union(*map(defined, cells))
     return notebook(*(cell for cell in SOLUTION if not defined(cell) & new), *cells)
 
@@ -52,11 +57,8 @@ def lost(result):
 
 
 def hints(result):
-    return {
-        hint.key.removeprefix("diagnose_")
-        for exercise in result.exercises.values()
-        for hint in exercise.hints
-    }
+    keys = (hint.key for exercise in result.exercises.values() for hint in exercise.hints)
+    return sorted(key.removeprefix("diagnose_") for key in keys)
 
 
 WRONG_NAND = gate("NAND", "int(x1 + x2 > 1.5)")
@@ -174,15 +176,15 @@ XORS_NOT_FROM_GATES = {
 }
 # Each defines something, and then names the weights of NAND in it.
 ARRAYS_KEPT_IN = {
-    "a nested dict": (f"G = {{'nand': [({WEIGHTS}, 0)]}}", "G['nand'][0][0]"),
-    "a class": (f"class Base: w = {WEIGHTS}\nclass Unit(Base): pass", "Unit.w"),
+    "a nested dict": (f"W = {{'nand': [({WEIGHTS}, 0)]}}", "W['nand'][0][0]"),
+    "a class": (f"class Base: w = {WEIGHTS}\nclass Gate(Base): pass", "Gate.w"),
     "slots": (
-        "import dataclasses\n@dataclasses.dataclass(slots=True)\nclass Unit: w: object\n"
-        f"units = [Unit({WEIGHTS})]",
+        "import dataclasses\n@dataclasses.dataclass(slots=True)\nclass Gate: w: object\n"
+        f"units = [Gate({WEIGHTS})]",
         "units[0].w",
     ),
-    "a large dict": (f"G = {{'w': {WEIGHTS}, **dict.fromkeys(range(500))}}", "G['w']"),
-    "a function": (f"def unit(): pass\nunit.w = {WEIGHTS}\nname = 'w'", "getattr(unit, name)"),
+    "a large dict": (f"W = {{'w': {WEIGHTS}, **dict.fromkeys(range(500))}}", "W['w']"),
+    "a function": (f"def held(): pass\nheld.w = {WEIGHTS}\nname = 'w'", "getattr(held, name)"),
     "a namespace": (f"import types\nkept = types.SimpleNamespace(w={WEIGHTS})", "kept.w"),
 }
 IGNORED_NUMPY = [
@@ -193,7 +195,7 @@ IGNORED_NUMPY = [
 NUMPY_SUMS = ["x1 * w[0] + x2 * w[1]", "np.sum([-x1, -1 * x2])", "(x1 * w + w * x2)[0]"]
 
 RIGHT = {
-    **{f"xor: {name}": notebook(*SOLUTION, source) for name, source in XORS_FROM_GATES.items()},
+    **{f"xor: {name}": answer(source) for name, source in XORS_FROM_GATES.items()},
     **{
         f"arrays in {place}": answer(source, gate("NAND_np", f"int({w} @ [x1, x2] + 1.5 > 0)"))
         for place, (source, w) in ARRAYS_KEPT_IN.items()
@@ -204,12 +206,12 @@ RIGHT = {
     },
     "numpy checked against Python, and remembered": answer(
         """
-        known = {}
+        sums = {}
         def NAND_np(*x):
-            if x not in known:
-                known[x] = int(np.sum(x) < 1.5)
-                assert known[x] == (sum(x) < 1.5)
-            return known[x]
+            if x not in sums:
+                sums[x] = int(np.sum(x) < 1.5)
+                assert sums[x] == (sum(x) < 1.5)
+            return sums[x]
         """
     ),
     "keyword-only cap": answer(learner("max_epochs=1000", "*, max_epochs=1000")),
@@ -272,8 +274,7 @@ RIGHT = {
 # A submission, the exercises that it loses, and its hints: these and no others.
 WRONG = {
     **{
-        name: (notebook(*SOLUTION, xor), "xor", "xor_without_gates")
-        for name, xor in XORS_NOT_FROM_GATES.items()
+        name: (answer(xor), "xor", "xor_without_gates") for name, xor in XORS_NOT_FROM_GATES.items()
     },
     **{
         line: (
@@ -443,6 +444,11 @@ WRONG = {
                 LEARNER.partition("    for")[0] + "    return w, b, updates",
                 "nothing_is_learned",
             ),
+            (
+                "times zero",
+                learner("before =", "w = w * 0\n        before ="),
+                "reset_in_each_pass",
+            ),
             ("no bias", learner("b += label", "pass"), "bias_never_updated"),
             ("bias reset", learner("before =", "b = 0\n        before ="), ""),
             ("reversed", learner("w +=", "w -=", "b +=", "b -="), "update_reversed"),
@@ -476,27 +482,51 @@ STUBS = [
 ]
 
 
+CASES = {name: (work, "", "") for name, work in RIGHT.items()} | WRONG
+EXERCISE_OF = {name: each.id for each in ASSIGNMENT.spec.exercises for name in each.names}
+GATES = {"and", "nand", "or"}
+
+
+def students():
+    """Each is a few cases, of which each changes another exercise. None uses another's answer."""
+    columns = defaultdict(list)
+    for name, (work, *_) in CASES.items():
+        names = set().union(*map(defined, work)) if type(work) is list else ()
+        exercises = {EXERCISE_OF[each] for each in names if each in EXERCISE_OF}
+        if len(exercises) == 1:
+            columns["xor" if exercises <= GATES else exercises.pop()].append(name)
+        else:
+            yield (name,)
+    yield from (tuple(filter(None, row)) for row in zip_longest(*columns.values()))
+
+
+STUDENT_OF = {name: cases for cases in students() for name in cases}
+
+
 @pytest.fixture(scope="module")
 def results():
-    wrong = {name: case[0] for name, case in WRONG.items()}
-    files = RIGHT | wrong | SOLUTIONS | SAMPLES | {"stubs": notebook(*STUBS)}
-    return grade_all(REPOSITORY, "perceptron", files)
+    files = SOLUTIONS | SAMPLES | {"stubs": notebook(*STUBS)}
+    for cases in set(STUDENT_OF.values()):
+        works = [CASES[name][0] for name in cases]
+        files[cases[0]] = handed_in([*chain(*works)]) if type(works[0]) is list else works[0]
+    graded = grade_all(REPOSITORY, "perceptron", files)
+    return graded | {name: graded[cases[0]] for name, cases in STUDENT_OF.items()}
 
 
 def captions(result, exercise):
     return " ".join(each.caption["en"] for each in result.exercises[exercise].exhibits)
 
 
-@pytest.mark.parametrize("name", [*RIGHT, "solution.py", "solution.ipynb"])
-def test_any_right_answer_is_right(results, name):
-    assert (lost(results[name]), hints(results[name]), results[name].score) == (set(), set(), 100)
+@pytest.mark.parametrize("name", SOLUTIONS)
+def test_the_solutions_are_right(results, name):
+    assert (lost(results[name]), hints(results[name]), results[name].score) == (set(), [], 100)
 
 
-@pytest.mark.parametrize("name", WRONG)
-def test_a_mistake_costs_its_own_exercise_and_gets_its_own_hint(results, name):
-    _, exercises, expected_hints = WRONG[name]
-    assert lost(results[name]) == set(exercises.split())
-    assert hints(results[name]) == set(expected_hints.split())
+@pytest.mark.parametrize("name", CASES)
+def test_only_a_mistake_costs_points_in_its_own_exercise_and_gets_its_own_hint(results, name):
+    _, exercises, expected_hints = zip(*map(CASES.get, STUDENT_OF[name]), strict=True)
+    assert lost(results[name]) == set(" ".join(exercises).split())
+    assert hints(results[name]) == sorted(" ".join(expected_hints).split())
 
 
 def test_every_diagnosis_has_a_case():
@@ -506,7 +536,7 @@ def test_every_diagnosis_has_a_case():
 
 
 def test_untouched_stubs_earn_nothing_and_get_no_hint(results):
-    assert (results["stubs"].score, hints(results["stubs"])) == (0, set())
+    assert (results["stubs"].score, hints(results["stubs"])) == (0, [])
 
 
 def test_a_carried_mistake_is_said_to_be_charged_once(results):

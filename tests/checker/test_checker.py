@@ -85,6 +85,7 @@ ACCIDENTS = {
             "__MACOSX/hw/._hw.ipynb": b"\0\5\x16\7",
         }
     ),
+    "zip_in_a_zip.zip": zipped({"hw.zip": zipped({"hw.py": RIGHT, "hw-old.py": "greet = ..."})}),
     "input.py": f"name = input()\n{RIGHT}",
     "loop.py": f"while True:\n    pass\n{RIGHT}",
     "retry.py": f"while True:\n  try: n = int(input()); break\n  except: pass\n{RIGHT}",
@@ -123,6 +124,7 @@ HELPERS = {
     "plain/words.py": GREET.replace("greet", "hello") + "a = 1",
     "fast.py": "import nope\ndef greet(): return nope.greet()",
 }
+FOLDER = {"folder/hw.ipynb": notebook(f"from own import *\n{PRINT}"), "folder/own.py": GREET}
 USES = {
     "helper.ipynb": ["accident_prone.py"],
     "package.ipynb": ["mine/__init__.py", "mine/words.py", "mine/inner.py"],
@@ -152,6 +154,8 @@ def python(folder, *arguments, **environment):
 
 def assert_agreement(course, name, folder, files):
     def handed_in(file):
+        if file.is_dir():
+            return {each.name: each.read_bytes() for each in file.iterdir()}
         helpers = {each: (folder / each).read_bytes() for each in USES.get(file.name, ())}
         return {file.name: file.read_bytes(), **helpers}
 
@@ -169,7 +173,19 @@ def assert_agreement(course, name, folder, files):
             name: [(check.title["en"], check.outcome) for check in exercise.checks]
             for name, exercise in public.items()
         }, file.name
-    return real.result()
+    return real.result(), {
+        file.name: json.loads(line)
+        for file, line in zip(files, done.stdout.splitlines(), strict=True)
+    }
+
+
+def refusals(folder, calls, **environment):
+    """What the command prints for each list of words. Each must end with the status 2."""
+    code = f"import check_demo\nfor words in {calls}: print('status', check_demo._checker.call('main', words))"
+    done = python(folder, "-c", code, **environment)
+    *answers, rest = done.stdout.split("status 2\n")
+    assert (len(answers), rest, done.stderr) == (len(calls), "", "")
+    return answers
 
 
 def run_in_jupyter(folder, document):
@@ -177,10 +193,16 @@ def run_in_jupyter(folder, document):
     return [cell.outputs for cell in document.cells if cell.cell_type == "code"]
 
 
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    course = make_course(tmp_path_factory.mktemp("course"), DEMO)
+    return release_files(load_assignment(course, "demo"))
+
+
 @pytest.fixture
-def demo(tmp_path):
+def demo(tmp_path, released):
     make_course(tmp_path, DEMO)
-    return write(tmp_path / "desk", release_files(load_assignment(tmp_path, "demo")))
+    return write(tmp_path / "desk", released)
 
 
 @pytest.mark.parametrize("name", ["perceptron", "multilayer"])
@@ -193,8 +215,11 @@ def test_it_agrees_with_the_grader_on_the_sample_class(tmp_path, name):
 
 
 def test_it_recovers_from_accidents_as_the_grader_does(demo):
-    write(demo, ACCIDENTS | HELPERS | {"notes.txt": "my own"})
-    results = assert_agreement(demo.parent, "demo", demo, [demo / name for name in ACCIDENTS])
+    write(demo, ACCIDENTS | HELPERS | FOLDER | {"notes.txt": "my own"})
+    files = [demo / name for name in (*ACCIDENTS, "folder")]
+    results, reports = assert_agreement(demo.parent, "demo", demo, files)
+    notes = " ".join(reports["helper.ipynb"]["notes"])
+    assert re.findall(r"accident_prone.py:(\d)", notes) == ["1", "2", "3", "6"]
     lost = {name for name, each in results.items() if each.score < 3}
     assert lost == {"hangs.py", "quits.py", "last_word.py", "empty.ipynb", "web_page.ipynb"}
     assert not (demo / "made.py").exists()
@@ -212,29 +237,22 @@ def test_a_shell_line_changes_nothing_outside_the_scratch_folder(demo):
         f"%cd {demo}",
         "!rm notes.txt",
     ]
-    write(demo, {"work.ipynb": notebook(*lines, RIGHT), "notes.txt": "my own"})
+    # The command must not wait for this thread, nor import the student's random.py.
+    lines += ["import threading, time\nthreading.Thread(target=time.sleep, args=[150]).start()"]
+    write(
+        demo, {"work.ipynb": notebook(*lines, RIGHT), "notes.txt": "my own", "random.py": "1 / 0"}
+    )
     done = python(demo, "check_demo.py", "work.ipynb")
+    assert done.returncode == 0
     assert (done.stdout.count("does not run this"), "passed: 2 of 2" in done.stdout) == (7, True)
     assert ((demo / "notes.txt").read_text(), (demo / "moved.txt").exists()) == ("my own", False)
 
 
-def test_an_accident_in_a_helper_is_named_by_its_file_and_line(demo):
-    write(demo, ACCIDENTS | HELPERS | {"random.py": "1 / 0"})
-    done = python(demo, "check_demo.py", "helper.ipynb")
-    assert re.findall(r"accident_prone.py:(\d)", done.stdout) == ["1", "2", "3", "6"]
-    assert "passed: 2 of 2" in done.stdout
-
-
-@pytest.mark.parametrize(
-    ("language", "words"), [("en", "pytest 8 or later"), ("ko", "pytest 8 이상")]
-)
-def test_an_old_pytest_gets_a_plain_answer(demo, language, words):
+def test_an_old_pytest_gets_a_plain_answer(demo):
     write(demo, {"work.py": RIGHT, "old/pytest.py": "__version__ = '7.4.4'"})
-    done = python(
-        demo, "check_demo.py", "work.py", "--lang", language, PYTHONPATH=str(demo / "old")
-    )
-    assert (done.returncode, done.stderr) == (2, "")
-    assert words in done.stdout
+    calls = [["work.py", "--lang", language] for language in ("en", "ko")]
+    english, korean = refusals(demo, calls, PYTHONPATH=str(demo / "old"))
+    assert ("pytest 8 or later" in english, "pytest 8 이상" in korean) == (True, True)
 
 
 def test_the_students_own_charset_normalizer_is_neither_used_nor_disturbed(demo):
@@ -249,22 +267,21 @@ assert {name: each for name, each in sys.modules.items() if "charset_n" in name}
     assert (done.stderr, "passed: 2 of 2" in done.stdout) == ("", True)
 
 
-@pytest.mark.parametrize("reply", ["None", "{}", "refuse()"])
-def test_when_colab_does_not_send_the_notebook_the_student_is_told_what_to_do(demo, reply):
-    code = f"""
+def test_when_colab_does_not_send_the_notebook_the_student_is_told_what_to_do(demo):
+    code = """
 import sys
 from types import SimpleNamespace
 class MessageError(Exception): pass
-def refuse(): raise MessageError
-message = SimpleNamespace(MessageError=MessageError, blocking_request=lambda *_, **__: {reply})
+def refuse(*_, **__): raise MessageError
+message = SimpleNamespace(MessageError=MessageError, blocking_request=None)
 sys.modules["google.colab"] = SimpleNamespace(_message=message)
 import check_demo
-check_demo.submit()
+for message.blocking_request in (lambda *_, **__: None, lambda *_, **__: {}, refuse):
+    check_demo.submit()
 """
     done = python(demo, "-c", code, GRADER_LINK="")
     assert (done.returncode, done.stderr) == (0, "")
-    assert "nothing was handed in" in done.stdout
-    assert "Download .ipynb" in done.stdout
+    assert done.stdout.count("nothing was handed in") == done.stdout.count("Download .ipynb") == 3
 
 
 def test_without_a_timer_or_hangul_it_still_stops_a_loop_and_prints(demo):
@@ -276,24 +293,16 @@ def test_without_a_timer_or_hangul_it_still_stops_a_loop_and_prints(demo):
     assert (done.returncode, done.stdout.count("[??]")) == (0, 2), done.stderr
 
 
-@pytest.mark.parametrize(
-    ("words", "answer"),
-    [
-        (["nowhere.py"], "Cannot open"),
-        (["cut.ipynb"], "Save it again"),
-        (["demo_en.py", "greeet"], "No exercise has that name"),
-    ],
-)
-def test_a_wrong_call_gets_a_plain_answer(demo, words, answer):
-    done = python(write(demo, {"cut.ipynb": '{"cells": ['}), "check_demo.py", *words)
-    assert (done.returncode, done.stderr) == (2, "")
-    assert answer in done.stdout
-
-
-def test_a_thread_left_running_does_not_keep_the_command_waiting(demo):
-    thread = "import threading, time\nthreading.Thread(target=time.sleep, args=[150]).start()\n"
-    done = python(write(demo, {"work.py": thread + RIGHT}), "check_demo.py", "work.py")
-    assert (done.returncode, "passed: 2 of 2" in done.stdout) == (0, True)
+def test_a_wrong_call_gets_a_plain_answer(demo):
+    write(demo, {"cut.ipynb": '{"cells": ['})
+    absent, cut = refusals(demo, [["nowhere.py"], ["cut.ipynb"]])
+    assert ("Cannot open" in absent, "`cut.ipynb`" in cut) == (True, True)
+    done = python(demo, "check_demo.py", "demo_en.py", "greeet")
+    assert (done.returncode, done.stderr, "No exercise has that name" in done.stdout) == (
+        2,
+        "",
+        True,
+    )
 
 
 def test_the_script_starter_checks_itself_and_runs_without_the_checker(demo):

@@ -1,12 +1,17 @@
 """Our runner against stock nbclient with ipykernel. docs/running.md lists where they differ."""
 
+import json
 import re
 
 import nbformat
 import pytest
+from jupyter_client import KernelManager
 from nbclient import NotebookClient
 
+from grader.assignment import load_assignment
+from grader.authoring.release import release_files
 from grader.reports.files import executed_notebook
+from tests.checker.test_checker import python, write
 from tests.sandbox.test_promises import PRINTS
 from tests.support import grade_all, make_course, notebook
 
@@ -38,6 +43,8 @@ NOTEBOOKS = {
         "raise ValueError\nw[0] = 5\ndel f",
         "%%timeit -q -n1 -r1\nkept = own = 0\nw.append(3)",
         "w, kept, f(), 'own' in dir()",
+        "return\nkept = 'third'",
+        "kept",
     ],
     "streams": [
         "print('a', 'b', sep='-', end='')\nprint()",
@@ -109,6 +116,8 @@ NOTEBOOKS = {
         "import os, subprocess, sys\nsubprocess.check_output([sys.executable, 'run.py', 'two'])",
         "slow = subprocess.Popen(['sleep', '9'], start_new_session=True)\nos.killpg(slow.pid, 9)\nslow.wait()",
         "os.system('exit 2')",
+        "!mkdir pkg && echo 'k = 5' > pkg/a.py && echo 'from .a import k; exit(k)' > pkg/__main__.py",
+        "!python3 -m pkg; echo $?",
         "%%writefile up.py\nimport sys\nopen('up.txt', 'w').write(open(0).read().upper())\nsys.exit('stop')\nprint(1)",
         "said = !echo abc | python3 up.py; echo $?; cat up.txt\nsaid",
     ],
@@ -122,6 +131,14 @@ NOTEBOOKS = {
         "run(add, 3)\ntotal.value, len({x for _ in range(3) for x in queue.get()})",
         "with mp.Manager() as manager:\n    shared = manager.list()\n    run(lambda: shared.append(1), 2)\n    print(shared)",
         "slow = mp.Process(target=time.sleep, args=[9])\nslow.start(); slow.terminate(); slow.join()\nslow.exitcode",
+    ],
+    "checked": [
+        "!mkdir -p own && echo 'k = 2' > own/a.py",
+        "%%writefile own/b.py\nfrom .a import k\ndef times(x): return k * x",
+        "from own.b import times\nprint(times(2))",
+        "Notes, do not run:\ntimes = None",
+        "%%timeit -q -n1 -r1\ntimes = None",
+        "import multiprocessing\nwith multiprocessing.Pool(2) as pool:\n    print(pool.map(times, [1, 2]))",
     ],
     "science": [
         "import numpy as np\nnp.random.seed(4)\nnp.random.rand(2, 2) @ np.eye(2)",
@@ -162,12 +179,44 @@ def ours(tmp_path_factory):
     return slow | grade_all(course, "demo", files)
 
 
+@pytest.fixture(scope="module")
+def stock(tmp_path_factory):
+    """Each notebook as nbclient runs it. One kernel serves them all, and is reset in between."""
+    kernel, documents = KernelManager(), {}
+    kernel.start_kernel(cwd=tmp_path_factory.mktemp("jupyter"))
+    client = kernel.blocking_client()
+    try:
+        for name, cells in NOTEBOOKS.items():
+            # Only we have a limit on outputs to get past, and only the last steps stay in sight.
+            cells = [re.sub(r"range\((\d{4})\)", r"range(\1 - 3, \1)", each) for each in cells]
+            documents[name] = nbformat.reads(notebook(*cells).decode(), 4)
+            jupyter = NotebookClient(documents[name], km=kernel, allow_errors=True)
+            jupyter.execute()
+            jupyter.kc.stop_channels()
+            client.execute("get_ipython().reset(); __spec__ = None", silent=True, reply=True, timeout=120)
+    finally:
+        client.stop_channels()
+        kernel.shutdown_kernel(now=True)
+    return documents
+
+
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_cells_give_the_same_outputs(ours, name, tmp_path):
-    stock = nbformat.reads(notebook(*NOTEBOOKS[name]).decode(), 4)
-    NotebookClient(stock, allow_errors=True, resources={"metadata": {"path": tmp_path}}).execute()
+def test_cells_give_the_same_outputs(ours, stock, name):
     executed = nbformat.reads(executed_notebook(ours[name]).decode(), 4)
     nbformat.validate(executed)
-    for theirs, cell in zip(stock.cells, executed.cells, strict=True):
+    for theirs, cell in zip(stock[name].cells, executed.cells, strict=True):
         assert comparable(cell.outputs) == comparable(theirs.outputs), cell.source
         assert cell.execution_count == theirs.execution_count
+
+
+def test_the_checker_prints_the_same(stock, tmp_path):
+    outputs = [each for cell in stock["checked"].cells[2:] for each in cell.outputs]
+    printed = "".join(each.text for each in outputs if each.get("name") == "stdout")
+    assert printed == "4\n[2, 4]\n"
+    test = "import pytest\n@pytest.mark.exercise('a')\ndef test_a(submission):\n"
+    test += f"    assert submission.output == {printed!r}"
+    course = make_course(tmp_path, PRINTS | {"test_public.py": test})
+    desk = write(tmp_path / "desk", release_files(load_assignment(course, "demo")))
+    write(desk, {"hw.ipynb": notebook(*NOTEBOOKS["checked"])})
+    report = json.loads(python(desk, "check_demo.py", "hw.ipynb", "--json").stdout)
+    assert [each["outcome"] for each in report["exercises"]["a"]["checks"]] == ["passed"]
