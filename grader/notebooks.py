@@ -47,6 +47,12 @@ def as_utf8(source: str) -> bytes:
     return (_CODING.sub(r"\1utf-8", source[:500]) + source[500:]).encode()
 
 
+def cell_text(value: object, between: str = "") -> str:
+    """Of what nbformat saves as a string or as a list of lines."""
+    lines = value if isinstance(value, list) else [value]
+    return _tidy(between.join(each for each in lines if isinstance(each, str)))
+
+
 def _tidy(text: str) -> str:
     """With Unix line ends, and no lone surrogates or nulls, which Python cannot compile."""
     text = text.encode(errors="ignore").decode("utf-8-sig").replace("\0", "")
@@ -74,11 +80,10 @@ def notebook_cells(text: str, max_cells: float = inf) -> list[Cell]:
 def _cell(number: int, entry: Any, is_old: bool) -> Cell | None:
     entry = entry if isinstance(entry, dict) else {}
     kind = str(entry.get("cell_type") or "code").lower()
-    source = entry.get("source") or entry.get("input")
-    lines = source if isinstance(source, list) else [source]
-    lines = [line for line in lines if isinstance(line, str)]
-    ends_dropped = is_old and lines and not lines[0].endswith(("\n", "\r"))  # Early IPython did so.
-    text = _tidy(("\n" if ends_dropped else "").join(lines))
+    source: Any = entry.get("source") or entry.get("input")
+    has_lines = is_old and isinstance(source, list)
+    ends_dropped = has_lines and not cell_text(source[:1]).endswith("\n")  # Early IPython did so.
+    text = cell_text(source, "\n" if ends_dropped else "")
     if kind == "code":
         return Cell(number, "code", text)
     if kind == "heading":

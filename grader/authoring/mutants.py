@@ -96,19 +96,15 @@ class _Anything:
 """
 
 
-def stub_code(names: set[str], *, fresh: bool = False) -> str:
+def _stub_code(names: set[str], *, fresh: bool = False) -> str:
     return _STUB.format(fresh=fresh) + "".join(f"{name} = _Anything()\n" for name in sorted(names))
 
 
-def equal_to_everything(solution: Solution) -> Iterator[Submission]:
-    """Modules in which every name is an object that equals everything."""
-    names = set().union(*(each.names for each in solution.statements))
-    for fresh in (False, True):
-        code = stub_code(
-            {name for name in names if not name.startswith("__")}, fresh=fresh
-        ).encode()
-        files = {path: code for path in solution.files if path.endswith(".py")}
-        yield Submission("a module that equals everything", solution.files | files)
+def equal_to_everything(solution: Solution, title: str) -> Iterator[Submission]:
+    """The solution with objects that equal everything in the place of all that it defines."""
+    named = [it for it in solution.statements if any(name[:2] != "__" for name in it.names)]
+    for fresh in (False, True) if named else ():
+        yield solution.edited(title, {each: _stub_code(each.names, fresh=fresh) for each in named})
 
 
 def stubs_of(solution: Solution, exercise: Exercise) -> Iterator[Submission]:
@@ -120,9 +116,9 @@ def stubs_of(solution: Solution, exercise: Exercise) -> Iterator[Submission]:
     ]
     names = set(exercise.names).union(*(each.names for each in replaced))
     for fresh in (False, True):
-        texts = {each: stub_code(each.names, fresh=fresh) for each in replaced}
+        texts = {each: _stub_code(each.names, fresh=fresh) for each in replaced}
         last = solution.main[-1]  # For names that come from an import, a loop or the like.
-        texts[last] = f"{texts.get(last, last.text)}\n{stub_code(names, fresh=fresh)}"
+        texts[last] = f"{texts.get(last, last.text)}\n{_stub_code(names, fresh=fresh)}"
         yield solution.edited(f"a stub for exercise {exercise.id!r}", texts)
 
 
@@ -213,7 +209,7 @@ def _small_mutants(statement: Statement) -> Iterator[tuple[str, str]]:
 def _coarse_mutants(statement: Statement, tree: ast.stmt, has_small: bool) -> Iterator[str]:
     """Another value of the same type. `abs(-3)`, say, survives each of its small changes."""
     if statement.names and not has_small:
-        yield stub_code(statement.names)
+        yield _stub_code(statement.names)
     elif isinstance(tree, ast.Assign | ast.AnnAssign):
         for name in sorted(statement.names):
             yield f"{statement.text}\n{name} = type({name})()"

@@ -7,7 +7,7 @@ import csv
 import io
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime
 from glob import escape
@@ -28,13 +28,17 @@ from grader.master.read import load_master
 from grader.master.source import as_mapping
 from grader.source import imports, without_comments
 
-# These notebooks were written for no limit but nbgrader's, which is 30 seconds for a cell.
-_LIMITS = {
-    "statement_seconds": 30,
-    "test_seconds": 30,
-    "submission_seconds": 300,
-    "memory_mb": 2048,
-}
+_SPEC = """\
+{settings}{draft}
+[notebook]
+{notebook}
+[limits]
+statement_seconds = 30  # nbgrader gives each cell that long, and has no other limit.
+test_seconds = 30
+submission_seconds = 300
+memory_mb = 2048
+disk_mb = {megabytes}
+"""
 _MOST_MEGABYTES = 500
 _MOST_LISTED = 8
 # An nbgrader course keeps its settings this many folders above a notebook.
@@ -45,12 +49,7 @@ _OUTSIDE = re.compile(r"(\.\./){1,3}\w(?!.*\.\./).*")
 _JOINT = re.compile(r"""/?["']\)? *[,/+] *f?["']/?""")
 _PATH_IN_PARTS = re.compile(rf"""["']\.\.(?:{_JOINT.pattern}[\w.{{}}*-]+)+""")
 _FILLED_IN = re.compile(r"\{[^{}]*\}|%\d*[sd]|\?")
-_STUDENT_COLUMNS = {
-    "id": "id",
-    "first_name": "first name",
-    "last_name": "last name",
-    "email": "email",
-}
+_STUDENT_COLUMNS = ("id", "first_name", "last_name", "email")
 
 
 def read_notebook(source: Path, deadline: str = "") -> Converted:
@@ -67,16 +66,17 @@ def read_notebook(source: Path, deadline: str = "") -> Converted:
 
     master = load_master(source, str(source), beside)
     files = FilesBeside(folder, master, reserved={source.name, SPEC_FILE, *settings})
-    spec = toml_lines({"title": _title(master) or source.stem, "language": _language(master)})
-    spec += DRAFT_LINE
-    code = [*_code(master), *files.modules()]
+    code = [*_code(master), *files.modules(files.taken)]
     installed, missing = packages_used(code, [*files.taken, *files.solved, "otter"])
-    megabytes = sum(map(len, files.taken.values())) // 1_000_000
-    spec += toml_lines({"packages": sorted({each.partition(".")[0] for each in installed})})
+    prose = [each.starter or "" for each in master.cells if each.kind == "markdown"]
+    keys = {"title": _title(prose) or source.stem, "language": _language("".join(prose))}
+    packages = sorted({each.partition(".")[0] for each in installed})
     section = {"master": files.path_for(source.name), "given": [*map(files.path_for, files.given)]}
-    spec += "\n[notebook]\n" + toml_lines(section)
-    spec += "\n[limits]\n" + toml_lines(
-        _LIMITS | ({"disk_mb": 100 + megabytes} if megabytes else {})
+    spec = _SPEC.format(
+        settings=toml_lines({**keys, "packages": packages}),
+        draft=DRAFT_LINE,
+        notebook=toml_lines(section),
+        megabytes=100 + sum(map(len, files.taken.values())) // 1_000_000,
     )
     copied = settings | files.taken | {source.name: source.read_bytes()}
     written = {files.path_for(name): data for name, data in copied.items()}
@@ -93,23 +93,22 @@ class FilesBeside:
         self.taken: dict[str, bytes] = {}
         self.notes: list[str] = []
         self._left = [name for name in self._listing() if name not in reserved]
+        for_students = [_tidy(name) for name in master.files]
+        for_tests = [_tidy(name) for name in master.test_files if name not in master.files]
         code = _with_whole_paths(without_comments("\n".join(_code(master))))
-        listed = [*map(_tidy, (*master.files, *master.test_files))]
-        outside = {*filter(_OUTSIDE.fullmatch, [*_patterns(code), *listed])}
-        self._left += self._listing_outside(outside, imports(code) if "sys.path" in code else {})
-        wanted = sorted({*listed, *outside})
+        outside = {*filter(_OUTSIDE.fullmatch, [*_patterns(code), *for_students, *for_tests])}
+        self._left += self._listing_outside(outside, code)
+        wanted = {*for_students, *for_tests, *outside} - reserved
         absent = [it for it in wanted if not any(matches(name, [it]) for name in self._left)]
-        self._note("it names these, which were not found:", sorted(set(absent) - reserved))
+        self._note("it names these, which were not found:", absent)
 
-        cells = [each for each in master.cells if each.starter is not None]
-        for_tests = self._take(
-            [_tidy(name) for name in master.test_files if name not in master.files]
-        )
+        for_tests = self._take(for_tests)
+        public = master.public()
+        cells = [each for each in (*master.cells, *public.cells) if each.starter is not None]
         given = self._take_named(
-            [text for each in cells for text in (each.solution, each.starter or "")]
+            [*(it.solution for it in cells), *(it.code for it in public.tests)]
         )
-        given += self._take_named([test.code for test in master.tests if not test.hidden])
-        given += self._take([_tidy(name) for name in master.files])
+        given += self._take(for_students)
         for_tests += self._take_named([test.code for test in master.tests])
         if master.dialect == "nbgrader" and folder.parent.name == "source":
             # nbgrader releases the whole folder. Its other notebooks are assignments of their own.
@@ -117,34 +116,23 @@ class FilesBeside:
 
         leaks = master_leaks(master, {name: self.taken[name] for name in given})
         self.given = sorted(set(given) - leaks.keys())
+        self.notes += (f"students do not get {name}: it holds {it}" for name, it in leaks.items())
         # A module that holds an answer is one that students write for themselves.
-        solved = [
-            name for name, what in leaks.items() if name.endswith(".py") and "solution" in what
-        ]
-        self.solved = {name: self.taken.pop(name) for name in solved}
-        self.notes += (
-            f"students do not get {name}: it holds {what}" for name, what in leaks.items()
-        )
+        modules = (name for name in leaks if name.endswith(".py") and not name.startswith("../"))
+        self.solved = {name: self.taken.pop(name) for name in modules if "solution" in leaks[name]}
         self._note("only the tests get", for_tests)
-        left = {
-            "".join(name.partition("/")[:2])
-            for name in self._left
-            if not (name.endswith(".ipynb") or name.startswith("../"))
-        }
-        self._note("it never names these, so they were left behind:", sorted(left))
+        left = (it for it in self._left if not (it.endswith(".ipynb") or it.startswith("../")))
+        tops = {"".join(name.partition("/")[:2]) for name in left}
+        self._note("it never names these, so they were left behind:", tops)
 
     def path_for(self, name: str) -> str:
         """In the assignment, which keeps as many of the master's folders as its files need."""
-        depth = max((each.count("../") for each in (*self.taken, *self.solved)), default=0)
+        depth = max((each.count("../") for each in self.taken), default=0)
         above = self._folder.parts[len(self._folder.parts) - depth :]
         return normpath(join(*(each.lstrip(".") for each in above), name))
 
-    def modules(self) -> list[str]:
-        return [
-            data.decode(errors="replace")
-            for name, data in self.taken.items()
-            if name.endswith(".py")
-        ]
+    def modules(self, names: Iterable[str]) -> list[str]:
+        return [self.taken[it].decode(errors="replace") for it in names if it.endswith(".py")]
 
     def _listing(self) -> Iterator[str]:
         """Without environments, and without the course itself if it lies in this folder."""
@@ -154,10 +142,9 @@ class FilesBeside:
                 paths = [top] if top.is_file() else files_under(top)
                 yield from (path.relative_to(self._folder).as_posix() for path in paths)
 
-    def _listing_outside(self, patterns: set[str], modules: Iterable[str]) -> list[str]:
+    def _listing_outside(self, patterns: set[str], code: str) -> list[str]:
         """What the patterns name, and the imported modules that lie in the folder above."""
-        tops = {each.partition(".")[0] for each in modules}
-        patterns = patterns | {f"../{top}{end}" for top in tops if top for end in ("", ".py")}
+        patterns = patterns | (_imported_from("../", code) if "sys.path" in code else set())
         found: set[str] = set()
         for pattern in patterns:
             for path in self._folder.glob(escape(pattern).replace("[*]", "*")):
@@ -171,27 +158,20 @@ class FilesBeside:
         """Those that the texts name, and those that the modules among them name in turn."""
         text = _with_whole_paths("\n".join(texts))
         words = {_tidy(each.rstrip(".")) for each in _WORD.findall(unquote(text)) if "." in each}
-        modules = {name.lstrip(".").partition(".")[0] for name in imports(text)}
         patterns = _patterns(text)
-        wild = [
-            each for each in patterns if "*" in each and re.search(r"\.\w+$|^[\w.][^ ]*/", each)
-        ]
-        imported = {f"{up}{it}{end}" for it in modules for up in ("", "../") for end in ("", ".py")}
-        exact = (patterns | words | imported) - {"", "../", "../.py"}
+        wild = [it for it in patterns if "*" in it and re.search(r"\.\w+$|^[\w.][^ ]*/", it)]
+        exact = patterns | words | _imported_from("", text) | _imported_from("../", text)
 
         def is_named(name: str) -> bool:
             path = PurePosixPath(name)
             if path.suffix == ".ipynb":  # A link to another notebook is no reason to give it away.
                 return bool(re.search(rf"%run +\W*{re.escape(name)}", text))
             is_spelt_out = " " in name and name in unquote(text)
-            return (
-                is_spelt_out
-                or not exact.isdisjoint(map(str, (path, *path.parents)))
-                or matches(name, wild)
-            )
+            is_exact = not exact.isdisjoint(map(str, (path, *path.parents)))
+            return is_spelt_out or is_exact or matches(name, wild)
 
         found = self._take(list(filter(is_named, self._left)))
-        code = [self.taken[name].decode(errors="replace") for name in found if name.endswith(".py")]
+        code = self.modules(found)
         return found + (self._take_named(code) if code else [])
 
     def _take(self, patterns: list[str]) -> list[str]:
@@ -208,10 +188,10 @@ class FilesBeside:
         self._left = [name for name in self._left if name not in self.taken]
         return found
 
-    def _note(self, words: str, names: list[str]) -> None:
+    def _note(self, words: str, names: Collection[str]) -> None:
         more = len(names) - _MOST_LISTED
         if names:
-            shown = ", ".join(names[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
+            shown = ", ".join(sorted(names)[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
             self.notes.append(f"{words} {shown}")
 
 
@@ -226,6 +206,12 @@ def _patterns(text: str) -> set[str]:
     return {each for each in quoted if re.search(r"\w\w", each) and each.count("*") < 4}
 
 
+def _imported_from(folder: str, code: str) -> set[str]:
+    """The paths that its modules and packages would have there."""
+    tops = filter(None, (name.lstrip(".").partition(".")[0] for name in imports(code)))
+    return {f"{folder}{top}{end}" for top in tops for end in ("", ".py")}
+
+
 def _tidy(path: str) -> str:
     return path.removeprefix("./").rstrip("/")
 
@@ -235,14 +221,12 @@ def _code(master: Master) -> list[str]:
     return [*cells, *(test.code for test in master.tests)]
 
 
-def _title(master: Master) -> str:
-    prose = (each.starter or "" for each in master.cells if each.kind == "markdown")
-    heading = re.search(r"(?m)^# +([^<\n]+)", "\n".join(list(prose)[:3]))
+def _title(prose: list[str]) -> str:
+    heading = re.search(r"(?m)^# +([^<\n]+)", "\n".join(prose[:3]))
     return heading[1].strip(" #*_")[:100] if heading else ""
 
 
-def _language(master: Master) -> str:
-    prose = "".join(each.starter or "" for each in master.cells if each.kind == "markdown")
+def _language(prose: str) -> str:
     return "ko" if len(re.findall("[가-힣]", prose)) > len(prose) / 10 else "en"
 
 
@@ -280,7 +264,7 @@ class NbgraderCourse:
         """Its students, as CSV."""
         rows = ([row.get(key) or "" for key in _STUDENT_COLUMNS] for row in self._students)
         text = io.StringIO()
-        csv.writer(text).writerows([_STUDENT_COLUMNS.values(), *rows])
+        csv.writer(text).writerows([[it.replace("_", " ") for it in _STUDENT_COLUMNS], *rows])
         return text.getvalue().encode() if self._students else None
 
     def _rows(self, table: str) -> list[dict[str, Any]]:

@@ -4,7 +4,6 @@ Their tests were written for another tool, in which an exercise may rightly test
 is about the whole grade, and a weak exercise is only advice.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from posixpath import basename
@@ -13,13 +12,7 @@ import msgspec
 
 from grader.assignment import SPEC_FILE, Assignment, Exercise, Spec
 from grader.authoring.importing import Converted, draft_course
-from grader.authoring.mutants import (
-    Solution,
-    Statement,
-    equal_to_everything,
-    statements_of,
-    stub_code,
-)
+from grader.authoring.mutants import Solution, Statement, equal_to_everything, statements_of
 from grader.authoring.release import Release, instantiated
 from grader.authoring.starters import master_starter
 from grader.authoring.suite_release import SuiteRelease
@@ -41,8 +34,10 @@ from grader.results import Cell, Result
 _SECONDS_FOR_MUTANTS, _SECONDS_FOR_A_TEST, _LEAST_MUTANTS = 60, 0.005, 10
 
 
-class ImportedVerification(Verification, ABC):
-    _most_mutants = 60  # Each runs a whole notebook, with its data and its plots.
+class ImportedVerification(Verification):
+    _most_mutants: int
+    _stubs: str
+    _stub_claim: str
 
     def __init__(self, assignment: Assignment, solutions: Sequence[Solution] = ()) -> None:
         super().__init__(assignment, solutions)
@@ -51,9 +46,6 @@ class ImportedVerification(Verification, ABC):
     def advice(self) -> Iterator[str]:
         yield from dict.fromkeys(self._weaknesses)
         yield from super().advice()
-
-    @abstractmethod
-    def _stub_proof(self) -> Proof: ...
 
     def _wrong_answer_proofs(self) -> Iterator[Proof]:
         for mutants in (self._mutants, self._coarse_mutants):
@@ -69,7 +61,8 @@ class ImportedVerification(Verification, ABC):
         yield Proof("The tests catch a mutant", faults)
         errors = [why_ungraded(each) for each in self._graded.values() if each.score is None]
         yield Proof("The tests can grade wrong answers", errors[:3])
-        yield self._stub_proof()
+        faults = self._full_marks([*equal_to_everything(self._solutions[0], self._stubs)])
+        yield Proof(self._stub_claim, faults)
 
     def _lets_a_mutant_pass(self, exercise: str) -> bool:
         own = (result for mutant, result in self._graded.items() if exercise in mutant.exercises)
@@ -133,17 +126,14 @@ class FilledStarter(Solution):
         cells = self._answers.get(exercise.id, ())
         return [each for name in cells for each in self._by_cell.get(name, [])]
 
-    def stubs(self) -> Iterator[Submission]:
-        named = [each for each in self.statements if each.names]
-        for fresh in (False, True) if named else ():
-            texts = {each: stub_code(each.names, fresh=fresh) for each in named}
-            yield self.edited("answers that equal everything", texts)
-
 
 class MasterVerification(ImportedVerification):
     """Every notebook that is graded here is made from the release."""
 
     _release: Release
+    _most_mutants = 60  # Each runs the whole notebook, with its data and its plots.
+    _stubs = "answers that equal everything"
+    _stub_claim = "Answers that equal everything lose points"
 
     def __init__(self, assignment: Assignment) -> None:
         assignment = instantiated(assignment)
@@ -162,13 +152,11 @@ class MasterVerification(ImportedVerification):
         faults = self._full_marks([starter, Submission("a blank notebook", blank)])
         return Proof("The untouched starter and a blank notebook lose points", faults)
 
-    def _stub_proof(self) -> Proof:
-        faults = self._full_marks(list(self._filled.stubs()))
-        return Proof("Answers that equal everything lose points", faults)
-
 
 class SuiteVerification(ImportedVerification):
     _release: SuiteRelease
+    _stubs = "a module that equals everything"
+    _stub_claim = "A module that equals everything loses points"
 
     def __init__(self, assignment: Assignment) -> None:
         assert assignment.spec.suite
@@ -203,10 +191,6 @@ class SuiteVerification(ImportedVerification):
     def _untouched_proof(self) -> Proof:
         stubs = Submission("the stubs", self._release.stubs)
         return Proof("The untouched stubs lose points", self._full_marks([stubs]))
-
-    def _stub_proof(self) -> Proof:
-        faults = self._full_marks(list(equal_to_everything(self._solutions[0])))
-        return Proof("A module that equals everything loses points", faults)
 
     def _release_proofs(self, graded: Result) -> Iterator[Proof]:
         yield Proof("The solution passes the public tests in the release", self._lacks(graded))

@@ -35,7 +35,7 @@ class CellGlobals(dict[str, Any]):
     def __init__(
         self, names: MasterNames, session: RemoteSession, mentioned: set[str], stateful: set[str]
     ) -> None:
-        """`mentioned` are the words in the student's code. `stateful` is as in `NotebookTests`."""
+        """`mentioned` are the words in the student's code. `stateful_in` gives `stateful`."""
         super().__init__(__name__="__main__", __builtins__=vars(builtins))
         self.names, self._session, self._mentioned = names, session, mentioned
         self._stateful, self._cell = stateful, 0

@@ -13,7 +13,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
-from pathlib import PurePosixPath
 from typing import Any
 
 from grader.checks.cell_globals import UNDEFINED, CellGlobals, MainModule, words_in
@@ -25,7 +24,7 @@ from grader.checks.suite import seed_of
 from grader.checks.surroundings import GENERATORS, ImportPath, undo_patches
 from grader.guest.startup.sitecustomize import after_import
 from grader.master.model import CellTest, Master
-from grader.master.names import DEFINITIONS, IMPORTS, MasterNames, stateful_parts
+from grader.master.names import DEFINITIONS, MasterNames
 from grader.results import Failure
 from grader.wire.proxies import is_proxy
 from grader.wire.tree import Stopped
@@ -69,16 +68,7 @@ class NotebookTests:
         )
         self.master = master = replace(master, questions=tuple(questions))
         self.course_seed = course_seed
-        program = [
-            each.code
-            for each in self.names[True].statements
-            if each.role != "test" and not isinstance(each.node, IMPORTS)
-        ]
-        self.stateful: set[str] = set()
-        """The given functions and modules that keep state for the notebook, by their own names."""
-        for path, text in modules.items():
-            if functions := stateful_parts(text, words_in(program)):
-                self.stateful |= {PurePosixPath(path).stem, *functions}
+        self.stateful = self.names[True].stateful_in(modules)
         self.needs_a_run = {
             test.id for test in master.tests if test.hidden and not self._only_reads(test)
         }

@@ -6,9 +6,10 @@ The students' checker may ship this file, so it must work on Python 3.10.
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from grader.master.model import CellTest, Master, Role
@@ -61,9 +62,8 @@ class MasterNames:
                 # A visible test may rely on an import in an earlier cell's hidden part.
                 unseen = _statements(index, cell.number, "test", whole[-1].code * (own != whole))
                 self.statements += (each for each in unseen if isinstance(each.node, IMPORTS))
-                self.statements += _statements(
-                    index, cell.number, "test", own[-1].code if own else ""
-                )
+                code = own[-1].code if own else ""
+                self.statements += _statements(index, cell.number, "test", code)
             elif cell.role != "test" and cell.kind == "code":
                 self.statements += _statements(index, cell.number, cell.role, cell.solution)
         for each in self.statements:
@@ -144,6 +144,27 @@ class MasterNames:
         own = (each for each in statements if each.role == "test" or isinstance(each.node, IMPORTS))
         return {module for each in own for module in imports(each.code)}
 
+    def stateful_in(self, modules: Mapping[str, str]) -> set[str]:
+        """Of these modules, by path, those whose globals the program changes by calling them.
+
+        With them come their functions that read such a global.
+        """
+        program = (each.code for each in self.statements if each.role != "test")
+        called, found = set(re.findall(r"(\w+)\(", "\n".join(program))), set()
+        for path, text in modules.items():
+            statements = list(_statements(0, 0, "given", text))
+            functions = [each for each in statements if isinstance(each.node, FUNCTIONS)]
+            state: set[str] = set()
+            for each in (it for it in functions if it.binds & called):
+                altered = (name for it in ast.iter_child_nodes(each.node) for name in _altered(it))
+                state |= _declared(each.node) | each.reads.intersection(altered)
+            state -= {
+                name for it in statements if isinstance(it.node, IMPORTS) for name in it.binds
+            }
+            for each in (it for it in functions if it.reads & state):
+                found |= {PurePath(path).stem, *each.binds}
+        return found
+
     def is_for_tests(self, statement: MasterStatement) -> bool:
         """Whether staff wrote it, and tests can have its value without the student's program."""
         match statement.node:
@@ -212,23 +233,10 @@ class MasterNames:
             sources = self._sources.get(name, []) if before is None else self.sources(name, before)
             for each in sources if before is None else sources[-1:]:
                 is_helper = isinstance(each.node, FUNCTIONS) and each.role != "answer"
-                if is_helper or (
-                    before is None and each.role == "given" and self._is_passive(each)
-                ):
+                is_passive = before is None and each.role == "given" and self._is_passive(each)
+                if is_helper or is_passive:
                     found += each.reads.difference(found)
         return set(found)
-
-
-def stateful_parts(module: str, called: set[str]) -> set[str]:
-    """A module's functions that read a global which one of those that are `called` changes."""
-    statements = list(_statements(0, 0, "given", module))
-    functions = [each for each in statements if isinstance(each.node, FUNCTIONS)]
-    state: set[str] = set()
-    for each in (it for it in functions if it.binds & called):
-        altered = (name for part in ast.iter_child_nodes(each.node) for name in _altered(part))
-        state |= _declared(each.node) | each.reads.intersection(altered)
-    state -= {name for it in statements if isinstance(it.node, IMPORTS) for name in it.binds}
-    return {name for each in functions if each.reads & state for name in each.binds}
 
 
 def parse_cell(source: str) -> ast.Module:

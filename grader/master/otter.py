@@ -1,16 +1,30 @@
-"""Read an Otter master: blocks of cells make questions, and comments mark lines of a solution."""
+"""Read an Otter master: blocks of cells make questions, and comments mark lines of a solution.
+
+Today's format marks each block with a cell at both ends. That of Otter 3 and before has a fenced
+`BEGIN QUESTION` in the question's text, then one answer, then cells that start with `# TEST`.
+"""
 
 import ast
 import json
 import re
-from dataclasses import replace
+from collections import ChainMap
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from grader.master.model import CellTest, Master, Question, question_id
-from grader.master.otter_blocks import QuestionBlock, read_outline
 from grader.master.source import Beside, CellList, SourceCell, as_mapping, read_yaml, unused
 from grader.notebooks import source_text
 
+_BOUNDARY = re.compile(r"(?i)#\s+(begin|end)\s+(question|prompt|solution|tests)")
+_CONFIG = re.compile(r"(?i)#\s+assignment\s+config")
+_IGNORED = re.compile(r"(?i)##\s*ignore\s*##|#\s*ignore")
+_FENCED = re.compile(r"(?ms)^[ \t]*```otter[ \t]*\n(.*?)^[ \t]*```[ \t]*$")
+_OLD_FENCED = re.compile(
+    r"(?ms)^[ \t]*```[ \t]*\n[ \t]*BEGIN (QUESTION|ASSIGNMENT)[ \t]*\n(.*?)^[ \t]*```[ \t]*$"
+)
+_OLD_TEST = re.compile(r'(?i)##?\s*(hidden\s*)?test\b|"""\s*#\s*BEGIN\s*TEST\s*CONFIG')
+_OLD_SOLUTION = re.compile(r"(?im)^(<strong>|\*\*)solution:?(</strong>|\*\*)")
 _ANSWER_HERE = "_Type your answer here, replacing this text._"
 _SOLUTION_LINE = re.compile(r"# ?SOLUTION")
 _TARGET = re.compile(r"\s*\w[\w., ]*(\[.*?\]\s*)?=(?!=)")
@@ -29,8 +43,29 @@ _NOT_CARRIED = {
 }
 
 
+@dataclass
+class QuestionBlock:
+    start: SourceCell
+    config: dict[str, Any]
+    cells: list[tuple[str, SourceCell]] = field(default_factory=list)
+    """Each with the innermost block that it is in: question, prompt, solution or tests."""
+
+
+@dataclass
+class Outline:
+    config: dict[str, Any] = field(default_factory=dict)
+    config_cell: SourceCell = field(default_factory=lambda: SourceCell(1, "raw", ""))
+    parts: list[SourceCell | QuestionBlock] = field(default_factory=list)
+    is_old: bool = False
+
+
+def is_otter(cells: list[SourceCell]) -> bool:
+    return any(map(_boundary, _unfenced(cells))) or any(map(_old_settings, cells))
+
+
 def read_otter(cells: list[SourceCell], beside: Beside) -> Master:
-    outline = read_outline(cells)
+    kept = [cell for cell in _unfenced(cells) if not _IGNORED.match(cell.text)]
+    outline = _outline(kept) if any(map(_boundary, kept)) else _old_outline(kept)
     config, notes = outline.config, []
     if name := config.get("config_file"):
         if (data := beside(str(name))) is None:
@@ -66,6 +101,96 @@ def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 def _paths(value: object) -> tuple[str, ...]:
     return tuple(map(str, value)) if isinstance(value, list) else ()
+
+
+def _unfenced(cells: list[SourceCell]) -> Iterator[SourceCell]:
+    """Colab has no raw cells, so a fenced `otter` block in Markdown stands for one."""
+    for cell in cells:
+        pieces = _FENCED.split(cell.text) if cell.kind == "markdown" else []
+        if len(pieces) < 2:
+            yield cell
+            continue
+        for index, piece in enumerate(pieces):
+            if text := piece.strip("\n") if piece.strip() else "":
+                yield replace(cell, kind="raw" if index % 2 else "markdown", text=text, id="")
+
+
+def _boundary(cell: SourceCell) -> tuple[str, ...]:
+    found = _BOUNDARY.match(cell.text.lstrip()) if cell.kind == "raw" else None
+    return (found[1].upper(), found[2].lower()) if found else ()
+
+
+def _outline(cells: list[SourceCell]) -> Outline:
+    outline = Outline()
+    opened: list[tuple[str, SourceCell]] = []
+    for cell in cells:
+        edge, block = _boundary(cell) or ("", "")
+        inner = opened[-1][0] if opened else ""
+        if cell.kind == "raw" and _CONFIG.match(cell.text.lstrip()):
+            outline.config, outline.config_cell = outline.config | read_yaml(cell.text, cell), cell
+        elif edge == "END" and block == inner:
+            opened.pop()
+        elif edge == "BEGIN" and inner == ("" if block == "question" else "question"):
+            opened.append((block, cell))
+            if block == "question":
+                outline.parts.append(QuestionBlock(cell, read_yaml(cell.text, cell)))
+        elif edge and opened and (edge == "BEGIN" or block in dict(opened)):
+            raise _never_closed(*opened[-1])
+        elif edge:
+            lacking = block if edge == "END" else "question"
+            raise cell.mistake(f"no `# BEGIN {lacking.upper()}` comes before it. Add that raw cell")
+        elif opened and isinstance(question := outline.parts[-1], QuestionBlock):
+            question.cells.append((inner, cell))
+        else:
+            outline.parts.append(cell)
+    if opened:
+        raise _never_closed(*opened[-1])
+    return outline
+
+
+def _never_closed(block: str, cell: SourceCell) -> ValueError:
+    return cell.mistake(f"this block is never closed. Add a raw cell with `# END {block.upper()}`")
+
+
+def _old_settings(cell: SourceCell) -> re.Match[str] | None:
+    return _OLD_FENCED.search(cell.text) if cell.kind == "markdown" else None
+
+
+def _old_outline(cells: list[SourceCell]) -> Outline:
+    outline = Outline(is_old=True)
+    question: QuestionBlock | None = None  # The last one, which later tests belong to.
+    awaits_answer = False
+    for cell in cells:
+        settings = _old_settings(cell)
+        is_solution = cell.kind == "markdown" and _OLD_SOLUTION.search(cell.text)
+        if settings and settings[1] == "ASSIGNMENT":
+            outline.config, outline.config_cell = read_yaml(settings[2], cell), cell
+        elif settings:
+            question, awaits_answer = QuestionBlock(cell, read_yaml(settings[2], cell)), True
+            outline.parts.append(question)
+            if text := cell.text.replace(settings[0], "").strip():
+                question.cells.append(("question", replace(cell, text=text)))
+        elif cell.kind == "code" and _OLD_TEST.match(cell.text):
+            if not question:
+                raise cell.mistake("this test comes before any question. Move it below one")
+            # Otter would refuse cells between an answer and its tests, but their sense is plain.
+            while isinstance(between := outline.parts[-1], SourceCell):
+                at = sum(each.number < between.number for _, each in question.cells)
+                question.cells.insert(at, ("question", between))
+                outline.parts.pop()
+            question.cells.append(("tests", cell))
+            awaits_answer = False
+        elif question and awaits_answer:
+            awaits_answer = cell.kind != "code" and not is_solution
+            prose = "prompt" if question.config.get("manual") else "question"
+            question.cells.append((prose if awaits_answer else "solution", cell))
+        elif is_solution:
+            unmarked = {"name": f"cell-{cell.number}", "manual": True, "points": 0}
+            outline.parts.append(QuestionBlock(cell, unmarked, [("solution", cell)]))
+            question = None
+        else:
+            outline.parts.append(cell)
+    return outline
 
 
 class OtterReader:
@@ -112,7 +237,8 @@ class OtterReader:
             self.notes.append(f"cell {start.number}: {name} has no tests, so it is marked by hand")
         if test_cells:
             question = replace(question, id=unused(f"{question.id}-manual", self._question_ids))
-        total = 1 if points is None else tested if test_cells and not _is_one(points) else points
+        is_for_each_test = test_cells and isinstance(points, list | dict)
+        total = 1 if points is None else tested if is_for_each_test else points
         left = max(round(start.points(total) - tested, 5), 0)
         self.questions.append(replace(question, points=left, manual=True))
 
@@ -121,19 +247,12 @@ class OtterReader:
         written = [each for at, each in block.cells if at == "solution" and _is_withheld(each)]
         prompts = [each for at, each in block.cells if at == "prompt" and each.kind == "markdown"]
         has_prompt = any(at == "prompt" for at, _ in block.cells)
+        is_asked = prompts or (block.config.get("manual") and not has_prompt)
         home = prompts[-1] if prompts else written[0] if written else None
         answers: list[str] = []
         for at, cell in block.cells:
-            if (
-                cell is home
-                and written
-                and (prompts or (block.config.get("manual") and not has_prompt))
-            ):
-                pictures = {
-                    name: data
-                    for each in (*written, cell)
-                    for name, data in each.attachments.items()
-                }
+            if cell is home and written and is_asked:
+                pictures = dict(ChainMap(*(each.attachments for each in (cell, *written))))
                 both = replace(cell, attachments=pictures, id=cell.id if prompts else "")
                 solution = "\n\n".join(each.text for each in written)
                 starter = cell.text if prompts else _ANSWER_HERE
@@ -172,7 +291,7 @@ class OtterReader:
     def _read_test(self, cell: SourceCell) -> tuple[dict[str, Any], CellTest]:
         if cell.kind != "code":
             raise cell.mistake("only code cells can be tests. Move it out of the tests block")
-        config, code, first = {}, cell.text, cell.lines[0].strip()
+        config, code, first = {}, cell.text, cell.text.partition("\n")[0].strip()
         if found := _TEST_CONFIG.match(code):
             config, code = read_yaml(found[1], cell), code[found.end() :]
         elif re.search(r"(?i)BEGIN\s*TEST\s*CONFIG", first):
@@ -200,11 +319,6 @@ class OtterReader:
 
 def _may_show(code: str) -> bool:
     return any(isinstance(each, ast.Expr) for each in ast.walk(ast.parse(code)))
-
-
-def _is_one(points: object) -> bool:
-    """Whether it is one number, and not one for each test."""
-    return not isinstance(points, list | dict)
 
 
 def _shares(block: QuestionBlock, own: list[float | None]) -> list[float]:

@@ -6,8 +6,7 @@ from pathlib import Path
 from grader.errors import InputError
 from grader.master.model import Master, Question
 from grader.master.nbgrader import is_nbgrader, read_nbgrader
-from grader.master.otter import read_otter
-from grader.master.otter_blocks import is_otter
+from grader.master.otter import is_otter, read_otter
 from grader.master.source import Beside, MalformedMaster, source_cells
 
 
@@ -41,10 +40,7 @@ def read_master(data: bytes, beside: Beside) -> Master:
         raise MalformedMaster("no question has a test or `manual: true`. Add one")
     questions, notes = master.questions, master.notes
     if not any(each.points for each in questions):
-        has_tests = bool(master.tests)
-        questions = tuple(
-            each if each.manual and has_tests else _worth_one(each) for each in questions
-        )
+        questions = tuple(it if it.manual and master.tests else _worth_one(it) for it in questions)
         notes += ("it gives no points at all, so each question with tests is worth 1",)
     # Nobody need mark an answer that can earn nothing.
     questions = tuple(each for each in questions if each.points or not each.manual)
@@ -54,8 +50,5 @@ def read_master(data: bytes, beside: Beside) -> Master:
 def _worth_one(question: Question) -> Question:
     shares = [test.style != "cell" or test is question.tests[-1] for test in question.tests]
     tests = zip(question.tests, shares, strict=True)
-    return replace(
-        question,
-        points=1,
-        tests=tuple(replace(test, points=it / sum(shares)) for test, it in tests),
-    )
+    shared = tuple(replace(test, points=share / sum(shares)) for test, share in tests)
+    return replace(question, points=1, tests=shared)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from zlib import crc32
 
 from grader.master.model import CellKind, MasterCell, Role
-from grader.notebooks import source_text
+from grader.notebooks import cell_text, source_text
 
 Beside: TypeAlias = Callable[[str], bytes | None]
 """Finds a file of settings by its path from the master."""
@@ -35,10 +35,6 @@ class SourceCell:
     output: str = ""
     """The text that it showed when the author last ran it."""
     was_run: bool = False
-
-    @property
-    def lines(self) -> list[str]:
-        return self.text.split("\n")
 
     def mistake(self, message: str) -> MalformedMaster:
         return MalformedMaster(f"cell {self.number}: {' '.join(message.split())}")
@@ -124,17 +120,11 @@ def _source_cell(number: int, entry: dict[str, Any]) -> SourceCell:
         raise MalformedMaster(f"cell {number}: it is not code, Markdown or raw. Make it anew")
     outputs = entry.get("outputs")
     shown = (
-        _text(each.get("text")) + _text(as_mapping(each.get("data")).get("text/plain"))
+        cell_text(each.get("text")) + cell_text(as_mapping(each.get("data")).get("text/plain"))
         for each in map(as_mapping, outputs if isinstance(outputs, list) else [])
         if each.get("name") != "stderr"
     )
     attachments = as_mapping(entry.get("attachments"))
-    text, metadata = _text(entry.get("source")), as_mapping(entry.get("metadata"))
+    text, metadata = cell_text(entry.get("source")), as_mapping(entry.get("metadata"))
     run = ("".join(shown), bool(outputs or entry.get("execution_count")))
-    return SourceCell(number, kind, text, _text(entry.get("id")), metadata, attachments, *run)
-
-
-def _text(value: object) -> str:
-    parts = value if isinstance(value, list) else [value]
-    text = "".join(each for each in parts if isinstance(each, str))
-    return re.sub(r"\r\n?", "\n", text.encode(errors="ignore").decode()).replace("\0", "")
+    return SourceCell(number, kind, text, cell_text(entry.get("id")), metadata, attachments, *run)
