@@ -178,12 +178,10 @@ def _given_listings(path: str, data: bytes) -> list[Listing]:
 
 # Reading statements. Patterns do it, in linear time, because the code may not parse.
 
-_LONG_STRING = "|".join(rf"{q * 3}(?:[^{q}\\]|\\.|{q}(?!{q}{q}))*+{q * 3}" for q in "'\"")
-_SHORT_STRING = "|".join(rf"{q}(?:[^{q}\\\n]|\\.)*+{q}?" for q in "'\"")
 _TOKEN = re.compile(
     rf"""(?P<newline> (?:\A|\n) [ \t]*+ )
        | (?P<ignored> \#[^\n]* | \\. )
-       | (?P<string>  (?i:[rbfu]{{0,2}}) (?:{_LONG_STRING}|{_SHORT_STRING}) )
+       | (?P<string>  (?i:[rbfu]{{0,2}}) (?:{source.STRING}) )
        | (?P<number>  (?:\d+\.?\d*|\.\d+) (?:[eE][-+]?\d+)? )
        | \w+ | (?:\*\*|//|<<|>>|[-+*/%@&|^<>=!:])=? | \S""",
     re.VERBOSE | re.DOTALL,

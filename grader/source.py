@@ -12,7 +12,8 @@ _LONG_STRING = "|".join(
     rf"{q}{q}{q}[^{q}\\]*(?:(?:\\.|{q}(?!{q}{q}))[^{q}\\]*)*{q}{q}{q}" for q in "'\""
 )
 _SHORT_STRING = "|".join(rf"{q}[^{q}\\\n]*(?:\\.[^{q}\\\n]*)*{q}?" for q in "'\"")
-_TEXT = re.compile(rf"(?s){_LONG_STRING}|{_SHORT_STRING}|#[^\n]*|\\.")
+STRING = f"{_LONG_STRING}|{_SHORT_STRING}"
+_TEXT = re.compile(rf"(?s){STRING}|#[^\n]*|\\.")
 """A string, a comment or an escaped character."""
 _TOKEN = re.compile(_TEXT.pattern + r"|[][(){}\n]|^(?:def|class|import)\b", re.MULTILINE)
 _CONTINUES = re.compile(r"\s|$|#|[])}]|\.\.\. |(?:else|elif|except|finally)\b")

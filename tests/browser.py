@@ -49,7 +49,8 @@ def new_page(browser, **options):
         if "Content Security Policy" in message.text:
             faults.append(message.text)
 
-    with browser.new_context(**options) as context:
+    # A spinner that turns has Chromium draw sixty pictures a second.
+    with browser.new_context(reduced_motion="reduce", **options) as context:
         tab = context.new_page()
         tab.on("pageerror", faults.append)
         tab.on("console", note_breach)

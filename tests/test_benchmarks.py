@@ -95,3 +95,9 @@ def test_the_comparison_runs_from_end_to_end():
     assert done.returncode == 0, done.stderr
     for words in ("| Grader, 8 students", "| stock nbclient", "| the floor", "unchanged rerun"):
         assert words in done.stdout
+
+
+def test_the_benchmark_of_records_upgrades_a_course_and_gives_everyone_a_total():
+    command = [sys.executable, "-m", "benchmarks.records", "--count", "8", "--assignments", "3"]
+    printed = subprocess.check_output(command, cwd=REPOSITORY, text=True)
+    assert printed.splitlines()[-1].startswith("| 8 ")

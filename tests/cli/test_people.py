@@ -36,7 +36,7 @@ def test_waiting_files_are_assigned_or_discarded_and_a_student_is_dropped(course
     assert "Park, J.py" in do(course, "waiting")
     do(course, "assign", "sums", "Park, J.py", PARK)
     assert "Discarded 1." in do(course, "discard", "sums", "stray.py", "stray.py")
-    do(course, "drop", LEE)
+    do(course, "drop", "이 서연")  # By name, as on the pages.
     assert regraded(course, "a") == {KIM: 10, PARK: 6}
     assert do(course, "waiting") == "No file is waiting.\n"
     assert f"{LEE},이서연,dropped" in do(course, "people")
