@@ -122,9 +122,10 @@ def compare(
         totals.append(float(scores[index]))
         scores[index] = 0
         closest.append(scores.max())
-        scores[:index] = 0  # Those pairs have been seen from the other side.
-        best = np.argsort(-scores, kind="stable")[:top]
-        candidates += [(float(scores[i]), index, int(i)) for i in best[scores[best] >= MIN_SCORE]]
+        later = index + np.flatnonzero(scores[index:] >= MIN_SCORE)  # Each pair is taken once.
+        candidates += [
+            (float(scores[i]), index, int(i)) for i in nlargest(top, later, key=scores.item)
+        ]
 
     read_again = cache(lambda index: _statements(listings[index], names))
     for score, a, b in nlargest(top, candidates, key=itemgetter(0)):
