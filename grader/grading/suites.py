@@ -15,8 +15,7 @@ from grader.grading.preloads import known_modules_of_tests
 from grader.grading.test_process import TestProcesses, import_for_tests, libraries_since
 from grader.intake.submission import Work
 from grader.results import Failure, ListedTest
-from grader.runner.modules import ImportedProgram
-from grader.runner.program import Start
+from grader.runner.program import ImportedProgram, Start
 from grader.wire.protocol import Settings
 
 

@@ -51,12 +51,15 @@ _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 class Guest:
     """Made in the warm process, so that every sandbox inherits it ready."""
 
+    _runner: "GuestRunner"
+    _folder: Path
+
     def __init__(self, settings: Settings) -> None:
         self._scratch = Path(settings.scratch)
         self._shell = Shell.create(Console(settings.output_bytes), self._scratch)
         adapt_to_the_sandbox()
         after_import("multiprocessing.spawn", write_script_on_demand)
-        self._running: tuple[Agent, GuestRunner] | None = None
+        self._agent: Agent | None = None
         figures.use_own_backend(self._show_figures)
         for package in settings.packages:
             try:
@@ -76,7 +79,7 @@ class Guest:
 
     def _show_figures(self) -> None:
         """During a test they stay open, so that it can look at them after `plt.show()`."""
-        if not (self._running and self._running[0].is_testing):
+        if not (self._agent and self._agent.is_testing):
             self._shell.console.show_figures()
 
     def serve(self, connection: socket.socket, *, is_origin: bool = False) -> None:
@@ -91,7 +94,12 @@ class Guest:
             channel.send(Needed(places))
             begin = channel.receive()
         assert isinstance(begin, Begin)
-        agent, runner = self._running = self._resume(begin) or self._begin(begin)
+        if not self._agent:
+            self._agent = self._begin(begin)
+        elif sys.argv[:1] == [ORIGINS_FILE]:
+            sys.argv[0] = Path(begin.main_file).name
+        os.chdir(self._folder)  # A copy's has been deleted and made again.
+        agent, runner = self._agent, self._runner
         runner.attach(channel, begin.is_seen)
         if not is_origin:
             os.register_at_fork(after_in_child=connection.close)
@@ -114,7 +122,7 @@ class Guest:
         except (MemoryError, OSError) as error:
             channel.send(Exhausted(_exhausted_by(error) or "memory"))
 
-    def _begin(self, begin: Begin) -> tuple[Agent, "GuestRunner"]:
+    def _begin(self, begin: Begin) -> Agent:
         folder = self._folder = self._scratch / begin.folder
         folder.mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
@@ -132,19 +140,13 @@ class Guest:
         gc.enable()
         agent = Agent(self._shell.user_ns, self._scratch, self._call_back, _exhausted_by)
         agent.definitions.expect(begin.answers, begin.is_script)
-        agent.runner = GuestRunner(self._shell, agent.definitions, self._scratch, begin.is_script)
-        return agent, agent.runner
-
-    def _resume(self, begin: Begin) -> tuple[Agent, "GuestRunner"] | None:
-        if self._running:
-            os.chdir(self._folder)  # It has been deleted and made again.
-            name = Path(begin.main_file).name
-            sys.argv[:] = [name if each == ORIGINS_FILE else each for each in sys.argv]
-        return self._running
+        self._runner = GuestRunner(self._shell, agent.definitions, self._scratch, begin.is_script)
+        agent.runner = self._runner
+        return agent
 
     def _call_back(self, body: list[Tree]) -> list[Tree]:
-        assert self._running
-        answer = self._channel.ask(body, self._running[0].answer)
+        assert self._agent
+        answer = self._channel.ask(body, self._agent.answer)
         assert isinstance(answer, Answer)
         return answer.body
 

@@ -9,7 +9,7 @@ Most tests come after the last cell. Those of a master notebook come between cel
 
 import asyncio
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -29,20 +29,14 @@ from grader.runner.advice import excuse_lack_of_input, why_stopped
 from grader.runner.budget import Step, TimeBudget
 from grader.runner.run import Copy, Run, Serve, expect, no_callbacks, place_in
 from grader.sandbox.process import Sandbox, WarmProcess, missing_programs
-from grader.wire.protocol import (
-    Answer,
-    Begin,
-    FindNeeded,
-    MayRun,
-    Needed,
-    Starting,
-)
+from grader.wire.protocol import Answer, Begin, FindNeeded, MayRun, Needed, Starting
 from grader.wire.tree import Cause, Stopped, TooLarge, Tree
 
 Start: TypeAlias = Callable[..., AbstractContextManager[Any]]
 """Takes a submission's work and a class of program, and keeps that running for a block."""
 
 _SECONDS_TO_FIND_NEEDED = 5
+_OF_SYNTAX = ("syntax", "newer_python")
 
 
 class SandboxedProgram:
@@ -78,11 +72,9 @@ class SandboxedProgram:
         try:
             self.cells = self._loop.run_until_complete(self._run_until_it_survives().executed())
         except Stopped:
+            fatal = self._fatal.items()
             self.cells = [
-                replace(
-                    cell,
-                    incidents=[each for (at, _), each in self._fatal.items() if at == cell.number],
-                )
+                replace(cell, incidents=[each for (at, _), each in fatal if at == cell.number])
                 for cell in self.cells
             ]
         self._is_seen = False
@@ -99,10 +91,8 @@ class SandboxedProgram:
             work, copy = self._work, self.open_copy(self._warm) if self.open_copy else None
             self._sandbox, done = copy or (self._warm.open_sandbox(self._files), {})
             begin = Begin(work.folder, work.main_file, work.is_script, self._answers, self._is_seen)
-            self._run = Run(
-                self._sandbox, begin, work.cells, self._limits, self._budget, self._fatal
-            )
-            self._run.records = done
+            run = Run(self._sandbox, begin, work.cells, self._limits, self._budget, self._fatal)
+            self._run, run.records = run, done
         run = self._run
         try:
             with self._closing_if_stopped():
@@ -127,9 +117,8 @@ class SandboxedProgram:
 
     @property
     def attention(self) -> list[Text]:
-        if self._was_refused_a_process or (
-            self._sandbox and self._sandbox.meter.was_refused_a_process()
-        ):
+        """For staff, once the program is closed."""
+        if self._was_refused_a_process:
             return [say("runner.no_processes")]
         if wanted := [name for name in missing_programs() if self._mentions(name)]:
             return [say("runner.missing_programs", names=", ".join(wanted))]
@@ -265,6 +254,54 @@ class SandboxedProgram:
             if killed:
                 raise GraderFault("a sandbox was killed from outside") from None
             raise
+
+
+class ImportedProgram(SandboxedProgram):
+    """A student's modules, which run only when a suite's tests import them.
+
+    A notebook that stands for the module is run first, as any other notebook is.
+    """
+
+    def __init__(self, warm: Any, loop: Any, work: Work, *rest: Any) -> None:
+        self.is_notebook = not work.is_script
+        self._files_cells = {work.main_file: work.cells} if work.is_script else {}
+        self._files_cells |= work.other_modules
+        for file, cells in self._files_cells.items() if work.other_modules else ():
+            for cell in cells:
+                cell.file = file
+        super().__init__(warm, loop, work if self.is_notebook else replace(work, cells=[]), *rest)
+
+    def run(self) -> None:
+        super().run()
+        self.cells = [*self.cells, *(cell for each in self._files_cells.values() for cell in each)]
+
+    def place(self, cell: int | str, line: int) -> Place | None:
+        if isinstance(cell, int):
+            return super().place(cell, line)
+        code = [each for each in self._files_cells.get(cell, []) if each.kind == "code"]
+        found = next((each for each in reversed(code) if each.first_line <= line), None)
+        if not found:
+            return None
+        return Place(found.number, min(line, found.first_line + found.source.count("\n")))
+
+    def explain_syntax_errors(self, places: Collection[Place]) -> None:
+        """Say, beside each, what is wrong there, which may be only that our Python is too old."""
+        self.close()
+        for cells in self._files_cells.values():
+            if not any(place.cell == cell.number for place in places for cell in cells):
+                continue
+            work = replace(self._work, cells=cells, is_script=True)
+            program = SandboxedProgram(self._warm, self._loop, work, self._files, self._limits)
+            try:
+                program.run()
+            finally:
+                program.close()
+            for cell, ran in zip(cells, program.cells, strict=True):
+                cell.incidents = [each for each in ran.incidents if each.kind in _OF_SYNTAX]
+
+    def seconds_used(self) -> float:
+        """Since the test began."""
+        return self._sandbox.meter.used if self._sandbox else self._allowed
 
 
 def _with_data(work: Work, data: Mapping[str, bytes]) -> dict[str, bytes]:

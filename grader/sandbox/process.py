@@ -128,7 +128,7 @@ class WarmProcess:
         return sandbox
 
     def try_to_open(self, kind: Kind, files: Mapping[str, bytes]) -> Sandbox | None:
-        """None if this machine can have no origin, or these preloads have none to copy.
+        """None if this machine can have no origin, or these preloads have none that can be copied.
 
         An origin runs staff's cells, and is then given to `keep`. It replaces the last one.
         """
@@ -150,6 +150,9 @@ class WarmProcess:
         try:
             ready = sandbox.channel.receive()
         except Stopped:
+            if kind == "copy":  # Staff's cells may have changed what it needs, such as `socket`.
+                self.close_sandbox(sandbox)
+                return None
             raise GraderFault("a sandbox died before it ran anything") from None
         assert isinstance(ready, Ready)
         if ready.refusal:

@@ -72,6 +72,7 @@ SHARED = {
     "a skipped install": ("!pip install nothing", "1 / 0"),
     "the current folder": ("os.chdir('data')", "print(os.listdir()); open('new', 'w').close()"),
     "the command line": ("import sys\nsys.argv.append('-v')", "sys.argv"),
+    "another command line": ("import sys\nsys.argv = ('',)", "sys.argv"),
     "a traceback": ("def fail(): raise ValueError('given')", "fail()"),
     "a replay": ("count = 0", "count += 1\nos.abort()\ncount"),
     "a signal": ("import signal", "signal.raise_signal(signal.SIGINT)\nos.kill(os.getpid(), 9)"),
@@ -91,6 +92,7 @@ NOT_SHARED = {
         "import multiprocessing\nslots = multiprocessing.Semaphore(1)",
         "slots.acquire(False)",
     ),
+    "a broken library": ("import socket\nsocket.socket = None", "socket.socket"),
     "an error": ("1 / 0", "2"),
     "a crash": ("os.kill(os.getpid(), 9)", "2"),
 }
