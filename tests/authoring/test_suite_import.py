@@ -126,7 +126,7 @@ def test_import_writes_its_choices_down(imported):
         ("lines", 2),
         ("tests", 1),
     ]
-    assert "test_mistaken" in said
+    assert spec["draft"] and "test_mistaken" in said
     assert "scores 3 of the 3 points" in said
     assert not [each for each in contents_under(course) if "old/" in each or "env/" in each]
     assert sorted(each.name for each in course.iterdir()) == ["assignments", "solutions"]
@@ -205,22 +205,19 @@ def test_a_release_that_holds_the_solution_is_refused(imported, tmp_path):
         release_files(load_assignment(course, "lines"))
 
 
-@pytest.mark.parametrize(
-    ("files", "student", "words"),
-    [
-        ({"a.py": "x = 1"}, "../b.py", "names nothing"),
-        ({"a.py": "x = 1"}, "a.py", "no tests"),
-        (
-            {"a.py": "import absent_package", "test_a.py": "import a\ndef test_a(): a.x"},
-            "a.py",
-            "not installed: absent_package",
-        ),
-    ],
-)
-def test_a_refused_import_leaves_nothing(tmp_path, files, student, words):
+@pytest.mark.parametrize(("student", "words"), [("../b.py", "names nothing"), ("a.py", "no tests")])
+def test_a_folder_that_is_no_suite_is_refused(tmp_path, student, words):
+    course, source = new_course(tmp_path / "course"), folder_of(tmp_path / "source", {"a.py": "x"})
+    with pytest.raises(InputError, match=words):
+        read_suite(source, [student], course, "a")
+    assert sorted(each.name for each in course.rglob("*")) == ["assignments", "solutions"]
+
+
+def test_a_refused_import_leaves_nothing(tmp_path):
+    files = {"a.py": "import absent_package", "test_a.py": "import a\ndef test_a(): a.x"}
     course, source = new_course(tmp_path / "course"), folder_of(tmp_path / "source", files)
-    done = run_grader("import", source, "--name", "a", "--student", student, cwd=course)
-    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+    done = run_grader("import", source, "--name", "a", "--student", "a.py", cwd=course)
+    assert (done.returncode, "not installed: absent_package" in done.stderr) == (2, True)
     assert sorted(each.name for each in course.rglob("*")) == ["assignments", "solutions"]
 
 

@@ -125,9 +125,9 @@ def frame(message):
 def made_up_bytes(draw):
     told = ["tuple", "", ""]
     shapes = [
-        [1, "builtins", "BaseException", ["object"], [], [], False],
-        [2, "m", "E", [1], ["__eq__", "__str__"], [], False],
-        [3, "m", "Thing", ["object"], ["__call__", "__getitem__", "__eq__"], [], False],
+        [1, "builtins", "BaseException", ["object"], [], [], False, 0],
+        [2, "m", "E", [1], ["__eq__", "__str__"], [], False, 0],
+        [3, "m", "Thing", ["object"], ["__call__", "__getitem__", "__eq__"], [], False, 1 << 5],
     ]
     outcomes = [
         ["returned", ["link", 1]],
