@@ -25,6 +25,7 @@ _OLD_FENCED = re.compile(
 )
 _OLD_TEST = re.compile(r'(?i)##?\s*(hidden\s*)?test\b|"""\s*#\s*BEGIN\s*TEST\s*CONFIG')
 _OLD_SOLUTION = re.compile(r"(?im)^(<strong>|\*\*)solution:?(</strong>|\*\*)")
+_SOLUTION_CELL = re.compile(r"(?i)##\s*solution\s*##.*\n?")
 _ANSWER_HERE = "_Type your answer here, replacing this text._"
 _SOLUTION_LINE = re.compile(r"# ?SOLUTION")
 _TARGET = re.compile(r"\s*\w[\w., ]*(\[.*?\]\s*)?=(?!=)")
@@ -65,7 +66,7 @@ def is_otter(cells: list[SourceCell]) -> bool:
 
 def read_otter(cells: list[SourceCell], beside: Beside) -> Master:
     kept = [cell for cell in _unfenced(cells) if not _IGNORED.match(cell.text)]
-    outline = _outline(kept) if any(map(_boundary, kept)) else _old_outline(kept)
+    outline = _outline(kept) if any(map(_boundary, kept)) else _old_outline(_with_stubs(kept))
     config, notes = outline.config, []
     if name := config.get("config_file"):
         if (data := beside(str(name))) is None:
@@ -156,6 +157,19 @@ def _old_settings(cell: SourceCell) -> re.Match[str] | None:
     return _OLD_FENCED.search(cell.text) if cell.kind == "markdown" else None
 
 
+def _with_stubs(cells: list[SourceCell]) -> list[SourceCell]:
+    """In Otter's first format, a cell that starts with `## solution ##` solves the one above."""
+    joined: list[SourceCell] = []
+    for cell in cells:
+        if cell.kind != "code" or not (marker := _SOLUTION_CELL.match(cell.text)):
+            joined.append(cell)
+            continue
+        has_stub = joined and joined[-1].kind == "code" and not _OLD_TEST.match(joined[-1].text)
+        above = joined.pop() if has_stub else replace(cell, text="...")
+        joined.append(replace(above, text=cell.text[marker.end() :], stub=above.stub or above.text))
+    return joined
+
+
 def _old_outline(cells: list[SourceCell]) -> Outline:
     outline = Outline(is_old=True)
     question: QuestionBlock | None = None  # The last one, which later tests belong to.
@@ -209,7 +223,8 @@ class OtterReader:
         text = _without(cell, _without(cell, cell.text, "IGNORE"), "PLUGIN")
         text = _OTTERS_SET_UP.sub("", text) if cell.kind == "code" else text
         starter = _starter(cell, text) if cell.kind == "code" or self._is_old else text
-        is_answer |= starter != text and "SOLUTION" in text
+        is_answer |= (starter != text and "SOLUTION" in text) or cell.stub is not None
+        starter = starter if cell.stub is None else cell.stub
         variable, value = self._seeds.get("variable"), self._seeds.get("student_value")
         if variable and isinstance(value, int) and cell.kind == "code":
             assignment = rf"(?m)^([ \t]*{re.escape(str(variable))}) *=(?!=).*"

@@ -35,6 +35,8 @@ class SourceCell:
     output: str = ""
     """The text that it showed when the author last ran it."""
     was_run: bool = False
+    stub: str | None = None
+    """What students get in its place, if the master has that in a cell of its own."""
 
     def mistake(self, message: str) -> MalformedMaster:
         return MalformedMaster(f"cell {self.number}: {' '.join(message.split())}")

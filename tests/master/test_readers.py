@@ -151,6 +151,16 @@ def test_fenced_blocks_a_file_of_settings_and_tests_that_are_functions():
     ]
 
 
+def test_a_solution_in_a_cell_of_its_own_is_withheld():
+    cells = [
+        cell("markdown", "```\nBEGIN QUESTION\nname: q\n```"),
+        *(cell("code", each) for each in ("x = ...", "## Solution ##\nx = 2", "## Test ##\nx")),
+        cell("code", "## solution ##\ny = 3"),
+    ]
+    answers = [(it.starter, it.solution) for it in read(cells).cells if it.role == "answer"]
+    assert answers == [("x = ...", "x = 2"), ("...", "y = 3")]
+
+
 @pytest.mark.parametrize(
     ("config", "own", "expected"),
     [
