@@ -26,7 +26,11 @@ _WRITERS = {"setattr", "next", "shuffle", "copyto", "put", "at", "fill_diagonal"
 _WRITERS |= {"save", "savez", "savez_compressed", "savetxt", "file"}
 # What these return shares nothing with their arguments.
 _MAKERS = {"len", "range", "int", "float", "zeros", "ones", "zeros_like", "array", "dot", "shape"}
-_OUTPUT = "<output>"
+# These stand for what is printed, for files that the code does not name, and for unknown globals.
+_OUTPUT, _ANY_FILE, _ANY_NAME = "<output>", "<file>", "<name>"
+_READS_A_FILE = re.compile(r"open|load(txt)?|read_\w+")
+_WRITES_A_FILE = re.compile(r"write\w*|dump|save|to_(csv|pickle|json)")
+_STARTS_A_PROGRAM = {"system", "run_cell_magic", "subprocess"}
 _UNCHANGEABLE = (ast.Constant, ast.UnaryOp, ast.unaryop, ast.Tuple, ast.Load)
 
 
@@ -75,6 +79,7 @@ def needed_places(
     ]
     everything = {name for each in main for name in each.sets | each.may_set} - {"_"} | {_OUTPUT}
     wanted = set[str]().union(*(names or everything for names in answers or [[]]))
+    wanted.add(_ANY_NAME)
     in_main, in_helpers = _needed_in(main, wanted), list[Effects]()
     # A module's names are taken by `import` or as attributes, also by other modules.
     for _ in helpers:
@@ -163,6 +168,14 @@ def _effects_of(statement: ast.stmt, place: str, readers: set[str]) -> Effects:
             case ast.Constant(str(text)):
                 effects.reads.update(files := _FILE_NAME.findall(text))
                 effects.rewrites.update(files)
+    if any(map(_READS_A_FILE.fullmatch, effects.reads | effects.attributes)):
+        effects.reads.add(_ANY_FILE)
+    is_unnamed = not any("." in name for name in effects.rewrites)
+    writes_a_file = is_unnamed and any(map(_WRITES_A_FILE.fullmatch, effects.attributes))
+    if writes_a_file or _STARTS_A_PROGRAM & (effects.reads | effects.attributes):
+        effects.rewrites.add(_ANY_FILE)
+    if effects.reads & {"exec", "globals"}:
+        effects.rewrites.add(_ANY_NAME)
     effects.changes |= set(_touched_in(statement, readers)) & effects.reads
     is_certain = effects.is_definition or not hasattr(statement, "body")
     (effects.sets if is_certain else effects.may_set).update(bound)
