@@ -67,6 +67,10 @@ def prepare_call(function: Any, /, *arguments: Any, **options: Any) -> Any:
     return partial(function, *arguments, **options)
 
 
+def class_decorator(decorator: Any) -> Any:
+    return lambda kind: prepare_call(decorator, kind)()
+
+
 def special_attribute(target: Any, name: str) -> Any:
     """`target.__name__` and the like, which a proxy gives only to the test's own code."""
     if not is_proxy(target) or name == "__class__":
@@ -83,7 +87,12 @@ def special_attribute(target: Any, name: str) -> Any:
 def is_same(left: Any, right: Any) -> bool:
     if is_proxy(left):
         return guards.is_same(left, right)
-    return left is right or (is_proxy(right) and guards.is_same(right, left))
+    if is_proxy(right):
+        return guards.is_same(right, left)
+    # Text crosses as a copy, and a student may use one as a sentinel.
+    if type(left) is str and type(right) is str and left == right and RemoteSession.active:
+        return left is right or left in RemoteSession.active.texts
+    return left is right
 
 
 def free_unused() -> None:
@@ -214,7 +223,7 @@ def _as_tuple(classes: Any) -> Any:
 
 def _assert_method(_: RemoteSession, method: Any, arguments: Any, options: Any) -> Any:
     """unittest's own code is not rewritten, so these get what `isinstance` or `is` would see."""
-    if len(arguments) < 2 or not any(map(is_proxy, arguments[:2])):
+    if len(arguments) < 2 or not (any(map(is_proxy, arguments[:2])) or type(arguments[0]) is str):
         return None
     value, other, *rest = arguments
     if method.__name__ in ("assertIs", "assertIsNot"):
@@ -261,8 +270,24 @@ def _trace(session: RemoteSession, *_: Any) -> None:
 
 
 def _time(session: RemoteSession, function: Any, *_: Any) -> None:
-    if function.__module__ in ("time", "timeit"):
+    if function.__module__ in ("time", "timeit") and not session.is_timed:
         session.is_timed = True
+        session.doubt("it goes by the clock, and here each call takes about 0.1 ms longer")
+
+
+def _working_folder(session: RemoteSession, function: Any, *_: Any) -> Any:
+    """The student's `chdir` is seen where the reference's was. It never moves the test."""
+    if (
+        function.__module__ not in ("posix", "pathlib", "pathlib._local")
+        or not session.shares_folder
+    ):
+        return None
+    if function.__name__ == "chdir":
+        session.surroundings.note_folder()
+        return None
+    here, inside = function(), call_inside(session, ImportPath("os", "getcwd"))
+    is_seen = inside != str(here) and session.precedent.allows_here("chdir")
+    return partial(str if type(here) is str else Path, inside) if is_seen else None
 
 
 def _look_for_leaks(session: RemoteSession, function: Any, *_: Any) -> None:
@@ -364,6 +389,7 @@ _ROUTES: dict[str, Callable[..., Any]] = {
     "list tuple set frozenset sorted sum max min": _consume,
     "perf_counter perf_counter_ns monotonic sleep time timeit repeat": _time,
     "collect get_objects get_referrers": _look_for_leaks,
+    "getcwd cwd chdir": _working_folder,
     "super": _super,
     "sampled_from": _sample,
     "settrace setprofile": _trace,

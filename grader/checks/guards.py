@@ -55,7 +55,9 @@ def compare(proxy: Any, method: str, other: Any) -> Any:
         has_run = precedent.is_known or precedent.is_recording
         is_expected = has_run and precedent.allows_here("compare with data")
         kind = type(other).__name__ if type(other) in _PLAIN_TYPES else ""
-        match session.ask("equal_value", proxy, kind):
+        match session.ask("equal_value", proxy, kind, method):
+            case [value] if value is NotImplemented:
+                return NotImplemented
             case [value] if not is_proxy(value):
                 return getattr(operator, method)(value, other)
             case tuple():

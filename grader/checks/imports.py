@@ -83,23 +83,26 @@ class SuiteImporter:
         stem = posixpath.join(folder, name.rpartition(".")[2])
         for path in (f"{stem}/__init__.py", f"{stem}.py"):
             if path in self.sources:
-                return self._spec(name, path, _loader(lambda _: None, partial(self._run, path)))
+                return self._spec(name, path, lambda _: None, partial(self._run, path))
             is_handed_in = matches(path, self._student) and (self._folder.scratch / path).exists()
             if path in self._reference or is_handed_in:
                 root = "/".join(stem.split("/")[: -name.count(".") - 1])
-                return self._spec(name, path, _loader(partial(self._import, root), self._reload))
+                return self._spec(name, path, partial(self._import, root), self._reload)
         if any(each.startswith(f"{stem}/") for each in (*self.sources, *self._reference)):
             spec = ModuleSpec(name, None, loader_state=self)
             spec.submodule_search_locations = [str(self._folder.real / stem)]
             return spec
         return None
 
-    def _spec(self, name: str, path: str, loader: Any) -> ModuleSpec:
+    def _spec(self, name: str, path: str, create: Any, execute: Any) -> ModuleSpec:
         # A test may hand a path beside its `__file__` to the student's code.
-        spec = ModuleSpec(name, loader, origin=str(self._folder.scratch / path), loader_state=self)
+        file = self._folder.scratch / path
+        loader: Any = SimpleNamespace(create_module=create, exec_module=execute)
+        loader.get_source = lambda _: decode_source(file.read_bytes())
+        spec = ModuleSpec(name, loader, origin=str(file), loader_state=self)
         spec.has_location = True
         if path.endswith("/__init__.py"):
-            spec.submodule_search_locations = [str((self._folder.scratch / path).parent)]
+            spec.submodule_search_locations = [str(file.parent)]
         return spec
 
     def _run(self, path: str, module: ModuleType) -> None:
@@ -150,10 +153,6 @@ class SuiteImporter:
 
         SourceFileLoader.create_module = create_module  # type: ignore[method-assign,assignment]
         SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
-
-
-def _loader(create_module: Any, exec_module: Any) -> Any:
-    return SimpleNamespace(create_module=create_module, exec_module=exec_module)
 
 
 def sources_of(files: dict[str, bytes]) -> dict[str, str]:

@@ -68,6 +68,8 @@ class OrdinarySuite(Suite):
     """Made in the worker. All but `plan` then runs in a test process that is forked from it."""
 
     is_proven, starts_each_test_clean = True, False
+    is_strict = False
+    """A test that goes by the clock must pass every try, so that a shaky one is found out."""
 
     def __init__(self, assignment: Assignment, scratch: Path) -> None:
         super().__init__(assignment.suite_folder)
@@ -328,10 +330,10 @@ class OrdinarySuite(Suite):
         after = after or (self._runner.session if following else None)
         for _ in range(_TRIES_WHEN_TIMED):
             errors = self._runner.run(item, after)
-            is_late = session.is_timed and errors and type(errors[0]) is AssertionError
-            if session.stopped or not is_late:
+            is_late = bool(errors) and type(errors[0]) is AssertionError
+            tries_again = not errors if self.is_strict else is_late
+            if session.stopped or not (session.is_timed and tries_again):
                 break
-            session.doubt("it reads the clock, and here each call takes about 0.1 ms longer")
             self._shared.begin(test.name)
         errors = list(map(self._as_missing, errors))
         if errors and listed.error_message:

@@ -151,6 +151,9 @@ def _refuse_students_code(
         is_whole = caller.f_code.co_filename in TEST_FILES and text.strip() in texts
         is_part = any(each in text for each in texts if _may_call(each))
         is_students = (is_whole or is_part) and not is_harmless(text)
+    elif event == "exec":  # As of what a loader's `get_code` has compiled.
+        file = getattr(arguments[0], "co_filename", "")
+        is_students = file.endswith(".py") and folder.relative(file) not in (None, *folder.files)
     elif event == "pickle.find_class":
         is_students = folder.last_read_is_students
     elif event == "ctypes.dlopen":

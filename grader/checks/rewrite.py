@@ -4,9 +4,10 @@
     a.__doc__       becomes  @special(a, "__doc__")
     a is b          becomes  @is(a, b)
     a.b = c         becomes  @watch(a, "b").b = c
+    @d class A      becomes  @decorator(d) class A
     del a           becomes  del a; @free()
 
-These five are built-ins under names that no other code can spell.
+These six are built-ins under names that no other code can spell.
 """
 
 import ast
@@ -21,14 +22,21 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from grader.checks.calls import LITERALS, free_unused, is_same, prepare_call, special_attribute
+from grader.checks.calls import (
+    LITERALS,
+    class_decorator,
+    free_unused,
+    is_same,
+    prepare_call,
+    special_attribute,
+)
 from grader.checks.claims import keep_operands
 from grader.checks.precedent import TEST_FILES, WORDS
 from grader.checks.surroundings import watch
 from grader.wire.proxies import is_special
 
 _HOOKS: dict[str, Any] = {"@call": prepare_call, "@special": special_attribute, "@is": is_same}
-_HOOKS |= {"@watch": watch, "@free": free_unused}
+_HOOKS |= {"@watch": watch, "@free": free_unused, "@decorator": class_decorator}
 
 
 @cache
@@ -95,6 +103,11 @@ class _Rewriter(ast.NodeTransformer):
                         if is_negated
                         else same
                     )
+        return node
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
+        self.generic_visit(node)
+        node.decorator_list = [_hook("@decorator", each, each) for each in node.decorator_list]
         return node
 
     def visit_Delete(self, node: ast.Delete) -> list[ast.stmt]:

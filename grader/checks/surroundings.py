@@ -102,6 +102,10 @@ class Surroundings:
         self.seeded.add(module)
         self._told.pop(GENERATORS[module][0], None)
 
+    def note_folder(self) -> None:
+        """The student's code may have left the one that the test is about to enter again."""
+        self._folder = "?"
+
     def changes(self) -> tuple[Any, ...]:
         """Patches, variables and settings, for `Agent._surround`. Empty if nothing is new."""
         patches = [

@@ -300,8 +300,10 @@ class Agent(Peer):
         if collects:
             gc.collect()
         noted = {*self._poses, *(owner for owner, _ in self._kept_here)}
-        plain = [key for key in keys if is_proxy(self._proxies.get(key))]
-        return tuple(self.unused_proxies([k for k in plain if id(self._proxies[k]) not in noted]))
+        held = {
+            key: id(each) for key, each in self._proxies.items() if type(each) is not FunctionType
+        }
+        return tuple(self.unused_proxies([k for k in keys if k in held and held[k] not in noted]))
 
     def _do_import(self, *how: Any) -> ModuleType:
         return self._files.import_own(*how)

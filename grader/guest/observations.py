@@ -4,7 +4,7 @@ import builtins
 import operator
 import re
 from collections import UserList, UserString
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set, Sized
 from contextlib import suppress
 from fractions import Fraction
 from functools import partial
@@ -39,10 +39,10 @@ def compare(left: Any, method: str, right: Any) -> tuple[Any, ...]:
     return () if is_doubtful and equals_anything(left) else (result,)
 
 
-def equal_value(value: Any, kind: str) -> tuple[Any, ...] | None:
+def equal_value(value: Any, kind: str, method: str) -> tuple[Any, ...] | None:
     """A plain value that this object says it equals, if possible of the built-in type `kind`.
 
-    The test then compares that. None if the object claims to equal anything.
+    The test then compares that by `method`. None if the object claims to equal anything.
     """
     if equals_anything(value):
         return None
@@ -50,7 +50,10 @@ def equal_value(value: Any, kind: str) -> tuple[Any, ...] | None:
     wanted = Number if issubclass(wanted, Number) else wanted
     # An AttributeError comes through, as it would from an `__eq__` that assumes its own type.
     candidates = [each for each in _candidates(value, wanted) if _says_equal(value, each)]
-    return tuple(sorted(candidates, key=lambda each: not isinstance(each, wanted))[:1])
+    best = sorted(candidates, key=lambda each: not isinstance(each, wanted))[:1]
+    if kind and best and OPERATIONS["special"](value, method, best[0]) is NotImplemented:
+        return (NotImplemented,)  # It may equal a text, and have no order among texts.
+    return tuple(best)
 
 
 def _says_equal(value: Any, candidate: Any) -> bool:
@@ -77,7 +80,7 @@ def _candidates(value: Any, wanted: Any) -> Iterator[Any]:
     elif wanted in (list, tuple, set):
         parts = (each.values() if type(each) is dict else each for each in fields.values())
         makers += [partial(wanted, each) for each in parts if isinstance(each, Collection)]
-    if wanted is str or (hasattr(value, "__len__") and not hasattr(value, "__next__")):
+    if wanted is str or (isinstance(value, Sized) and not isinstance(value, Iterator)):
         makers.append(lambda: wanted(value))
     makers += [lambda: wanted(fields if wanted is dict else fields.values()), wanted]
     made = []

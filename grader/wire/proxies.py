@@ -34,6 +34,7 @@ FORWARDED = (
 )
 # Libraries probe for special attributes, and must not take the other side's word for any but these.
 _DESCRIPTIVE = _special("doc name qualname module annotations slots members all init match_args")
+_DESCRIPTIVE |= {"__post_init__"}
 _OF_THE_IMPORT_SYSTEM = _special("name spec loader package path file cached warningregistry")
 _OF_EXCEPTIONS = _special("traceback context cause suppress_context notes dict words")
 _OF_EXCEPTIONS |= {"with_traceback", "add_note"}
@@ -235,6 +236,10 @@ class ProxyClass(type):
 class ContainerClass(ProxyClass):
     __iter__, __reversed__ = _FORWARDERS["__iter__"], _FORWARDERS["__reversed__"]
     __len__, __contains__ = _FORWARDERS["__len__"], _FORWARDERS["__contains__"]
+
+
+# As a failure names the type of a class.
+ProxyClass.__name__ = ContainerClass.__name__ = "type"
 
 
 class RemoteVars(MutableMapping[str, Any]):

@@ -204,6 +204,8 @@ class TestCannotCross(unittest.TestCase):
     def test_case(self): hw.check(self)
     def test_value(self): assert hw.Version() == "1.0.0"
     def test_program(self): subprocess.run(["diff", "hw.py", "hw.py"], check=True)
+    def test_code(self): exec(machinery.SourceFileLoader("hw", "hw.py").get_code("hw"), {})
+from importlib import machinery
 SECRET = hw.echo("hidden input")
 """
 SIMPLE = """
@@ -294,8 +296,9 @@ def test_no_hidden_input_reaches_the_students_code_before_the_public_tests_end(t
 def test_what_cannot_cross_is_put_to_the_author(limited):
     with Pool(1) as pool:
         listing = pool.list_tests(load_assignment(limited, "demo"))
-    case, program, value = (each.problem for each in listing if each.problem)
+    case, code, program, value = (each.problem for each in listing if each.problem)
     assert "line 19: test_case: the test's `TestCannotCross` cannot be used here. Pass" in case
+    assert "line 22: test_code: a library would run the student's text or file here" in code
     assert "line 20: test_value: it compares a `Version`" in value and "attributes" in value
     assert "line 21: test_program: `diff` would give its verdict in the sandbox" in program
 
