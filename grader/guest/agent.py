@@ -38,7 +38,7 @@ from grader.wire.peer import (
     look_up,
     start_task,
 )
-from grader.wire.proxies import UNCHANGEABLE, ClassShape, is_proxy, real_class
+from grader.wire.proxies import FORWARDED, UNCHANGEABLE, ClassShape, is_proxy, real_class
 from grader.wire.signatures import function_like
 from grader.wire.tensors import show_small_leaves
 from grader.wire.tree import MAX_PRINTED, ORIGINAL_BUILTINS, StackRoom, TooLarge, Tree
@@ -172,6 +172,12 @@ class Agent(Peer):
     def attribute(self, proxy: Any, name: str) -> Any:
         found = self._kept_here.get((id(proxy), name), _ABSENT)
         return super().attribute(proxy, name) if found is _ABSENT else found
+
+    def variable(self, proxy: Any, name: str) -> Any:
+        """`isinstance(x, Iterable)` reads a class's special methods, which the test keeps."""
+        if name in FORWARDED and issubclass(type(proxy), type):
+            return type.__getattribute__(proxy, "__dict__")[name]
+        return super().variable(proxy, name)
 
     def set_attribute(self, proxy: Any, name: str, value: object) -> None:
         """A change that the test must not see, as to a method, holds for the student's code."""

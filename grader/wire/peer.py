@@ -85,6 +85,10 @@ class Peer(ABC):
     def attribute(self, proxy: Any, name: str) -> Any:
         return self.ask("getattr", proxy, name)
 
+    def variable(self, proxy: Any, name: str) -> Any:
+        """An entry of its `__dict__`."""
+        return self.ask("get_var", proxy, name)
+
     def set_attribute(self, proxy: Any, name: str, value: object) -> None:
         self.ask("setattr", proxy, name, value)
 

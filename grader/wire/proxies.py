@@ -249,7 +249,7 @@ class RemoteVars(MutableMapping[str, Any]):
         self._proxy, self._ask = proxy, peer_of(proxy).ask
 
     def __getitem__(self, name: str) -> Any:
-        return self._ask("get_var", self._proxy, name)
+        return peer_of(self._proxy).variable(self._proxy, name)
 
     def __setitem__(self, name: str, value: object) -> None:
         self._ask("set_var", self._proxy, name, value)
