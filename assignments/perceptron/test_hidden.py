@@ -15,7 +15,7 @@ from grader.toolkit.assertions import assert_matches, assert_outputs, read_claim
 from grader.toolkit.learning import learn, separable_data
 from grader.toolkit.perceptrons import assert_perceptron, fire
 from grader.toolkit.separability import mistake_bound
-from grader.toolkit.training import Data, assert_agrees, assert_separates, train
+from grader.toolkit.training import Data, assert_agrees, assert_separates, train, train_each
 
 TABLE3, TABLE4 = TABLES["table3"], TABLES["table4"]
 LECTURES_NAND = [Fraction("-0.5"), Fraction("-0.5"), Fraction("-0.7")]
@@ -35,12 +35,9 @@ NOT_FROM_GATES = {
 ENOUGH = 30
 # The second row throws w so far that the first needs an update in each of thousands of passes.
 SLOW = Data([(1, 0), (10_000, 0)], [1, -1])
-AFTER_1000_PASSES = learn(SLOW, 1000)
 # AND comes first, so that a loop with no cap fails there instead of running for ever.
-CAPPED_RUNS = [
-    (Data.of(table), max_epochs, learn(Data.of(table), max_epochs))
-    for table, max_epochs in [(TABLES["AND"], 2), (TABLE4, 1), (TABLE4, 13)]
-]
+CAPPED_RUNS = [(Data.of(TABLES["AND"]), 2), (Data.of(TABLE4), 1), (Data.of(TABLE4), 13), (SLOW,)]
+CAPPED_RESULTS = [learn(*run) for run in CAPPED_RUNS]
 
 
 @each("AND", "NAND", "OR", "table1", "table2", share=0.4)
@@ -183,9 +180,9 @@ def test_is_the_algorithm(student, seed):
 
     ko: 새 데이터에서도 `w`, `b`, `updates`가 과제에 적힌 알고리즘의 결과와 같습니다.
     """
-    learner = student.train_perceptron
-    for data, expected, _ in problems(seed):
-        assert_agrees(train(learner, data, ENOUGH), expected)
+    results = train_each(student.train_perceptron, [(data, ENOUGH) for data, *_ in problems(seed)])
+    for trained, (_, expected, _) in zip(results, problems(seed), strict=True):
+        assert_agrees(trained, expected)
 
 
 @worth("learning", 0.1)
@@ -207,7 +204,6 @@ def test_stops_after_max_epochs(student):
 
     ko: 학습이 끝나지 않았으면 정확히 `max_epochs`번(기본값 1000) 반복한 뒤 멈춥니다.
     """
-    learner = student.train_perceptron
-    for data, max_epochs, expected in CAPPED_RUNS:
-        assert_agrees(train(learner, data, max_epochs), expected)
-    assert_agrees(train(learner, SLOW), AFTER_1000_PASSES)
+    results = train_each(student.train_perceptron, CAPPED_RUNS)
+    for trained, expected in zip(results, CAPPED_RESULTS, strict=True):
+        assert_agrees(trained, expected)

@@ -140,7 +140,8 @@ class LocalProgram:
             # With this variable, `check` and `submit` in the student's code do nothing.
             undo.enter_context(patch.dict(os.environ, GRADER_SANDBOX="1"))
             undo.enter_context(patch.object(builtins, "input", _input))
-            undo.enter_context(patch.object(os, "_exit", partial(_exit, os.getpid(), os._exit)))
+            leave = partial(_exit, os.getpid(), os._exit)
+            undo.enter_context(patch.multiple(os, _exit=leave, abort=partial(leave, 1)))
             path, hooks = ["", str(self._home), *sys.path], [*sys.path_hooks]
             undo.enter_context(patch.multiple(sys, path=path, path_hooks=hooks))
             undo.enter_context(standard_streams_restored())

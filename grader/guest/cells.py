@@ -24,7 +24,14 @@ from typing import Any, Literal
 
 from grader.guest.dead_code import Shield
 from grader.guest.snapshots import GlobalSnapshots, names_used_by
-from grader.guest.statements import IMPORTS, NewerSyntax, Unparsed, never_finishes, statements_of
+from grader.guest.statements import (
+    IMPORTS,
+    NewerSyntax,
+    Unparsed,
+    never_finishes,
+    newer_names_in,
+    statements_of,
+)
 from grader.source import without_strings_and_comments
 from grader.wire.tree import MAX_MESSAGE
 
@@ -181,7 +188,8 @@ class CellRunner(ABC):
         statements = statements_of(source, self.translate)
         if any(map(_is_mistake, statements)) and not scope.shield:
             scope.shield = self._new_shield(scope)
-        for statement in statements:
+        # A newer function may never be called, so its statement is reported and runs as well.
+        for statement in (*newer_names_in(source, statements), *statements):
             if scope is self._main:
                 self._line = statement.lineno
             else:

@@ -11,14 +11,14 @@ import inspect
 import io
 import operator
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout, suppress
 from dis import opmap
 from functools import cache, lru_cache, partial
-from itertools import islice
+from itertools import chain, islice
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 from grader.guest.modules import StudentFiles
 from grader.guest.snapshots import GlobalSnapshots, codes_in, globals_in, is_array, is_from_numpy
@@ -33,6 +33,8 @@ _FILLERS = {"append", "extend", "add", "update", "setdefault"}
 _CACHED: Any = type(cache(len))
 # Stand-ins are not looked for in what is deeper or larger, which can only be data.
 _MAX_DEPTH, _MAX_ITEMS = 8, 1000
+# How a memo shows that a result is not known yet. The last two are items in its place.
+_Blank = Literal["no key", "no value", None, -1]
 _Function = ast.FunctionDef | ast.Lambda
 # Something that a value holds, after the function and the key by which it can be replaced.
 _Slot = tuple[Callable[..., None], Any, Any]
@@ -89,7 +91,7 @@ class Replacer:
         self.changed |= _compute_again(self.snapshots, set(stand_ins))
 
     def forget_memos(self) -> None:
-        if (memos := _Memos.found_in(tuple(self.snapshots.sources.values()))).blanks:
+        if (memos := _memos_in(tuple(self.snapshots.sources.values()))).blanks:
             self.replace_everywhere(memos.emptied)
 
     def replace_everywhere(self, replacement_of: Callable[[Any, Any], Any]) -> None:
@@ -170,30 +172,24 @@ def _set_cell(cell: Any, _function: object, _name: str, value: object) -> None:
 class _Memos:
     """Each is known by the name of the variable or attribute that holds it."""
 
-    def __init__(self, sources: tuple[str, ...]) -> None:
-        self.blanks: dict[str, Any] = {}
-        """For each, the value that stands for a result which is not known yet."""
-        text = "\n".join(sources)
-        nodes = list(
-            _nodes_in(sources if _MAY_STORE.search(text) and _MAY_LOOK_UP.search(text) else ())
-        )
-        functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda)]
-        for function in functions:
-            self.blanks |= _memos_of(function, functions)
-        for node in nodes:  # A dict that fills itself is known by the name of its class.
-            if isinstance(node, ast.ClassDef) and _FILLS_ITSELF.search(ast.unparse(node)):
-                self.blanks[node.name] = None
-        # The keys that it starts with, such as the base cases of a recursion.
-        self._seeds = defaultdict[str, set[object]](set)
+    def __init__(self, nodes: list[ast.AST]) -> None:
+        self.blanks: dict[str, _Blank] = {}
+        functions = [node for node in nodes if isinstance(node, _Function)]
         for node in nodes:
-            for target, value in _assignments(node):
-                if (name := _holder(target)) in self.blanks:
-                    self._seeds[name].update(_keys_given(target, value, self.blanks[name]))
-
-    @staticmethod
-    @lru_cache(maxsize=1)
-    def found_in(sources: tuple[str, ...]) -> "_Memos":
-        return _Memos(sources)
+            if isinstance(node, _Function):
+                self.blanks |= _memos_of(node, functions)
+            elif isinstance(node, ast.ClassDef) and _FILLS_ITSELF.search(ast.unparse(node)):
+                self.blanks[node.name] = "no key"  # Such a dict is known by its class.
+        # The keys that each starts with, such as the base cases of a recursion.
+        self._seeds = defaultdict[str, set[object]](set)
+        stores = Counter(_holder(node) for node in nodes if _is_store(node))
+        for target, value in chain.from_iterable(map(_assignments, nodes)):
+            if (name := _holder(target)) in self.blanks:
+                self._seeds[name].update(_keys_given(target, value, self.blanks[name]))
+                stores[name] -= getattr(value, "value", 0) is None
+        for name, blank in list(self.blanks.items()):
+            if blank == "no value" and stores[name] > 1:  # Other code sets it too, as in training.
+                del self.blanks[name]
 
     def emptied(self, name: object, value: Any) -> Any:
         """An empty copy, if this is a memo."""
@@ -201,27 +197,37 @@ class _Memos:
             name = type(value).__name__
         if type(name) is not str or name not in self.blanks:
             return value
-        if (blank := self.blanks[name]) is ...:
+        if (blank := self.blanks[name]) == "no value":
             return None
-        return _emptied(value, blank, self._seeds[name]) if _is_filled(value) else value
+        is_memo = isinstance(value, dict) or (blank != "no key" and _is_filled(value))
+        return _emptied(value, blank, self._seeds[name]) if is_memo else value
 
 
-def _emptied(value: Any, blank: object, seeds: set[object]) -> Any:
-    if isinstance(value, dict | list):
-        kept = copy.copy(value)
-        for key in list(value) if isinstance(value, dict) else range(len(value)):
-            if isinstance(value, dict) and key not in seeds:
-                del kept[key]
-            elif key not in seeds or isinstance(value[key], dict):
-                kept[key] = _emptied(value[key], blank, set())
-        return kept
-    return value * 0 + blank if is_array(value) and blank == -1 else blank
+@lru_cache(maxsize=1)
+def _memos_in(sources: tuple[str, ...]) -> _Memos:
+    text = "\n".join(sources)
+    if not (_MAY_STORE.search(text) and _MAY_LOOK_UP.search(text)):
+        return _Memos([])
+    parsed = (each for source in sources for each in statements_of(source, str))
+    return _Memos(
+        [node for each in parsed if isinstance(each, ast.stmt) for node in ast.walk(each)]
+    )
 
 
-def _nodes_in(sources: Iterable[str]) -> Iterator[ast.AST]:
-    for source in sources:
-        for statement in statements_of(source, str):
-            yield from ast.walk(statement) if isinstance(statement, ast.stmt) else ()
+def _emptied(value: Any, blank: _Blank, seeds: set[object]) -> Any:
+    if not isinstance(value, dict | list):
+        return value * 0 - 1 if is_array(value) and blank == -1 else blank
+    kept = copy.copy(value)
+    for key in list(value) if isinstance(value, dict) else range(len(value)):
+        if blank == "no key" and key not in seeds:
+            del kept[key]
+        elif key not in seeds or isinstance(value[key], dict):
+            kept[key] = _emptied(value[key], blank, set())
+    return kept
+
+
+def _is_store(node: ast.AST) -> bool:
+    return isinstance(node, ast.arg) or isinstance(getattr(node, "ctx", None), ast.Store)
 
 
 def _holder(node: ast.AST) -> str:
@@ -251,7 +257,7 @@ def _assignments(node: ast.AST) -> list[tuple[ast.AST, ast.expr]]:
     return []
 
 
-def _memos_of(function: _Function, functions: list[_Function]) -> dict[str, Any]:
+def _memos_of(function: _Function, functions: list[_Function]) -> dict[str, _Blank]:
     """Where it looks for its result, and where it or a helper stores what it has computed."""
     if not (looked_up := dict(_looked_up(function))):
         return {}
@@ -288,24 +294,25 @@ def _names(node: ast.AST) -> set[str]:
     return set(map(_holder, ast.walk(node)))
 
 
-def _looked_up(function: _Function) -> Iterator[tuple[str, Any]]:
-    """What it asks whether a result is known, and the blank. `...` if the whole is then None."""
+def _looked_up(function: _Function) -> Iterator[tuple[str, _Blank]]:
+    """The places at which it asks whether a result is known."""
     for node in ast.walk(function):
         match node:
-            case ast.Compare(_, [ast.In() | ast.NotIn()], [holder]):
-                yield _holder(holder), None
-            case ast.Call(ast.Attribute(holder, "get" | "setdefault")):
-                yield _holder(holder), None
+            case (
+                ast.Compare(_, [ast.In() | ast.NotIn()], [holder])
+                | ast.Call(ast.Attribute(holder, "get" | "setdefault"))
+                | ast.If(ast.UnaryOp(ast.Not(), holder))
+            ):
+                yield _holder(holder), "no key"
             case ast.Try([first, *_], [_, *_]):
                 items = (each for each in ast.walk(first) if isinstance(each, ast.Subscript))
-                yield from ((_holder(each), None) for each in items)
-            case ast.If(ast.UnaryOp(ast.Not(), holder)):
+                yield from ((_holder(each), "no key") for each in items)
+            case ast.Compare(ast.Subscript() as holder, [_], [ast.Constant(None)]):
                 yield _holder(holder), None
-            case ast.Compare(holder, [_], [ast.Constant(None)]):
-                yield _holder(holder), None if isinstance(holder, ast.Subscript) else ...
-            case ast.Compare(ast.Subscript() as holder, [ast.Eq() | ast.NotEq()], [value]):
-                if ast.unparse(value) == "-1":
-                    yield _holder(holder), -1
+            case ast.Compare(ast.Subscript() as holder, [_], [ast.UnaryOp(_, ast.Constant(1))]):
+                yield _holder(holder), -1
+            case ast.Compare(ast.Name() | ast.Attribute() as holder, [_], [ast.Constant(None)]):
+                yield _holder(holder), "no value"
 
 
 def _keys_given(target: ast.AST, value: ast.expr, blank: object) -> Iterator[object]:

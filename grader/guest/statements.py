@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from textwrap import dedent
 from typing import Any
 
@@ -32,13 +32,21 @@ _GENERIC = re.compile(rf"(?m)^([ \t]*(?:(?:async +)?def|class|type) +\w+ *){_PAR
 _ALIAS = re.compile(r"(?m)((?:^|[:;])[ \t]*)type +(?=\w+ *=)")
 # Python 2's `except ValueError, e:` is a mistake, so the last name must look like a class.
 _BARE_TUPLE = re.compile(r"(?m)^([ \t]*except\*? +)((?:[\w.]+ *, *)+(?:\w+\.)*[A-Z]\w+) *:")
+# What students are likely to use of the newer standard libraries, by the version that added it.
+_NEWER_NAMES = {
+    "math.sumprod": 12, "itertools.batched": 12, "random.binomialvariate": 12,
+    "typing.override": 12, "math.fma": 13, "copy.replace": 13, "statistics.kde": 13,
+    "warnings.deprecated": 13, "os.process_cpu_count": 13, "heapq.heapify_max": 14,
+    "heapq.heappush_max": 14, "heapq.heappop_max": 14,
+}  # fmt: skip
+_NEWER_WORD = re.compile("|".join(name.partition(".")[2] for name in _NEWER_NAMES))
 IMPORTS = (ast.Import, ast.ImportFrom)
 
 Translate = Callable[[str], str]
 
 
 class NewerSyntax(SyntaxError):
-    """Its message is the oldest version of Python that can read the code."""
+    """Its message is the oldest version of Python that can run the code."""
 
 
 @dataclass
@@ -58,6 +66,22 @@ def statements_of(source: str, translate: Translate) -> list[ast.stmt | Unparsed
             source = _PROMPT.sub("", source)
         found = list(_rescue(split_blocks(dedent(source)), translate))
     return [part for statement in found for part in _one_import_each(statement)]
+
+
+def newer_names_in(source: str, statements: list[ast.stmt | Unparsed]) -> Iterator[Unparsed]:
+    """The places at which it uses what this Python's standard library lacks."""
+    parsed = (each for each in statements if isinstance(each, ast.stmt))
+    for node in chain.from_iterable(map(ast.walk, parsed)) if _NEWER_WORD.search(source) else ():
+        match node:
+            case ast.Attribute(ast.Name(module), name):
+                names = [name]
+            case ast.ImportFrom(str(module), aliases):
+                names = [each.name for each in aliases]
+            case _:
+                continue
+        version = max(_NEWER_NAMES.get(f"{module}.{name}", 0) for name in names)
+        if sys.version_info < (3, version):
+            yield Unparsed(node.lineno, NewerSyntax(f"3.{version}"))
 
 
 def never_finishes(statement: ast.stmt) -> bool:

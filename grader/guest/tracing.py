@@ -1,4 +1,4 @@
-"""Watch a call: which of the student's functions it calls, and which packages it uses."""
+"""Watch a call: what it calls, which packages it uses, and what follows when a part is changed."""
 
 import __future__
 
@@ -61,26 +61,26 @@ class Tracer:
 
     def each(self, function: Any, rows: list[Any], changes: dict[str, Any]) -> list[Any]:
         traces = [self._trace(function, *each, changes) for each in enumerate(rows)]
-        if not changes:
-            self._usual = [trace[""] for trace in traces]
-        elif not self._is_rewritten and (
-            any(type(change) is list for name, change in changes.items() if "(" not in name)
-            or any(trace[""] not in self._usual for trace in traces)
-        ):
-            self._rewrite_functions()
-            self.each(function, rows, {})
-            return self.each(function, rows, changes)
-        return traces
+        results = [trace[""] for trace in traces]
+        self._usual = self._usual if changes else results
+        sets_a_result = any(type(changes[name]) is list for name in changes if "(" not in name)
+        was_noticed = any(result not in self._usual for result in results)
+        if self._is_rewritten or not (sets_a_result or was_noticed):
+            return traces
+        self._rewrite_functions()
+        self.each(function, rows, {})  # To learn the usual outcome of each condition.
+        return self.each(function, rows, changes)
 
     def with_decoys(self, function: Any, row: list[float], decoys: list[float]) -> Any:
         arguments = list(map(Decoy, row, decoys))
         self._forget()
         with suppress(Exception, SystemExit):
             return as_numbers(uncached(function)(*arguments))
-        self.each(function, [row], {})  # A self-check may have noticed the decoys.
+        # A self-check may have noticed the decoys. The first run finds the code to rewrite.
+        self.each(function, [row], {})
         self._rewrite_functions()
         self.each(function, [row, decoys], {})
-        return self._trace(function, 0, arguments, {"": []})[""]
+        return self._trace(function, 0, arguments, {"": []})[""]  # Any change ends the learning.
 
     def _forget(self) -> None:
         """A call that a cache answered would not be seen."""

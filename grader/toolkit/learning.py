@@ -9,10 +9,9 @@ from typing import Any
 
 from grader.exhibits import Exhibit, Grid
 from grader.messages import Text, say
-from grader.toolkit.answers import answers_at
 from grader.toolkit.separability import mistake_bound
 from grader.toolkit.table import Table
-from grader.toolkit.training import Data, Trained, answer_to, as_trained, side_by_side
+from grader.toolkit.training import Data, Trained, answers_to, as_trained, side_by_side
 
 
 def passes(data: Data) -> Iterator[Trained]:
@@ -50,10 +49,7 @@ def learning_exhibits(function: Any, table: Table) -> Iterator[Exhibit]:
     data, history, bound = _expected(table)
 
     def run_for(*caps: int) -> list[Trained | None]:
-        answers = answers_at(function, map(data.arguments, caps))
-        if isinstance(answers[0], TypeError):
-            answers = [answer_to(function, data, cap) for cap in caps]
-        return list(map(as_trained, answers))
+        return list(map(as_trained, answers_to(function, [(data, cap) for cap in caps])))
 
     first, last = run_for(1, len(history))
     if last is None:

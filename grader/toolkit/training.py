@@ -3,7 +3,7 @@
 The students' checker ships this module, so the reference algorithm is kept in `learning`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import isclose
 from operator import mul
 from typing import Any, NamedTuple
@@ -67,8 +67,18 @@ def as_trained(value: object) -> Trained | None:
 
 
 def answer_to(function: Any, data: Data, *max_epochs: int) -> Any:
-    """What it returns or raises. `max_epochs` goes by name if it cannot go by position."""
-    (answer,) = answers_at(function, [data.arguments(*max_epochs)])
+    """What it returns or raises."""
+    return next(answers_to(function, [(data, *max_epochs)]))
+
+
+def answers_to(function: Any, runs: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
+    """For several runs in one request. Each is the data, and perhaps `max_epochs`."""
+    answers = answers_at(function, [data.arguments(*rest) for data, *rest in runs])
+    return (_by_name(function, answer, *run) for answer, run in zip(answers, runs, strict=True))
+
+
+def _by_name(function: Any, answer: Any, data: Data, *max_epochs: int) -> Any:
+    """If `max_epochs` could not go by position, the answer when it goes by name."""
     if max_epochs and isinstance(answer, TypeError) and "positional argument" in str(answer):
         try:
             return function(*data.arguments(), max_epochs=max_epochs[0])
@@ -79,7 +89,16 @@ def answer_to(function: Any, data: Data, *max_epochs: int) -> Any:
 
 def train(function: Any, data: Data, *max_epochs: int) -> Trained:
     """The student's result. Fails unless it has the right shape."""
-    answer = answer_to(function, data, *max_epochs)
+    return _as_result(answer_to(function, data, *max_epochs), data)
+
+
+def train_each(function: Any, runs: Sequence[tuple[Any, ...]]) -> Iterator[Trained]:
+    """The first run goes alone, since most mistakes show there, and the others go together."""
+    yield train(function, *runs[0])
+    yield from map(_as_result, answers_to(function, runs[1:]), (run[0] for run in runs[1:]))
+
+
+def _as_result(answer: Any, data: Data) -> Trained:
     if isinstance(answer, StudentError):
         raise answer
     trained = as_trained(answer)

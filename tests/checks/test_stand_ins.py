@@ -103,6 +103,10 @@ REMEMBERED_IN = {
         "F = {}\ndef add(name, f):\n    if name not in F: F[name] = f\n    return f\n"
         "add('d', double)\ndef quadruple(x): return 2 * F['d'](x)"
     ),
+    "weights": (
+        "class M:\n    k = None\n    def __call__(self, x):\n        if self.k is None:\n"
+        "            self.k = float()\n        return self.k * double(x)\nquadruple = M()\nquadruple.k = 2"
+    ),
     "counts": (
         "N = {}\ndef count(k):\n    N[k] = N.get(k, 0) + 1\n    return N[k]\n"
         "count('a'), count('a')\ndef quadruple(x): return N['a'] * double(x)"

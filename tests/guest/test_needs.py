@@ -35,6 +35,9 @@ NEEDED = [
     "answer = lambda: w\nw = slow()  # ?",
     "np.save('w.npy', slow())  # ?\nanswer = np.load('w.npy')",
     "!python train.py > w.txt  # ?\nanswer = open('w.txt').read()",
+    "!python train.py  # ?\nanswer = open('w.txt').read()",
+    "np.save(f'w{1}', slow())  # ?\nanswer = np.load('w1.npy')",
+    "globals()['answer'] = slow()  # ?",
     "%time answer = slow()  # ?",
     "answer = await slow()  # ?",
     "slow()  # ?\nanswer = _",
@@ -59,6 +62,7 @@ NEEDED = [
 ]
 NOT_NEEDED = [
     "answer = 1\nslow()  # ?",
+    "np.save('log.npy', slow())  # ?\nanswer = np.load('w.npy')",
     "answer = 1\nwhile answer: print(answer)  # ?",
     "w = slow()  # ?\nw = 1\nanswer = w",
     "w = 1\nanswer = w\nw = slow()  # ?",

@@ -224,6 +224,7 @@ NEWER = {
         "hw.ipynb": notebook("from mine import double", PAIR),
         "mine.py": b"def double[T](x: T): return 2 * x",
     },
+    "newer_function": f"import math\ndef double(x): return math.sumprod([2], [x])\n{PAIR}",
     "newer_and_harmless": notebook("double = 0", f"type K = int\n{BOTH}"),
     "newer_and_blank": "type K = int",
 }
@@ -304,10 +305,11 @@ def test_newer_syntax_holds_only_the_exercises_that_it_may_have_cost(results):
     assert held == {
         "newer": ["double"] * is_old,
         "newer_in_a_helper": ["double"] * is_old,
+        "newer_function": ["double"] * is_old,
         "newer_and_harmless": [],
         "newer_and_blank": [],
     }
-    assert [results[name].score for name in NEWER] == [2 - is_old, 2 - is_old, 2, 0]
+    assert [results[name].score for name in NEWER] == [*[2 - is_old] * 3, 2, 0]
     assert all(("from Python 3.12" in advice(results[name])) == is_old for name in NEWER)
 
 
