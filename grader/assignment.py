@@ -234,33 +234,22 @@ class Assignment:
         """For solution.py and solution.ipynb, if there: that file and its helpers, by path."""
         if self.master and (notebook := self.spec.notebook):
             # Beside the notebook, students may write modules. The solution's own lie in its folder.
-            paths = (each for each in files_under(self.solution_folder) if each.suffix == ".py")
-            names = (each.relative_to(self.solution_folder).as_posix() for each in paths)
-            own = (name for name in names if not name.startswith("sample_class/"))
-            modules = {name: (self.solution_folder / name).read_bytes() for name in own}
+            files = _matching(self.solution_folder, ["*.py"]).items()
+            modules = {name: data for name, data in files if not name.startswith("sample_class/")}
             main = basename(notebook.master)
             return {main: {main: self.master.reference(), **modules}}
         if suite := self.spec.suite:
-            files = contents_under(self.solution_folder).items()
-            return {
-                "solution": {name: data for name, data in files if matches(name, suite.student)}
-            }
+            return {"solution": _matching(self.solution_folder, suite.student)}
         mains = (self.solution_folder / name for name in ("solution.py", "solution.ipynb"))
         return {main.name: _with_helpers(main) for main in mains if main.is_file()}
 
     def data_files(self) -> dict[str, bytes]:
         """What students get beside their own files, by path: everything under data/."""
         if notebook := self.spec.notebook:
-            paths = {path.relative_to(self.folder).as_posix() for path in files_under(self.folder)}
-            given = (
-                name
-                for name in paths - {notebook.master, SPEC_FILE}
-                if matches(name, notebook.given)
-            )
-            return {name: (self.folder / name).read_bytes() for name in sorted(given)}
+            files = _matching(self.folder, notebook.given).items()
+            return {name: data for name, data in files if name not in (notebook.master, SPEC_FILE)}
         if suite := self.spec.suite:
-            files = contents_under(self.suite_folder).items()
-            return {name: data for name, data in files if matches(name, suite.given)}
+            return _matching(self.suite_folder, suite.given)
         return {f"data/{name}": data for name, data in contents_under(self.folder / "data").items()}
 
     def files(self) -> list[Path]:
@@ -269,6 +258,11 @@ class Assignment:
         own = set(filter(Path.is_file, paths))  # A master's reference is no file.
         shared = [*sorted(self.folder.parent.glob("[!.]*.py")), self.course / SEED_FILE]
         return [*files_under(self.folder), *sorted(own), *filter(Path.is_file, shared)]
+
+
+def _matching(folder: Path, patterns: list[str]) -> dict[str, bytes]:
+    paths = {path.relative_to(folder).as_posix(): path for path in files_under(folder)}
+    return {name: path.read_bytes() for name, path in paths.items() if matches(name, patterns)}
 
 
 def _with_helpers(main: Path) -> dict[str, bytes]:
@@ -323,9 +317,7 @@ def _with_master(course: Path, file: str, document: dict[str, Any]) -> tuple[Spe
     path = Path(file).parent / spec.notebook.master
     master = load_master(course / path, path.as_posix())
     added = {each.id: each for each in spec.exercises} if document.get("exercise") else {}
-    spec.exercises = [
-        _exercise(master, each, added.pop(each.id, None)) for each in master.questions
-    ]
+    spec.exercises = [_exercise(master, it, added.pop(it.id, None)) for it in master.questions]
     if added:
         known = ", ".join(each.id for each in master.questions)
         raise InputError(f"{file}: the notebook has no question {min(added)!r}. It has: {known}.")
@@ -339,10 +331,8 @@ def _exercise(master: Master, question: Question, added: Exercise | None) -> Exe
     exercise.rubric = exercise.rubric or [Criterion(*each) for each in question.rubric]
     used = {word for test in question.tests for word in re.findall(r"\w+", test.code)}
     answers = (each for each in master.cells if each.id in question.answers and each.kind == "code")
-    names = (
-        name for each in answers for block in split_blocks(each.solution) for name in block.names
-    )
-    wanted = (name for name in names if name in used and name.isidentifier())
+    blocks = (block for each in answers for block in split_blocks(each.solution))
+    wanted = (name for it in blocks for name in it.names if name in used and name.isidentifier())
     exercise.defines = [name for name in dict.fromkeys(wanted) if not keyword.iskeyword(name)]
     return exercise
 
@@ -414,9 +404,8 @@ def _mistakes(spec: Spec) -> Iterator[str]:
     for exercise in spec.exercises:
         if (count := ids.count(exercise.id)) > 1:
             yield f"{count} exercises have the id {exercise.id!r}. Give each its own"
-        yield from (
-            f"exercise {exercise.id!r}: {each}" for each in _exercise_mistakes(exercise, spec)
-        )
+        for mistake in _exercise_mistakes(exercise, spec):
+            yield f"exercise {exercise.id!r}: {mistake}"
     if all(exercise.extra_credit for exercise in spec.exercises):
         yield "every exercise is extra credit, so there is no maximum. Make one of them required"
     for name, table in spec.tables.items():

@@ -47,9 +47,8 @@ class Solution:
                 for _, cell in groupby(statements, lambda each: each.cell)
             ]
             notebook = {"cells": [{"cell_type": "code", "source": each} for each in sources]}
-            files[file] = as_utf8(
-                "\n".join(sources) if file.endswith(".py") else json.dumps(notebook)
-            )
+            text = "\n".join(sources) if file.endswith(".py") else json.dumps(notebook)
+            files[file] = as_utf8(text)
         return Submission(title, files)
 
     def definitions(self, exercise: Exercise) -> list[Statement]:
@@ -168,18 +167,14 @@ def mutants_of(solutions: list[Solution], spec: Spec) -> tuple[list[Mutant], lis
     """Those with a small change, and coarse ones for where every small change may be harmless."""
     written = {name for each in spec.exercises if each.manual for name in each.names}
     asks_for_a_program = not all(each.defines for each in spec.exercises)
+    demonstrations = () if asks_for_a_program else (ast.Expr, ast.Assert, ast.If, ast.For)
     small, coarse = [], []
     first_seen: dict[str, Solution] = {}
     for solution in solutions:
         answers = {each.id: solution.answer(each, spec) for each in spec.exercises}
         for statement in solution.statements:
             tree = statement.tree
-            is_demonstration = isinstance(tree, ast.Expr | ast.Assert | ast.If | ast.For)
-            if (
-                not tree
-                or statement.names & written
-                or (is_demonstration and not asks_for_a_program)
-            ):
+            if not tree or statement.names & written or isinstance(tree, demonstrations):
                 continue
             if first_seen.setdefault(ast.dump(tree), solution) is not solution:
                 continue  # The notebook repeats the script's code.
@@ -187,9 +182,8 @@ def mutants_of(solutions: list[Solution], spec: Spec) -> tuple[list[Mutant], lis
             changes = list(_small_mutants(statement))
             small += [Mutant(solution, statement, *each, owners) for each in changes]
             for text in _coarse_mutants(statement, tree, bool(changes)):
-                coarse.append(
-                    Mutant(solution, statement, text, f"`{text[-_LONGEST_QUOTE:]}`", owners)
-                )
+                title = f"`{text[-_LONGEST_QUOTE:]}`"
+                coarse.append(Mutant(solution, statement, text, title, owners))
     return small, coarse
 
 

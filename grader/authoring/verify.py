@@ -110,11 +110,9 @@ class Verification:
             sample = f" (a sample of {len(self._mutants)})" if tried != self._mutants else ""
             caught = len(tried) - len(survivors)
             lines = [f"The tests caught {caught} of {len(tried)} mutants of the solution{sample}."]
-            if survivors:
-                lines += [
-                    "These still earn full marks. Add a test for each that is a wrong answer:"
-                ]
-            yield "\n".join([*lines, *(f"  {each.title}" for each in survivors)])
+            heading = "These still earn full marks. Add a test for each that is a wrong answer:"
+            lines += [heading, *(f"  {each.title}" for each in survivors)] if survivors else []
+            yield "\n".join(lines)
         if not (self._assignment.seed or self._spec.suite or self._spec.notebook):
             yield (
                 "This course has no seed of its own, so anyone can work out its hidden tests' "
@@ -131,7 +129,7 @@ class Verification:
         if not fired:
             return ""
         # A mutant that met a limit would only take as long again.
-        failing = [each for each in self._graded if _failed_in_time(self._graded[each])]
+        failing = [each for each in self._graded if _failed_within_limits(self._graded[each])]
         tried = failing if in_full else _sample(failing, _MUTANTS_FOR_HINTS)
         students = list(_sample_class(self._assignment))
         for result in self._grade([*(each.submission() for each in tried), *students]):
@@ -199,13 +197,10 @@ class Verification:
             # As a student hands it in: with the given code, the calls of `check`, and the checker.
             starter = release.handout.filled(solution)
             filled = starter.script() if solution.name.endswith(".py") else starter.notebook()
-            handed_in = files | {solution.name: filled}
-            results = self._grade(
-                [Submission("the starter with the solution's answers", handed_in)]
-            )
-            yield Proof(
-                "The solution scores full marks inside the starter too", self._losses(results)
-            )
+            title = "the starter with the solution's answers"
+            handed_in = Submission(title, files | {solution.name: filled})
+            losses = self._losses(self._grade([handed_in]))
+            yield Proof("The solution scores full marks inside the starter too", losses)
         command = [basename(release.checker_name), solution.name, "--json", "--lang=en"]
         packed = marshal.dumps((command, files))
         driver = Submission("checker", {"driver.py": _CHECKER_DRIVER.encode(), "files.dat": packed})
@@ -359,16 +354,15 @@ def _stopped_statements(results: list[Result]) -> list[str]:
 
 def _wrong_values(result: Result) -> set[str]:
     """The tests that failed on a value. None if it met a limit, which a rerun may not meet."""
-    outcomes = {check.outcome for check in result.checks}
-    if outcomes & {"timeout", "crashed"} or _stopped_statements([result]):
-        return set()
-    failed = (check for check in result.checks if check.outcome == "failed")
+    failed = _failed_within_limits(result)
     return {check.name for check in failed if check.failure and not check.failure.place}
 
 
-def _failed_in_time(result: Result) -> bool:
+def _failed_within_limits(result: Result) -> list[Check]:
     outcomes = {check.outcome for check in result.checks}
-    return "failed" in outcomes and not ("timeout" in outcomes or _stopped_statements([result]))
+    if outcomes & {"timeout", "crashed"} or _stopped_statements([result]):
+        return []
+    return [check for check in result.checks if check.outcome == "failed"]
 
 
 def _reason(check: Check) -> str:

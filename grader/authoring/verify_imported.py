@@ -81,9 +81,8 @@ class ImportedVerification(Verification):
             elif free and free == tested:
                 faults.append(f"{result.id}: full marks. Add a test that asks for a right value")
             elif free:
-                self._weaknesses.append(
-                    f"These exercises give {result.id} full marks: {listed(free)}"
-                )
+                weakness = f"These exercises give {result.id} full marks: {listed(free)}"
+                self._weaknesses.append(weakness)
         return list(dict.fromkeys(faults))
 
 

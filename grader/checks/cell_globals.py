@@ -231,12 +231,14 @@ class CellGlobals(dict[str, Any]):
 
     def _inputs_of(self, test: CellTest) -> set[str]:
         """The names in the arguments of the student's functions, which get to see them anyway."""
-        calls = (each for each in ast.walk(parse_cell(test.code)) if isinstance(each, ast.Call))
+        tree = parse_cell(test.code)
+        own, _ = names_in(*(each for each in tree.body if isinstance(each, DEFINITIONS)))
+        calls = (each for each in ast.walk(tree) if isinstance(each, ast.Call))
         return {
             name
             for call in calls
             if isinstance(call.func, ast.Name) and call.func.id in self._mentioned
-            if self._is_students(call.func.id) and call.func.id not in _bound_by(test)
+            if self._is_students(call.func.id) and call.func.id not in own
             for name in names_in(*call.args, *call.keywords)[1]
         }
 
@@ -285,12 +287,6 @@ class _Names(dict[str, Any]):
 
 def words_in(sources: list[str]) -> set[str]:
     return set(re.findall(r"\w+", "\n".join(sources)))
-
-
-def _bound_by(test: CellTest) -> set[str]:
-    return names_in(
-        *(each for each in parse_cell(test.code).body if isinstance(each, DEFINITIONS))
-    )[0]
 
 
 def _exported(module: ModuleType) -> list[str]:

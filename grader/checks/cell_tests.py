@@ -56,8 +56,7 @@ class Step:
 
     source: str
     code: CodeType
-    shows: bool = False
-    """It is an expression, whose value counts."""
+    """An expression's gives its value."""
     is_claim: bool = False
     """It must show `True`, and was made into an `assert` for the sake of the feedback."""
 
@@ -144,7 +143,7 @@ class CellRun:
                     raise
             printed = self._printed.getvalue()[start:]
             shown = "" if value is None else f"{value!r}\n"[:_MAX_SHOWN]
-            is_silent = source.startswith("assert") or (shown and step.shows)
+            is_silent = source.startswith("assert") or shown
             whole += printed + shown
             terse += "" if is_silent or _is_assignment(source) else printed
             is_last = step is steps_of(self._test)[-1]
@@ -184,9 +183,9 @@ def steps_of(test: CellTest) -> tuple[Step, ...]:
             is_expression = is_expression and not test.code.rstrip().endswith(";")
         wants_true = test.style == "doctest" and _without_numpy(test.expected).strip() == "True"
         if is_expression and is_last and wants_true and not source.startswith("print("):
-            steps.append(Step(source, compile_test(f"{above}assert {source}", file), True, True))
+            steps.append(Step(source, compile_test(f"{above}assert {source}", file), is_claim=True))
         elif is_expression and "assert" not in source.partition("(")[0]:
-            steps.append(Step(source, compile_test(above + source, file, "eval"), True))
+            steps.append(Step(source, compile_test(above + source, file, "eval")))
         elif test.style == "doctest" and isinstance(node, ast.For | ast.While | ast.If | ast.With):
             steps.append(Step(source, compile_test(f"{above}{source}\n", file, "single")))
         else:
@@ -305,17 +304,13 @@ def _title(test: CellTest, question: Question) -> Text:
         tree = parse_cell(test.code)
         function = tree.body[0] if test.style == "function" else None
         if isinstance(function, ast.FunctionDef):
-            words = ast.get_docstring(function) or function.name.removeprefix("test").replace(
-                "_", " "
-            )
+            name = function.name.removeprefix("test").replace("_", " ")
+            words = ast.get_docstring(function) or name
         elif test.style == "doctest":  # Of several statements, any may be the one that fails.
             words = f"`{ast.unparse(tree).replace('`', '')}`" if len(tree.body) == 1 else ""
         else:
             words = ast.get_docstring(tree) or "".join(re.findall(r"\A\s*#+ *(\w.*)", test.code))
     words = " ".join(words.split())
-    is_fit = 0 < len(words) <= _LONGEST_TITLE
-    return (
-        verbatim(words)
-        if is_fit
-        else say("notebook.visible_test", number=question.tests.index(test) + 1)
-    )
+    if 0 < len(words) <= _LONGEST_TITLE:
+        return verbatim(words)
+    return say("notebook.visible_test", number=question.tests.index(test) + 1)

@@ -63,10 +63,7 @@ class NotebookTests:
         """`modules` has the text of those that come with the master, by path."""
         self.names = {hidden: MasterNames(master, hidden=hidden) for hidden in (False, True)}
         self._cell_of = {cell.id: index for index, cell in enumerate(master.cells)}
-        questions = (
-            replace(it, tests=tuple(map(self._as_run, it.tests))) for it in master.questions
-        )
-        self.master = master = replace(master, questions=tuple(questions))
+        self.master = master = master.with_tests(self._as_run)
         self.course_seed = course_seed
         self.stateful = self.names[True].stateful_in(modules)
         self.needs_a_run = {
@@ -141,9 +138,11 @@ class NotebookRun:
     def run_public(self, end: int = 0, *, takes_copies: bool = False) -> None:
         """The program then runs on to the place `end`."""
         public = [replace(it, tests=[t for t in it.tests if not t.hidden]) for it in self._stops]
-        last = self._last_needing_a_run()
-        wanted = [each for each in self._stops[last + 1 :] if _has_hidden(each) and takes_copies]
-        self._walk([*public, Stop(end, 0, [])], {each.cell: each for each in wanted}, hidden=False)
+        needs = (any(t.id in self._tests.needs_a_run for t in it.tests) for it in self._stops)
+        last = max((at for at, needs_a_run in enumerate(needs) if needs_a_run), default=-1)
+        later = self._stops[last + 1 :] if takes_copies else []
+        wanted = {each.cell: each for each in later if any(test.hidden for test in each.tests)}
+        self._walk([*public, Stop(end, 0, [])], wanted, hidden=False)
 
     def run_on_copies(self) -> list[str]:
         """Call once the program's outputs are final. Returns the tests that this decided."""
@@ -163,8 +162,9 @@ class NotebookRun:
 
     def run_hidden(self) -> None:
         """Those that are still undecided, and all tests above them, in a run of their own."""
-        stops = [
-            replace(it, tests=it.tests[-1:] if _is_cell(it) else it.tests) for it in self._stops
+        stops = [  # Of a cell's two tests, the last is the whole cell, and holds the other.
+            replace(it, tests=it.tests[-1:]) if it.tests[0].style == "cell" else it
+            for it in self._stops
         ]
         while stops and all(test.id in self.verdicts for test in stops[-1].tests):
             stops.pop()
@@ -294,21 +294,6 @@ class NotebookRun:
         self._session.begin(self._seconds, None if test.style == "cell" else Opening())
         self._session.hears_logs = "Logs" in test.code
 
-    def _last_needing_a_run(self) -> int:
-        needs = self._tests.needs_a_run
-        found = (at for at, it in enumerate(self._stops) if any(t.id in needs for t in it.tests))
-        return max(found, default=-1)
-
     def _new_globals(self, hidden: bool) -> CellGlobals:
-        return CellGlobals(
-            self._tests.names[hidden], self._session, self._mentioned, self._tests.stateful
-        )
-
-
-def _has_hidden(stop: Stop) -> bool:
-    return any(test.hidden for test in stop.tests)
-
-
-def _is_cell(stop: Stop) -> bool:
-    """Its last test is then the whole cell, and holds the other."""
-    return stop.tests[0].style == "cell"
+        names, stateful = self._tests.names[hidden], self._tests.stateful
+        return CellGlobals(names, self._session, self._mentioned, stateful)

@@ -119,7 +119,4 @@ def with_values(master: Master, printed: str) -> Master:
         replace(each, solution=filled(each.solution), starter=each.starter and filled(each.starter))
         for each in master.cells
     )
-    questions = (
-        replace(each, tests=tuple(map(completed, each.tests))) for each in master.questions
-    )
-    return replace(master, cells=tuple(cells), questions=tuple(questions), autotests={}, unsaved=())
+    return replace(master.with_tests(completed), cells=tuple(cells), autotests={}, unsaved=())

@@ -6,7 +6,7 @@ The students' checker ships this file, so it must work on Python 3.10.
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
@@ -123,16 +123,15 @@ class Master:
     def public(self) -> "Master":
         """Only what students may see."""
         cells = (replace(each, solution=each.starter or "", attachments={}) for each in self.cells)
-        questions = (
-            replace(
-                each,
-                tests=tuple(test for test in each.tests if not test.hidden),
-                mark_scheme="",
-                rubric=(),
-            )
-            for each in self.questions
-        )
+        questions = []
+        for each in self.questions:
+            tests = tuple(test for test in each.tests if not test.hidden)
+            questions.append(replace(each, tests=tests, mark_scheme="", rubric=()))
         return Master(self.dialect, tuple(cells), tuple(questions))
+
+    def with_tests(self, change: Callable[[CellTest], CellTest]) -> "Master":
+        questions = (replace(it, tests=tuple(map(change, it.tests))) for it in self.questions)
+        return replace(self, questions=tuple(questions))
 
     def reference(self) -> bytes:
         """The released cells, with every answer filled in."""

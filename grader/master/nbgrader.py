@@ -18,11 +18,6 @@ _LIST_ITEM = re.compile(r"(?m)^ *(?:[-*+]|\d+\.) +(.+)")
 _POINTS = re.compile(r"(?i)(?<![\d.])(\d+(?:\.\d+)?) ?(?:points?\b|pts?\b|marks?\b|점)")
 
 
-class Region(NamedTuple):
-    begin: str
-    end: str
-
-
 class Cut(NamedTuple):
     """A cell's text, without the lines that mark one kind of region."""
 
@@ -67,13 +62,13 @@ def read_nbgrader(cells: list[SourceCell], beside: Beside) -> Master:
 
 class NbgraderReader:
     def __init__(self, settings: dict[str, Any]) -> None:
-        def region(owner: str, name: str, words: str) -> Region:
+        def markers(owner: str, name: str, words: str) -> tuple[str, ...]:
             keys = ((f"{owner}.{at}_{name}_delimeter", at.upper()) for at in ("begin", "end"))
-            return Region(*(str(settings.get(key) or f"{at} {words}") for key, at in keys))
+            return tuple(str(settings.get(key) or f"{at} {words}") for key, at in keys)
 
-        self._solution = region("ClearSolutions", "solution", "SOLUTION")
-        self._hidden = region("ClearHiddenTests", "test", "HIDDEN TESTS")
-        self._scheme = region("ClearMarkScheme", "mark_scheme", "MARK SCHEME")
+        self._solution = markers("ClearSolutions", "solution", "SOLUTION")
+        self._hidden = markers("ClearHiddenTests", "test", "HIDDEN TESTS")
+        self._scheme = markers("ClearMarkScheme", "mark_scheme", "MARK SCHEME")
         stub = settings.get("ClearSolutions.code_stub")
         self._code_stub = str(as_mapping(stub).get("python", _CODE_STUB))
         self._text_stub = str(settings.get("ClearSolutions.text_stub", "YOUR ANSWER HERE"))
@@ -102,9 +97,7 @@ class NbgraderReader:
 
         role: Role = "test" if is_test else "answer" if is_solution or solution.inside else "given"
         if hidden.inside and not is_test:
-            self.notes.append(
-                f"cell {cell.number}: it is no test cell, so its hidden tests never run"
-            )
+            self.notes.append(f"cell {cell.number}: it is no test cell, so hidden tests never run")
         locked = role != "answer" and (is_locked or is_graded)
         text = starter if is_test else solution.whole
         name = self.cells.add(cell, role, text, starter, grade_id=grade_id, locked=locked)
@@ -152,18 +145,19 @@ class NbgraderReader:
         self._grade_ids.update(filter(None, [name]))
         return name
 
-    def _cut(self, cell: SourceCell, text: str, region: Region, stub: str = "") -> Cut:
+    def _cut(self, cell: SourceCell, text: str, markers: tuple[str, ...], stub: str = "") -> Cut:
+        begin, end = markers
         whole: list[str] = []
         outside: list[str] = []
         inside: list[str] = []
         begun_at: int | None = None
         for line in text.split("\n"):
-            if _marks(line, region.begin):
+            if _marks(line, begin):
                 if begun_at is not None:
-                    raise cell.mistake(f"{region.begin} comes twice. Add {region.end} between")
+                    raise cell.mistake(f"{begin} comes twice. Add {end} between")
                 begun_at, indent = len(whole), line[: len(line) - len(line.lstrip())]
                 outside += [indent + each for each in stub.splitlines()]
-            elif not _marks(line, region.end):
+            elif not _marks(line, end):
                 whole.append(line)
                 outside += [line] * (begun_at is None)
             elif begun_at is not None:
@@ -171,10 +165,10 @@ class NbgraderReader:
                 begun_at = None
             elif not inside and not stub:
                 # nbgrader would release it all, though the author probably misspelt a marker.
-                self.notes.append(f"cell {cell.number}: all before its {region.end} is withheld")
+                self.notes.append(f"cell {cell.number}: all before its {end} is withheld")
                 inside, outside = ["\n".join(whole)], []
         if begun_at is not None:
-            raise cell.mistake(f"{region.begin} is never closed. Add a line with {region.end}")
+            raise cell.mistake(f"{begin} is never closed. Add a line with {end}")
         return Cut("\n".join(whole), "\n".join(outside), inside)
 
 

@@ -139,16 +139,11 @@ class Matcher:
         keys = [each.pieces[0].key for each in code]
         at, latest = 0, -1
         while at < len(code):
-            tests = [
-                index
-                for index in self._by_key.get(keys[at], ())
-                if self._is_test(index)
-                and keys[at : at + len(self.keys[index])] == self.keys[index]
-            ]
+            begun = filter(self._is_test, self._by_key.get(keys[at], ()))
+            tests = [it for it in begun if keys[at : at + len(self.keys[it])] == self.keys[it]]
             length = max((len(self.keys[each]) for each in tests), default=1)
-            for test in _next_of(
-                [each for each in tests if len(self.keys[each]) == length], latest
-            ):
+            longest = [each for each in tests if len(self.keys[each]) == length]
+            for test in _next_of(longest, latest):
                 latest = test
                 for match in code[at : at + length]:
                     match.copies.add(test)

@@ -407,7 +407,7 @@ def test_no_hidden_input_reaches_the_student(nbgrader):
 
 
 def test_a_failure_is_explained(results):
-    assert reason(results["does_not_use_squares"], "t-uses").startswith("Use squares.")
+    assert "says: Use squares.\n" in reason(results["does_not_use_squares"], "t-uses")
     words = reason(results["reads_the_expected_value"], "t-total")
     assert all(each in words for each in ("total(3)", "14", "0"))
     failure = results["starter"].exercises["t-total"].checks[0].failure
