@@ -28,7 +28,7 @@ _SHIPPED = [
         "checker": "alarm.py cells.py commands.py display.py local.py public_tests.py submit.py "
         "threads.py",
         "checks": "__init__.py failures.py fixtures.py hints.py pytest.ini remote.py scoring.py "
-        "calls.py claims.py exposure.py guards.py lending.py marked.py precedent.py rewrite.py "
+        "calls.py claims.py guards.py lending.py marked.py precedent.py rewrite.py "
         "accounts.py describing.py runs.py suite.py surroundings.py "
         "cell_globals.py cell_tests.py notebook.py",
         "guest": "agent.py cells.py dead_code.py libraries.py needs.py programs.py "

@@ -37,7 +37,7 @@ from grader.authoring.suite_files import (
     without_prompts,
 )
 from grader.authoring.suite_release import PYTEST_FILES, is_pytest_file, suite_release
-from grader.checks.exposure import TEST_TOOLS
+from grader.checks.lending import TEST_TOOLS
 from grader.errors import InputError
 from grader.files import files_under, matches
 from grader.grading.pool import Pool
@@ -201,22 +201,16 @@ class SuiteImport:
             self._memory_mb = _MORE_MEMORY_MB
             tests = run(given)
         doubtful = [path for path in files.data if path not in (*given, *self._collect)]
-        doubtful += [path for path in files.modules if self._may_be_loaded(path, given)]
+        # A test may run one of these as a script, or the reference may import it by its name.
+        unimported = {*files.modules} - given - files.needed_by(self._collect)
+        doubtful += filter(self._is_helper, sorted(unimported))
         if all(map(_counts, tests)) or not doubtful:
             return given, tests
         with_all = run(given | {*doubtful})
         if _passed(with_all) <= _passed(tests):
             return given, tests
         given, tests = given | {*doubtful}, with_all
-        kinds = defaultdict(set)
-        for path in doubtful:
-            kinds[re.sub(r"\d+", "0", path)].add(path)
-        if len(kinds) > _MAX_TRIALS:
-            kinds.clear()
-            for path in doubtful:
-                kinds[f"{dirname(path)} {splitext(path)[1]} {_looks_like_answer(path)}"].add(path)
-        by_risk = sorted(kinds.values(), key=lambda paths: not _looks_like_answer(min(paths)))
-        for paths in by_risk[:_MAX_TRIALS]:
+        for paths in _groups(doubtful)[:_MAX_TRIALS]:
             is_last = given.isdisjoint({*doubtful} - paths)  # The first run was without it.
             if not is_last and _passed(without := run(given - paths)) >= _passed(tests):
                 given, tests = given - paths, without
@@ -247,10 +241,6 @@ class SuiteImport:
         is_for_tests = re.search(r"test|setup\.py", path.lower()) or _looks_like_answer(path)
         asserts = re.search(r"\b(assert\w*|pytest|unittest)\b", self._files.text(path))
         return not (is_for_tests or asserts or self._files.is_another_solution(path))
-
-    def _may_be_loaded(self, path: str, given: set[str]) -> bool:
-        """As a script that a test runs is, or a module that the reference finds by its name."""
-        return path not in (*given, *self._files.needed_by(self._collect)) and self._is_helper(path)
 
     def _room(self, given: Iterable[str]) -> dict[str, int]:
         given_mb = sum(len(self._files.suite[path]) for path in given) // 10**6
@@ -375,6 +365,16 @@ def _handout(folder: Path, suite: dict[str, bytes]) -> str:
     return "\n".join(source_text(path.read_bytes()) for path in parts)
 
 
+def _groups(paths: list[str]) -> list[set[str]]:
+    """Files that are likely to be needed together, and first those that may hold answers."""
+    by_name, by_type = defaultdict(set), defaultdict(set)
+    for path in paths:
+        by_name[re.sub(r"\d+", "0", path)].add(path)
+        by_type[dirname(path), splitext(path)[1], _looks_like_answer(path)].add(path)
+    groups = by_name.values() if len(by_name) <= _MAX_TRIALS else by_type.values()
+    return sorted(groups, key=lambda each: not _looks_like_answer(min(each)))
+
+
 def _counts(test: ListedTest) -> bool:
     return test.outcome == "passed" and not test.problem
 
@@ -384,7 +384,8 @@ def _passed(tests: list[ListedTest]) -> set[str]:
 
 
 def _why_left_out(test: ListedTest) -> str:
-    return " ".join(f"{test.name}: {test.problem or test.reason or test.outcome}".split())
+    """A problem names the test's place already."""
+    return " ".join((test.problem or f"{test.name}: {test.reason or test.outcome}").split())
 
 
 def _looks_like_answer(path: str) -> bool:

@@ -17,8 +17,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from grader.checks import guards
-from grader.checks.exposure import is_library
-from grader.checks.lending import call_inside
+from grader.checks.lending import call_inside, is_library
 from grader.checks.precedent import test_frame
 from grader.checks.remote import RemoteSession
 from grader.checks.surroundings import GENERATORS, ImportPath, watch

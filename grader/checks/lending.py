@@ -1,22 +1,29 @@
-"""How a test's own functions, classes and objects go to the student's code, and work for it."""
+"""How a test's own functions, classes and objects go to the student's code, and work for it.
+
+That code may use an object as the test meant it to. It may not climb from there to anything else,
+read what is private, or tamper with what the test will ask of the object afterwards.
+"""
 
 import dataclasses
+import io
+import os
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from enum import Enum
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from pathlib import Path
 from traceback import walk_tb
-from types import FunctionType, MethodType
+from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType, TracebackType
 from typing import Any
 
 from grader.checks.describing import encodable
-from grader.checks.exposure import TEST_TOOLS, closed_message, is_mock, is_tests_own
 from grader.checks.failures import Missing, StudentError
-from grader.checks.precedent import TEST_FILES
-from grader.checks.surroundings import ImportPath, original_path
+from grader.checks.precedent import TEST_FILES, Precedent
+from grader.checks.surroundings import ImportPath, is_mock, original_path
 from grader.wire import libraries
 from grader.wire.peer import OPERATIONS, import_path
-from grader.wire.proxies import ClassBody, is_proxy
+from grader.wire.proxies import FORWARDED, UNCHANGEABLE, ClassBody, is_proxy
 from grader.wire.signatures import outline_of
 from grader.wire.tree import MAX_MESSAGE, ORIGINAL_BUILTINS, Stopped, Tree
 
@@ -26,6 +33,18 @@ Session = Any  # A RemoteSession, whose module imports this one.
 
 _MADE_BY_PYTHON = {"__classcell__", "__classdictcell__", "__dict__", "__weakref__", "_abc_impl"}
 _MAX_CALLERS = 3
+TEST_TOOLS = {"pytest", "_pytest", "pluggy", "unittest", "mock", "hypothesis", "doctest", "nose"}
+TEST_TOOLS |= {"grader", "gradescope_utils", "pytest_mock", "freezegun", "bdb", "__main__"}
+_CLOSED_TYPES = (ModuleType, FrameType, CodeType, TracebackType, CellType)
+_CLOSED_PACKAGES = {"pytest", "_pytest", "pluggy", "hypothesis", "grader", "ctypes", "_ctypes"}
+# Each of these follows a path of attributes, evaluates text, or reaches raw memory or a file.
+_CLIMBING = {"format", "format_map", "vformat", "get_field", "mro", "eval", "query", "ctypes"}
+_CLIMBING |= {"cffi", "enable_load_extension", "load_extension"}
+_CLIMBING |= {"manager", "root", "parent", "handlers"}  # Of a logger.
+_HARMLESS = {"__name__", "__qualname__", "__doc__", "__module__", "__annotations__"}
+_HARMLESS |= {"_fields", "_asdict", "_replace", "__match_args__"}
+_DESCRIBING = {"__repr__", "__str__", "__hash__", "__fspath__"}
+_STANDARD_LIBRARY = str(Path(os.__file__).parent)
 
 
 def lent_by_name(session: Session, value: Any, encode_part: Callable[[Any], Tree]) -> Tree:
@@ -101,7 +120,7 @@ def serve(session: Session, callers: Any, operation: Any, operands: list[Any]) -
             return "returned", _public_fields(target)
         if operation == "outline" and type(target) is MethodType:
             return "returned", outline_of(target.__func__)
-        _check(session, operation, operands)
+        session.exposure.check(operation, *operands)
         action = partial(OPERATIONS[operation], *operands)
         for file, function in tuple(callers)[:_MAX_CALLERS]:
             action = partial(_frame_named(f"<{file:.100}>", f"{function:.100}"), action)
@@ -135,15 +154,6 @@ def _public_fields(target: Any) -> tuple[tuple[str, bool], ...]:
     return tuple((each.name, each.init) for each in fields or () if not each.name.startswith("_"))
 
 
-def _check(session: Session, operation: str, operands: list[Any]) -> None:
-    try:
-        session.exposure.check(operation, *operands)
-    except (AttributeError, TypeError) as refusal:
-        if str(refusal) == closed_message(operands[0]):
-            session.doubt(f"{refusal}. Pass the student's code only the values that it needs")
-        raise
-
-
 def is_verdict(error: BaseException) -> bool:
     """Whether it is about the test, and not a part of what the test stages for the student."""
     if isinstance(error, StudentError):
@@ -158,13 +168,10 @@ def _wrap_inside(session: Session, mock: Any, undo: ExitStack) -> None:
     for name in ("_mock_wraps", "_mock_side_effect"):
         function = vars(mock).get(name)
         path = callable(function) and (import_path(function) or original_path(function))
-        if path and session.can_import(path[0]) and not _is_error_class(function):
+        is_error = isinstance(function, type) and issubclass(function, BaseException)
+        if path and session.can_import(path[0]) and not is_error:
             vars(mock)[name] = partial(call_inside, session, ImportPath(*path))
             undo.callback(vars(mock).__setitem__, name, function)
-
-
-def _is_error_class(value: Any) -> bool:
-    return isinstance(value, type) and issubclass(value, BaseException)
 
 
 def call_inside(session: Session, function: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -181,3 +188,98 @@ def _frame_named(file: str, function: str) -> Any:
 
     call.__code__ = call.__code__.replace(co_filename=file, co_name=function)
     return call
+
+
+class Exposure:
+    """What the student's code may do with the test's objects."""
+
+    def __init__(self, precedent: Precedent, doubt: Callable[[str], None]) -> None:
+        self._precedent, self._doubt = precedent, doubt
+        self._students_own: set[str] = set()
+        self.withheld: set[str] = set()
+        """The attributes that the student's code asked for and did not get."""
+
+    def check(self, operation: str, target: Any, *rest: Any) -> None:
+        """Raises the error that the student's code gets, if it may not."""
+        name = rest[0] if operation not in ("call", "copy") and rest else ""
+        if not isinstance(name, str):
+            raise TypeError("attribute name must be string")
+        if operation == "special" and name not in FORWARDED:
+            raise TypeError(name)
+        is_use = operation in ("call", "signature", "await") or name in _DESCRIBING
+        if _is_closed(target, is_use):
+            refusal = f"the test's `{_classes_of(target)[0].__name__}` cannot be used here"
+            self._doubt(f"{refusal}. Pass the student's code only the values that it needs")
+            raise (AttributeError if name else TypeError)(refusal)
+        is_secret = operation in ("getattr", "get_var") and self._is_private(target, name)
+        if is_secret and not self._precedent.allows(f"read {name}"):
+            self.withheld.add(name[:100])
+            raise (AttributeError if operation == "getattr" else KeyError)(name)
+        if operation in ("setattr", "set_var", "delattr"):
+            self._check_change(target, name)
+
+    def readable(self, target: Any, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in names if not self._is_private(target, name))
+
+    def _is_private(self, target: Any, name: str) -> bool:
+        if name in _HARMLESS or name in self._students_own:
+            return False
+        if name.startswith("_") or isinstance(target, partial):
+            return True
+        if is_mock(target):
+            return name in _mock_names() or name.startswith("assert")
+        # The test's own classes may have a `parent` or a `format` of their own.
+        classes = _classes_of(target)
+        owners = [classes[0], *(each for each in classes if name in vars(each))]
+        return name in _CLIMBING and not all(map(is_tests_own, owners))
+
+    def _check_change(self, target: Any, name: str) -> None:
+        kind = _classes_of(target)[0]
+        is_method = callable(getattr(kind, name, None))
+        is_taken = name in getattr(target, "__dict__", ()) or hasattr(kind, name)
+        if name.startswith("_") and not (is_taken or name.endswith("__") or is_mock(target)):
+            self._students_own.add(name)  # Such as the place where a descriptor keeps its value.
+        is_guarded = is_method or self._is_private(target, name) or name in _HARMLESS
+        if is_guarded and not self._precedent.allows(f"change {name}"):
+            raise AttributeError(UNCHANGEABLE)
+
+
+def _is_closed(target: Any, is_use: bool) -> bool:
+    unittest = sys.modules.get("unittest")
+    if unittest and issubclass(_classes_of(target)[0], unittest.TestCase):
+        return True
+    if isinstance(target, type):  # A library's class could make a file or a process out here.
+        return not is_tests_own(target)
+    if isinstance(target, _CLOSED_TYPES):
+        return True
+    package = str(type(target).__module__).partition(".")[0]
+    return package in _CLOSED_PACKAGES and not (is_use or isinstance(target, io.IOBase))
+
+
+def _classes_of(target: Any) -> tuple[type, ...]:
+    return (target if issubclass(type(target), type) else type(target)).__mro__
+
+
+@cache
+def _mock_names() -> set[str]:
+    from unittest import mock
+
+    return {*dir(mock.Mock()), *dir(mock.AsyncMock())}
+
+
+def is_tests_own(value: type | FunctionType) -> bool:
+    """Whether the assignment defines it, and not a library."""
+    module = str(value.__module__)
+    return not is_library(module) and module.partition(".")[0] not in TEST_TOOLS - {"__main__"}
+
+
+def is_library(name: str) -> bool:
+    """Whether the sandbox can import the same module, and a test has no reason to keep it here."""
+    if name.partition(".")[0] in TEST_TOOLS or name not in sys.modules:
+        return False
+    module = sys.modules[name]
+    if type(module).__module__ == "builtins" and type(module) is not ModuleType:
+        return False  # It is the student's.
+    file = vars(module).get("__file__") or _STANDARD_LIBRARY
+    is_installed = file.startswith(_STANDARD_LIBRARY) or "-packages" in file
+    return is_installed and file not in TEST_FILES

@@ -18,9 +18,16 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from grader.checks import guards
 from grader.checks.accounts import Account, Call
 from grader.checks.describing import encodable, preview
-from grader.checks.exposure import Exposure, is_library
 from grader.checks.failures import Missing, StudentError
-from grader.checks.lending import about_own, copy_of_class, is_verdict, lent_by_name, serve
+from grader.checks.lending import (
+    Exposure,
+    about_own,
+    copy_of_class,
+    is_library,
+    is_verdict,
+    lent_by_name,
+    serve,
+)
 from grader.checks.precedent import Precedent, test_frame
 from grader.checks.runs import ProgramRun, transcript_of
 from grader.checks.surroundings import Surroundings, watch_patching_tools
@@ -123,7 +130,7 @@ class RemoteSession(Peer):
     ) -> None:
         """`shared` names the assignment's modules that the student's code imports too."""
         self.program, self.precedent = program, precedent or Precedent()
-        self.exposure = Exposure(self.precedent)
+        self.exposure = Exposure(self.precedent, self.doubt)
         self._shared, self.shares_folder = list(shared), shares_folder
         self._one_at_a_time = threading.RLock()
         self._depth = 0

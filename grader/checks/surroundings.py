@@ -7,7 +7,6 @@ from functools import cache
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from grader.checks.exposure import is_mock
 from grader.checks.precedent import WORDS
 from grader.wire.peer import Patch, import_path
 from grader.wire.proxies import is_proxy
@@ -167,6 +166,10 @@ class Surroundings:
 
 def _is_stub(module: Any) -> bool:
     return type(module) is not ModuleType and (type(module) is SimpleNamespace or is_mock(module))
+
+
+def is_mock(value: Any) -> bool:
+    return any(each.__name__ == "NonCallableMock" for each in type(value).__mro__)
 
 
 def _boxed(value: Any) -> tuple[Any, ...]:

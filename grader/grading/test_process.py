@@ -29,7 +29,7 @@ from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
-from grader.checks.exposure import TEST_TOOLS, is_library
+from grader.checks.lending import TEST_TOOLS, is_library
 from grader.errors import GraderFault, InputError
 from grader.files import PACKAGE
 from grader.guest.programs import MainFile

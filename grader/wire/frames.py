@@ -70,6 +70,10 @@ def _join_frame(index: Any, names: Any, columns: Any) -> Any:
     return pandas.DataFrame._from_arrays(columns, names, index, verify_integrity=False)
 
 
+def _split_series(series: Any) -> list[Any]:
+    return [series.index, _column(series), Foreign([series.name])]
+
+
 def _join_series(index: Any, column: Any, name: Foreign) -> Any:
     column = _own(column)
     require(_is_index(index) and len(column) == len(index))
@@ -260,12 +264,7 @@ def _join_period(ordinal: int, frequency: Any) -> Any:
 
 KINDS = [
     Kind("pandas.DataFrame", _split_frame, _join_frame, _refill_frame),
-    Kind(
-        "pandas.Series",
-        lambda series: [series.index, _column(series), Foreign([series.name])],
-        _join_series,
-        _refill_series,
-    ),
+    Kind("pandas.Series", _split_series, _join_series, _refill_series),
     Kind("pandas.Index", _split_index, _join_index),
     Kind(
         "pandas.RangeIndex",

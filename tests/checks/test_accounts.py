@@ -11,7 +11,7 @@ import pytest
 from grader.assignment import load_assignment
 from grader.checks.claims import claim_of, keep_operands
 from grader.checks.describing import Comparer, describe
-from grader.checks.exposure import Exposure
+from grader.checks.lending import Exposure
 from grader.checks.precedent import Precedent
 from grader.reports.feedback import feedback_page
 from grader.results import Grade
@@ -299,7 +299,7 @@ def test_a_students_code_cannot_read_the_operands_from_a_tests_error():
     with pytest.raises(KeyError) as raised:
         exec(compile(tree, "test", "exec"), {})
     (name,) = vars(raised.value)
-    assert Exposure(Precedent()).readable(raised.value, (name,)) == ()
+    assert Exposure(Precedent(), print).readable(raised.value, (name,)) == ()
 
 
 def test_a_difference_is_found_exactly_where_values_differ():
