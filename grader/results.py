@@ -18,7 +18,7 @@ Outcome: TypeAlias = Literal["passed", "missing", "crashed", "timeout", "failed"
 PRECEDENCE: tuple[Outcome, ...] = ("missing", "crashed", "timeout", "failed")
 
 
-@dataclass
+@dataclass(frozen=True, order=True)
 class Place:
     """A line of the student's code."""
 

@@ -35,6 +35,7 @@ _EQUALS = re.compile(r"(?i)(?!.*(?:not|count|greater|less)).*(?:equals?|close)|a
 _ROUGH = re.compile(r"(?i)close|almost|approx|frame|series")
 _STRICT = re.compile(r"^assert(?!Almost|Sequence)[A-Z]|frame|series")
 _SOUNDS_EXPECTED = re.compile(r"(?i)expect|want|desired|correct|solution|^(?:exp|ref|true)(?:_|$)")
+_TESTS_OWN = re.compile(r"""(?<![\w.'"])(?:student|self)\.""")
 _CLASS = re.compile(r"<class '(?:[\w<>]+\.)*(\w+)'>")
 _NOT_RAISED = re.compile(r"DID NOT RAISE (?:any of )?(.+)|([\w(), ]+) not raised")
 _NOT_WARNED = re.compile(r"DID NOT WARN.*?(\w*Warning)|(\w+) not triggered", re.DOTALL)
@@ -129,21 +130,17 @@ class Account:
     def of_odd_answer(self, error: BaseException) -> Failure:
         """The test's own code raised, as it may when an answer has the wrong type or shape."""
         words, claim = describe(error), claim_of(error)
-        said, values = [say("checks.odd_answer", error=words)], {}
+        said = [say("checks.odd_answer", error=words)]
         with suppress(Exception, Stopped):
             if claim and (failure := self._of_comparison(claim, has_raised=True)):
                 return failure
-            if (
-                claim
-                and claim.values
-                and not called(part := claim.unfinished()).startswith("assert")
-            ):
-                code, values = _one_line(ast.unparse(part)), self._values([part], claim)
-                said = [say("differences.odd_claim", code=code, error=words), *_stated(values)]
+            if claim and claim.values and not _is_assertion(part := claim.unfinished()):
+                odd = say("differences.odd_claim", code=_one_line(ast.unparse(part)), error=words)
+                said = [odd, *_stated(self._values([part], claim))]
         # Most meanings send the student to the line that raised, which here is not theirs.
         if re.search("not callable|NoneType|ellipsis|type method|'method'", words):
             said += filter(None, [meaning(words)])
-        return self._failure(said, [], " ".join(values))
+        return self._failure(said)
 
     def of_example(self, source: str, want: str, got: str) -> Failure:
         """A doctest's example printed something else."""
@@ -153,16 +150,16 @@ class Account:
         shown = {"expected": shortened(want), "got": shortened(got)}
         if "\n" in want + got or max(len(want), len(got)) > _MAX_INLINE:
             said = [say("differences.unexpected", code=code), text_difference(want, got)]
-            return self._failure(said, _both(want, got), source)
+            return self._failure(said, _both(want, got))
         key = "differences.example" if want and got else "differences.example_none"
         said = [say(key if want else "differences.example_extra", code=code, **shown)]
         if "".join(want.split()) == "".join(got.split()) and want != got:
             said.append(text_difference(want, got))
-        return self._failure(said, [], source)
+        return self._failure(said)
 
     def _of_condition(self, claim: FailedClaim) -> Failure | None:
         test = claim.decisive()
-        is_method = called(test).startswith("assert")
+        is_method = _is_assertion(test)
         operands = _arguments(test) if is_method else [test]
         if isinstance(test, ast.Constant) or not all(each in claim.values for each in operands):
             return None  # Something that it called failed, and has said why.
@@ -175,14 +172,14 @@ class Account:
         elif is_lone and (called(test) == "assertFalse" or not is_method):
             code, value = values.popitem()
             key = "differences.not_false" if is_method else "differences.not_true"
-            return self._failure([say(key, code=code, value=value)], [], code, claim)
+            return self._failure([say(key, code=code, value=value)])
         else:
             condition = _one_line(_as_condition(test))
-            is_code = is_method and called(test) in condition
-            said.insert(
-                0, say("differences.failed" if is_code else "checks.untrue", comparison=condition)
+            key = (
+                "differences.failed" if is_method and called(test) in condition else "checks.untrue"
             )
-        return self._failure(said, [], " ".join(values), claim)
+            said.insert(0, say(key, comparison=condition))
+        return self._failure(said)
 
     def _of_comparison(self, claim: FailedClaim, *, has_raised: bool = False) -> Failure | None:
         test = claim.decisive()
@@ -206,7 +203,7 @@ class Account:
             second = self._source(other, claim)
             values = {code: shown["got"], second: shown["expected"]}
             said = [say("differences.unequal", code=code, other=second), *_stated(values)]
-            return self._failure(said, [], code + second, claim)
+            return self._failure(said)
         is_long = max(map(len, shown.values())) > _MAX_INLINE or shown["got"] == shown["expected"]
         is_about = comparer.is_rough and comparer.is_loose
         key = "differences.about" if is_about else "differences.should_be"
@@ -220,7 +217,7 @@ class Account:
             difference = say("differences.none")
         both = _both(_table(expected) or shown["expected"], _table(got) or shown["got"])
         said += filter(None, [difference])
-        return self._failure(said, both if is_long else [], code, claim)
+        return self._failure(said, both if is_long else [])
 
     def _students_side(self, sides: list[ast.expr], claim: FailedClaim) -> int | None:
         """Tests put the expected value on either side. None where nothing tells which."""
@@ -230,16 +227,14 @@ class Account:
             last = object()
         own = {id(last), *(id(each) for each in self.values if type(each) not in _SHARED)}
         words = [_words_in(side) for side in sides]
+        parts = [[side, *_variables_in(side)] for side in sides]
         for signs in (
             [bool(each) for each in words],
             [not theirs.isdisjoint(each) for each in words],
             [not any(map(_SOUNDS_EXPECTED.search, each)) for each in words],
             [library_of(claim.values[side]) != "_pytest" for side in sides],
-            [
-                any(id(claim.values.get(part, ...)) in own for part in [side, *_names_in(side)])
-                for side in sides
-            ],
-            [any(_names_in(side)) for side in sides],
+            [any(id(claim.values.get(it, ...)) in own for it in each) for each in parts],
+            [len(each) > 1 for each in parts],
         ):
             if signs.count(True) == 1:
                 return signs.index(True)
@@ -276,33 +271,19 @@ class Account:
         is_code = issubclass(kind, type | ModuleType) or kind.__name__ in ("generator", "function")
         return [node] if _words_in(node) - {"self", "student"} and not is_code else []
 
-    def _failure(
-        self,
-        said: list[Text],
-        excerpts: Sequence[Excerpt] = (),
-        quoted: str = "",
-        claim: FailedClaim | None = None,
-    ) -> Failure:
+    def _failure(self, said: list[Text], excerpts: Sequence[Excerpt] = ()) -> Failure:
         """Adds the calls that led an object to its state, or else the last if it is not quoted."""
-        calls = list(self.calls)
-        literal = (part for part in claim.values if not _names_in(part)) if claim else ()
-        is_in_claim = (
-            claim and calls and any(self._call_at(each, claim) is calls[-1] for each in literal)
-        )
+        calls, quoted = self.calls, joined(said)["en"].replace('"', "'")
         if len(calls) > 1 and "." in calls[-1].name:
             lines = (f"{_written(call)}  →  {describe(call.result)}" for call in calls)
             excerpts = [*excerpts, Excerpt(say("differences.calls"), "\n".join(lines))]
-        elif calls and not is_in_claim and _written(calls[-1]) not in quoted.replace('"', "'"):
+        elif calls and _written(calls[-1]) not in quoted:
             said = [*said, _outcome(calls[-1])]
-        given = [
-            Excerpt(
-                say("differences.given_table", name=call.name), encodable(_table(each))[:_MAX_WORDS]
-            )
-            for call in calls[-1:]
-            for each in call.arguments
-            if is_small_frame(each)
-        ]
-        return Failure(joined(said), transcript=[*excerpts, *given])
+        for call in calls[-1:]:
+            label = say("differences.given_table", name=call.name)
+            tables = filter(is_small_frame, call.arguments)
+            excerpts = [*excerpts, *(_excerpt(label, _table(each)) for each in tables)]
+        return Failure(joined(said), transcript=list(excerpts))
 
 
 def _stated(values: dict[str, str]) -> list[Text]:
@@ -354,6 +335,10 @@ def _compared(test: ast.expr) -> tuple[list[ast.expr], Comparer]:
     return [], Comparer()
 
 
+def _is_assertion(node: ast.expr) -> bool:
+    return called(node).startswith("assert")
+
+
 def _arguments(node: ast.expr) -> list[ast.expr]:
     return node.args if isinstance(node, ast.Call) else []
 
@@ -372,8 +357,8 @@ def _words_in(node: ast.expr) -> set[str]:
     return set(filter(None, words))
 
 
-def _names_in(node: ast.expr) -> list[ast.Name]:
-    """Its variables: not the functions that it calls, nor the modules that hold them."""
+def _variables_in(node: ast.expr) -> list[ast.Name]:
+    """Not the functions that it calls, nor the modules that hold them."""
     calls = [each.func for each in ast.walk(node) if isinstance(each, ast.Call)]
     skipped = {part for each in calls for part in ast.walk(each)}
     return [each for each in ast.walk(node) if isinstance(each, ast.Name) and each not in skipped]
@@ -381,9 +366,7 @@ def _names_in(node: ast.expr) -> list[ast.Name]:
 
 def _one_line(source: str) -> str:
     """A test says `student.mean` or `self.stack` where a student would say `mean` or `stack`."""
-    return shortened(
-        re.sub(r"(?<![\w.'\"])(?:student|self)\.", "", source.strip().replace("\n", "; "))
-    )
+    return shortened(_TESTS_OWN.sub("", source.strip().replace("\n", "; ")))
 
 
 def _written(call: Call) -> str:
@@ -405,8 +388,9 @@ def _table(value: Any) -> str:
 
 
 def _both(expected: str, got: str) -> list[Excerpt]:
-    labels = say("checks.run_expected"), say("checks.run_got")
-    texts = (
-        encodable(each[:_MAX_WORDS] + "…" * (len(each) > _MAX_WORDS)) for each in (expected, got)
-    )
-    return list(map(Excerpt, labels, texts)) if expected != got else []
+    both = [_excerpt(say("checks.run_expected"), expected), _excerpt(say("checks.run_got"), got)]
+    return both if expected != got else []
+
+
+def _excerpt(label: Text, text: str) -> Excerpt:
+    return Excerpt(label, encodable(text[:_MAX_WORDS] + "…" * (len(text) > _MAX_WORDS)))

@@ -40,6 +40,12 @@ class Snippet:
     line: int
     lines: list[str]
     incidents: list[Incident] = field(default_factory=list)
+    name: str = ""
+    """The one for whose sake it is shown."""
+    replaces: Place | None = None
+    """An earlier definition of that name, of which this one leaves nothing."""
+    is_leftover: bool = False
+    """It was tested only because a later definition failed."""
 
     @property
     def place(self) -> Place:
@@ -47,9 +53,6 @@ class Snippet:
 
     def holds(self, place: Place) -> bool:
         return place.cell == self.cell.number and 0 <= place.line - self.line < len(self.lines)
-
-    def those_held(self, places: Sequence[Place]) -> list[Place]:
-        return list(filter(self.holds, places))
 
     @cached_property
     def code(self) -> str:
@@ -93,19 +96,11 @@ class Snippet:
 
 
 @dataclass
-class Definition:
+class Cause:
+    """An accident that kept a name from being defined."""
+
     name: str
     snippet: Snippet
-    replaces: Place | None = None
-    """An earlier definition, of which this one leaves nothing."""
-    is_leftover: bool = False
-    """It was tested only because a later definition failed."""
-
-
-@dataclass(kw_only=True)
-class Cause(Definition):
-    """One that an accident kept from taking effect."""
-
     incident: Incident
     is_certain: bool = True
     """False after `import *`, which does not say what it would have defined."""
@@ -137,9 +132,10 @@ class StudentCode:
             ]
         return defining
 
-    def _definers(self, name: str, last_cell: int | None) -> list[Snippet]:
-        found = self._defining.get(name, [])
-        return [each for each in found if not last_cell or each.cell.number <= last_cell]
+    def down_to(self, last_cell: int) -> "StudentCode":
+        part = StudentCode([cell for cell in self._cells if cell.number <= last_cell])
+        part._statements = [each for each in self._statements if each.cell.number <= last_cell]
+        return part
 
     def at(self, place: Place) -> Snippet | None:
         """The statement that holds it, or in a class the method."""
@@ -159,26 +155,27 @@ class StudentCode:
         cells = (cell for cell in self._cells if cell.number in numbers and cell.source.strip())
         return [Snippet(cell, cell.first_line, cell.source.rstrip().split("\n")) for cell in cells]
 
-    def definitions(self, name: str, last_cell: int | None = None) -> list[Definition]:
+    def definitions(self, name: str) -> list[Snippet]:
         """The one that counts, or two where the later may only add to it. `Class.method` too."""
         owner, _, method = name.partition(".")
-        written = self._definers(owner, last_cell)
+        written = self._defining[owner]
         ran = [each for each in written if not each.incidents] or written[-1:]
         if not ran:
             nested = (_inner(each, owner) for each in self._statements if owner in each.code)
-            return [Definition(owner, each) for each in filter(None, nested)][:1]
+            return list(filter(None, nested))[:1]
         # A function is not defined anew by a block that only borrows its name for a while.
         if any(each.is_function for each in ran):
             ran = [each for each in ran if not each.is_compound or _inner(each, owner)]
         last = ran[-1]
         if method and (inner := _inner(last, method)):
-            return [Definition(name, inner)]
+            return [inner]
         if last.is_compound or owner in last.reads:
-            return [Definition(owner, each) for each in ran[-2:]]
+            return [replace(each, name=owner) for each in ran[-2:]]
         beside = [each for each in ran[:-1] if each.cell.file == last.cell.file]
         earlier = [each for each in beside if not (each.is_compound or each.is_placeholder)]
+        replaces = earlier[-1].place if earlier else None
         is_leftover = last is not written[-1] and bool(written[-1].failure)
-        return [Definition(owner, last, earlier[-1].place if earlier else None, is_leftover)]
+        return [replace(last, name=owner, replaces=replaces, is_leftover=is_leftover)]
 
     def is_module(self, name: str) -> bool:
         """Whether the code uses it as one, so that one import would mend every use."""
@@ -186,45 +183,40 @@ class StudentCode:
         use = re.compile(rf"\b(?:from|import) {word}\b|(?<![\w.]){word}\.\w")
         return any(use.search(each.code) for each in self._statements)
 
-    def broken(self, name: str, last_cell: int | None = None) -> Cause | None:
+    def broken(self, name: str) -> Cause | None:
         """Why the last definition of a name failed. If that was for lack of another, why that."""
         cause = None
         for _ in range(_MAX_FOLLOWED):
-            written = self._definers(name, last_cell)
-            if cause:
-                written = [each for each in written if _is_above(each.place, cause.place)]
+            written = [it for it in self._defining[name] if not cause or it.place < cause.place]
             if not written or not (incident := written[-1].failure):
                 break
-            cause = Cause(name, written[-1], incident=incident)
+            cause = Cause(name, written[-1], incident)
             if not (undefined := _UNDEFINED.match(incident.error)):
                 break
             name = undefined[1]
-            if not self._definers(name, last_cell):
+            if not self._defining[name]:
                 return self._star_import(name) or cause
         return cause
 
-    def why_undefined(self, name: str, last_cell: int | None = None) -> Cause | None:
-        """For a name that a test found to be missing, if there is one."""
-        if not name:
-            return None
-        if not (written := self._definers(name, last_cell)):
-            return self._star_import(name)
-        if cause := self.broken(name, last_cell):
+    def why_undefined(self, name: str) -> Cause | None:
+        """For a name that a test found to be missing."""
+        if not (written := self._defining[name]):
+            return self._star_import(name) if name else None
+        if cause := self.broken(name):
             return cause
         # When the whole submission's time runs out, nothing below that line is run.
         last = next((each for each in reversed(self._statements) if each.failure), None)
         if last and last.failure and last.failure.kind == "timeout":
-            is_above = _is_above(last.place, written[0].place)
-            return Cause(name, last, incident=last.failure) if is_above else None
+            return Cause(name, last, last.failure) if last.place < written[0].place else None
         return None
 
-    def broken_behind(self, names: Sequence[str], last_cell: int | None = None) -> list[Cause]:
+    def broken_behind(self, names: Sequence[str]) -> list[Cause]:
         """What these definitions use, directly or not, and was never defined. Guesses come last."""
         needed, causes = list(names), []
         for name in needed:
-            written = self._definers(name, last_cell)
+            written = self._defining[name]
             if written and all(each.failure for each in written):
-                causes.append(self.broken(name, last_cell))
+                causes.append(self.broken(name))
             if not (written or iskeyword(name) or hasattr(builtins, name)):
                 causes.append(self._star_import(name))
             if written and len(needed) < _MAX_FOLLOWED:
@@ -232,19 +224,15 @@ class StudentCode:
         return sorted(filter(None, causes), key=lambda cause: not cause.is_certain)
 
     def _star_import(self, name: str) -> Cause | None:
-        for each in self._defining.get("*", []):
+        for each in self._defining["*"]:
             if each.failure:
-                return Cause(name, each, incident=each.failure, is_certain=False)
+                return Cause(name, each, each.failure, is_certain=False)
         return None
 
 
 def is_accident(incident: Incident) -> bool:
     """Whether its statement was cut short."""
     return incident.kind != "skipped" and incident.advice != say("runner.flood")
-
-
-def _is_above(one: Place, other: Place) -> bool:
-    return (one.cell, one.line) < (other.cell, other.line)
 
 
 def _statements_in(cell: Cell) -> Iterator[Snippet]:
@@ -278,4 +266,4 @@ def _inner(outer: Snippet, name: str) -> Snippet | None:
     is_outside = re.compile(rf"\s{{0,{len(first) - len(first.lstrip())}}}[^\s)#]").match
     length = next((at for at, line in enumerate(rest) if is_outside(line)), len(rest))
     lines = "\n".join([first, *rest[:length]]).rstrip().split("\n")
-    return replace(outer, line=outer.line + starts[-1], lines=lines)
+    return replace(outer, line=outer.line + starts[-1], lines=lines, name=name)

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import astuple, dataclass, field, replace
-from functools import cached_property, lru_cache, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import permutations
 from typing import Literal
 from zoneinfo import ZoneInfo
@@ -12,8 +12,8 @@ from markupsafe import Markup
 
 from grader.assignment import Exercise, Spec
 from grader.messages import Text, pick, say
-from grader.reports.definitions import Cause, Definition, Snippet, StudentCode, is_accident
-from grader.reports.html import ByteBudget, document, macro, render
+from grader.reports.definitions import Cause, Snippet, StudentCode, is_accident
+from grader.reports.html import ByteBudget, document, render
 from grader.reports.listing import EXCERPT_LINES, excerpt, listing, written_answer
 from grader.reports.tables import figure
 from grader.results import Check, ExerciseResult, Failure, Grade, Hint, Mark, Place, Result
@@ -47,12 +47,10 @@ class Pages:
         title = f"{self._grade.id} · {pick(self._spec.title, self._language)}"
         return document(self.body(reader, **links), title, self._language)
 
-    def body(
-        self, reader: Reader, class_link: str = "", notebook_link: str = "", edited_file: str = ""
-    ) -> Markup:
+    def body(self, reader: Reader, **links: str) -> Markup:
         """A fragment with no script or inline style, to be shown with `stylesheet()`.
 
-        The links are for staff. `edited_file` is in the place of the executed notebook.
+        Staff may get a `class_link`, and a `notebook_link` or the name of an `edited_file`.
         """
         grade = self._seen_by(reader)
         entries = exercise_views(self._spec, grade, self._code, is_scored=reader != "public")
@@ -66,43 +64,27 @@ class Pages:
             grade=grade,
             reader=reader,
             entries=entries,
-            written_answer=written_answer,
             focus=first_thing_to_fix(entries),
             accidents=other_accidents(grade.result, entries),
+            handed_in=time and f"{time:%Y-%m-%d %H:%M %Z}".strip(),
+            links=links,
+            budget=ByteBudget(0.4 * self._bytes),
             excerpt=excerpt,
             figure=figure,
-            passed_checks=partial(_passed_checks, self._language, is_staff=reader == "staff"),
-            handed_in=time and f"{time:%Y-%m-%d %H:%M %Z}".strip(),
-            class_link=class_link,
-            notebook_link=notebook_link,
-            edited_file=edited_file,
-            budget=ByteBudget(0.4 * self._bytes),
+            written_answer=written_answer,
         )
         return assessment + self._listing
 
     @cached_property
     def _listing(self) -> Markup:
-        return listing(
-            self._grade.result, self._language, ByteBudget(0.6 * self._bytes), self._code
-        )
+        budget = ByteBudget(0.6 * self._bytes)
+        return listing(self._grade.result, self._language, budget, self._code)
 
     def _seen_by(self, reader: Reader) -> Grade:
         """The templates get nothing that their reader may not see."""
         if reader == "staff":
             return replace(self._grade, attention=self._grade.reasons_to_look)
         return self._grade.for_student() if reader == "student" else self._grade.public_only()
-
-
-def _passed_checks(language: str, checks: list[Check], *, is_staff: bool) -> list[Markup]:
-    return [
-        _passed_check(language, pick(each.title, language), each.hidden, each.name * is_staff)
-        for each in checks
-    ]
-
-
-@lru_cache(maxsize=2048)  # They are most of a page, and a class shares them.
-def _passed_check(language: str, title: str, hidden: bool, name: str) -> Markup:
-    return Markup(macro("exhibits.html", "passed_check", language)(title, hidden, name))
 
 
 @dataclass
@@ -117,11 +99,18 @@ class ExerciseView:
     asked: Collection[str]
     """The names that any exercise asks for."""
     earlier: Sequence["ExerciseView"]
+    """Those above it that lost points."""
     state: State = "waiting"
 
     @property
     def is_lost(self) -> bool:
         return self.state in ("partial", "none")
+
+    @property
+    def is_plain(self) -> bool:
+        """There is nothing to say but that its checks passed."""
+        is_remarked = self.tested.hints or any(each.note for each in self.passed)
+        return self.state == "full" and not self.failed and not is_remarked
 
     @property
     def begun(self) -> bool:
@@ -149,14 +138,11 @@ class ExerciseView:
         groups: dict[Hashable, list[tuple[Check, Failure | None]]] = {}
         for check in self.failed:
             failure = check.failure
-            if self.is_unwritten or (failure and self.causes and self._why_undefined(failure)):
-                failure = None
+            is_symptom = failure and self.causes and self.code.why_undefined(failure.undefined)
+            failure = None if is_symptom or self.is_unwritten else failure
             group = groups.setdefault(_gist(failure) if failure else bool(check.failure), [])
             group.append((check, None if group else failure))
         return [pair for group in groups.values() for pair in group]
-
-    def _why_undefined(self, failure: Failure) -> Cause | None:
-        return self.code.why_undefined(failure.undefined, self._last_cell)
 
     @property
     def hints(self) -> list[Hint]:
@@ -184,83 +170,69 @@ class ExerciseView:
         return list(dict.fromkeys(names or asked))
 
     @cached_property
-    def definitions(self) -> list[Definition]:
+    def definitions(self) -> list[Snippet]:
         """What was graded. In a cell that was made for the answer, that is the whole cell."""
-        cells = {each.snippet.cell.number: each for each in self._answer_cells}
-        shown = [cells.get(each.snippet.cell.number, each) for each in self._named]
-        distinct = {(each.snippet.cell.number, each.snippet.line): each for each in shown}
-        return _without_overlaps(list(distinct.values()) or self._answer_cells)[:MOST_DEFINITIONS]
+        if not self.is_lost or self.exercise.manual:
+            return []
+        cells = {each.cell.number: each for each in self.code.whole_cells(self.tested.answer_cells)}
+        shown = (cells.get(each.cell.number, each) for each in self._named)
+        found = list(({each.place: each for each in shown} or cells).values())
+        # A class is shown in the place of its methods, unless it is too long to show whole.
+        left_out = [
+            outer if len(outer.lines) > EXCERPT_LINES else inner
+            for outer, inner in permutations(found, 2)
+            if outer.holds(inner.place)
+        ]
+        return [each for each in found if each not in left_out][:MOST_DEFINITIONS]
 
     @cached_property
-    def _named(self) -> list[Definition]:
-        names = self.names[: 4 * MOST_DEFINITIONS] if self._shows_code else []
-        return [each for name in names for each in self.code.definitions(name, self._last_cell)]
+    def _named(self) -> list[Snippet]:
+        names = self.names[: 4 * MOST_DEFINITIONS]
+        return [each for name in names for each in self.code.definitions(name)]
 
     @cached_property
-    def _answer_cells(self) -> list[Definition]:
-        numbers = self.tested.answer_cells if self._shows_code else []
-        return [Definition("", each) for each in self.code.whole_cells(numbers)]
-
-    @property
-    def _shows_code(self) -> bool:
-        return self.is_lost and not self.exercise.manual
+    def _used(self) -> list[Snippet]:
+        """What its definitions take from elsewhere in the student's code."""
+        names = self.code.names_read_by(self.definitions) if self.definitions else []
+        used = (each for name in names for each in self.code.definitions(name))
+        return [each for each in used if not self.shows(each.place)]
 
     @cached_property
-    def excerpts(self) -> list[Definition]:
+    def excerpts(self) -> list[Snippet]:
         """Its definitions, and the helpers in which tests met errors, or else those they call."""
-        if self.raised_at:
-            found = list(filter(None, map(self.code.at, self.raised_at[:MOST_DEFINITIONS])))
-        else:
-            helpers = (each for each in self._used if each.name not in self.asked)
-            found = [it.snippet for it in helpers if it.snippet.is_function and not self.causes]
-        unseen = {astuple(it.place): it for it in found if not self.shows(it.place)}.values()
-        return self.definitions + [Definition("", each) for each in unseen][:MOST_DEFINITIONS]
+        raising = list(filter(None, map(self.code.at, self.raised_at[:MOST_DEFINITIONS])))
+        helpers = [it for it in self._used if it.is_function and it.name not in self.asked]
+        others = raising or ([] if self.causes else helpers)
+        unseen = {each.place: each for each in others if not self.shows(each.place)}
+        return self.definitions + list(unseen.values())[:MOST_DEFINITIONS]
 
     def shows(self, place: Place) -> bool:
-        return any(each.snippet.holds(place) for each in self.definitions)
-
-    @cached_property
-    def _used(self) -> list[Definition]:
-        """What its definitions take from elsewhere in the student's code."""
-        shown = [each.snippet for each in self.definitions]
-        names = self.code.names_read_by(shown) if shown else []
-        used = (each for name in names for each in self.code.definitions(name, self._last_cell))
-        return [each for each in used if not self.shows(each.snippet.place)]
+        return any(each.holds(place) for each in self.definitions)
 
     @cached_property
     def builds_on(self) -> tuple[str, "ExerciseView"] | None:
         """An earlier exercise's wrong answer that it uses, where nothing else explains its loss."""
-        if self.causes or self.hints:
-            return None
-        pairs = ((it, other) for it in self._used for other in self.earlier)
-        return next(
-            ((it.name, other) for it, other in pairs if other.shows(it.snippet.place)), None
-        )
-
-    @property
-    def _last_cell(self) -> int | None:
-        """Tests that follow their answer in a notebook do not see what later cells do."""
-        return max(self.tested.answer_cells, default=None)
+        used = [] if self.causes or self.hints else self._used
+        found = ((it.name, other) for it in used for other in self.earlier if other.shows(it.place))
+        return next(found, None)
 
     @cached_property
     def is_unwritten(self) -> bool:
-        answers = self._named or self._answer_cells
-        is_blank = all(each.snippet.is_placeholder for each in answers)
-        return bool(answers) and is_blank and not self.hints
+        answers = self.definitions and (self._named or self.definitions)
+        return bool(answers) and all(each.is_placeholder for each in answers) and not self.hints
 
     @cached_property
     def causes(self) -> list[Cause]:
         """The accidents that left the answer, or something that it needs, undefined."""
         if not self.is_lost:
             return []
-        code, last = self.code, self._last_cell
         failures = [check.failure for check in self.failed if check.failure]
-        undefined = {each.undefined: each for each in failures if each.undefined}
-        names = [name.partition(".")[0] for name in self.names] if self.failed else []
+        undefined = dict.fromkeys(each.undefined for each in failures if each.undefined)
+        names = [name.partition(".")[0] for name in self.names]
         found = [
-            *map(self._why_undefined, undefined.values()),
-            *(code.broken(name, last) for name in names or self.exercise.names),
-            *code.broken_behind(names if undefined or not failures else [], last),
+            *map(self.code.why_undefined, undefined),
+            *map(self.code.broken, names),
+            *self.code.broken_behind(names if self.failed and (undefined or not failures) else []),
         ]
         distinct: dict[Snippet, Cause] = {}
         for cause in filter(None, found):
@@ -282,20 +254,10 @@ class ExerciseView:
 def _gist(failure: Failure) -> Hashable:
     """The same for failures that a student need read only one of."""
     if failure.error:
-        return str(failure.place), failure.error
+        return failure.place, failure.error
     rows = failure.grid.rows if failure.grid else []
     cells = (each if isinstance(each, str) else pick(each, "en") for row in rows for each in row)
     return *failure.reason.values(), *(each.text for each in failure.transcript), *cells
-
-
-def _without_overlaps(definitions: list[Definition]) -> list[Definition]:
-    """A class is shown in the place of its methods, unless it is too long to show whole."""
-    left_out = [
-        outer if len(outer.snippet.lines) > EXCERPT_LINES else inner
-        for outer, inner in permutations(definitions, 2)
-        if outer.snippet.holds(inner.snippet.place)
-    ]
-    return [each for each in definitions if each not in left_out]
 
 
 def _quoted_in(text: Text) -> list[str]:
@@ -321,6 +283,9 @@ def exercise_views(
                 view.state, view.tested = "none", replace(tested, outcome="missing")
             elif tested.checks:
                 view.state = _state(len(view.passed), len(tested.checks))
+        if view.is_lost and tested.answer_cells:
+            # Tests that follow their answer in a notebook do not see what later cells do.
+            view.code = code.down_to(max(tested.answer_cells))
         views.append(view)
     return views
 
@@ -334,7 +299,7 @@ class Focus:
     """One cause of lost points, with the exercises that it affects."""
 
     advice: Text
-    definitions: list[Definition]
+    definitions: list[Snippet]
     places: list[Place] = field(default_factory=list)
     """The lines that raised."""
     cause: Cause | None = None
@@ -360,27 +325,28 @@ def first_thing_to_fix(entries: list[ExerciseView]) -> Focus | None:
         if entry.is_lost and not (entry.mark or entry.exercise.extra_credit):
             for key, focus in _diagnoses(entry).items():
                 causes.setdefault(key, focus).entries.append(entry)
-    if not any(entry.passed or entry.score for entry in entries):
-        # With nothing working yet, the place to start is the beginning.
-        return max(causes.values(), key=lambda focus: focus.tried, default=None)
-    return max(
-        causes.values(),
-        key=lambda focus: (focus.tried, focus.points * (2 if focus.explained else 1)),
-        default=None,
-    )
+    # With nothing working yet, the place to start is the beginning.
+    has_begun = any(entry.passed or entry.score for entry in entries)
+
+    def urgency(focus: Focus) -> tuple[bool, float]:
+        return focus.tried, focus.points * (2 if focus.explained else 1) if has_begun else 0
+
+    return max(causes.values(), key=urgency, default=None)
 
 
 def _diagnoses(entry: ExerciseView) -> dict[Hashable, Focus]:
     """The advice for one exercise, under keys that exercises with the same cause share."""
     if entry.causes:
         return {
-            each.snippet: Focus(each.incident.advice, [each], [each.place], each, True)
-            for each in entry.causes
+            it.snippet: Focus(it.incident.advice, [it.snippet], [it.place], it, explained=True)
+            for it in entry.causes
         }
     if entry.builds_on and not (earlier := entry.builds_on[1]).mark:
         return _diagnoses(earlier)
     key: Hashable = entry.exercise.id
-    own = _with_what_it_uses(entry.excerpts)
+    # The first excerpt, and any others that define its name again or a name that it reads.
+    first, others = entry.excerpts[:1], entry.excerpts[1:]
+    own = first + [each for each in others if each.names & {first[0].name, *first[0].reads}]
     focus = Focus(say("page.unwritten"), own, entry.raised_at, tried=not entry.is_unwritten)
     if entry.is_unwritten:
         return {key: focus}
@@ -388,12 +354,12 @@ def _diagnoses(entry: ExerciseView) -> dict[Hashable, Focus]:
         return {("hint", hints[0].key): replace(focus, advice=hints[0].text, explained=True)}
     focus.tried = entry.tested.outcome != "missing"
     if (check := next(iter(entry.failed), None)) and (failure := check.failure):
-        focus.advice, focus.check, focus.places = failure.reason, check, []
-        if failure.place:
-            key, focus.places = astuple(failure.place), [failure.place]
+        focus.advice, focus.check, key = failure.reason, check, failure.place or key
+        focus.places = list(filter(None, [failure.place]))
         if snippet := failure.place and entry.code.at(failure.place):
-            shown = [each for each in entry.excerpts if each.snippet.place == snippet.place]
-            focus.definitions = shown or [Definition("", snippet)]
+            focus.definitions = [it for it in entry.excerpts if it.place == snippet.place] or [
+                snippet
+            ]
         if failure.undefined and entry.code.is_module(failure.undefined):
             key = "import", failure.undefined
     elif check and focus.tried:
@@ -403,22 +369,15 @@ def _diagnoses(entry: ExerciseView) -> dict[Hashable, Focus]:
     return {key: focus}
 
 
-def _with_what_it_uses(definitions: list[Definition]) -> list[Definition]:
-    """The first, and any of the others that define its name again or a name that it reads."""
-    first = definitions[:1]
-    names = {name for each in first for name in (each.name, *each.snippet.reads)}
-    return first + [each for each in definitions[1:] if names & each.snippet.names]
-
-
 def other_accidents(result: Result, entries: list[ExerciseView]) -> list[Place]:
     """Those that are not shown with a lost exercise, and follow from no other or placeholder."""
     causes = [cause.snippet for entry in entries for cause in entry.causes]
-    causes += (each.snippet for entry in entries if entry.is_lost for each in entry.excerpts)
+    causes += (each for entry in entries if entry.is_lost for each in entry.excerpts)
     places = {
-        (cell.number, incident.line): Place(cell.number, incident.line)
+        Place(cell.number, incident.line)
         for cell in result.cells
         for incident in cell.incidents
         if is_accident(incident) and not incident.is_echo and incident.kind != "newer_python"
         if incident.error != "NotImplementedError"
     }
-    return [place for place in places.values() if not any(each.holds(place) for each in causes)]
+    return sorted(place for place in places if not any(each.holds(place) for each in causes))

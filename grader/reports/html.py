@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -97,6 +97,12 @@ def macro(template: str, name: str, language: str) -> Any:
     return getattr(environment(language).get_template(template).module, name)
 
 
+@lru_cache(maxsize=4096, typed=True)
+def _part(language: str, name: str, *arguments: object) -> Markup:
+    """A macro of parts.html. These are most of a page, and a class shares them."""
+    return Markup(macro("parts.html", name, language)(*arguments))
+
+
 def document(body: Markup, title: str, language: str, script: str = "") -> str:
     """One file that needs nothing else. Its policy lets only our own style and script work."""
     parts = {"body": body, "title": title, "style": stylesheet(), "script": script}
@@ -148,6 +154,7 @@ def environment(language: str) -> "Environment":
         text=text, clip=clip, number=number, printable=printable, digest=_digest
     )
     templates.filters["without_our_paths"] = without_our_paths
+    templates.filters["pick"] = partial(pick, language=language)
     templates.filters["within"] = lambda html, budget: html if budget.take(html) else ""
-    templates.globals.update(say=message, language=language)
+    templates.globals.update(say=message, language=language, part=partial(_part, language))
     return templates

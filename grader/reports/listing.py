@@ -84,14 +84,15 @@ def _raised_in_tests(result: Result, code: StudentCode) -> dict[int, dict[int, T
     return raised
 
 
-def excerpt(snippet: Snippet, marked: Sequence[Place]) -> ListedCell:
-    """Of a long one, the lines down to a little below the first that is marked."""
+def excerpt(snippet: Snippet, places: Sequence[Place]) -> tuple[ListedCell, list[Place]]:
+    """With those of the places that it holds. A long one is shown down to just below the first."""
+    marked = list(filter(snippet.holds, places))
     below = marked[0].line - snippet.line + 4 if marked else 0
     start = max(min(below, len(snippet.lines)) - EXCERPT_LINES, 0)
     lines = [clip(line, LONGEST_LINE) for line in snippet.lines[start : start + EXCERPT_LINES]]
     numbered = dict(enumerate(highlight("\n".join(lines)), snippet.line + start))
     incidents = {each.line: [each] for each in snippet.cell.incidents if is_accident(each)}
-    return ListedCell(snippet.cell, snippet.lines, numbered, incidents)
+    return ListedCell(snippet.cell, snippet.lines, numbered, incidents), marked
 
 
 def _add_incidents(

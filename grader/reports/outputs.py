@@ -44,8 +44,8 @@ def require_ours(path: Path, checksums: Collection[str] = ()) -> None:
 
     An empty file may be replaced too: it holds nothing, and a power cut can leave ours so.
     """
-    is_empty = _is_plain_file(path) and not path.stat().st_size
-    if os.path.lexists(path) and not is_empty and not is_ours(path, checksums):
+    has_content = os.path.lexists(path) and (not _is_plain_file(path) or path.stat().st_size)
+    if has_content and not is_ours(path, checksums):
         raise InputError(
             f"Grader did not write {path}, or it has been edited since, so it is not replaced. "
             "Move or rename it, or write somewhere else."

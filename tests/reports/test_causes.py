@@ -206,6 +206,6 @@ def test_any_text_can_be_searched_for_definitions():
         source = "".join(generator.choices(pieces, k=generator.randrange(25)))
         error = Incident("error", 2, verbatim(""), "NameError: name 'g' is not defined")
         code = StudentCode([Cell(1, "code", source, incidents=[error])])
-        found = [*code.definitions("f.f"), code.why_undefined("f"), *code.broken_behind(["f"])]
-        for snippet in (each.snippet for each in found if each):
+        causes = filter(None, [code.why_undefined("f"), *code.broken_behind(["f"])])
+        for snippet in (*code.definitions("f.f"), *(each.snippet for each in causes)):
             assert source.split("\n")[snippet.line - 1].startswith(snippet.lines[0])
