@@ -5,7 +5,7 @@ public tests. Hidden tests that merely read values then get copies that were tak
 any others get a second run, which nobody sees.
 """
 
-import ast
+import json
 import math
 import re
 import sys
@@ -38,7 +38,7 @@ _SEEDS = {
     "torch": re.compile(r"\btorch\.(?:random\.)?manual_seed\("),
 }
 # A layer of torch draws its first weights.
-_MAY_DRAW = re.compile(r"rand|sample|shuffle|choice|rvs|torch\.|\bnn\.")
+_MAY_DRAW = re.compile(r"rand|sample|shuffle|choice|rvs|\bnn\.(Linear|Conv\w+|Embedding)\(")
 # Copies cannot show whether two values are one object.
 _ABOUT_IDENTITY = re.compile(
     r"\bis\b(?! +(not +)?(None|True|False)\b)|\bid\(|share|\.base\b|\.flags\b"
@@ -250,7 +250,7 @@ class NotebookRun:
             seed = seed_of("notebook", self._tests.course_seed if hidden else "")
             after_import("random", lambda module: module.seed(seed))
             after_import("numpy.random", lambda module: module.seed(seed))
-            after_import("torch", lambda module: module.manual_seed(seed))
+            after_import("torch", lambda module: module.default_generator.manual_seed(seed))
 
     def _continue_draws(self, stop: Stop, hidden: bool) -> bool:
         """Put the generators, here and in the sandbox, where the reference's stood at this place.
@@ -267,13 +267,13 @@ class NotebookRun:
                 session.begin(self._seconds)
                 with suppress(Stopped, StudentError):
                     state = call_inside(session, ImportPath(module, getter))
-                    parts = [state] if module == "torch" else state
-                    states[key] = repr(
-                        [it.tolist() if hasattr(it, "tolist") else it for it in parts]
-                    )
+                    states[key] = json.dumps(state, default=lambda array: array.tolist())
             if saved := states.get(key) or states.get(public):
-                generator, parts = import_module(module), ast.literal_eval(saved)
-                state = generator.ByteTensor(*parts) if module == "torch" else tuple(parts)
+                generator, state = import_module(module), json.loads(saved)
+                if module == "torch":
+                    state = generator.ByteTensor(state)
+                else:
+                    state = tuple(tuple(it) if type(it) is list else it for it in state)
                 getattr(generator, setter)(state)
                 session.surroundings.note_seed(module)
         return bool(modules)

@@ -486,10 +486,11 @@ def test_a_tests_draws_continue_from_a_given_seed(tmp_path):
         test("t", f"assert x == {first}\nassert random.random() == {second}"),
         answer("b", "y = random.random()"),
         test("u", f"assert y == {third}"),
-        cell("code", "import torch\ntorch.manual_seed(5)"),
+        cell("code", "import numpy as np, torch\nnp.random.seed(5)\ntorch.manual_seed(5)"),
         answer("c", "z = torch.rand(1)"),
         test(
             "v",
+            "assert np.random.rand() == np.random.RandomState(5).rand()\n"
             "again = torch.Generator().manual_seed(5)\n"
             "assert z.equal(torch.rand(1, generator=again))\n"
             "assert torch.rand(1).equal(torch.rand(1, generator=again))",
