@@ -222,11 +222,13 @@ def _as_tuple(classes: Any) -> Any:
 
 def _assert_method(_: RemoteSession, method: Any, arguments: Any, options: Any) -> Any:
     """unittest's own code is not rewritten, so these get what `isinstance` or `is` would see."""
-    if len(arguments) < 2 or not (any(map(is_proxy, arguments[:2])) or type(arguments[0]) is str):
+    if len(arguments) < 2:
         return None
     value, other, *rest = arguments
     if method.__name__ in ("assertIs", "assertIsNot"):
         return partial(method, value, value if is_same(value, other) else other, *rest, **options)
+    if not (is_proxy(value) or is_proxy(other)):
+        return None
     holds = _is_a(issubclass if "Subclass" in method.__name__ else isinstance, value, other)
     if holds != ("Not" in method.__name__):
         return lambda: None

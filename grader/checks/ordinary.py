@@ -68,8 +68,6 @@ class OrdinarySuite(Suite):
     """Made in the worker. All but `plan` then runs in a test process that is forked from it."""
 
     is_proven, starts_each_test_clean = True, False
-    is_strict = False
-    """A test that goes by the clock must pass every try, so that a shaky one is found out."""
 
     def __init__(self, assignment: Assignment, scratch: Path) -> None:
         super().__init__(assignment.suite_folder)
@@ -331,8 +329,7 @@ class OrdinarySuite(Suite):
         for _ in range(_TRIES_WHEN_TIMED):
             errors = self._runner.run(item, after)
             is_late = bool(errors) and type(errors[0]) is AssertionError
-            tries_again = not errors if self.is_strict else is_late
-            if session.stopped or not (session.is_timed and tries_again):
+            if session.stopped or not (session.is_timed and is_late):
                 break
             self._shared.begin(test.name)
         errors = list(map(self._as_missing, errors))

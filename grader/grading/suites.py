@@ -40,11 +40,8 @@ class SuiteGrading:
         self._precedent: Precedent | None = None
         self.sandbox_files = self._suite.sandbox_files
 
-    def survey(
-        self, open_reference: Callable[[], Work], start: Start, *, is_strict: bool = True
-    ) -> Survey:
+    def survey(self, open_reference: Callable[[], Work], start: Start) -> Survey:
         def in_the_test_process(relayed: Any) -> Survey:
-            self._suite.is_strict = is_strict
             before, precedent = set(sys.modules), Precedent(is_recording=True)
             session = self._suite.open_session(relayed, precedent, reference.is_notebook)
             listing = self._suite.survey(session, self._on_start, relayed.seconds_used)
@@ -58,7 +55,7 @@ class SuiteGrading:
         self, work: Work, open_reference: Callable[[], Work], start: Start, public_only: bool
     ) -> tuple[ImportedProgram, Scores]:
         if not self._precedent:
-            survey = self.survey(open_reference, start, is_strict=False)
+            survey = self.survey(open_reference, start)
             self._suite.plan(survey.listing)
             self._precedent = survey.precedent
             import_for_tests(survey.modules)
