@@ -5,8 +5,11 @@ They must take linear time, and work on Python 3.10, since the students' checker
 """
 
 import re
+from collections.abc import Callable, Iterable
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+Node = TypeVar("Node")
 
 _LONG_STRING = "|".join(
     rf"{q}{q}{q}[^{q}\\]*(?:(?:\\.|{q}(?!{q}{q}))[^{q}\\]*)*{q}{q}{q}" for q in "'\""
@@ -29,6 +32,7 @@ _IMPORT = re.compile(
     )""",
     re.VERBOSE | re.MULTILINE,
 )
+WRITES_A_MODULE = re.compile(r"\s*%%(?:write)?file +(\S+\.py) *\n")
 _RUN = re.compile(r"""(?m)^[ \t]*%run +(?:-i +)?('[^'\n]+'|"[^"\n]+"|\S+)""")
 
 
@@ -59,6 +63,15 @@ def imports(source: str) -> dict[str, set[str]]:
         else:
             for module in _listed(match["modules"]):
                 found.setdefault(module, set())
+    return found
+
+
+def reachable(start: Iterable[Node], leads_to: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """These names or modules, and then all that they use, directly or not."""
+    found = list(seen := dict.fromkeys(start))
+    for each in found:
+        found += (new := dict.fromkeys(other for other in leads_to(each) if other not in seen))
+        seen |= new
     return found
 
 

@@ -119,7 +119,8 @@ def _check_file(file: Path, language: str, exercises: Sequence[str]) -> Report:
         with suppress(ImportError):  # The student may not use it.
             __import__(package)
     report = _run_public_tests(LocalProgram(work, home), language, exercises)
-    report["notes"][:0] = [pick(note, language) for note in work.notes]
+    if not work.module:  # A package is taken whole, so there was no choice to explain.
+        report["notes"][:0] = [pick(note, language) for note in work.notes]
     return report
 
 

@@ -284,6 +284,12 @@ class CellRunner(ABC):
         )
 
 
+def plain_path_hooks() -> list[Any]:
+    """Without the runner's, which would carry on after an error in a student's module."""
+    owners = ((hook, getattr(hook, "__self__", None)) for hook in sys.path_hooks)
+    return [hook for hook, owner in owners if not isinstance(owner, CellRunner)]
+
+
 def places_of(error: BaseException) -> list[tuple[int, int]]:
     """The cell and line of each frame that is in the student's cells, outermost first."""
     return [

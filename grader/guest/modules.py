@@ -8,7 +8,7 @@ from traceback import walk_tb
 from types import FrameType, ModuleType
 from typing import Any
 
-from grader.guest.cells import CellRunner, places_of
+from grader.guest.cells import places_of, plain_path_hooks
 from grader.wire.peer import UNLISTED
 from grader.wire.tree import ORIGINAL_BUILTINS
 
@@ -73,10 +73,9 @@ class StudentFiles:
         if is_notebook:
             sys.modules[name] = sys.modules["__main__"]
             return sys.modules[name]
-        for hook in list(sys.path_hooks):
-            if isinstance(getattr(hook, "__self__", None), CellRunner):
-                sys.path_hooks.remove(hook)
-                sys.path_importer_cache.clear()
+        if (hooks := plain_path_hooks()) != sys.path_hooks:
+            sys.path_hooks[:] = hooks
+            sys.path_importer_cache.clear()
         if (entry := str(self._folder / root)) not in sys.path:
             sys.path.insert(0, entry)
         if name in sys.modules and (is_fresh or not self._is_own(sys.modules[name])):

@@ -14,8 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from grader.guest.statements import IMPORTS, Translate, never_finishes, statements_of
+from grader.source import WRITES_A_MODULE, reachable
 
-_WRITES_A_MODULE = re.compile(r"\A\s*%%(?:write)?file +(\S+\.py) *\n")
 _WRAPPING_MAGIC = re.compile(r"(?m)^[ \t]*%%capture\b.*|(?<![^\s=])%time +")
 _FILE_NAME = re.compile(r"\b\w+\.[A-Za-z]\w*")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -67,7 +67,7 @@ def needed_places(
     """
     modules, sources = dict(modules), []
     for number, source in cells.items():
-        if magic := _WRITES_A_MODULE.match(source):
+        if magic := WRITES_A_MODULE.match(source):
             modules[magic[1]] = source[magic.end() :]
         else:
             sources.append((str(number), source))
@@ -115,12 +115,7 @@ def _needed_in(statements: list[Effects], answers: set[str]) -> list[Effects]:
 
 
 def _closure(names: set[str], leads_to: Mapping[str, set[str]]) -> set[str]:
-    found, pending = set(names), list(names)
-    while pending:
-        new = leads_to.get(pending.pop(), set()) - found
-        found |= new
-        pending += new
-    return found
+    return set(reachable(names, lambda name: leads_to.get(name, ())))
 
 
 def _effects_in(

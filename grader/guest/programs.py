@@ -25,7 +25,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple
 
-from grader.guest.cells import CellRunner
+from grader.guest.cells import CellRunner, plain_path_hooks
 from grader.wire.tree import Stopped
 
 MAX_STREAM_BYTES = 2_000_000
@@ -140,11 +140,9 @@ class Interpreter:
 
     @contextmanager
     def _like_a_new_python(self, argv: list[str]) -> Iterator[None]:
-        # The hook that is left out would carry on after an error in a helper module.
-        hooks = [each for each in sys.path_hooks if not _is_the_runners(each)]
         changes: list[tuple[object, str, object]] = [
             (sys, "argv", argv),
-            (sys, "path_hooks", hooks),
+            (sys, "path_hooks", plain_path_hooks()),
             (sys, "path_importer_cache", {}),
             (os, "_exit", self._exit),
             (atexit, "register", self._call_at_exit),
@@ -278,10 +276,6 @@ def _start_of(file: IO[bytes]) -> bytes:
 def _complain(text: str) -> None:
     with suppress(AttributeError, OSError, ValueError):  # The program may have closed it.
         sys.stderr.write(text)
-
-
-def _is_the_runners(hook: object) -> bool:
-    return isinstance(getattr(hook, "__self__", None), CellRunner)
 
 
 def _is_constant(statement: ast.stmt) -> bool:

@@ -19,6 +19,8 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from grader.source import reachable
+
 AFTER_ITS_CELL, WHEN_DEFINED, BEFORE_THE_NEXT = SNAPSHOTS = (1, 2, 3)
 
 _ABSENT = object()
@@ -192,16 +194,15 @@ class GlobalSnapshots:
 
     def _globals_read_by(self, answer: str) -> set[str]:
         """By its code or by the statements that made it, but not by way of another answer."""
-        found, pending = {answer}, [answer]
-        while pending:
-            name = pending.pop()
+
+        def read_by(name: str) -> set[str]:
             names = set[str]().union(*self._made_from.get(name, ()))
             with suppress(Exception):
                 for code in self._codes_of(self.namespace.get(name), set()):
                     names.update(globals_in(code, "LOAD_GLOBAL"))
-            pending += names - found - self.answers
-            found |= names
-        return found
+            return names - self.answers
+
+        return set(reachable([answer], read_by))
 
     def _differing(self, then: Globals) -> list[str]:
         return [name for name in then if not _agree(self.namespace, {name: then[name]})]

@@ -15,6 +15,7 @@ from grader.intake.submission import (
     MAX_NESTING,
     Unreadable,
     check_size,
+    folders_of,
     listed,
     litter_in,
     numbered,
@@ -100,7 +101,7 @@ class Unpacked:
 
     def tree(self) -> dict[str, bytes]:
         """The files, where one that has a folder's name makes way for the folder."""
-        folders = {path[: each.start()] for path in self.files for each in re.finditer("/", path)}
+        folders = folders_of(self.files)
         taken = folders | set(self.files)
         for path in sorted(folders & set(self.files)):
             free = numbered(path, taken)

@@ -427,8 +427,11 @@ def _choose_main(
         place = len(each.folders), len(name), name, -number
         return -len(answers[each]), each.is_script, -len(own[each]), place
 
+    def imported_by(each: Candidate) -> list[Candidate]:
+        return source.reachable([each], uses.__getitem__)[1:]
+
     leaders = set(filter(leads, candidates))
-    helpers = {module for each in leaders for module in _reached(each, uses)}
+    helpers = {module for each in leaders for module in imported_by(each)}
     helpers |= {module for each in candidates for module in uses[each]} - leaders
     rivals = [each for each in candidates if each not in helpers] or candidates
     rivals = (
@@ -441,7 +444,7 @@ def _choose_main(
     if unsettled := [each for each in others if not (is_fragment(each) or is_replaced(each))]:
         paths = listed(each.path for each in [main, *unsettled])
         raise Unreadable(say("intake.ambiguous", names=paths))
-    reached = _reached(main, uses)
+    reached = imported_by(main)
     return main, reached, others + [m for m in reached if own[m].keys() - answers[main].keys()]
 
 
@@ -473,16 +476,6 @@ def _answers(
 
 def _defined(file: Candidate, names: Collection[str]) -> dict[str, str]:
     return {name: text for name, text in file.definitions.items() if name in names}
-
-
-def _reached(main: Candidate, uses: dict[Candidate, list[Candidate]]) -> list[Candidate]:
-    """The modules that it imports, directly or through another."""
-    reached = {main}
-    queue = [main]
-    for each in queue:
-        queue += [module for module in uses[each] if module not in reached]
-        reached.update(uses[each])
-    return queue[1:]
 
 
 def _prepare_modules(

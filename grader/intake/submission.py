@@ -124,6 +124,10 @@ def split_path(path: str) -> list[str]:
     return [step for step in steps if step not in ("", ".", "..")]
 
 
+def folders_of(paths: Iterable[str]) -> set[str]:
+    return {path[: each.start()] for path in paths for each in re.finditer("/", path)}
+
+
 def litter_in(steps: Iterable[str]) -> str | None:
     """The first name along a path that was made by a system or an editor."""
     return next(filter(LITTER.fullmatch, steps), None)

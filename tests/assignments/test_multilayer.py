@@ -6,7 +6,12 @@ def test_the_sample_class_loses_points_only_where_it_is_wrong():
     files = (
         load_assignment(REPOSITORY, "multilayer").solution_folder.joinpath("sample_class").iterdir()
     )
-    results = grade_all(REPOSITORY, "multilayer", {path.stem: path.read_bytes() for path in files})
+    handed_in = {path.stem: path.read_bytes() for path in files}
+    no_call = handed_in["sample01"].replace(b"__call__", b"forward")
+    results = grade_all(REPOSITORY, "multilayer", handed_in | {"no call": no_call})
+    layer = (result := results.pop("no call")).exercises["layer"]
+    assert result.attention == []
+    assert all("`__call__`" in check.failure.reason["en"] for check in layer.checks)
     found = {
         student: {
             name: [hint.key for hint in exercise.hints]
