@@ -107,12 +107,6 @@ class ExerciseView:
         return self.state in ("partial", "none")
 
     @property
-    def is_plain(self) -> bool:
-        """There is nothing to say but that its checks passed."""
-        is_remarked = self.tested.hints or any(each.note for each in self.passed)
-        return self.state == "full" and not self.failed and not is_remarked
-
-    @property
     def begun(self) -> bool:
         is_found = any(check.outcome != "missing" for check in self.tested.checks)
         is_written = self.passed or (is_found and not self.is_unwritten)
@@ -120,13 +114,7 @@ class ExerciseView:
 
     @cached_property
     def failed(self) -> list[Check]:
-        """Those that say why come first, then those that cost points, then the simplest."""
-
-        def order(check: Check) -> tuple[bool, bool, int]:
-            told = check.failure.transcript if check.failure else []
-            return not check.failure, not check.points, sum(len(each.text) for each in told)
-
-        return sorted((each for each in self.tested.checks if each.outcome != "passed"), key=order)
+        return sorted((it for it in self.tested.checks if it.outcome != "passed"), key=_order)
 
     @cached_property
     def passed(self) -> list[Check]:
@@ -162,7 +150,7 @@ class ExerciseView:
         for hint in self.tested.hints:
             quoted = _quoted_in(hint.text)
             is_misnamed = hint.key.startswith("near_miss:")
-            names += quoted if is_misnamed else [name for name in asked if name in quoted]
+            names += quoted if is_misnamed else [name for name in quoted if name in asked]
         for check in sorted(self.failed, key=lambda check: not check.points):
             mentioned = [*check.names, *_quoted_in(check.title)]
             names += [name for name in mentioned if name.partition(".")[0] in asked]
@@ -200,6 +188,8 @@ class ExerciseView:
     @cached_property
     def excerpts(self) -> list[Snippet]:
         """Its definitions, and the helpers in which tests met errors, or else those they call."""
+        if not self.is_lost:
+            return []
         raising = list(filter(None, map(self.code.at, self.raised_at[:MOST_DEFINITIONS])))
         helpers = [it for it in self._used if it.is_function and it.name not in self.asked]
         others = raising or ([] if self.causes else helpers)
@@ -251,6 +241,12 @@ class ExerciseView:
         return [each.place for _, each in self.failures if each and each.place]
 
 
+def _order(check: Check) -> tuple[bool, bool, int]:
+    """Those that say why come first, then those that cost points, then the simplest."""
+    told = check.failure.transcript if check.failure else []
+    return not check.failure, not check.points, sum(len(each.text) for each in told)
+
+
 def _gist(failure: Failure) -> Hashable:
     """The same for failures that a student need read only one of."""
     if failure.error:
@@ -278,7 +274,7 @@ def exercise_views(
         view = ExerciseView(exercise, tested, score, mark, code, asked, lost)
         if exercise.id not in grade.awaiting_marks:
             if is_scored:
-                view.state = _state(view.score, exercise.points)
+                view.state = _state(score, exercise.points)
             elif exercise.manual:  # That a written answer is blank is no secret.
                 view.state, view.tested = "none", replace(tested, outcome="missing")
             elif tested.checks:

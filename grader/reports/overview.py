@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from statistics import fmean, median
 from urllib.parse import quote
@@ -63,9 +63,7 @@ def class_body(
         waiting=waiting,
         bands=_bands(scores, spec.max_score),
         rates=[(exercise, *_rates(exercise, graded)) for exercise in spec.exercises if graded],
-        mistakes=sorted(
-            _hinted(grades) + _failed_alike(grades), key=lambda group: -len(group.students)
-        ),
+        mistakes=_mistakes(grades),
         attention=_attention(spec, grades),
         tables=tables or table_verdicts(spec),
         unmatched=unmatched,
@@ -98,40 +96,31 @@ def _rates(exercise: Exercise, graded: list[dict[str, float]]) -> tuple[float, f
     return 100 * full / len(scores), 100 * sum(score > 0 for score in scores) / len(scores)
 
 
-def _hinted(grades: Sequence[Grade]) -> list[_Group]:
-    groups: dict[str, _Group] = {}
-    for grade in grades:
-        for name, exercise in grade.result.exercises.items():
-            for hint in () if exercise.needs_newer_python else exercise.hints:
-                group = groups.setdefault(hint.key, _Group(hint.text))
-                if hint.text != group.text:
-                    group.text = _first_sentence(group.text)
-                group.students[grade.id] = grade
-                group.exercises.add(name)
-    return list(groups.values())
+def _mistakes(grades: Sequence[Grade]) -> list[_Group]:
+    """By hint or, for those who got none, by the test that they failed and what it found."""
+    groups: dict[tuple[str, ...], _Group] = {}
 
+    def add(key: tuple[str, ...], text: Text, test: Text | None, grade: Grade, name: str) -> None:
+        group = groups.setdefault(key, _Group(text, test=test))
+        if text != group.text:
+            group.text = say("class.each_differently") if test else _first_sentence(group.text)
+        group.students[grade.id] = grade
+        group.exercises.add(name)
 
-def _failed_alike(grades: Sequence[Grade]) -> list[_Group]:
-    """Those who got no hint, by the test that they failed and what it found."""
-    tests: dict[tuple[str, str], dict[tuple[str, ...], _Group]] = defaultdict(dict)
-    titles = {}
+    unhinted = defaultdict(list)
     for grade in grades:
-        for name, exercise in grade.result.exercises.items():
-            check = exercise.first_wrong
-            if check and check.failure and not (exercise.hints or exercise.needs_newer_python):
-                reason, titles[name, check.name] = check.failure.reason, check.title
-                group = _Group(reason, exercises={name})
-                group = tests[name, check.name].setdefault(tuple(reason.values()), group)
-                group.students[grade.id] = grade
-    groups: list[_Group] = []
-    for test, reasons in tests.items():
-        alike = [group for group in reasons.values() if len(group.students) > 1]
-        alone = [group for group in reasons.values() if len(group.students) == 1]
-        if len(alone) > 1:
-            students = {id: grade for group in alone for id, grade in group.students.items()}
-            alone = [_Group(say("class.each_differently"), students, alone[0].exercises)]
-        groups += (replace(group, test=titles[test]) for group in alike + alone)
-    return groups
+        for name, tested in grade.result.exercises.items():
+            if tested.needs_newer_python:
+                continue
+            for hint in tested.hints:
+                add((hint.key,), hint.text, None, grade, name)
+            if not tested.hints and (check := tested.first_wrong) and check.failure:
+                reason = check.failure.reason
+                unhinted[name, check.name, *reason.values()].append((reason, check.title, grade))
+    for key, alike in unhinted.items():
+        for reason, title, grade in alike:  # Those who are alone in what a test found go together.
+            add(key if len(alike) > 1 else key[:2], reason, title, grade, key[0])
+    return sorted(groups.values(), key=lambda group: -len(group.students))
 
 
 def _first_sentence(hint: Text) -> Text:

@@ -10,13 +10,13 @@
   const headers = [...section.querySelectorAll("thead th")];
   const box = section.querySelector(".scroll");
   // Unicode splits most accents from their letters, but not these.
-  const PLAIN = { đ: "d", ð: "d", ı: "i", ł: "l", ø: "o", æ: "ae", œ: "oe", ß: "ss" };
+  const PLAIN = { đ: "d", ð: "d", ı: "i", ł: "l", ø: "o", æ: "ae", œ: "oe", ß: "ss", "’": "'" };
   const fold = (words) =>
     words
       .toLowerCase()
       .normalize("NFKD")
       .replace(/[\u0300-\u036f]/g, "")
-      .replace(/[đðıłøæœß]/g, (letter) => PLAIN[letter])
+      .replace(/[đðıłøæœß’]/g, (letter) => PLAIN[letter])
       .normalize("NFC");
   const read = (row) => {
     const cells = [...row.cells].map((cell) => cell.textContent);
