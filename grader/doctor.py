@@ -155,9 +155,9 @@ def breaches(landlock_abi: int | None = None) -> dict[str, list[str]]:
 
         def output_of(attempt: str) -> str:
             # One statement, so that nothing of it runs on after a refusal.
-            source = f"{prelude}exec({attempt!r}) or print('succeeded')"
+            source = f"{prelude}eval(compile({attempt!r}, '', 'exec')) or print('succeeded')"
             work = Work("doctor.py", True, [Cell(1, "code", source)])
-            # A statement that an answer needs would get more time, so the answer is none of these.
+            # A statement would get more time if it set an answer, or might by calling `exec`.
             program = SandboxedProgram(warm, loop, work, {}, LIMITS, [["answer"]])
             with closing(program):
                 program.run()
