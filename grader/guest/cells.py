@@ -36,6 +36,7 @@ from grader.source import without_strings_and_comments
 from grader.wire.tree import MAX_MESSAGE
 
 _CELL_FILE = re.compile(r"<cell (\d+)>")
+_LONGEST_SOURCE_KEPT = 100_000  # The tree of a longer one, such as pasted data, takes much memory.
 _OFFERS = (*IMPORTS, ast.Assign, ast.FunctionDef, ast.ClassDef, ast.Return)
 
 Mishap = Literal["error", "syntax", "unused"]
@@ -253,8 +254,8 @@ class CellRunner(ABC):
         self.guard(partial(self._evaluate, code, scope.namespace))
         for name in shield.newly_replaced_answers() if shield else ():
             self.report("unused", Unused(name), self._line)
-        if not shield:
-            self._snapshots.statements.append((code, scope.namespace))
+        if not shield and len(self._files[scope.file]) < _LONGEST_SOURCE_KEPT:
+            self._snapshots.statements.append((statement, code, scope.namespace))
         if scope is self._main:
             self._snapshots.record(names_used_by(code))
 

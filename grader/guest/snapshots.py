@@ -8,6 +8,7 @@ A change in the function's own cell is different. Unless another answer reads th
 student meant it for this function, and no snapshot undoes it.
 """
 
+import ast
 import builtins
 import copy
 import dis
@@ -37,8 +38,8 @@ class GlobalSnapshots:
         self.namespace = namespace
         self.sources: dict[str, str] = {}
         """The text of each cell and helper module that has run, by its file's name."""
-        self.statements: list[tuple[CodeType, Globals]] = []
-        """Those that have run, each with its namespace."""
+        self.statements: list[tuple[ast.stmt, CodeType, Globals]] = []
+        """Those that have run, each with its code and its namespace."""
         self.history: dict[str, list[Callable[..., Any]]] = {}
         """Every function or class that each name has held, in order."""
         self.answers: set[str] = set()

@@ -14,7 +14,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout, suppress
-from dis import opmap
 from functools import cache, lru_cache, partial
 from itertools import chain, islice
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -23,13 +22,13 @@ from typing import Any, Literal
 from grader.guest.modules import StudentFiles
 from grader.guest.snapshots import GlobalSnapshots, codes_in, globals_in, is_array, is_from_numpy
 from grader.guest.statements import statements_of
+from grader.source import reachable
 from grader.wire.proxies import is_proxy
 
 # Few submissions match both of these, and only those are parsed in search of memos.
 _MAY_STORE = re.compile(r"(?m)^(?:[ \t]|def ).*(?:\] *=[^=]|\.update\(|None *:)|setdefault")
 _MAY_LOOK_UP = re.compile(r"\bif .*(?:\bin |not |None|= *-1)|\.get\(|except|default|__missing__")
 _FILLS_ITSELF = re.compile(r"def __missing__\((\w+), (\w+)\)(?s:.*)\b\1\[\2\] = ")
-_FILLERS = {"append", "extend", "add", "update", "setdefault"}
 _CACHED: Any = type(cache(len))
 # Stand-ins are not looked for in what is deeper or larger, which can only be data.
 _MAX_DEPTH, _MAX_ITEMS = 8, 1000
@@ -88,7 +87,7 @@ class Replacer:
         for name, stand_in in stand_ins.items():
             self.bind(name, stand_in)
         self.forget_memos()
-        self.changed |= _compute_again(self.snapshots, set(stand_ins))
+        _compute_again(self.snapshots, set(stand_ins))
 
     def forget_memos(self) -> None:
         if (memos := _memos_in(tuple(self.snapshots.sources.values()))).blanks:
@@ -246,8 +245,10 @@ def _assignments(node: ast.AST) -> list[tuple[ast.AST, ast.expr]]:
     match node:
         case ast.Assign(targets, value):
             return [(each, value) for each in targets]
-        case ast.AnnAssign(target, value=ast.expr() as value):
+        case ast.AnnAssign(target, value=ast.expr() as value) | ast.AugAssign(target, _, value):
             return [(target, value)]
+        case ast.Call(ast.Attribute(holder, "append" | "extend" | "add"), [value]):
+            return [(holder, value)]
         case ast.Call(ast.Attribute(holder, "setdefault"), [key, value]):
             return [(ast.Subscript(holder, key), value)]
         case ast.Call(ast.Attribute(holder, "update"), [ast.Dict([ast.expr() as key], [value])]):
@@ -328,38 +329,40 @@ def _keys_given(target: ast.AST, value: ast.expr, blank: object) -> Iterator[obj
             yield index
 
 
-def _compute_again(snapshots: GlobalSnapshots, replaced: set[str]) -> set[str]:
-    """Rerun what made the answers' data by calling the `replaced`. Returns that data's names."""
-    statements = [_Statement(*each) for each in snapshots.statements]
-    stale, needed, size = set(replaced), set(snapshots.answers or snapshots.namespace), 0
-    while size < len(stale) + len(needed):
-        size = len(stale) + len(needed)
-        for each in statements:
-            stale |= each.sets if each.mentions & stale else set()
-            needed |= each.mentions if each.sets & needed else set()
-    names = (stale & needed & set().union(*(each.data for each in statements))) - replaced
-    for each in statements:
-        if each.data & names:
-            each.run_again(snapshots, keep=(each.sets - each.data) | replaced)
-    return names
-
-
-class _Statement:
-    def __init__(self, code: CodeType, namespace: dict[str, Any]) -> None:
-        self._code, self._namespace = code, namespace
-        self.mentions = {name for each in codes_in(code) for name in each.co_names}
-        self.sets = set(globals_in(code, "STORE_NAME"))
-        if opmap["STORE_SUBSCR"] in code.co_code[::2] or _FILLERS.intersection(code.co_names):
-            self.sets.update(name for name in code.co_names if _is_filled(namespace.get(name)))
-        self.data = {name for name in self.sets if _is_data(namespace.get(name))}
-
-    def run_again(self, snapshots: GlobalSnapshots, keep: set[str]) -> None:
-        before = {name: self._namespace[name] for name in self.sets & self._namespace.keys()}
-        for name, value in before.items():  # So that the end of the test undoes it all.
-            snapshots.bind(self._namespace, name, copy.copy(value) if _is_filled(value) else value)
+def _compute_again(snapshots: GlobalSnapshots, replaced: set[str]) -> None:
+    """Rerun the statements that made the answers' data, if the `replaced` had a part in it."""
+    made_from, used_in = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    flows = [_flows_in(statement, code) for statement, code, _ in snapshots.statements]
+    for name, sources in chain.from_iterable(flows):
+        made_from[name] |= sources
+        for source in sources:
+            used_in[source].add(name)
+    needed = reachable(snapshots.answers or snapshots.namespace, made_from.__getitem__)
+    stale = set(reachable(replaced, used_in.__getitem__)).intersection(needed) - replaced
+    for (_, code, namespace), flow in zip(snapshots.statements, flows, strict=True):
+        if not any(name in stale and _is_data(namespace.get(name)) for name, _ in flow):
+            continue
+        names = {*globals_in(code, "STORE_NAME"), *(name for name, _ in flow)} & namespace.keys()
+        kept = {name: namespace[name] for name in names if not _is_data(namespace[name])}
+        for name in names:  # The end of the test is to undo it all, also what is filled in place.
+            snapshots.bind(
+                namespace, name, kept[name] if name in kept else copy.copy(namespace[name])
+            )
         with suppress(Exception, SystemExit), redirect_stdout(io.StringIO()):
-            exec(self._code, self._namespace)
-        self._namespace.update({name: before[name] for name in keep & before.keys()})
+            exec(code, namespace)
+        namespace.update(kept)
+
+
+def _flows_in(statement: ast.stmt, code: CodeType) -> list[tuple[str, set[str]]]:
+    """Each name that it sets or fills, with the names that go into that."""
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return [(statement.name, {name for each in codes_in(code) for name in each.co_names})]
+    pairs = (pair for node in ast.walk(statement) for pair in _assignments(node))
+    return [
+        (_holder(part), _names(value))
+        for target, value in pairs
+        for part in getattr(target, "elts", [target])
+    ]
 
 
 def _is_filled(value: object) -> bool:

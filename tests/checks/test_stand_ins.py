@@ -98,6 +98,9 @@ REMEMBERED_IN = {
     ),
     "a constant": "two = double(1)\nfour = two * two\ndef quadruple(x): return four * x",
     "a table": "T = []\nfor n in range(9): T.append(double(n))\ndef quadruple(x): return T[T[x]]",
+    "a sum": "k = 0\nfor n in (1, 1): k += double(n)\ndef quadruple(x): return k * x",
+    # Running this loop again would take too long, and the answer needs nothing that `double` gave.
+    "a plot": "if 1:\n    k = 2\n    z = [double(n) for n in range(10**5)]\nquadruple = lambda x: k * double(x)",
     # These are no memos, and must keep what they hold.
     "a registry": (
         "F = {}\ndef add(name, f):\n    if name not in F: F[name] = f\n    return f\n"
