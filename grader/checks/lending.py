@@ -23,7 +23,7 @@ from grader.checks.precedent import TEST_FILES, Precedent
 from grader.checks.surroundings import ImportPath, is_mock, original_path
 from grader.wire import libraries
 from grader.wire.peer import OPERATIONS, import_path
-from grader.wire.proxies import FORWARDED, UNCHANGEABLE, ClassBody, is_proxy
+from grader.wire.proxies import FORWARDED, UNCHANGEABLE, ClassBody, RemoteVars, is_proxy
 from grader.wire.signatures import outline_of
 from grader.wire.tree import MAX_MESSAGE, ORIGINAL_BUILTINS, Stopped, Tree
 
@@ -61,6 +61,8 @@ def lent_by_name(session: Session, value: Any, encode_part: Callable[[Any], Tree
         return encode_part(session.copied_classes[value])
     if issubclass(kind, Enum) and session.can_import(kind.__module__):
         parts = kind, value.value
+    elif kind is RemoteVars:
+        parts = vars, value.proxy
     elif kind is property:
         parts = kind, value.fget, value.fset, value.fdel, value.__doc__
     elif kind is classmethod or kind is staticmethod:

@@ -371,9 +371,8 @@ class RemoteSession(Peer):
             self._replay(events)
         except Exception as error:  # As when the test has made warnings errors.
             self.callback_failure = error
-        outcome = serve(self, callers, operation, operands)
         try:
-            return self.pack(outcome)
+            return self.pack(serve(self, callers, operation, operands))
         except TooLarge as error:
             return self.pack(("raised", ValueError(str(error))))
 

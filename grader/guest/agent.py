@@ -128,9 +128,12 @@ class Agent(Peer):
                 self.take_back()
                 raise
             how, value = self.unpack(reply)
-        if how == "raised":
-            raise value
-        return value
+        try:
+            if how == "raised":
+                raise value
+            return value
+        finally:
+            del value  # An error's traceback has this frame, and a cycle would keep both.
 
     # How the test's objects look from here.
 

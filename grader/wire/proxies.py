@@ -246,24 +246,24 @@ class RemoteVars(MutableMapping[str, Any]):
     """A proxy's `__dict__`, read one entry at a time, since a module's may hold anything."""
 
     def __init__(self, proxy: Any) -> None:
-        self._proxy, self._ask = proxy, peer_of(proxy).ask
+        self.proxy, self._ask = proxy, peer_of(proxy).ask
 
     def __getitem__(self, name: str) -> Any:
-        return peer_of(self._proxy).variable(self._proxy, name)
+        return peer_of(self.proxy).variable(self.proxy, name)
 
     def __setitem__(self, name: str, value: object) -> None:
-        self._ask("set_var", self._proxy, name, value)
+        self._ask("set_var", self.proxy, name, value)
 
     def __delitem__(self, name: str) -> None:
-        self._ask("set_var", self._proxy, name)
+        self._ask("set_var", self.proxy, name)
 
     def __contains__(self, name: object) -> bool:
-        if name in FORWARDED and issubclass(type(self._proxy), type):  # Abstract classes ask this.
-            return name in _of_class(self._proxy, "__dict__")
+        if name in FORWARDED and issubclass(type(self.proxy), type):  # Abstract classes ask this.
+            return name in _of_class(self.proxy, "__dict__")
         return super().__contains__(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._ask("var_names", self._proxy)))
+        return iter(list(self._ask("var_names", self.proxy)))
 
     def __len__(self) -> int:
         return len(list(iter(self)))
