@@ -1,8 +1,9 @@
 from grader.assignment import load_assignment
+from tests.checker.test_checker import assert_agreement_on_the_sample_class
 from tests.support import REPOSITORY, grade_all, run_grader
 
 
-def test_the_sample_class_loses_points_only_where_it_is_wrong():
+def test_the_sample_class_loses_points_only_where_it_is_wrong_and_the_checker_agrees(tmp_path):
     files = (
         load_assignment(REPOSITORY, "multilayer").solution_folder.joinpath("sample_class").iterdir()
     )
@@ -31,6 +32,7 @@ def test_the_sample_class_loses_points_only_where_it_is_wrong():
         "sample04": {"half_adder": ["diagnose_swapped"]},
     }
     assert results["sample02"].exercises["why_step"].written.startswith("Yes")
+    assert_agreement_on_the_sample_class("multilayer", tmp_path, results)
 
 
 def test_it_verifies():

@@ -13,6 +13,7 @@ import pytest
 from grader.assignment import load_assignment
 from grader.reports.feedback import feedback_page
 from grader.results import Grade
+from tests.checker.test_checker import assert_agreement_on_the_sample_class
 from tests.support import REPOSITORY, grade_all, notebook
 
 ASSIGNMENT = load_assignment(REPOSITORY, "perceptron")
@@ -606,6 +607,10 @@ def test_the_sample_class_has_perfect_middling_and_unreadable_work(results):
     perfect = {name for name in SAMPLES if results[name].score == 100}
     assert perfect == {"sample01", "sample02", "sample03", "sample18"}
     assert len(set().union(*(hints(results[name]) for name in SAMPLES))) >= 17
+
+
+def test_the_checker_agrees_on_the_sample_class(tmp_path, results):
+    assert_agreement_on_the_sample_class("perceptron", tmp_path, results)
 
 
 def test_editing_a_row_of_table3_flips_the_claim_and_drops_the_function(tmp_path, results):

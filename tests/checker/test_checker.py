@@ -7,7 +7,6 @@ import re
 import subprocess
 import sys
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from textwrap import dedent
 
 import nbformat
@@ -152,31 +151,27 @@ def python(folder, *arguments, **environment):
     )
 
 
-def assert_agreement(course, name, folder, files):
-    def handed_in(file):
-        if file.is_dir():
-            return {each.name: each.read_bytes() for each in file.iterdir()}
-        helpers = {each: (folder / each).read_bytes() for each in USES.get(file.name, ())}
-        return {file.name: file.read_bytes(), **helpers}
-
-    with ThreadPoolExecutor() as threads:
-        real = threads.submit(grade_all, course, name, {p.name: handed_in(p) for p in files})
-        done = python(folder, "-c", CHECK_EACH, f"check_{name}.py", *files)
+def assert_agreement(name, folder, results):
+    """`results` has the grader's for each file. Returns the checker's reports."""
+    done = python(folder, "-c", CHECK_EACH, f"check_{name}.py", *results)
     assert done.returncode == 0, done.stderr
-    for file, line in zip(files, done.stdout.splitlines(), strict=True):
-        local = json.loads(line).get("exercises", {})
-        public = real.result()[file.name].public_only().exercises
+    reports = dict(zip(results, map(json.loads, done.stdout.splitlines()), strict=True))
+    for file, report in reports.items():
         assert {
             name: [(check["title"], check["outcome"]) for check in exercise["checks"]]
-            for name, exercise in local.items()
+            for name, exercise in report.get("exercises", {}).items()
         } == {
             name: [(check.title["en"], check.outcome) for check in exercise.checks]
-            for name, exercise in public.items()
-        }, file.name
-    return real.result(), {
-        file.name: json.loads(line)
-        for file, line in zip(files, done.stdout.splitlines(), strict=True)
-    }
+            for name, exercise in results[file].public_only().exercises.items()
+        }, file
+    return reports
+
+
+def assert_agreement_on_the_sample_class(name, folder, results):
+    assignment = load_assignment(REPOSITORY, name)
+    files = sorted((assignment.solution_folder / "sample_class").iterdir())
+    write(folder, release_files(assignment))
+    assert_agreement(name, folder, {file: results[file.stem] for file in files})
 
 
 def refusals(folder, calls, **environment):
@@ -205,19 +200,15 @@ def demo(tmp_path, released):
     return write(tmp_path / "desk", released)
 
 
-@pytest.mark.parametrize("name", ["perceptron", "multilayer"])
-def test_it_agrees_with_the_grader_on_the_sample_class(tmp_path, name):
-    assignment = load_assignment(REPOSITORY, name)
-    write(tmp_path, release_files(assignment))
-    assert_agreement(
-        REPOSITORY, name, tmp_path, sorted((assignment.solution_folder / "sample_class").iterdir())
-    )
-
-
 def test_it_recovers_from_accidents_as_the_grader_does(demo):
     write(demo, ACCIDENTS | HELPERS | FOLDER | {"notes.txt": "my own"})
-    files = [demo / name for name in (*ACCIDENTS, "folder")]
-    results, reports = assert_agreement(demo.parent, "demo", demo, files)
+    handed_in = {
+        name: {each: (demo / each).read_bytes() for each in (name, *USES.get(name, ()))}
+        for name in ACCIDENTS
+    }
+    handed_in["folder"] = {name: (demo / name).read_bytes() for name in FOLDER}
+    results = grade_all(demo.parent, "demo", handed_in)
+    reports = assert_agreement("demo", demo, results)
     notes = " ".join(reports["helper.ipynb"]["notes"])
     assert re.findall(r"accident_prone.py:(\d)", notes) == ["1", "2", "3", "6"]
     lost = {name for name, each in results.items() if each.score < 3}
