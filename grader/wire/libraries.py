@@ -8,7 +8,6 @@ import operator
 import sys
 from array import array
 from collections.abc import Callable
-from pkgutil import resolve_name
 from typing import Any
 
 from grader.wire import frames, ndarrays, standard, symbolic, tensors
@@ -83,7 +82,8 @@ def _kind_of_exactly(cls: type) -> Kind | None:
     if not (kind := _BY_LIBRARY_AND_CLASS.get((library, cls.__name__))):
         return None
     if isinstance(kind.cls, str):
-        return kind if library in sys.modules and resolve_name(kind.cls) is cls else None
+        find = operator.attrgetter(kind.cls.partition(".")[2])
+        return kind if library in sys.modules and find(sys.modules[library]) is cls else None
     return kind if kind.cls is cls else None
 
 
