@@ -31,10 +31,6 @@ def _own(column: Any) -> Any:
     return column if column.flags.writeable else column.copy()
 
 
-def _is_index(part: Any) -> bool:
-    return isinstance(part, pandas.Index)
-
-
 def _listed(index: Any) -> Any:
     """For where pandas would spell out a range, which may be far larger than its parts."""
     if isinstance(index, pandas.RangeIndex):
@@ -43,7 +39,7 @@ def _listed(index: Any) -> Any:
 
 
 def _is_listed(part: Any) -> bool:
-    return _is_index(part) and not isinstance(part, pandas.RangeIndex)
+    return isinstance(part, pandas.Index) and not isinstance(part, pandas.RangeIndex)
 
 
 def _by_name(zone: tzinfo) -> tzinfo | str:
@@ -61,7 +57,7 @@ def _split_frame(frame: Any) -> list[Any]:
 
 
 def _join_frame(index: Any, names: Any, columns: Any) -> Any:
-    require(_is_index(index) and _is_index(names))
+    require(all_are(pandas.Index, (index, names)))
     if type(columns) is not tuple:
         require(is_array(columns, 2, "biufcSO") and columns.size)
         return pandas.DataFrame(columns, index, names, columns.dtype, copy=True)
@@ -76,7 +72,7 @@ def _split_series(series: Any) -> list[Any]:
 
 def _join_series(index: Any, column: Any, name: Foreign) -> Any:
     column = _own(column)
-    require(_is_index(index) and len(column) == len(index))
+    require(isinstance(index, pandas.Index) and len(column) == len(index))
     return pandas.Series(column, index, column.dtype, *name.items, copy=False)
 
 

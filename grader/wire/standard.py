@@ -25,7 +25,7 @@ _DAY = ("year", "month", "day")
 _TIME_OF_DAY = ("hour", "minute", "second", "microsecond")
 
 
-def portable_zone(zone: Any, offset: timedelta | None) -> timezone | ZoneInfo | None:
+def portable_zone(zone: Any, offset: timedelta | None) -> Any:
     """The standard library's time zone for any other: by pytz's name for it, or by its offset."""
     if zone is None or type(zone) is timezone:
         return zone
@@ -69,11 +69,6 @@ def _of_moment(cls: Any, *fields: str) -> Kind:
     return Kind(cls, split, join)
 
 
-def _split_zone(zone: ZoneInfo) -> list[Any]:
-    portable_zone(zone, None)
-    return [zone.key]
-
-
 def _join_zone(name: str) -> ZoneInfo:
     require(_ZONE_NAME.fullmatch(name))
     return ZoneInfo(name)
@@ -103,6 +98,10 @@ def _join_pattern(text: str, is_bytes: bool, flags: int) -> re.Pattern[Any]:
     return re.compile(source, flags)
 
 
+def _split_array(items: "array[Any]") -> list[Any]:
+    return [items.typecode, memoryview(array.tobytes(items))]
+
+
 def _join_array(code: str, data: memoryview) -> "array[Any]":
     items: array[Any] = array(code)
     items.frombytes(data)
@@ -129,20 +128,11 @@ KINDS = [
     _of_moment(datetime, *_DAY, *_TIME_OF_DAY),
     _of_moment(time, *_TIME_OF_DAY),
     Kind(timezone, lambda zone: zone.__getinitargs__(), timezone),
-    Kind(ZoneInfo, _split_zone, _join_zone),
+    Kind(ZoneInfo, lambda zone: [portable_zone(zone, None).key], _join_zone),
     Kind(struct_time, lambda when: [when.tm_zone, when.tm_gmtoff, *when], _join_struct_time),
-    *(_of_text(cls) for cls in (type(Path()), PurePosixPath, PureWindowsPath)),
-    _of_text(UUID),
-    *(
-        _of_text(getattr(ipaddress, f"IPv{version}{what}"))
-        for version in (4, 6)
-        for what in ("Address", "Network", "Interface")
-    ),
+    *map(_of_text, (type(Path()), PurePosixPath, PureWindowsPath, UUID)),
+    *map(_of_text, (ipaddress.IPv4Address, ipaddress.IPv4Network, ipaddress.IPv4Interface)),
+    *map(_of_text, (ipaddress.IPv6Address, ipaddress.IPv6Network, ipaddress.IPv6Interface)),
     Kind(re.Pattern, _split_pattern, _join_pattern),
-    Kind(
-        array,
-        lambda items: [items.typecode, memoryview(array.tobytes(items))],
-        _join_array,
-        _refill_array,
-    ),
+    Kind(array, _split_array, _join_array, _refill_array),
 ]

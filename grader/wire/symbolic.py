@@ -195,6 +195,7 @@ def _within_limit(bits: float) -> float:
 
 @cache
 def _argument_counts(function: Any) -> Any:
+    """sympy works this out anew each time."""
     return function.nargs
 
 
@@ -227,12 +228,8 @@ def _with_few_collisions(members: list[Any]) -> list[Any]:
     return members
 
 
-def _join_expression(description: Any) -> Any:
-    return _build(description).value
-
-
 def _join_matrix(description: Any) -> Any:
-    matrix = _join_expression(description)
+    matrix = _build(description).value
     require(isinstance(matrix, sympy.MatrixBase))
     return matrix
 
@@ -274,7 +271,7 @@ def _join_polynomial(name: str | int, variables: Any, inner: int, coefficients: 
 
 
 KINDS = [
-    Kind("sympy.Basic", _split_expression, _join_expression),
+    Kind("sympy.Basic", _split_expression, lambda description: _build(description).value),
     Kind("sympy.core.function.UndefinedFunction", _split_function, _join_function),
     *(Kind(f"sympy.{name}", _split_expression, _join_matrix, _refill_matrix) for name in _MUTABLE),
     Kind("sympy.Poly", _split_polynomial, _join_polynomial),
