@@ -47,7 +47,7 @@ _QUOTED = re.compile(r"""(?=["']([^"'\n]{1,200})["'])""")
 _WORD = re.compile(r"[\w./-]+")
 _OUTSIDE = re.compile(r"(\.\./){1,3}\w(?!.*\.\./).*")
 _JOINT = re.compile(r"""/?["']\)? *[,/+] *f?["']/?""")
-_PATH_IN_PARTS = re.compile(rf"""["']\.\.(?:{_JOINT.pattern}[\w.{{}}*-]+)+""")
+_PATH_IN_PARTS = re.compile(rf"""["'](?:\.\./)*\.\.(?:{_JOINT.pattern}[\w.{{}}*-]+)+""")
 _FILLED_IN = re.compile(r"\{[^{}]*\}|%\d*[sd]|\?")
 _STUDENT_COLUMNS = ("id", "first_name", "last_name", "email")
 

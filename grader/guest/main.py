@@ -98,7 +98,9 @@ class Guest:
             self._agent = self._begin(begin)
         elif sys.argv[:1] == [ORIGINS_FILE]:
             sys.argv[0] = Path(begin.main_file).name
-        os.chdir(self._folder)  # A copy's has been deleted and made again.
+        # A copy's folder has been deleted, and made again only if a file lies in it.
+        self._folder.mkdir(parents=True, exist_ok=True)
+        os.chdir(self._folder)
         agent, runner = self._agent, self._runner
         runner.attach(channel, begin.is_seen)
         if not is_origin:

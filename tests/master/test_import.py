@@ -14,7 +14,7 @@ from grader.assignment import load_assignment
 from grader.authoring.notebook_import import read_notebook
 from grader.intake.modules import opener
 from grader.intake.submission import Submission
-from tests.masters import NBGRADER, OTTER, block, cell, master_file
+from tests.masters import NBGRADER, OTTER, block, cell, graded, master_file
 from tests.support import REPOSITORY, grade_all, run_grader, run_here
 
 BESIDE = {
@@ -166,6 +166,23 @@ def test_an_otter_master_checks_itself_in_the_students_kernel(tmp_path):
         shown
     )
     assert "Mind the sign" in shown
+
+
+def test_data_from_above_is_there_wherever_a_student_keeps_the_notebook(tmp_path):
+    given = cell(
+        "code", "from pathlib import Path\ntext = (Path('../..') / 'data/n.txt').read_text()"
+    )
+    answer = graded("code", "a", "n = int(text)", solution=True)
+    tests = graded(
+        "code", "t", "assert n == int(open('../../data/n.txt').read())", grade=True, points=1
+    )
+    files = {"week/lab/lab.ipynb": master_file([given, answer, tests]), "data/n.txt": "6"}
+    converted = read_notebook(write(tmp_path / "old", files) / "week/lab/lab.ipynb")
+    write(tmp_path / "assignments/lab", converted.files)
+    work = load_assignment(tmp_path, "lab").master.reference()
+    homes = ("", "mine/", "week/lab/", "mine/week/lab/")
+    results = grade_all(tmp_path, "lab", {f"in {it}": {f"{it}lab.ipynb": work} for it in homes})
+    assert [each.score for each in results.values()] == [1] * 4
 
 
 def test_a_new_notebook_verifies_at_once_and_fails_once_it_is_unsound(tmp_path):
