@@ -93,13 +93,15 @@ class Account:
 
     def of_error(self, error: BaseException) -> Text:
         """The student's own code raised."""
-        words = describe(error)
+        words, claim = describe(error), claim_of(error)
         call = next((each for each in self.calls if each.result is error), None)
         raised = say("checks.raised", error=words)
         if call:
             raised = say("differences.call_raised", call=_written(call), error=words)
+        elif claim and not getattr(error, "place", None):  # No line of theirs was running.
+            raised = _could_not_run(claim, words) or raised
         said = [raised, *filter(None, [meaning(words)])]
-        if (claim := claim_of(error)) and expects_error(claim.test):
+        if claim and expects_error(claim.test):
             expected = (_one_line(ast.unparse(each)) for each in _arguments(claim.test)[:1])
             said += (say("differences.other_error", error=each) for each in expected)
         return joined(said)
@@ -134,9 +136,8 @@ class Account:
         with suppress(Exception, Stopped):
             if claim and (failure := self._of_comparison(claim, has_raised=True)):
                 return failure
-            if claim and claim.values and not _is_assertion(part := claim.unfinished()):
-                odd = say("differences.odd_claim", code=_one_line(ast.unparse(part)), error=words)
-                said = [odd, *_stated(self._values([part], claim))]
+            if claim and (odd := _could_not_run(claim, words)):
+                said = [odd, *_stated(self._values([claim.unfinished()], claim))]
         # Most meanings send the student to the line that raised, which here is not theirs.
         if re.search("not callable|NoneType|ellipsis|type method|'method'", words):
             said += filter(None, [meaning(words)])
@@ -289,6 +290,12 @@ class Account:
 def _stated(values: dict[str, str]) -> list[Text]:
     """Each piece of code with its value, unless that would only repeat it."""
     return [say("differences.is", code=code, value=it) for code, it in values.items() if code != it]
+
+
+def _could_not_run(claim: FailedClaim, error: str) -> Text | None:
+    if not claim.values or _is_assertion(part := claim.unfinished()):
+        return None
+    return say("differences.odd_claim", code=_one_line(ast.unparse(part)), error=error)
 
 
 def _is_a_librarys(error: BaseException) -> bool:

@@ -43,6 +43,7 @@ from grader.checks.suite import (
     Test,
     Verdict,
     forget_failures,
+    parameters_of,
     seed_of,
     shown_path,
     title_of,
@@ -377,9 +378,12 @@ def _listed(item: Any, case: int) -> ListedTest:
     name, _, case_name = item.name.partition("[")
     first_paragraph = inspect.cleandoc(getattr(function, "__doc__", None) or "").split("\n\n")[0]
     title = title_of(name, first_paragraph, {}) if function else verbatim(item.name)
-    title = {
-        key: f"{words} [{case_name}"[:200] if case_name else words for key, words in title.items()
-    }
+    # pytest escapes letters beyond ASCII, and calls a list or an object by its parameter, as `xs0`.
+    made_up = [r"\\", *(rf"\b{each}\d+\b" for each in parameters_of(item))]
+    if re.search("|".join(made_up), case_name):
+        title = say("boundary.case", title=title, number=case + 1)
+    elif case_name:
+        title = {key: f"{words} [{case_name}"[:200] for key, words in title.items()}
     is_expected_to_fail = item.get_closest_marker("xfail") or getattr(
         function, "__unittest_expecting_failure__", False
     )

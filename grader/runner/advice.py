@@ -37,6 +37,7 @@ _MEANINGS = [
     (r"TypeError: .*(positional|keyword) argument", "errors.arguments"),
     (r"TypeError: \w+\(\) takes no arguments", "errors.no_init"),
     (r"(Type|Attribute)Error: .*('(\w*function\w*|method)'|type method)", "errors.uncalled"),
+    (r"TypeError: (unsupported .* for \^=?: .*'float'|ufunc 'bitwise_xor')", "errors.caret"),
     (r"TypeError: (unsupported operand|can only concat|.* not supported betw)", "errors.operands"),
     (r"\w*UFunc\w*Error: Cannot cast ufunc '\w+' output", "errors.cast"),
     (r"TypeError", "errors.type"),

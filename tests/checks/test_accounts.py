@@ -98,6 +98,7 @@ CASES = {
     "with pytest.raises(IndexError) as it: student.first([])\nassert str(it.value) == 'Empty'": (
         "The error's message is `'list index out of range'`, but should be `'Empty'`."
     ),
+    "assert f(student.Stack()).size == 0": "could not run `f(Stack()).size` (`AttributeError",
     "student.first(1)": "A value has a type that does not fit",
     "student.Stack().pop(1)": "Check that its `def` line starts with `self`",
     "student.Rude(1)": "a class needs an `__init__` method",
@@ -141,6 +142,7 @@ SUITE = {
     ''',
     "test_sums.py": """
         import unittest
+        import pytest
         import sums
 
         class TestSums(unittest.TestCase):
@@ -151,6 +153,10 @@ SUITE = {
 
         def test_half():
             assert sums.half(1) == 0.5
+
+        @pytest.mark.parametrize("x", [[1], "가", "a"])
+        def test_repeats(x):
+            assert sums.double(x) == x + x
 
         def test_doctest():
             import doctest
@@ -187,6 +193,8 @@ def test_an_imported_suite_leads_to_the_line_and_keeps_its_secrets(tmp_path):
     said = [(failure.reason["en"], failure.printed) for failure in doctests]
     assert said == [("`double(2)` gave `2`, but should give `4`.", "")] * 3
     assert "parts.py, line 1 def add(x, y):" in words(page)
+    titles = [check.title["en"] for check in result.checks if "repeats" in check.name]
+    assert titles == ["repeats (case 1)", "repeats (case 2)", "repeats [a]"]
     assert "This replaces" not in words(page)
     assert "Your code defines Half; call it exactly half" in words(page)
     assert (
@@ -241,6 +249,8 @@ def test_a_small_table_that_was_passed_is_shown(failures):
     ("code", "said"),
     [
         ("1 + 'a'", "these two types"),
+        ("1.5 ^ 2", "is not a power"),
+        ("np.ones(2) ^ 2", "is not a power"),
         ("a = [1]; a(0)", "A value was called"),
         ("len + 1", "lacks its `()`"),
         ("... + 1", "still `...`"),

@@ -193,7 +193,9 @@ def stock(tmp_path_factory):
             jupyter = NotebookClient(documents[name], km=kernel, allow_errors=True)
             jupyter.execute()
             jupyter.kc.stop_channels()
-            client.execute("get_ipython().reset(); __spec__ = None", silent=True, reply=True, timeout=120)
+            client.execute(
+                "get_ipython().reset(); __spec__ = None", silent=True, reply=True, timeout=120
+            )
     finally:
         client.stop_channels()
         kernel.shutdown_kernel(now=True)
