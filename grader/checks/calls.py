@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, prepare_class
 from typing import Any
 
 from grader.checks import guards
@@ -24,6 +24,7 @@ from grader.checks.surroundings import GENERATORS, ImportPath, watch
 from grader.wire.peer import import_path
 from grader.wire.proxies import (
     COMPARISONS,
+    ClassBody,
     ContainerClass,
     RemoteVars,
     is_proxy,
@@ -68,6 +69,25 @@ def prepare_call(function: Any, /, *arguments: Any, **options: Any) -> Any:
 
 def class_decorator(decorator: Any) -> Any:
     return lambda kind: prepare_call(decorator, kind)()
+
+
+class ClassMaker:
+    """It stands for a metaclass. Python would find a conflict between a real one and a proxy's."""
+
+    def __init__(self, /, **options: Any) -> None:
+        """The statement's keywords, with its own `metaclass` if it has one."""
+        self._options = options
+
+    def __prepare__(self, name: str, bases: tuple[type, ...]) -> dict[str, Any]:
+        if proxies := [*filter(is_proxy, [*bases, self._options.get("metaclass")])]:
+            self._make = partial(peer_of(proxies[0]).subclass, options=self._options)
+            return ClassBody()
+        metaclass, body, options = prepare_class(name, bases, self._options)
+        self._make = partial(metaclass, **options)
+        return body
+
+    def __call__(self, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:
+        return self._make(name, bases, body)
 
 
 def special_attribute(target: Any, name: str) -> Any:

@@ -38,15 +38,7 @@ from grader.messages import Text
 from grader.results import Excerpt, Place
 from grader.wire.links import Link, refill
 from grader.wire.peer import Patch, Peer, look_up
-from grader.wire.proxies import (
-    ARITHMETIC,
-    COMPARISONS,
-    ClassBody,
-    ClassShape,
-    is_proxy,
-    peer_of,
-    real_class,
-)
+from grader.wire.proxies import ARITHMETIC, COMPARISONS, ClassShape, is_proxy, peer_of, real_class
 from grader.wire.tree import (
     MAX_MESSAGE,
     MAX_PRINTED,
@@ -61,6 +53,7 @@ __builtins__ = ORIGINAL_BUILTINS
 
 _MAX_NESTED_CALLBACKS = 300
 _MAX_EVENTS = 200
+_FEW = 50
 _CALLS_KEPT, _TEXTS_KEPT = 8, 20
 # Calling one of these classes is harmless, so the test gets the real one.
 _PLAIN_CLASSES = (bool, type(None), range, slice, bytearray, Counter, OrderedDict, defaultdict)
@@ -154,7 +147,7 @@ class RemoteSession(Peer):
         self._is_new = True
         self._functions: dict[str, Any] = {}
         self._names: dict[int, str] = {}
-        self._proxies_after_sweep = 0
+        self._proxies_after_sweep = self._lent_after_sweep = 0
 
     def begin(self, seconds: float, opening: Opening | None = None) -> None:
         """With no `opening`, the student's objects stay as the last test left them."""
@@ -257,6 +250,10 @@ class RemoteSession(Peer):
             raise RecursionError("maximum recursion depth exceeded")
         with self._one_at_a_time, StackRoom():
             self.start_program()
+            # Or else every later request would look at the linked values in what was ever lent.
+            is_under_way = self._depth or self._is_unpacking or self._opening
+            if len(self._lent) > 2 * self._lent_after_sweep + _FEW and not is_under_way:
+                self._free_idle(collects=False)
             return self._exchange(operation, operands, copies)
 
     def free_unused(self, *, collects: bool) -> None:
@@ -264,11 +261,17 @@ class RemoteSession(Peer):
         self.calls.clear()
         self._proxies_after_sweep = 0
         for _ in range(3):  # An object may be held by its bound method, which goes first.
-            # One reference is the table's, and the other is this call's.
-            idle = {key for key in self._lent if sys.getrefcount(self._lent[key]) <= 2}
-            if not (freed := idle.intersection(self.ask("free_unused", tuple(idle), collects))):
+            if not self._free_idle(collects=collects):
                 return
-            self.release(list(freed))
+
+    def _free_idle(self, *, collects: bool) -> bool:
+        self._lent_after_sweep = len(self._lent)  # So that this request starts no other sweep.
+        # One reference is the table's, and the other is this call's.
+        idle = {key for key in self._lent if sys.getrefcount(self._lent[key]) <= 2}
+        freed = idle.intersection(self.ask("free_unused", tuple(idle), collects))
+        self.release(list(freed))
+        self._lent_after_sweep = len(self._lent)
+        return bool(freed)
 
     def run(
         self, module: str, arguments: list[str], typed: bytes, files: dict[str, bytes]
@@ -343,7 +346,7 @@ class RemoteSession(Peer):
 
     def _released(self) -> list[int]:
         """At once while there are few, since a test may expect an object to be freed."""
-        if self._is_unpacking or 50 < len(self._proxies) < 2 * self._proxies_after_sweep:
+        if self._is_unpacking or _FEW < len(self._proxies) < 2 * self._proxies_after_sweep:
             return []
         keys = self.unused_proxies()
         self._proxies_after_sweep = len(self._proxies)
@@ -483,8 +486,6 @@ class RemoteSession(Peer):
         return result
 
     def _call(self, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        if len(arguments) == 3 and type(arguments[2]) is ClassBody:
-            return self.subclass(*arguments, options | {"metaclass": function})  # A metaclass.
         call = Call(self.name_of(function), preview(arguments), preview(options))
         if call.name == type(function).__name__ and call.name in self._asked:
             call.name += ".__call__"  # It is an instance, and `Layer(x)` would make a new one.
@@ -499,15 +500,20 @@ class RemoteSession(Peer):
         return call.result
 
     def _leave(self, manager: Any, name: str, error: BaseException | None) -> Any:
-        """A context manager hears of an error, and may swallow it, only if the reference's did."""
+        """A context manager hears of an error only if the reference's did.
+
+        It may swallow one that the reference's met at the same line, which is how a test finds out
+        that it swallows too much. Swallowing an earlier error could skip the block's asserts.
+        """
         kind = "failure" if isinstance(error, AssertionError) and not is_proxy(error) else "error"
         is_ours = isinstance(error, Stopped) or (error and kind == "error" and is_verdict(error))
-        if error is not None and not is_ours and self.precedent.allows_here(f"{kind} in with"):
+        allows = self.precedent.allows_here
+        if error is not None and not is_ours and allows(f"{kind} in with"):
+            line = error.__traceback__ and error.__traceback__.tb_lineno
+            is_staged = allows(f"{kind} in with at line {line}")
             result = super().special(manager, name, (type(error), error), {})
-            is_async = name == "__aexit__"
-            return (
-                result if is_async or (result and self.precedent.allows_here("swallow")) else None
-            )
+            may_swallow = name == "__aexit__" or (result and (allows("swallow") or is_staged))
+            return result if may_swallow else None
         result = super().special(manager, name, (None, None), {})
         return _then_none(result) if name == "__aexit__" else None
 

@@ -5,9 +5,10 @@
     a is b          becomes  @is(a, b)
     a.b = c         becomes  @watch(a, "b").b = c
     @d class A      becomes  @decorator(d) class A
+    class A(B, C)   becomes  class A(B, C, metaclass=@maker())
     del a           becomes  del a; @free()
 
-These six are built-ins under names that no other code can spell.
+These seven are built-ins under names that no other code can spell.
 """
 
 import ast
@@ -24,6 +25,7 @@ from typing import Any
 
 from grader.checks.calls import (
     LITERALS,
+    ClassMaker,
     class_decorator,
     free_unused,
     is_same,
@@ -36,7 +38,12 @@ from grader.checks.surroundings import watch
 from grader.wire.proxies import is_special
 
 _HOOKS: dict[str, Any] = {"@call": prepare_call, "@special": special_attribute, "@is": is_same}
-_HOOKS |= {"@watch": watch, "@free": free_unused, "@decorator": class_decorator}
+_HOOKS |= {
+    "@watch": watch,
+    "@free": free_unused,
+    "@decorator": class_decorator,
+    "@maker": ClassMaker,
+}
 
 
 @cache
@@ -108,6 +115,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
         self.generic_visit(node)
         node.decorator_list = [_hook("@decorator", each, each) for each in node.decorator_list]
+        if node.keywords or len(node.bases) > 1:
+            maker = _hook("@maker", node)
+            maker.keywords, node.keywords = node.keywords, [ast.keyword("metaclass", maker)]
         return node
 
     def visit_Delete(self, node: ast.Delete) -> list[ast.stmt]:

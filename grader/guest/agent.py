@@ -76,6 +76,7 @@ class Agent(Peer):
         super().forget()
         self._shared: list[str] = []
         self._poses: dict[int, type] = {}
+        self._behind_functions: dict[int, Any] = {}
         self._kept_here: dict[tuple[int, str], Any] = {}
         self._patches: tuple[Patch, ...] = ()
         self._undo_patches: list[Patch] = []
@@ -167,6 +168,7 @@ class Agent(Peer):
         proxy = super().adopt(key, kind, content)
         if real is FunctionType:
             self.hold(key, proxy)
+            self._behind_functions[key] = proxy
             return function_like(content, proxy)
         if isinstance(content, type):
             self._poses[id(proxy)] = content
@@ -305,14 +307,13 @@ class Agent(Peer):
         self._capture.hear_descriptors(True)
 
     def _do_free_unused(self, keys: tuple[int, ...], collects: bool) -> tuple[int, ...]:
-        """Those of these proxies that nothing holds. A function's is held under two ids."""
+        """Those of these proxies that nothing holds. A function goes before the proxy it calls."""
         if collects:
             gc.collect()
+        for key in self.unused_proxies(self._behind_functions.keys() & keys):
+            self._proxies[key] = self._behind_functions.pop(key)
         noted = {*self._poses, *(owner for owner, _ in self._kept_here)}
-        held = {
-            key: id(each) for key, each in self._proxies.items() if type(each) is not FunctionType
-        }
-        return tuple(self.unused_proxies([k for k in keys if k in held and held[k] not in noted]))
+        return tuple(self.unused_proxies(k for k in keys if id(self._proxies.get(k)) not in noted))
 
     def _do_import(self, *how: Any) -> ModuleType:
         return self._files.import_own(*how)

@@ -370,11 +370,18 @@ def _special(target: Any, name: str, *arguments: Any) -> Any:
     if issubclass(type(target), type) and name == "__getitem__":
         return target[arguments[0]]
     if name in ("__exit__", "__aexit__") and arguments[1] is not None:
-        arguments = type(arguments[1]), arguments[1], arguments[1].__traceback__
-    # As Python does it: on the class, and without the help of its metaclass.
+        try:  # It gets a traceback, and is the error that `raise` and `sys.exc_info` know.
+            raise arguments[1]
+        except BaseException as error:
+            return _method(target, name)(type(error), error, error.__traceback__)
+    return _method(target, name)(*arguments)
+
+
+def _method(target: Any, name: str) -> Any:
+    """As Python finds it: on the class, and without the help of its metaclass."""
     method = next(vars(each)[name] for each in type(target).__mro__ if name in vars(each))
     bind = getattr(type(method), "__get__", None)
-    return (bind(method, target, type(target)) if bind else method)(*arguments)
+    return bind(method, target, type(target)) if bind else method
 
 
 def _signature(function: Any) -> tuple[Any, ...] | None:

@@ -30,7 +30,7 @@ def write():
     return "out.txt"
 """
 TESTS = """
-import filecmp, math, pickle, unittest
+import contextlib, filecmp, math, pickle, unittest
 from pathlib import Path
 from unittest import mock
 import pytest
@@ -67,6 +67,10 @@ def test_callback():
 def test_with():
     with guard():
         assert number() == 7919
+def test_with_a_staged_error():
+    with contextlib.suppress(KeyError), guard():
+        assert number() + 0 == 7919
+        {}["absent"]
 def test_file(): assert Path(write()).read_text() == Path("expected.txt").read_text()
 def read(path): return open(path).read()
 def test_file_by_a_helper(): assert read(write()) == read("expected.txt")
