@@ -205,12 +205,12 @@ def _built_in(session: RemoteSession, function: Any, arguments: Any, options: An
 
 
 def _consume(session: RemoteSession, function: Any, arguments: Any, options: Any) -> Any:
-    """What takes all of an iterator takes it in one trip, and not in one for each item."""
+    """What takes all of an iterable takes it in one trip, and not in one for each item."""
     if function is not ORIGINAL_BUILTINS[function.__name__] or len(arguments) != 1:
         return None
-    if not is_proxy(iterator := arguments[0]) or not hasattr(type(iterator), "__next__"):
+    if not is_proxy(items := arguments[0]) or not hasattr(type(items), "__iter__"):
         return None
-    return lambda: function(session.ask("drain", iterator), **options)
+    return lambda: function(session.ask("drain", items), **options)
 
 
 class _WithSpecials:
@@ -284,6 +284,14 @@ def _sample(_: RemoteSession, function: Any, arguments: Any, options: Any) -> An
     """hypothesis would not know a student's enum for one."""
     is_enum = arguments and type(arguments[0]) is ContainerClass
     return partial(function, list(arguments[0])) if is_enum else None
+
+
+def _shares_memory(session: RemoteSession, function: Any, arguments: Any, options: Any) -> Any:
+    """Two linked copies share none, even if the student's array is a view of the other."""
+    if function.__module__ != "numpy" or not all(map(session.links.has, arguments[:2])):
+        return None
+    here = function(*arguments, **options)
+    return lambda: here or call_inside(session, function, *arguments, **options) is True
 
 
 def _trace(session: RemoteSession, *_: Any) -> None:
@@ -400,6 +408,7 @@ def _load(session: RemoteSession, function: Any, arguments: Any, options: Any) -
 
 
 _NAMED = {"function", "builtin_function_or_method", "method", "type", "cython_function_or_method"}
+_NAMED |= {"_ArrayFunctionDispatcher"}
 _ROUTES: dict[str, Callable[..., Any]] = {
     "isinstance issubclass type vars getattr hasattr setattr delattr": _built_in,
     "assertIs assertIsNot assertIsInstance assertNotIsInstance": _assert_method,
@@ -411,6 +420,7 @@ _ROUTES: dict[str, Callable[..., Any]] = {
     "perf_counter perf_counter_ns monotonic sleep time timeit repeat": _time,
     "collect get_objects get_referrers": _look_for_leaks,
     "getcwd cwd chdir": _working_folder,
+    "shares_memory may_share_memory": _shares_memory,
     "super": _super,
     "sampled_from": _sample,
     "settrace setprofile": _trace,

@@ -7,7 +7,7 @@ from typing import Any
 
 from grader.checks.failures import Failed
 from grader.messages import say
-from grader.wire.peer import import_path
+from grader.wire.peer import import_path, plain_content
 from grader.wire.proxies import ARITHMETIC, COMPARISONS, ClassShape, is_proxy, peer_of, real_class
 from grader.wire.tree import ORIGINAL_BUILTINS
 
@@ -47,7 +47,7 @@ def compare(proxy: Any, method: str, other: Any) -> Any:
             case [result]:
                 return result
     elif base := content_base(proxy):
-        return getattr(base, method)(proxy, other)
+        return _compare_content(proxy, base, method, other)
     elif method in ("__eq__", "__ne__") and is_same(proxy, other):
         return method == "__eq__"
     else:
@@ -62,13 +62,30 @@ def compare(proxy: Any, method: str, other: Any) -> Any:
                 return getattr(operator, method)(value, other)
             case tuple():
                 session.is_unsure |= is_expected
-                session.doubt(
-                    f"it compares a `{type(proxy).__name__}` with a value of the test's own, which "
-                    "never goes to the student's code. Compare one of its attributes, or build "
-                    "the expected value with the student's class"
-                )
+                _doubt_comparison(proxy)
                 return NotImplemented
     raise Failed(say("boundary.equals_anything", kind=type(proxy).__name__), None)
+
+
+def _compare_content(proxy: Any, base: Any, method: str, other: Any) -> Any:
+    """A subclass of `tuple`, say, may refuse to equal a plain one. It is shown only its own."""
+    result = getattr(base, method)(proxy, other)
+    if result is NotImplemented or real_class(type(proxy)):
+        return result
+    _doubt_comparison(proxy)
+    if method in ("__eq__", "__ne__"):
+        different = method == "__ne__"
+        if peer_of(proxy).ask("special", proxy, method, plain_content(proxy, base)) is different:
+            return different
+    return result
+
+
+def _doubt_comparison(proxy: Any) -> None:
+    peer_of(proxy).doubt(
+        f"it compares a `{type(proxy).__name__}` with a value of the test's own, which never goes "
+        "to the student's code. Compare one of its attributes, or build the expected value with "
+        "the student's class"
+    )
 
 
 def is_same(proxy: Any, other: Any) -> bool:

@@ -23,7 +23,14 @@ from grader.checks.precedent import TEST_FILES, Precedent
 from grader.checks.surroundings import ImportPath, is_mock, original_path
 from grader.wire import libraries
 from grader.wire.peer import OPERATIONS, import_path
-from grader.wire.proxies import FORWARDED, UNCHANGEABLE, ClassBody, RemoteVars, is_proxy
+from grader.wire.proxies import (
+    FORWARDED,
+    UNCHANGEABLE,
+    ClassBody,
+    RemoteVars,
+    essentials_of,
+    is_proxy,
+)
 from grader.wire.signatures import outline_of
 from grader.wire.tree import MAX_MESSAGE, ORIGINAL_BUILTINS, Stopped, Tree
 
@@ -78,8 +85,9 @@ def about_own(session: Session, value: Any) -> Any:
     """As `Agent.adopt` reads it."""
     if issubclass(type(value), BaseException):
         if is_verdict(value):  # Its words may hold an expected value.
-            return "", ()
-        return encodable(str(value))[:MAX_MESSAGE], value.args
+            return "", (), (), ()
+        public = tuple(pair for pair in vars(value).items() if not pair[0].startswith("_"))
+        return encodable(str(value))[:MAX_MESSAGE], value.args, public, essentials_of(value)
     if type(value) is FunctionType:
         return outline_of(value)
     return value.__class__ if is_mock(value) and value.__class__ is not type(value) else None

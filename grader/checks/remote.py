@@ -571,11 +571,11 @@ class RemoteSession(Peer):
         real = real_class(kind)
         if real and issubclass(real, tuple) and self.is_shared(real.__module__):
             return tuple.__new__(real, content)
-        proxy = super().adopt(key, kind, content)
+        proxy = super().adopt(key, kind, content[-1] if issubclass(kind, StudentError) else content)
         if issubclass(kind, ModuleType):
             proxy.__name__ = "" + content
         elif isinstance(proxy, StudentError):
-            words, brief, place = content
+            words, brief, place, _ = content
             vars(proxy).update(__words__="" + words, words=("" + brief)[:MAX_MESSAGE])
             proxy.place = self.program.place(*_as_place(*place)) if place else None
         elif real is CoroutineType:

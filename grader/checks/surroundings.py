@@ -4,12 +4,12 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache
-from types import ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from grader.checks.precedent import WORDS
 from grader.wire.peer import Patch, import_path
-from grader.wire.proxies import is_proxy
+from grader.wire.proxies import is_proxy, real_class
 from grader.wire.tree import ORIGINAL_BUILTINS, StackRoom
 
 __builtins__ = ORIGINAL_BUILTINS
@@ -75,6 +75,13 @@ def watch_patching_tools() -> None:
 
     for module in (mock, sys.modules["_pytest.monkeypatch"]):
         vars(module).update(setattr=setattr_watched, delattr=delattr_watched)
+    # With `autospec`, only the mock of a function has its signature and is bound as a method.
+    vars(mock)["FunctionTypes"] += (_StudentsFunctions("function", (), {}),)
+
+
+class _StudentsFunctions(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        return real_class(type(value)) in (FunctionType, MethodType)
 
 
 class Surroundings:

@@ -38,7 +38,14 @@ from grader.wire.peer import (
     look_up,
     start_task,
 )
-from grader.wire.proxies import FORWARDED, UNCHANGEABLE, ClassShape, is_proxy, real_class
+from grader.wire.proxies import (
+    FORWARDED,
+    UNCHANGEABLE,
+    ClassShape,
+    essentials_of,
+    is_proxy,
+    real_class,
+)
 from grader.wire.signatures import function_like
 from grader.wire.tensors import show_small_leaves
 from grader.wire.tree import MAX_PRINTED, ORIGINAL_BUILTINS, StackRoom, TooLarge, Tree
@@ -158,11 +165,12 @@ class Agent(Peer):
     def adopt(self, key: int, kind: type, content: Any) -> Any:
         real = real_class(kind)
         if issubclass(kind, BaseException):
-            words, arguments = content
+            words, arguments, attributes, essentials = content
             with suppress(Exception):
                 if real and str(error := real(*arguments)) == words:
+                    vars(error).update(attributes)
                     return error
-            error = super().adopt(key, kind, None)
+            error = super().adopt(key, kind, essentials)
             error.__words__ = words
             return error
         proxy = super().adopt(key, kind, content)
@@ -235,7 +243,7 @@ class Agent(Peer):
                 words = str(value)[:MAX_PRINTED]
             except Exception:
                 words = ""
-            return words, summary_of(value)[1], self._files.place_of(value)
+            return words, summary_of(value)[1], self._files.place_of(value), essentials_of(value)
         is_named = isinstance(value, ModuleType | CoroutineType)
         return str(getattr(value, "__name__", "")) if is_named else None
 

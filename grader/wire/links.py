@@ -80,6 +80,9 @@ class LinkingCodec(Codec):
         self._mentioned: list[Link] = []
         self.before_change: Callable[[Link], None] = lambda _: None
 
+    def has(self, value: object) -> bool:
+        return id(value) in self._by_id
+
     def renew_credit(self) -> None:
         self._credit = _FULL_CREDIT
 

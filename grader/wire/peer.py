@@ -189,7 +189,7 @@ class Peer(ABC):
         if issubclass(kind, Enum) and self.is_shared(kind.__module__):
             return ["member", self._describe(kind), encode_part(value.value)]
         base = next((each for each in IMMUTABLE if issubclass(kind, each)), None)
-        content = _plain_content(value, base) if base else self.about(value)
+        content = plain_content(value, base) if base else self.about(value)
         return ["object", self._lend(value), self._describe(kind), encode_part(content)]
 
     def about(self, value: Any) -> Any:
@@ -276,8 +276,7 @@ class Peer(ABC):
             return imitate(shape, [types.ModuleType], members)
         is_error = shape.qualname == "BaseException" or any(map(_is_error, bases))
         real = self.find_class(shape.module, shape.qualname) if is_error else None
-        # A group cannot be made without its members.
-        if type(real) is type and _is_error(real) and not real.__name__.endswith("ExceptionGroup"):
+        if type(real) is type and _is_error(real):
             try:
                 return imitate(shape, [*bases, real], dict(members))
             except TypeError:  # Python cannot put these in one order.
@@ -311,10 +310,10 @@ def _is_error(kind: type) -> bool:
     return type.__subclasscheck__(BaseException, kind)
 
 
-def _plain_content(value: Any, base: Any) -> Any:
+def plain_content(value: Any, base: Any) -> Any:
     """Read through the base's own methods, so that a subclass cannot pose as another value."""
-    if base is tuple or base is frozenset:
-        return base(base.__iter__(value))
+    if base in (tuple, frozenset, list, set, dict):
+        return base(dict.items(value) if base is dict else base.__iter__(value))
     return base.__getnewargs__(value)[0] if base is not complex else complex.__add__(value, 0)
 
 

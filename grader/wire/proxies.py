@@ -324,13 +324,28 @@ def imitate(shape: ClassShape, bases: list[type], members: dict[str, Any]) -> ty
     return type.__new__(ContainerClass if is_container else ProxyClass, name, needed, own)
 
 
-def new_proxy(kind: type, *content: Any) -> Any:
-    """An instance of an imitation, made without its constructor."""
+def new_proxy(kind: type, content: Any) -> Any:
+    """An instance of an imitation, made without its constructor.
+
+    An exception's `content` is what `essentials_of` gave.
+    """
+    if issubclass(kind, BaseExceptionGroup):
+        return BaseExceptionGroup.__new__(kind, *content)
+    if issubclass(kind, StopIteration):
+        StopIteration.__init__(stop := StopIteration.__new__(kind), *content)
+        return stop
     for base in _of_class(kind, "__mro__"):
         if not is_proxy(base) and base.__module__ in ("builtins", "collections"):
             try:
-                return base.__new__(kind, *content if base in IMMUTABLE else ())
+                return base.__new__(kind, content) if base in IMMUTABLE else base.__new__(kind)
             except TypeError:  # An exception with two built-in bases can be made by only one.
                 if not issubclass(base, BaseException):
                     raise
     raise TypeError("it cannot be made")
+
+
+def essentials_of(error: BaseException) -> tuple[Any, ...]:
+    """What `yield from` and `except*` read straight from an exception, without asking a proxy."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.message, error.exceptions
+    return (error.value,) if isinstance(error, StopIteration) else ()

@@ -13,10 +13,12 @@ class Net(torch.nn.Module):
 
 def descend(weights, rate):
     for weight in weights: weight -= rate * weight.grad
+
+def clone(array): return array.copy()
 """
 TESTS = """
-import torch
-from solution import Net, descend
+import numpy, torch
+from solution import Net, clone, descend
 
 def test_backward():
     net, x = Net(), torch.ones(3, 2, requires_grad=True)
@@ -34,6 +36,10 @@ def test_descend():
     weight.sum().backward()
     with torch.no_grad(): descend([weight], 0.25)
     assert weight.tolist() == [0.75]
+
+def test_clone():
+    array = numpy.ones(2)
+    assert not numpy.shares_memory(array, clone(array)) and numpy.shares_memory(array, array[1:])
 """
 SPEC = """
 title = "t"
@@ -49,13 +55,19 @@ def test_gradients_and_changes_in_place_cross_in_both_directions(tmp_path):
         "right": RIGHT,
         "cuts the graph": RIGHT.replace("self.layer(x)", "self.layer(x.detach())"),
         "rebinds": RIGHT.replace("weight -= rate", "weight = weight - rate"),
+        "views": RIGHT.replace("array.copy()", "array[:]"),
     }
     work = {name: {"solution.py": code.encode()} for name, code in answers.items()}
     results = grade_all(make_course(tmp_path, files), "demo", work)
     assert {
         name: [check.name.partition("::")[2] for check in each.checks if check.outcome != "passed"]
         for name, each in results.items()
-    } == {"right": [], "cuts the graph": ["test_backward"], "rebinds": ["test_descend"]}
+    } == {
+        "right": [],
+        "cuts the graph": ["test_backward"],
+        "rebinds": ["test_descend"],
+        "views": ["test_clone"],
+    }
 
 
 MODEL = """
