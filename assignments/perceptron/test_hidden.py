@@ -6,11 +6,10 @@ from functools import cache, partial
 from random import Random
 
 import pytest
-from circuits import Circuit, numbers
+from circuits import Circuit
 from exercises import GATES, TABLE_OF, TABLES, each, with_right_gates, worth
 
 from grader.checks import fail
-from grader.toolkit.answers import as_number
 from grader.toolkit.assertions import assert_matches, assert_outputs, read_claim, read_weights
 from grader.toolkit.learning import learn, separable_data
 from grader.toolkit.perceptrons import assert_perceptron, fire
@@ -36,7 +35,10 @@ ENOUGH = 30
 # The second row throws w so far that the first needs an update in each of thousands of passes.
 SLOW = Data([(1, 0), (10_000, 0)], [1, -1])
 # AND comes first, so that a loop with no cap fails there instead of running for ever.
-CAPPED_RUNS = [(Data.of(TABLES["AND"]), 2), (Data.of(TABLE4), 1), (Data.of(TABLE4), 13), (SLOW,)]
+CAPPED_RUNS = [(Data.of(TABLES["AND"]), 2), (Data.of(TABLE4), 1), (Data.of(TABLE4), 13)]
+# The default of 1000 passes is no limit on what the caller may ask for.
+CAPPED_RUNS += [(SLOW, 1025), (Data.of(TABLES["OR"]),)]
+DEFAULT_RESULT = learn(SLOW)
 CAPPED_RESULTS = [learn(*run) for run in CAPPED_RUNS]
 
 
@@ -86,14 +88,13 @@ def test_uses_numpy(student, submission, name):
 
     ko: `{name}` 함수가 직접 또는 보조 함수를 통해 넘파이로 계산합니다.
     """
-    gate, table = student[name], TABLE_OF[name]
-    # The last row is new to a gate that remembers its answers.
-    rows = [*table.inputs, (0.375, 0.625)]
-    is_used = any("numpy" in submission.trace(gate, *row).packages for row in rows)
-    # numpy sees the inputs (0, 0), while Python's own sums compare as if they were (1, 1).
-    output = numbers(submission.call_with_decoys(gate, (0, 0), (1, 1)))
-    is_ignored = output == (table.lookup(1, 1),) and as_number(gate(0, 0)) != output[0]
-    if is_ignored or not is_used:
+    gate, rows = student[name], TABLE_OF[name].inputs
+    uses_numpy = submission.decides_with_numpy(gate, rows)
+    if uses_numpy is None:
+        # The last row is new to a gate that remembers its answers.
+        traces = (submission.trace(gate, *row) for row in [*rows, (0.375, 0.625)])
+        uses_numpy = any("numpy" in trace.packages for trace in traces)
+    if not uses_numpy:
         fail(NOT_NUMPY)
 
 
@@ -198,12 +199,20 @@ def test_keeps_to_the_bound(student, seed):
         assert 1 <= trained.updates <= bound
 
 
+def defaults_of(submission, function):
+    with suppress(AttributeError):
+        return submission.method(function, "__defaults__")
+
+
 @worth("learning", 0.1)
-def test_stops_after_max_epochs(student):
+def test_stops_after_max_epochs(student, submission):
     """Where learning has not ended, it stops after `max_epochs` passes, 1000 by default.
 
     ko: 학습이 끝나지 않았으면 정확히 `max_epochs`번(기본값 1000) 반복한 뒤 멈춥니다.
     """
-    results = train_each(student.train_perceptron, CAPPED_RUNS)
-    for trained, expected in zip(results, CAPPED_RESULTS, strict=True):
+    learner = student.train_perceptron
+    for trained, expected in zip(train_each(learner, CAPPED_RUNS), CAPPED_RESULTS, strict=True):
         assert_agrees(trained, expected)
+    # It obeys `max_epochs` and works without it, so a lone default can only be that parameter's.
+    if defaults_of(submission, learner) != (1000,):
+        assert_agrees(train(learner, SLOW), DEFAULT_RESULT)

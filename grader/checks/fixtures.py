@@ -134,9 +134,10 @@ class Inspection:
                     return Trace(value, calls, returned, set(used))
         raise Stopped("crash")
 
-    def call_with_decoys(self, function: Any, row: Sequence[float], decoys: Sequence[float]) -> Any:
-        """Libraries see `row`, and Python's own sums compare as `decoys`. None if it raised."""
-        return self._session.ask("trace", "with_decoys", function, row, decoys, copies=True)
+    def decides_with_numpy(self, function: Any, rows: Sequence[Any]) -> bool | None:
+        """Whether numpy's numbers choose between its two results. None if that cannot be seen."""
+        answer = self._session.ask("trace", "decides_with_numpy", function, rows, copies=True)
+        return answer if type(answer) is bool else None
 
     def trace_each(
         self, function: Any, rows: Sequence[Any], changes: Mapping[str, Any] | None = None

@@ -1,18 +1,20 @@
 """Put a test's right answers in the place of a student's, wherever their code keeps them.
 
 What came from the wrong answer must go too. A *memo* is filled by calls, as in
-`if key not in known: known[key] = f(key)`, and is emptied. Data that a top-level statement made,
-as in `known = [f(0), f(1)]`, is computed again.
+`if key not in known: known[key] = f(key)`, and is emptied. What a top-level statement made,
+as in `known = [f(0), f(1)]` or by calling `fill()`, is computed again.
 """
 
 import ast
 import copy
+import gc
 import inspect
 import io
 import operator
 import re
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout, suppress
 from functools import cache, lru_cache, partial
 from itertools import chain, islice
@@ -32,11 +34,15 @@ _FILLS_ITSELF = re.compile(r"def __missing__\((\w+), (\w+)\)(?s:.*)\b\1\[\2\] = 
 _CACHED: Any = type(cache(len))
 # Stand-ins are not looked for in what is deeper or larger, which can only be data.
 _MAX_DEPTH, _MAX_ITEMS = 8, 1000
+# Among the names that a function fills, these stand for what its caller gives it.
+_OWNER, _ARGUMENT = "<owner>", "<argument>"
 # How a memo shows that a result is not known yet. The last two are items in its place.
 _Blank = Literal["no key", "no value", None, -1]
 _Function = ast.FunctionDef | ast.Lambda
 # Something that a value holds, after the function and the key by which it can be replaced.
 _Slot = tuple[Callable[..., None], Any, Any]
+# A name that is set or filled, and the names that go into that.
+_Flow = tuple[str, set[str]]
 
 
 class StandIn:
@@ -105,6 +111,13 @@ class Replacer:
             if make and isinstance(value, tuple) and len(value) <= _MAX_ITEMS:
                 items = [replaced(None, each, depth + 1) for each in value]
                 return value if all(map(operator.is_, items, value)) else make(items)
+            if (
+                type(value).__name__ == "ufunc"
+            ):  # One from `numpy.frompyfunc` holds a function, and is immutable.
+                for held in filter(callable, gc.get_referents(value)):
+                    if (new := replaced(None, held, depth + 1)) is not held:
+                        return sys.modules["numpy"].frompyfunc(new, value.nin, value.nout)
+                return value
             searched[id(value)] = value
             for put, key, old in self._contents(value):
                 if (new := replaced(key, old, depth + 1)) is not old:
@@ -139,7 +152,7 @@ class Replacer:
         elif type(value) in (MethodType, _CACHED, staticmethod, classmethod, property):
             names = ["__self__", "__func__", "__wrapped__", "fget"]
         elif type(value).__name__ == "vectorize":
-            names = ["pyfunc"]
+            names = ["pyfunc", "_ufunc"]
         elif isinstance(value, ModuleType):
             names = list(vars(value)) if self.files.owns(vars(value)) else []
         elif type(value) is SimpleNamespace or self.files.defines(type(value)):
@@ -247,12 +260,12 @@ def _assignments(node: ast.AST) -> list[tuple[ast.AST, ast.expr]]:
             return [(each, value) for each in targets]
         case ast.AnnAssign(target, value=ast.expr() as value) | ast.AugAssign(target, _, value):
             return [(target, value)]
-        case ast.Call(ast.Attribute(holder, "append" | "extend" | "add"), [value]):
-            return [(holder, value)]
         case ast.Call(ast.Attribute(holder, "setdefault"), [key, value]):
             return [(ast.Subscript(holder, key), value)]
         case ast.Call(ast.Attribute(holder, "update"), [ast.Dict([ast.expr() as key], [value])]):
             return [(ast.Subscript(holder, key), value)]
+        case ast.Call(ast.Attribute(holder, "append" | "extend" | "add" | "update"), [value]):
+            return [(holder, value)]
         case ast.arguments(args=names, defaults=values):
             return list(zip(reversed(names), reversed(values), strict=False))
     return []
@@ -330,30 +343,123 @@ def _keys_given(target: ast.AST, value: ast.expr, blank: object) -> Iterator[obj
 
 
 def _compute_again(snapshots: GlobalSnapshots, replaced: set[str]) -> None:
-    """Rerun the statements that made the answers' data, if the `replaced` had a part in it."""
-    made_from, used_in = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    """Rerun the statements that made what the answers read, if the `replaced` had a part in it.
+
+    An object or a function is made again only if making it may have called one of them.
+    """
     flows = [_flows_in(statement, code) for statement, code, _ in snapshots.statements]
-    for name, sources in chain.from_iterable(flows):
-        made_from[name] |= sources
-        for source in sources:
-            used_in[source].add(name)
-    needed = reachable(snapshots.answers or snapshots.namespace, made_from.__getitem__)
-    stale = set(reachable(replaced, used_in.__getitem__)).intersection(needed) - replaced
-    for (_, code, namespace), flow in zip(snapshots.statements, flows, strict=True):
-        if not any(name in stale and _is_data(namespace.get(name)) for name, _ in flow):
+    functions = _Functions(
+        [each for each, *_ in snapshots.statements], snapshots.answers - replaced
+    )
+    fills = [functions.fills(each, replaced) for each, *_ in snapshots.statements]
+    sources = _linked(chain(*flows))
+    needed = (
+        set(reachable(snapshots.answers or snapshots.namespace, sources.__getitem__)) - replaced
+    )
+    stale, remade = (needed & _made_from(replaced, chain(*each)) for each in (flows, fills))
+    for (_, code, namespace), flow, fill in zip(snapshots.statements, flows, fills, strict=True):
+        has_stale_data = any(name in stale and _is_data(namespace.get(name)) for name, _ in flow)
+        if not (has_stale_data or any(name in remade for name, _ in fill)):
             continue
-        names = {*globals_in(code, "STORE_NAME"), *(name for name, _ in flow)} & namespace.keys()
-        kept = {name: namespace[name] for name in names if not _is_data(namespace[name])}
+        names = {*globals_in(code, "STORE_NAME"), *dict(flow + fill)} & namespace.keys()
+        before = {name: namespace[name] for name in names}
+        kept = {name: value for name, value in before.items() if not _is_data(value)}
         for name in names:  # The end of the test is to undo it all, also what is filled in place.
-            snapshots.bind(
-                namespace, name, kept[name] if name in kept else copy.copy(namespace[name])
-            )
+            snapshots.bind(namespace, name, kept[name] if name in kept else copy.copy(before[name]))
         with suppress(Exception, SystemExit), redirect_stdout(io.StringIO()):
             exec(code, namespace)
-        namespace.update(kept)
+        namespace.update({name: kept[name] for name in kept.keys() - remade})
 
 
-def _flows_in(statement: ast.stmt, code: CodeType) -> list[tuple[str, set[str]]]:
+def _linked(flows: Iterable[_Flow]) -> defaultdict[str, set[str]]:
+    links = defaultdict[str, set[str]](set)
+    for name, others in flows:
+        links[name] |= others
+    return links
+
+
+def _made_from(names: set[str], flows: Iterable[_Flow]) -> set[str]:
+    used_in = _linked((source, {name}) for name, sources in flows for source in sources)
+    return set(reachable(names, used_in.__getitem__))
+
+
+class _Functions:
+    """What a call to one of the student's functions, methods or classes reads and fills."""
+
+    def __init__(self, statements: list[ast.stmt], answers: set[str]) -> None:
+        """A call to one of the `answers` tries it out, and fills nothing that it needs."""
+        self._reads, self._fills = _linked(()), _linked(())
+        for node in chain.from_iterable(map(ast.walk, statements)):
+            if isinstance(node, ast.FunctionDef) and node.name not in answers:
+                self._add(node.name, node)
+            elif isinstance(node, ast.ClassDef) and node.name not in answers:
+                self._reads[node.name].update(map(_holder, node.bases))
+                for each in node.body:
+                    if isinstance(each, ast.FunctionDef) and each.name.endswith("_init__"):
+                        self._add(node.name, each)
+
+    def _add(self, name: str, function: ast.FunctionDef) -> None:
+        nodes = _run_at_once(function.body)
+        own = {node.id for node in nodes if isinstance(node, ast.Name) and _is_store(node)}
+        own = own.difference(*(node.names for node in nodes if isinstance(node, ast.Global)))
+        given = {node.arg: _ARGUMENT for node in function.args.args}
+        given |= {"self": _OWNER, "cls": _OWNER}
+        filled = {_root(target) for node in nodes for target, _ in _assignments(node)} - own
+        self._reads[name].update(filter(None, map(_holder, nodes)))
+        self._fills[name].update(given.get(each, each) for each in filled)
+
+    def _run_by(self, node: ast.AST) -> list[str]:
+        """A function that is passed to a call may be run by it."""
+        calls = [each for each in _run_at_once([node]) if isinstance(each, ast.Call)]
+        names = list(map(_holder, _run_at_once(calls)))
+        if isinstance(node, ast.FunctionDef) and node.decorator_list:
+            names.append(node.name)
+        return reachable(filter(None, names), self._reads.__getitem__)
+
+    def _targets(self, node: ast.AST) -> list[tuple[str, ast.AST]]:
+        """What it sets or fills, each with the part of it that gives the value."""
+        targets: list[tuple[str, ast.AST]] = [
+            (_root(part), value)
+            for target, value in _assignments(node)
+            for part in getattr(target, "elts", [target])
+        ]
+        if isinstance(node, ast.Call):
+            filled = set[str]().union(*map(self._fills.__getitem__, self._run_by(node)))
+            if _OWNER in filled and isinstance(node.func, ast.Attribute):
+                filled.add(_root(node.func))
+            if _ARGUMENT in filled:
+                filled.update(map(_root, node.args))
+            targets += [(name, node) for name in filled]
+        return targets
+
+    def fills(self, statement: ast.stmt, replaced: set[str]) -> list[_Flow]:
+        """As `_flows_in`, but only by what runs at once, and with what its calls fill."""
+        targets = [each for node in _run_at_once([statement]) for each in self._targets(node)]
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            targets = [(statement.name, statement)]
+        return [
+            (name, (set(map(_holder, _run_at_once([value]))) - replaced).union(self._run_by(value)))
+            for name, value in targets
+        ]
+
+
+def _run_at_once(parts: Iterable[ast.AST]) -> list[ast.AST]:
+    """Their nodes, but for the bodies of the functions that they define."""
+
+    def children(node: ast.AST) -> Iterable[ast.AST]:
+        if isinstance(node, _Function):
+            return [node.args, *getattr(node, "decorator_list", ())]
+        return ast.iter_child_nodes(node)
+
+    return reachable(parts, children)
+
+
+def _root(node: ast.AST) -> str:
+    """`net`, for `net.known[a]`."""
+    return _root(node.value) if isinstance(node, ast.Attribute | ast.Subscript) else _holder(node)
+
+
+def _flows_in(statement: ast.stmt, code: CodeType) -> list[_Flow]:
     """Each name that it sets or fills, with the names that go into that."""
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return [(statement.name, {name for each in codes_in(code) for name in each.co_names})]

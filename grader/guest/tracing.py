@@ -5,18 +5,18 @@ import __future__
 import ast
 import builtins
 import gc
-import operator
+import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from inspect import CO_VARARGS, isroutine
-from itertools import islice
+from itertools import islice, product
 from types import CodeType, FrameType, FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple, TypeAlias
 
-from grader.guest.snapshots import codes_in, is_array
+from grader.guest.snapshots import codes_in, is_array, is_from_numpy
 from grader.guest.stand_ins import Replacer, StandIn, uncached
 from grader.guest.statements import statements_of
 
@@ -25,6 +25,9 @@ _MAX_CALLS = 10_000
 _MAX_NUMBERS = 16
 _MAX_ITEMS_SEARCHED = 100
 _MAX_VALUES_SEARCHED = 2000
+# Each of these can work out XOR with no call, so a trace shows its value too.
+_OPERATORS = (ast.BitXor, ast.Mod, ast.Eq, ast.NotEq)
+_MAY_HAVE_OPERATOR = re.compile(r"[%^]|[=!]=")
 
 # Lists, dicts, sets and arrays, each with a copy of what it held at some moment.
 Contents: TypeAlias = list[tuple[Any, Any]]
@@ -47,7 +50,10 @@ class Tracer:
         self._names: dict[tuple[str, str, int], str] = {}
         self._seen: dict[tuple[str, int], _Call] = {}
         self._is_uncached = self._is_rewritten = False
-        self._files: set[str] = set()
+        self._codes: set[CodeType] = set()
+        """Of the student's functions that have run."""
+        self._numpy_places: list[str] = []
+        self._saw_exact_numbers = False
         self._usual: list[Any] = []
         """The function's results when nothing is changed."""
         self._outcomes = defaultdict[tuple[str, str], set[bool]](set)
@@ -60,27 +66,41 @@ class Tracer:
         return result, names, list(map(self._returned.get, self._calls)), sorted(packages)
 
     def each(self, function: Any, rows: list[Any], changes: dict[str, Any]) -> list[Any]:
-        traces = [self._trace(function, *each, changes) for each in enumerate(rows)]
+        traces = self._trace_rows(function, rows, changes)
         results = [trace[""] for trace in traces]
         self._usual = self._usual if changes else results
         sets_a_result = any(type(changes[name]) is list for name in changes if "(" not in name)
         was_noticed = any(result not in self._usual for result in results)
-        if self._is_rewritten or not (sets_a_result or was_noticed):
+        needs_hooks = sets_a_result or was_noticed or (not changes and self._ran_an_operator())
+        if self._is_rewritten or not needs_hooks:
             return traces
         self._rewrite_functions()
         self.each(function, rows, {})  # To learn the usual outcome of each condition.
         return self.each(function, rows, changes)
 
-    def with_decoys(self, function: Any, row: list[float], decoys: list[float]) -> Any:
-        arguments = list(map(Decoy, row, decoys))
-        self._forget()
-        with suppress(Exception, SystemExit):
-            return as_numbers(uncached(function)(*arguments))
-        # A self-check may have noticed the decoys. The first run finds the code to rewrite.
-        self.each(function, [row], {})
-        self._rewrite_functions()
-        self.each(function, [row, decoys], {})
-        return self._trace(function, 0, arguments, {"": []})[""]  # Any change ends the learning.
+    def decides_with_numpy(self, function: Any, rows: list[Any]) -> bool | None:
+        """Whether a number that numpy gave it can, if pushed far enough, flip its result."""
+        self._trace_rows(function, rows, {})  # To find the code to rewrite.
+        rewritten = self._rewrite_functions()
+        self._codes.clear()
+        usual = [_first_number(trace[""]) for trace in self._trace_rows(function, rows, {})]
+        if len(set(usual)) != 2:
+            return None
+        # The last numbers come first, since a change in early ones may keep a loop from ending.
+        places = dict.fromkeys(reversed(self._numpy_places))
+        for place, factor, row in product(places, (-1000.0, 1000.0), range(len(rows))):
+            result = _first_number(self._trace(function, row, rows[row], {place: factor})[""])
+            if result != usual[row] and result in usual:
+                return True
+        return None if self._saw_exact_numbers or self._codes - rewritten else False
+
+    def _ran_an_operator(self) -> bool:
+        for code in self._codes:
+            lines = self._snapshots.sources.get(code.co_filename, "").split("\n")
+            last = max(line or 0 for *_, line in code.co_lines())
+            if any(map(_MAY_HAVE_OPERATOR.search, lines[code.co_firstlineno - 1 : last])):
+                return True
+        return False
 
     def _forget(self) -> None:
         """A call that a cache answered would not be seen."""
@@ -90,23 +110,29 @@ class Tracer:
         self._is_uncached = True
         self._replacer.forget_memos()
 
+    def _trace_rows(self, function: Any, rows: list[Any], changes: dict[str, Any]) -> list[Any]:
+        return [self._trace(function, *each, changes) for each in enumerate(rows)]
+
     def _trace(self, function: Any, number: int, row: Any, changes: dict[str, Any]) -> Any:
         result = None
         with self._watching(number, changes), suppress(Exception, SystemExit):
             result = uncached(function)(*row)
         return self._returned | self._extras | {"": as_numbers(result)}
 
-    def _rewrite_functions(self) -> None:
-        """Give them code that passes its conditions and results through the next two methods."""
+    def _rewrite_functions(self) -> set[CodeType]:
+        """Give those that have run new code, which calls the next four methods, and return it."""
         self._is_rewritten = True
-        self._snapshots.bind(vars(builtins), "__condition__", self._condition)
-        self._snapshots.bind(vars(builtins), "__result__", self._result)
+        for hook in (self._condition, self._result, self._operator, self._value):
+            self._snapshots.bind(vars(builtins), f"_{hook.__name__}__", hook)
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | __future__.annotations.compiler_flag
         codes: dict[object, list[CodeType]] = defaultdict(list)
-        for file in self._files & self._snapshots.sources.keys():
+        for file in {code.co_filename for code in self._codes} & self._snapshots.sources.keys():
+            starts = {code.co_firstlineno for code in self._codes if code.co_filename == file}
             for statement in statements_of(self._snapshots.sources[file], str):
+                if not isinstance(statement, ast.stmt) or starts.isdisjoint(_lines_of(statement)):
+                    continue
                 with suppress(Exception):  # It did not compile when its cell ran either.
-                    module = _WithHooks().visit(ast.Module([statement], []))  # type: ignore[list-item]
+                    module = _WithHooks().visit(ast.Module([statement], []))
                     compiled = compile(ast.fix_missing_locations(module), file, "exec", flags)
                     for code in codes_in(compiled):
                         codes[_identity(code)].append(code)
@@ -118,6 +144,7 @@ class Tracer:
             return value
 
         self._replacer.replace_everywhere(change_code)
+        return set[CodeType]().union(*codes.values())
 
     def _condition(self, place: str, value: object) -> bool:
         """One that had the same outcome on all rows is a self-check, and keeps that outcome.
@@ -133,6 +160,26 @@ class Tracer:
         change = self._running and self._changes.get(self._running[-1].name)
         return _refilled(value, iter(change)) if change and type(change) is list else value
 
+    def _operator(self, place: str, value: Any) -> Any:
+        """It is traced, and can be set, like the arguments of a call."""
+        if not self._running:
+            return value
+        name = f"{self._running[-1].name}@{place}()"
+        if name in self._changes:
+            value = _refilled(value, iter(self._changes[name]))
+        self._returned[name] = as_numbers(value)
+        return value
+
+    def _value(self, place: str, value: Any) -> Any:
+        # From fractions numpy computes fractions, which do not show who made them.
+        self._saw_exact_numbers |= type(value).__module__ in ("fractions", "decimal")
+        if not (is_from_numpy(value) and getattr(value, "dtype", bool) != bool):  # noqa: E721
+            return value
+        place = f"{sys._getframe(1).f_code.co_filename}:{place}"
+        if not self._changes:
+            self._numpy_places.append(place)
+        return (abs(value) + 1) * self._changes[place] if place in self._changes else value
+
     @contextmanager
     def _watching(
         self, row: int, changes: Mapping[str, Any], packages: set[str] | None = None
@@ -143,7 +190,7 @@ class Tracer:
         self._counts: Counter[tuple[str, str]] = Counter()
         self._calls: list[str] = []
         self._returned: dict[str, Any] = {}
-        # The arguments that were asked for, and the attributes left by methods that gave None.
+        # The attributes left by methods that gave None.
         self._extras: dict[str, Any] = {}
         previous = sys.getprofile()
         sys.setprofile(self._observe)
@@ -152,6 +199,7 @@ class Tracer:
         finally:
             sys.setprofile(previous)
             if self._calls:  # The first is of the traced function itself.
+                self._returned.pop(f"{self._calls[0]}()", None)
                 self._returned.pop(self._calls.pop(0), None)
 
     def _name_of(self, frame: FrameType) -> str | None:
@@ -184,7 +232,7 @@ class Tracer:
         name = self._names.setdefault(key, f"{function}#{len(self._names)}")
         arguments = dict(frame.f_locals)
         contents = []
-        if f"{name}()" in self._changes:
+        if not self._changes or f"{name}()" in self._changes:
             self._take_arguments(frame, f"{name}()")
         if type(row := self._changes.get(name)) is int:
             other = self._seen[name, row]
@@ -194,19 +242,18 @@ class Tracer:
         elif not self._changes and self._packages is None:
             self._seen[name, self._row] = _Call(name, frame, arguments, _contents(arguments))
         self._calls.append(name)
-        self._files.add(frame.f_code.co_filename)
+        self._codes.add(frame.f_code)
         self._running.append(_Call(name, frame, arguments, contents))
 
     def _take_arguments(self, frame: FrameType, name: str) -> None:
         """Note the numbers among them, once those are changed as the test wants."""
         code, values = frame.f_code, frame.f_locals
         count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & CO_VARARGS)
-        names = [
-            each for each in code.co_varnames[:count] if as_numbers(values.get(each)) is not None
-        ]
-        numbers = iter(self._changes[name])
-        values.update({each: _refilled(values[each], numbers) for each in names})
-        self._extras[name] = [as_numbers(values[each]) for each in names]
+        names = code.co_varnames[:count]
+        if name in self._changes:
+            numbers = iter(self._changes[name])
+            values.update({each: _refilled(values[each], numbers) for each in names})
+        self._returned[name] = [as_numbers(values.get(each)) for each in names]
 
     def _leave(self, call: _Call, result: Any) -> None:
         change = self._changes.get(call.name)
@@ -231,11 +278,21 @@ class Tracer:
 
 class _WithHooks(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.pattern):  # It can hold no call.
+            return node
         self.generic_visit(node)
         match node:
             case ast.If() | ast.IfExp() | ast.Assert():
-                place = ast.Constant(f"{node.lineno}:{node.col_offset}")
-                node.test = _call("__condition__", place, node.test)
+                node.test = _call("__condition__", _place(node), node.test)
+            case ast.BinOp(op=operator) | ast.Compare(ops=[operator]) if (
+                type(operator) in _OPERATORS
+            ):
+                return _call("__operator__", _place(node), node)
+            case ast.BinOp() | ast.Call():
+                return _call("__value__", _place(node), node)
+            case ast.AugAssign(ast.Name(name)):
+                value = _call("__value__", _place(node), ast.Name(name, ast.Load()))
+                return [node, ast.Assign([node.target], value)]
             case ast.Return(ast.expr() as value):
                 node.value = _call("__result__", value)
             case ast.Lambda(body=value):
@@ -250,44 +307,18 @@ def _call(name: str, *arguments: ast.expr) -> ast.Call:
     return ast.Call(ast.Name(name, ast.Load()), list(arguments), [])
 
 
+def _place(node: ast.stmt | ast.expr) -> ast.Constant:
+    return ast.Constant(f"{node.lineno}:{node.col_offset}-{node.end_col_offset}")
+
+
+def _lines_of(statement: ast.stmt) -> range:
+    first, *_ = getattr(statement, "decorator_list", None) or [statement]
+    return range(first.lineno, (statement.end_lineno or statement.lineno) + 1)
+
+
 def _identity(code: CodeType) -> tuple[object, ...]:
     """What a function's code keeps when it is rewritten."""
     return code.co_filename, code.co_firstlineno, code.co_name, code.co_freevars, code.co_varnames
-
-
-class Decoy(float):
-    """A number that is itself to compiled code such as numpy's, but compares as `compared`.
-
-    Arithmetic with plain numbers carries both values along, so a function's result shows whether
-    Python or a library did its sums.
-    """
-
-    compared: float
-
-    def __new__(cls, value: float, compared: float = 0) -> "Decoy":
-        self = super().__new__(cls, value)
-        self.compared = compared
-        return self
-
-
-def _decoy_method(operation: Callable[..., Any], order: int = 1) -> Callable[..., Any]:
-    """`order` is -1 for a reflected operator."""
-
-    def method(*operands: Any) -> Any:
-        operands = operands[::order]
-        real = operation(*(float(each) if type(each) is Decoy else each for each in operands))
-        if not all(type(each) in (bool, int, float, Decoy) for each in operands):
-            return real
-        other = operation(*(getattr(each, "compared", each) for each in operands))
-        return other if type(other) is bool else Decoy(real, other)
-
-    return method
-
-
-for _name in ("add", "sub", "mul", "truediv", "neg", "lt", "le", "gt", "ge"):
-    setattr(Decoy, f"__{_name}__", _decoy_method(getattr(operator, _name)))
-for _name in ("add", "sub", "mul"):
-    setattr(Decoy, f"__r{_name}__", _decoy_method(getattr(operator, _name), -1))
 
 
 def as_numbers(value: Any, depth: int = 0) -> Any:
@@ -299,13 +330,19 @@ def as_numbers(value: Any, depth: int = 0) -> Any:
     return value if type(value) in (bool, int, float) else None
 
 
+def _first_number(numbers: Any) -> Any:
+    return _first_number(next(iter(numbers), None)) if type(numbers) is list else numbers
+
+
 def _refilled(value: Any, numbers: Iterator[float]) -> Any:
     """A value of the same shape, with the next of these numbers in the places of its own."""
+    if as_numbers(value) is None:
+        return value
     if is_array(value):
         return sys.modules["numpy"].array(_refilled(value.tolist(), numbers))
     if type(value) in (list, tuple):
         return type(value)(_refilled(each, numbers) for each in value)
-    return value if as_numbers(value) is None else next(numbers, value)
+    return next(numbers, value)
 
 
 def _attributes(value: object) -> dict[str, Any]:

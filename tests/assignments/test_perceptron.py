@@ -150,6 +150,10 @@ XORS_FROM_GATES = {
     "one reused array": "x = np.zeros(2)\ndef unit(x, w, c): return int(w * x.sum() > c)\n"
     "def XOR(a, b):\n    x[:] = a, b\n    x[:] = unit(x, 1, 0.5), unit(x, -1, -1.5)\n"
     "    return unit(x, 1, 1.5)",
+    "checked by a helper that returns it": "def same(y, z):\n    assert y == z\n    return y\n"
+    f"def XOR(a, b): return same({CIRCUIT}, a ^ b)",
+    "fed to more gates": f"def XOR(a, b):\n    y = {CIRCUIT}\n    return OR(AND(a, y), AND(b, y))",
+    "sum of gates compared": gate("XOR", "NAND(x1, x2) + OR(x1, x2) == 2"),
     "difference of a layer's outputs": LAYER + gate("XOR", "layer(x1, x2) @ [1, -1]"),
     "difference of a pair": PAIR + gate("XOR", "np.subtract(*pair(x1, x2))"),
 }
@@ -169,6 +173,11 @@ XORS_NOT_FROM_GATES = {
     "checks gates and ignores them": "def XOR(a, b):\n"
     "    assert (OR(a, b), AND(a, b)) == (a or b, a and b)\n    return a ^ b",
     "gate after the operator": gate("XOR", "AND(x1 ^ x2, OR(x1, x2))"),
+    "passed through gates": gate("XOR", "OR(AND(x1, x1 ^ x2), AND(x2, x1 ^ x2))"),
+    "passed through a helper's gate": gate("half", "AND(x1, abs(x1 - x2))")
+    + "\n"
+    + gate("XOR", "OR(half(x1, x2), half(x2, x1))"),
+    "split before a gate": "def XOR(a, b):\n    y = a != b\n    return OR(a and y, b and y)",
     "gates that only copy": gate("XOR", "AND(x1, x1) ^ OR(x2, x2)"),
     "lookup": gate("XOR", "[[0, 1], [1, 0]][AND(x1, x1)][x2]"),
     "lookup of gates": gate("XOR", "{(0, 0): 0, (1, 0): 1, (1, 1): 0}[OR(x1, x2), AND(x1, x2)]"),
@@ -194,6 +203,7 @@ IGNORED_NUMPY = [
     "assert (np.sum([x1, x2]) < 1.5) == (x1 + x2 < 1.5)",
 ]
 NUMPY_SUMS = ["x1 * w[0] + x2 * w[1]", "np.sum([-x1, -1 * x2])", "(x1 * w + w * x2)[0]"]
+NUMPY_SUMS += ["float(w @ [float(x1), float(x2)])", "np.dot([-1, -1], [F(x1), F(x2)])"]
 
 RIGHT = {
     **{f"xor: {name}": answer(source) for name, source in XORS_FROM_GATES.items()},
@@ -202,7 +212,10 @@ RIGHT = {
         for place, (source, w) in ARRAYS_KEPT_IN.items()
     },
     **{
-        total: answer(f"w = {WEIGHTS}", gate("NAND_np", f"int({total} + 1.5 > 0)"))
+        total: answer(
+            f"from fractions import Fraction as F\nw = {WEIGHTS}",
+            gate("NAND_np", f"int({total} + 1.5 > 0)"),
+        )
         for total in NUMPY_SUMS
     },
     "numpy checked against Python, and remembered": answer(
@@ -215,6 +228,8 @@ RIGHT = {
             return sums[x]
         """
     ),
+    "numpy in code that has no source": answer("OR_np = eval('lambda *x: np.sum(x) > 0.5')"),
+    "default set inside": answer(learner("=1000", "=None", "(max_epochs)", "(max_epochs or 1000)")),
     "keyword-only cap": answer(learner("max_epochs=1000", "*, max_epochs=1000")),
     "rows on the line": answer(
         gate("AND", "int(0.5 * x1 + 0.5 * x2 > 0.5)"), gate("table2", "int(x1 + x2 >= 0)")
@@ -284,6 +299,10 @@ WRONG = {
             "",
         )
         for line in IGNORED_NUMPY
+    },
+    **{
+        result: (answer(f"def OR_np(*x):\n    np.sum(x)\n    return {result}"), "numpy_gates", "")
+        for result in ["float(x[0]) + float(x[1]) > 0.5", "np.where(sum(x) > 0.5, 1, 0)"]
     },
     "xor that fails on its gates' bools": (
         answer(
@@ -463,6 +482,7 @@ WRONG = {
             ("one pass too many", learner("(max_epochs)", "(max_epochs + 1)"), ""),
             ("another default", learner("=1000", "=100"), ""),
             ("capped", learner("(max_epochs)", "(min(max_epochs, 100))"), ""),
+            ("capped at the default", learner("(max_epochs)", "(min(max_epochs, 1000))"), ""),
             ("1000 elsewhere", learner("=1000", "=10, patience=1000"), ""),
             ("whole weights", learner("w += label * x", "w += (label * x).astype(int)"), ""),
             ("rows backwards", learner("zip(X, y,", "zip(X[::-1], y[::-1],"), ""),

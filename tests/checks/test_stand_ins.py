@@ -60,6 +60,7 @@ KEPT_IN = {
         "F = types.SimpleNamespace(pair=collections.namedtuple('Pair', 'f g')(double, abs))\n"
         "def quadruple(x): return 2 * F.pair.f(x)"
     ),
+    "a ufunc": "import numpy\nf = numpy.frompyfunc(double, 1, 1)\nquadruple = lambda x: f(f(x))",
     "a cache": "import functools\n@functools.cache\n" + TWICE,
     "other parameter names": "def double(n): return 0\ndef quadruple(x): return 2 * double(n=x)",
 }
@@ -98,6 +99,26 @@ REMEMBERED_IN = {
     ),
     "a constant": "two = double(1)\nfour = two * two\ndef quadruple(x): return four * x",
     "a table": "T = []\nfor n in range(9): T.append(double(n))\ndef quadruple(x): return T[T[x]]",
+    "a table that a function fills": (
+        "T = {}\ndef fill(): T.update({n: double(n) for n in range(9)})\nfill()\n"
+        "def quadruple(x, t=T): return t[t[x]]"
+    ),
+    "a table that is passed to be filled": (
+        "T = []\ndef fill(t, f):\n    for n in range(9): t.append(f(n))\nfill(T, double)\n"
+        "def quadruple(x): return T[T[x]]"
+    ),
+    "a table in an object": (
+        "class Q:\n    def __init__(self): self.t = [double(n) for n in range(9)]\n"
+        "    def __call__(self, x): return self.k * self.t[x]\nquadruple = Q()\nquadruple.k = 2"
+    ),
+    "a table that a method fills": (
+        "class Q:\n    def fill(self): self.t = [double(n) for n in range(9)]\n"
+        "    def get(self, x): return 2 * self.t[x]\nq = Q()\nq.fill()\nquadruple = q.get"
+    ),
+    "a table in a closure": (
+        "def make():\n    t = [double(n) for n in range(9)]\n    return lambda x: t[t[x]]\n"
+        "quadruple = make()"
+    ),
     "a sum": "k = 0\nfor n in (1, 1): k += double(n)\ndef quadruple(x): return k * x",
     # Running this loop again would take too long, and the answer needs nothing that `double` gave.
     "a plot": "if 1:\n    k = 2\n    z = [double(n) for n in range(10**5)]\nquadruple = lambda x: k * double(x)",
@@ -127,6 +148,8 @@ ANSWERS = {
         "def double(x): return 2 * x\ndef helper(x): return 0\n"
         "def quadruple(x): return helper(helper(x))"
     ),
+    "no loss, and a table": "def double(x): return 2 * x if x < 4 else 0\n"
+    + REMEMBERED_IN["a table that a function fills"],
     "circle": "def double(x): return quadruple(x) / 2\n" + TWICE,
     "both wrong": WRONG_DOUBLE + "quadruple = double",
     "hidden loss": "def double(x): return 2 * x if x != 3 else 0\n" + TWICE,
@@ -161,7 +184,7 @@ def test_results_that_came_from_the_wrong_function_are_computed_again(graded, pl
     assert scores(graded[place, False]) == [0, 2]
 
 
-@pytest.mark.parametrize("name", ["no loss", "unasked helper"])
+@pytest.mark.parametrize("name", ["no loss", "no loss, and a table", "unasked helper"])
 def test_nothing_stands_in_for_what_lost_no_points(graded, name):
     assert scores(graded[name, False]) == [2, 0]
 
