@@ -49,13 +49,14 @@ def render(figure: Any) -> bytes:
         canvas: Any = FigureCanvasAgg(figure)
         with _laying_ticks_out_once(figure):
             canvas.draw()
+        fits = not any(_is_outside(each, figure.bbox) for each in _loose_parts(figure))
     finally:
         figure.dpi = own_dpi
         figure.set_canvas(own_canvas)
     pixels = numpy.asarray(canvas.buffer_rgba())
     png = io.BytesIO()
     edges = (pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1])
-    if all((edge == pixels[0, 0]).all() for edge in edges):
+    if fits and all((edge == pixels[0, 0]).all() for edge in edges):
         picture = Image.fromarray(pixels)
         picture = picture.convert("RGB") if pixels[0, 0, 3] == 255 else picture
         picture.save(png, "png", compress_level=1, compress_type=zlib.Z_RLE)
@@ -68,8 +69,6 @@ def render(figure: Any) -> bytes:
 @contextmanager
 def _laying_ticks_out_once(figure: Any) -> Iterator[None]:
     """matplotlib would do it again to make room for the title, and for each axis's label."""
-    if len(figure.axes) == 1 and _has_nothing_on_top(figure.axes[0]):
-        figure.axes[0]._autotitlepos = False
     is_fixed = figure.get_layout_engine() is None
     plain = [axes for axes in figure.axes if is_fixed and axes.name == "rectilinear"]
     with ExitStack() as stack:
@@ -80,6 +79,9 @@ def _laying_ticks_out_once(figure: Any) -> Iterator[None]:
                 stack.callback(delattr, axis, "_update_ticks")
                 stack.callback(setattr, axis, "_autolabelpos", axis._autolabelpos)
                 axis._autolabelpos &= bool(axis.label.get_text())
+            if len(figure.axes) == 1 and _has_nothing_on_top(axes):
+                stack.callback(setattr, axes, "_autotitlepos", axes._autotitlepos)
+                axes._autotitlepos = False
         yield
 
 
@@ -115,7 +117,24 @@ def _copy_of(artist: Any) -> Any:
 
 def _has_nothing_on_top(axes: Any) -> bool:
     sides = {axes.xaxis.get_ticks_position(), axes.xaxis.get_label_position()}
-    return sides == {"bottom"} and not axes.child_axes
+    axes.apply_aspect()
+    axes.yaxis._update_ticks()  # Only then is it known whether a factor such as 1e6 is shown there.
+    return sides == {"bottom"} and not (axes.child_axes or axes.yaxis.major.formatter.get_offset())
+
+
+def _loose_parts(figure: Any) -> Iterator[Any]:
+    """Those that may lie wholly beyond the figure's edge, where its pixels do not show them."""
+    yield from (*figure.texts, *(each.get_frame() for each in figure.legends))
+    for axes in figure.axes:
+        yield from (axes, axes.title, axes.xaxis.label, axes.yaxis.label)
+        yield from (*axes.texts, *axes.tables, *axes.child_axes)
+        if legend := axes.get_legend():
+            yield legend.get_frame()
+
+
+def _is_outside(part: Any, page: Any) -> bool:
+    box = part.get_window_extent()
+    return bool(box.width and box.height) and page.padded(1).count_contains(box.corners()) < 4
 
 
 def _fall_back_on_hangul(font_manager: Any) -> None:

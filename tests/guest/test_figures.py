@@ -43,13 +43,29 @@ def one_tick_styled(figure):
     tick.gridline.set(linestyle="--", linewidth=3)
 
 
-@pytest.mark.parametrize("draw", [labelled, shared, with_a_colour_bar, laid_out, one_tick_styled])
+def with_a_factor_under_its_title(figure):
+    axes = figure.add_subplot(ylim=(0, 1e8))
+    axes.set_title("A title", loc="left")
+
+
+WITHIN_THE_EDGES = [labelled, shared, with_a_colour_bar, laid_out, one_tick_styled]
+BEYOND_THE_EDGES = [
+    lambda figure: figure.add_subplot().figure.suptitle("Above", y=1.1),
+    lambda figure: figure.add_subplot().legend([], [], title="Beside", loc=(1.2, 0.5)),
+    lambda figure: figure.add_subplot(ylabel="country").barh(["Germany", "France"], [1, 2]),
+]
+
+
+@pytest.mark.parametrize(
+    "draw", [*WITHIN_THE_EDGES, with_a_factor_under_its_title, *BEYOND_THE_EDGES]
+)
 def test_a_figure_is_drawn_as_matplotlib_draws_it(draw, monkeypatch):
     draw(plain := Figure())
-    plain.savefig(expected := io.BytesIO(), dpi=80)
+    bounds = "tight" if draw in BEYOND_THE_EDGES else None
+    plain.savefig(expected := io.BytesIO(), dpi=80, bbox_inches=bounds)
     for name in ("get_major_ticks", "get_minor_ticks"):
         monkeypatch.setattr(axis.Axis, name, getattr(axis.Axis, name))
     _make_ticks_by_copying(axis)
     draw(quick := Figure())
-    drawn = Image.open(io.BytesIO(render(quick)))
+    drawn = Image.open(io.BytesIO(render(quick))).convert("RGB")
     assert drawn.tobytes() == Image.open(expected).convert("RGB").tobytes()
