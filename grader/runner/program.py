@@ -101,10 +101,8 @@ class SandboxedProgram:
             reconsider = partial(self._budget.reconsider, run.step, run.place)
             if stop.timed_out and reconsider(self._find_needed):
                 return False
-            if (
-                self.open_copy and run.step[0] in run.records
-            ):  # A given cell took too long for this student.
-                self.open_copy = None
+            if self.open_copy and run.step[0] in run.records:
+                self.open_copy = None  # A given cell took too long for this student.
             else:
                 self._fatal[run.step] = run.blame(stop)
             return False

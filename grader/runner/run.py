@@ -5,6 +5,7 @@ is then copied for each run, and the run takes over what they showed and the tim
 """
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -44,6 +45,10 @@ from grader.wire.tree import Stopped, Tree
 
 Expected = TypeVar("Expected")
 Serve: TypeAlias = Callable[[list[Tree]], list[Tree]]
+
+_READS_THE_CLOCK = re.compile(
+    r"\b(?:(?:process_|thread_)?time|perf_counter|monotonic|default_timer|(?:utc)?now|today)(?:_ns)?\("
+)
 
 
 def no_callbacks(_request: list[Tree]) -> list[Tree]:
@@ -166,7 +171,8 @@ class Run:
             self._take_room(finished)
             return Record(finished, [*steps, self._end_statement()])
         except Stopped:
-            self._budget.charge(self.step, self._meter.used, fatal=True)
+            # On a busy machine it is stopped late, which must not cost later statements their time.
+            self._budget.charge(self.step, min(self._meter.used, self._allowance), fatal=True)
             raise
 
     def _start_statement(self, cell: Cell, count: int, statement: Starting) -> bool:
@@ -222,7 +228,7 @@ class Openings:
         is_in_place = work.folder == posixpath.dirname(work.main_file) == self._begin.folder
         if work.is_script or not is_in_place or work.files.keys() - self._files.keys():
             return None
-        while cells := list(takewhile(lambda cell: cell.source not in self._unfit, given)):
+        while cells := list(takewhile(self._is_fit, given)):
             made, records = self._made.pop(warm.preloads, ([], {}))
             is_new = made != cells  # Their numbers count too, since tracebacks show them.
             if is_new and not (records := self._run_ahead(warm, cells)):
@@ -236,6 +242,10 @@ class Openings:
             if is_new:  # Otherwise the origin has only been ended since, to save memory.
                 self._unfit.add(cells[-1].source)
         return None
+
+    def _is_fit(self, cell: Cell) -> bool:
+        """A time that was noted once for everyone would make later students seem slow."""
+        return cell.source not in self._unfit and not _READS_THE_CLOCK.search(cell.source)
 
     def _run_ahead(self, warm: WarmProcess, cells: list[Cell]) -> Records:
         """Make an origin of them, or else note the first that is unfit and return nothing."""

@@ -23,7 +23,7 @@ from typing import Any, Literal, NoReturn, TypeAlias
 
 import msgspec
 
-from grader.sandbox.confine import die_with_parent
+from grader.sandbox.confine import die_with_parent, reopen_files
 
 Preloads: TypeAlias = tuple[tuple[str, ...], tuple[str, ...]]
 """A path to a leaf: the modules of the assignment, and then the submission's own."""
@@ -97,6 +97,7 @@ class Branches:
             for link in (*self._trunk, *(link for _, link in self._branches.values())):
                 link.close()
             self._depth, self._trunk, self._branches = self._depth + 1, [trunk], {}
+            reopen_files()
             shared = _shared_with_forks()
             for module in (each for each in modules if each not in self._left_out):
                 trunk.send(module.encode())

@@ -1,10 +1,12 @@
 """Lock a process in: resource limits, no capabilities, Landlock and seccomp."""
 
 import ctypes
+import fcntl
 import os
 import platform
 import re
 import resource
+import select
 import signal
 import socket
 import stat
@@ -169,6 +171,28 @@ def adopt_orphans() -> None:
 
 def die_with_parent() -> None:
     _call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+
+
+def reopen_files() -> None:
+    """Call after a fork, which shares its position in each open file with every other fork.
+
+    Libraries keep files open for reading, as matplotlib does with its fonts.
+    """
+    for descriptor in _open_descriptors():
+        has_position = stat.S_IFMT(os.fstat(descriptor).st_mode) in (stat.S_IFREG, stat.S_IFDIR)
+        if has_position and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            own = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+            os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
+            os.dup2(own, descriptor, os.get_inheritable(descriptor))
+            os.close(own)
+
+
+def _open_descriptors() -> set[int]:
+    """A sandbox may not list them in /proc."""
+    poll, possible = select.poll(), range(MAX_OPEN_FILES)
+    for descriptor in possible:
+        poll.register(descriptor, 0)
+    return set(possible) - {each for each, events in poll.poll(0) if events & select.POLLNVAL}
 
 
 def kernel_abi() -> int:

@@ -172,8 +172,8 @@ class Meter:
         with suppress(*_GONE):
             for link in Path(f"/proc/{self._pid}/fd").iterdir():
                 file = link.readlink()
-                # matplotlib keeps its fonts open, and opens them again in a fork.
-                if file.suffix not in (".ttf", ".otf") or file.is_relative_to(self._folder):
+                # A file elsewhere is open only for reading, and a fork opens it again.
+                if not file.is_absolute() or file.is_relative_to(self._folder):
                     found.add((link, file))
         maps = read_proc(self._pid, "maps").splitlines()
         found.update(line for line in maps if b" rw-s " in line or bytes(self._folder) in line)

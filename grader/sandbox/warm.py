@@ -31,6 +31,7 @@ from grader.sandbox.confine import (
     adopt_orphans,
     library_folders,
     package_folders,
+    reopen_files,
 )
 from grader.sandbox.meter import REFUSAL_MARK, CensusFile, remove_path
 from grader.sandbox.tree import SHUTDOWN_SIGNALS, Origin, ProcessTree
@@ -138,6 +139,7 @@ class Keeper:
 
     def _be_a_sandbox(self, channel: socket.socket, link: socket.socket, is_origin: bool) -> None:
         os.chdir(self._scratch)
+        reopen_files()
         os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # Both now lead nowhere.
         if self._rules.is_traced:  # The warm process holds these back when they come from outside.
             for number in SHUTDOWN_SIGNALS:
@@ -158,6 +160,7 @@ class Keeper:
             with channel, suppress(Stopped):  # The worker hangs up after the opening.
                 self._guest.serve(channel, is_origin=True)
             channel = _fork_on_request(link)
+            reopen_files()
             self._rules.restrict()
         self._guest.serve(channel)
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import signal
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
 from textwrap import dedent
 
@@ -12,7 +12,7 @@ import pytest
 
 from grader.assignment import Limits, load_assignment
 from grader.authoring.release import master_starter
-from grader.doctor import ATTEMPTS, PRELUDE, set_up_targets
+from grader.doctor import PRELUDE
 from grader.intake.submission import Work
 from grader.results import Cell
 from grader.runner.program import SandboxedProgram
@@ -23,6 +23,8 @@ from tests.support import grade_all, make_course, notebook
 
 LIMITS = Limits(statement_seconds=0.5, submission_seconds=3, memory_mb=128, output_kb=1)
 FILES = {"data/rows.txt": b"1\n2\n", "helper.py": b"print('helper')\nseen = []"}
+FILES["tools.py"] = PRELUDE.encode()
+TOOLS = "from tools import *"
 ANSWERS = [["answer"]]
 MARK = "import os\nopened_in = os.getpid()"
 WAS_AHEAD = "assert opened_in != os.getpid()"
@@ -66,6 +68,7 @@ SHARED = {
         "import numpy\nrandom.random(), random.Random().random(), numpy.random.rand()",
     ),
     "a given module": ("import helper", "helper.seen.append(1)\nhelper.seen"),
+    "an open file": ("file = open(os.__file__, 'rb', 0)\nfile.read(9)", "file.read(9)"),
     "displays": ("shown = display('old', display_id='a')", "shown.update('new')"),
     "the room for output": ("print('x' * 900)", "print('y' * 900)"),
     "the streams": ("os.write(1, b'a')", "os.write(2, b'b'); os.system('echo c')"),
@@ -84,7 +87,8 @@ NOT_SHARED = {
         "pool.submit(int).result()",
     ),
     "a child": ("import subprocess\nchild = subprocess.Popen('true')", "child.wait()"),
-    "an open file": ("file = open(os.__file__)", "file.readline()"),
+    "an open file of data": ("file = open('data/rows.txt')", "file.readline()"),
+    "the clock": ("import time\nstart = time.process_time()", "time.process_time() > start"),
     "a new file": ("open('made', 'w').write('x')", "open('made').read()"),
     "a changed file": ("open('data/rows.txt', 'w').write('3\\n4\\n')", "!cat data/rows.txt"),
     "a deleted file": ("os.remove('helper.py')", "os.listdir()"),
@@ -124,11 +128,11 @@ def test_a_students_own_file_is_met_by_the_given_cells(warm):
     openings, given = new_openings(), ["names = sorted(os.listdir())"]
     assert run(warm, openings, given, "pass")[1]
     cells, was_ahead = run(warm, openings, given, "print(names)", {"own.py": b""})
-    assert (printed(cells), was_ahead) == ("['data', 'helper.py', 'own.py']\n", False)
+    assert (printed(cells), was_ahead) == ("['data', 'helper.py', 'own.py', 'tools.py']\n", False)
 
 
 def test_their_time_is_charged_to_each_student(warm):
-    given, own = [PRELUDE, "spin(0.2)"], "spin(0.2)"
+    given, own = [TOOLS, "spin(0.2)"], "spin(0.2)"
     limits = Limits(statement_seconds=0.3, submission_seconds=0.42)
     assert not run(warm, None, given[:1], own, limits=limits)[0][-1].incidents
     cells, _ = run(warm, Openings("", FILES, limits, ANSWERS), given, own, limits=limits)
@@ -137,7 +141,7 @@ def test_their_time_is_charged_to_each_student(warm):
 
 @pytest.mark.parametrize(("own", "is_needed"), [("answer = slow", True), ("answer = 1", False)])
 def test_a_slow_one_is_shared_by_those_whose_answers_need_it(warm, own, is_needed):
-    given = [PRELUDE, "slow = spin(0.15) or 1"]
+    given = [TOOLS, "slow = spin(0.15) or 1"]
     limits = Limits(statement_seconds=0.1, submission_seconds=2)
     alone, _ = run(warm, None, given, own, limits=limits)
     assert bool(alone[2].incidents) != is_needed
@@ -156,25 +160,18 @@ AT_THE_ORIGIN = [
     "open(f'/proc/{opened_in}/mem', 'rb')",
     "libc.prctl(22, 2, None, 0, 0); assert ctypes.get_errno() == 14  # It could add a filter.",
     "one, other = socket.socketpair(); one.send(b'.'); other.recvmsg(1)",
-    "open(SECRET).read()",
 ]
 
 
-def test_a_copy_is_confined_and_cannot_reach_its_origin(warm):
-    attempts = [
-        *AT_THE_ORIGIN,
-        *ATTEMPTS["It cannot signal or inspect a process outside its sandbox"],
-    ]
+def test_a_copy_cannot_reach_its_origin(warm):
     own = f"""
         libc = ctypes.CDLL(None, use_errno=True)
         print(sum(os.path.exists(f'/proc/self/fd/{{number}}') for number in range(3, 256)))
-        for attempt in {attempts}:
+        for attempt in {AT_THE_ORIGIN}:
             try: exec(attempt); print(attempt)
             except (OSError, AssertionError): pass
     """
-    with ExitStack() as stack:
-        given = [set_up_targets(stack) + PRELUDE]
-        cells, was_ahead = run(warm, new_openings(), given, own)
+    cells, was_ahead = run(warm, new_openings(), [TOOLS], own)
     # Only its channel and its two files of output are open.
     assert (printed(cells), was_ahead) == ("3\n", True)
 

@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
@@ -26,23 +28,42 @@ def denying(syscalls):
     return [sys.executable, "-c", DENY_SYSCALL, syscalls]
 
 
-def test_promises_hold_for_an_ordinary_user_under_the_oldest_landlock_rules(tmp_path):
-    code = "import json, os; from grader.doctor import *; print(json.dumps([os.geteuid(), breaches(1)]))"
-    command = [*as_ordinary_user(tmp_path), sys.executable, "-c", code]
-    done = subprocess.run(command, capture_output=True, cwd="/", timeout=200)
-    assert done.returncode == 0, done.stderr.decode()
-    user, found = json.loads(done.stdout)
-    assert user != 0
-    assert found == {promise: [] for promise in ATTEMPTS}
+BREACHES = """
+import json, os
+from grader.doctor import *
+{}
+print(json.dumps([os.geteuid(), breaches({})]))
+"""
+IN_COPIES = """
+from grader.runner.run import Openings
+openings, given = Openings("", {}, LIMITS, [["answer"]]), [Cell(0, "code", "import os")]
+WarmProcess.open_sandbox = lambda warm, _: openings.copy(Work("", False, given), given, warm)[0]
+"""
+AS_A_USER = {
+    "under the oldest Landlock rules": BREACHES.format("", 1),
+    "in copies of an origin, under the newest rules": BREACHES.format(IN_COPIES, None),
+}
 
 
-def test_doctor_finds_every_promise_kept_for_root_where_namespaces_are_denied():
-    prefix = [*as_root(), *denying("unshare setns")]
-    assert subprocess.check_output([*prefix, "id", "-u"]) == b"0\n"
-    assert subprocess.run([*prefix, "unshare", "--user", "true"], capture_output=True).returncode
-    done = subprocess.run([*prefix, GRADER, "doctor"], capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("holds") == len(ATTEMPTS)
+def test_promises_hold_for_root_without_namespaces_and_for_an_ordinary_user(tmp_path_factory):
+    root = [*as_root(), *denying("unshare setns")]
+    assert subprocess.check_output([*root, "id", "-u"]) == b"0\n"
+    assert subprocess.run([*root, "unshare", "--user", "true"], capture_output=True).returncode
+    commands = [[*root, GRADER, "doctor"]]
+    for code in AS_A_USER.values():
+        commands.append(
+            [*as_ordinary_user(tmp_path_factory.mktemp("user")), sys.executable, "-c", code]
+        )
+    run = partial(subprocess.run, capture_output=True, text=True, cwd="/", timeout=200)
+    with ThreadPoolExecutor() as threads:  # The attempts spend much of their time asleep.
+        doctor, *others = threads.map(run, commands)
+    assert doctor.returncode == 0, doctor.stdout + doctor.stderr
+    assert doctor.stdout.count("holds") == len(ATTEMPTS)
+    for name, done in zip(AS_A_USER, others, strict=True):
+        assert done.returncode == 0, done.stderr
+        user, found = json.loads(done.stdout)
+        assert user != 0
+        assert found == {promise: [] for promise in ATTEMPTS}, name
 
 
 def test_every_attempt_succeeds_without_the_sandbox(tmp_path):
