@@ -15,6 +15,7 @@ _RATIONED_FRACTION = 1 / 20
 # What replays may cost, in multiples of the submission's time, before each thing happens.
 _REPLAYS_BEFORE_WARNING = 0.5
 _REPLAYS_BEFORE_RATIONING = 3
+_REPLAYS_BEFORE_CUTTING_SHORT = 4  # The last replay then meets nothing new that could stop it.
 _REPLAYS_BEFORE_STOPPING = 5
 _LEAST_CHARGE = 0.002
 
@@ -30,7 +31,8 @@ class TimeBudget:
 
     def allowance(self, step: Step, place: str = "") -> float:
         """`place` names the statement as `needed_places` does."""
-        if self._replayed > self._submission * _REPLAYS_BEFORE_RATIONING:
+        was_quick = step in self._charged and self._charged[step] <= self._ration
+        if self._replayed > self._submission * _REPLAYS_BEFORE_RATIONING and not was_quick:
             return self._ration
         if step in self._charged:  # It has finished once, and must not fail by chance now.
             return max(self._statement, self._charged[step]) * 2
@@ -81,11 +83,12 @@ class TimeBudget:
         return min(self._statement, max(unrationed, self._ration))
 
     def allows(self, step: Step) -> bool:
-        return self._spent < self._submission or step in self._charged
+        return not self.ran_out or step in self._charged
 
     @property
     def ran_out(self) -> bool:
-        return self._spent >= self._submission or self.is_beyond_replay
+        is_cut_short = self._replayed > self._submission * _REPLAYS_BEFORE_CUTTING_SHORT
+        return self._spent >= self._submission or is_cut_short
 
     @property
     def replays_are_costly(self) -> bool:

@@ -272,12 +272,9 @@ OTHERS = {
     "located": notebook("x = 1", "def f():\n    return 1 / 0", "\n\nprint(1)\nf()"),
     "located_in_script": "x = 1\n\ndef f():\n    return 1 / 0\n\nf()\n",
     "near_miss": "def Double(x): return 2 * x\ndef triple_func(x): return 3 * x",
-    "too_slow": notebook(
-        DOUBLE,
-        *["import time\nend = time.process_time() + 0.004\nwhile time.process_time() < end: pass"]
-        * 150,
-        TRIPLE,
-    ),
+    # Each statement is charged 2 ms, and each hang makes a replay of them all.
+    "too_slow": notebook(DOUBLE, "pass\n" * 300, TRIPLE),
+    "too_many_replays": notebook(DOUBLE, "pass\n" * 245, "while double: pass\n" * 12, TRIPLE),
     "slow_and_hangs": notebook(
         *["import time\nend = time.process_time() + 0.06\nwhile time.process_time() < end: pass"]
         * 7,
@@ -326,7 +323,7 @@ def results(tmp_path_factory):
 ENDLESS = [
     *("loops", "ignores_interrupts", "loops_in_c", "sleeps", "loses_hangs", "loses_sleeps"),
     *("captured_cell", "accidents_in_a_helper", "accidents_in_a_file_that_is_run"),
-    *("many_hangs", "too_slow", "slow_and_hangs"),
+    *("many_hangs", "too_slow", "too_many_replays", "slow_and_hangs"),
 ]
 SCRIPTS = ["exits", "dies", "no_colon", "open_bracket", "open_docstring", "shell_line"]
 
@@ -400,8 +397,9 @@ def test_a_missing_name_says_what_was_found_instead(results):
     )
 
 
-def test_when_the_time_is_gone_the_answers_so_far_are_still_tested(results):
-    result = results["too_slow"]
+@pytest.mark.parametrize("name", ["too_slow", "too_many_replays"])
+def test_when_the_time_is_gone_the_answers_so_far_are_still_tested(results, name):
+    result = results[name]
     assert [each.outcome for each in result.exercises.values()] == ["passed", "missing"]
     assert "whole submission ran out" in incidents(result)[-1].advice["en"]
     assert result.attention

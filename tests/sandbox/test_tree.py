@@ -282,9 +282,8 @@ def test_a_daemon_is_suspended_with_the_rest_and_outlasts_a_service_managers_sig
         assert os.getpgid(daemon) == os.getpgid(0)  # The service sends SIGSTOP to this group.
         os.kill(daemon, signal.SIGTERM)
         os.kill(daemon, signal.SIGSTOP)
-        wait_until(lambda: state(daemon) == "t")
-        time.sleep(0.1)
-        assert state(daemon) == "t"
+        # It also stops for a moment at each signal, until the warm process has looked at that.
+        wait_until(lambda: all(time.sleep(0.02) or state(daemon) == "t" for _ in range(5)))
         os.kill(daemon, signal.SIGCONT)
         wait_until(lambda: state(daemon) == "S")
     wait_until(lambda: state(daemon) == "gone")
