@@ -16,8 +16,10 @@ from grader.wire.tree import Stopped
 Value = TypeVar("Value")
 
 _TICK_SECONDS = 0.01
-# Code may wait three times its allowance and three seconds more, since a laptop may be busy.
+# Code may wait three times its allowance, and three seconds more for a slow disk.
 _WAITING_FACTOR, _WAITING_GRACE = 3, 3
+# Code that computed for longer between two ticks was not asleep, however long it waited for a core.
+_CPU_OF_A_SLEEPER = _TICK_SECONDS / 20
 
 
 class Alarm:
@@ -28,10 +30,9 @@ class Alarm:
         self.allow(0)
 
     def allow(self, seconds: float) -> None:
-        self._tick()
-        self._cpu_start, self._wall_start = time.thread_time(), time.monotonic()
+        self._cpu_start, _ = self._last_tick = time.thread_time(), time.monotonic()
         self.seconds = self._cpu_left = seconds
-        self._wall_left = seconds * _WAITING_FACTOR + _WAITING_GRACE
+        self._sleep_left = seconds * _WAITING_FACTOR + _WAITING_GRACE
 
     @property
     def used(self) -> float:
@@ -43,18 +44,17 @@ class Alarm:
         """Only what runs in here uses up the allowance."""
         if self._is_timing:
             return action()
-        self._cpu_start, self._wall_start = time.thread_time(), time.monotonic()
+        self._cpu_start, _ = self._last_tick = time.thread_time(), time.monotonic()
         trace = sys.gettrace()
         try:
             self._is_timing = True
             value = action()
-            self._tick()
+            self.tick()
         finally:
             self._is_timing = False
             if sys.gettrace() is not trace:
                 sys.settrace(trace)
             self._cpu_left -= time.thread_time() - self._cpu_start
-            self._wall_left -= time.monotonic() - self._wall_start
         return value
 
     @contextmanager
@@ -64,7 +64,7 @@ class Alarm:
             if threading.current_thread() is threading.main_thread():
                 has_timer = hasattr(signal, "setitimer")
                 number = signal.SIGALRM if has_timer else signal.SIGTERM
-                previous = signal.signal(number, self._tick)
+                previous = signal.signal(number, self.tick)
                 undo.callback(signal.signal, number, previous or signal.SIG_DFL)
                 if has_timer:
                     timer = signal.setitimer(signal.ITIMER_REAL, _TICK_SECONDS, _TICK_SECONDS)
@@ -73,10 +73,16 @@ class Alarm:
                     undo.enter_context(_ticking_thread(number))
             yield
 
-    def _tick(self, *_: object) -> None:
-        if self._is_timing and time.thread_time() - self._cpu_start > self._cpu_left:
+    def tick(self, *_: object) -> None:
+        if not self._is_timing:
+            return
+        cpu_before, before = self._last_tick
+        cpu, now = self._last_tick = time.thread_time(), time.monotonic()
+        if cpu - cpu_before < _CPU_OF_A_SLEEPER:
+            self._sleep_left -= now - before
+        if cpu - self._cpu_start > self._cpu_left:
             _stop(Stopped("time"))
-        if self._is_timing and time.monotonic() - self._wall_start > self._wall_left:
+        if self._sleep_left < 0:
             _stop(Stopped("waiting"))
 
 
