@@ -12,13 +12,15 @@ import shlex
 import shutil
 import subprocess
 import sys
+import timeit
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 from grader.checker.alarm import Alarm, is_fatal
-from grader.guest.cells import CellRunner, summary_of
+from grader.guest.cells import TIMEIT_OPTIONS, CellRunner, summary_of
 from grader.guest.snapshots import GlobalSnapshots
 from grader.guest.statements import NewerSyntax
 from grader.messages import Text, joined, say, verbatim
@@ -37,9 +39,11 @@ _CALLS: list[tuple[str, Any]] = [
     (r"\A\s*%%(?s:.*)", ""),
     (r"^([ \t]*(?:[\w, ]+= *)?)%time +", r"\1"),
     (
-        r"^([ \t]*)%timeit +(?:-(?:[nrp] *\d+|[qotc]+) +)*(.+)",
-        lambda magic: f"{magic[1]}exec({f'def f(): {magic[2]}'!r} '\\nf()', globals(), {{}})",
+        rf"^([ \t]*(?:\w+ *= *)?)%timeit +{TIMEIT_OPTIONS}(.+)",
+        lambda magic: f"{magic[1]}_magic.time_once({magic[2]!r}, locals())",
     ),
+    (r"^%autoreload\b(.*)", lambda magic: f"_magic.autoreload({magic[1]!r})"),
+    (r"^%aimport +(?=\w)", "import "),
     (r"^([ \t]*)%run +(-i +)?(.+)", lambda magic: f"{magic[1]}_magic.run_file{magic.groups()[1:]}"),
     (r"^([ \t]*)%cd +(?:-q +)?(.+)", lambda magic: f"{magic[1]}_magic.go_to({magic[2]!r})"),
     (
@@ -53,7 +57,8 @@ _CALLS: list[tuple[str, Any]] = [
     (r"^([ \t]*\w+ *= *)%.*", r"\1[]"),
     (r"^([ \t]*)(?:%[a-z].*|\?.*|[\w.]+\?\??|(?:pip|conda) +\w.*)$", r"\1pass"),
 ]
-_VARIABLE = re.compile(r"\{(\w+)\}|\$(\w+)")
+_VARIABLE = re.compile(r"\{([^{}]+)\}|\$(\w+)")
+_ABOUT_ERRORS = re.compile(r" 2> ?(?:/dev/null|&1)|^set -e\w*$", re.MULTILINE)
 _INSTALL = re.compile(r"\b(?:pip3?|conda|mamba|uv|apt|apt-get)\b.* (?:install|uninstall|update)\b")
 
 
@@ -85,7 +90,7 @@ class LocalRunner(CellRunner):
         self._is_charged, self.place = True, ""
         self.step: Step = (0, 0)
         self.errors: list[tuple[int, int, Text]] = []
-        namespace["_magic"] = self
+        namespace.update(_magic=self, get_ipython=lambda: self)
 
     def start_cell(self, number: int) -> bool:
         """Parsing the cell is its step 0, which can take too long like any other."""
@@ -99,6 +104,7 @@ class LocalRunner(CellRunner):
             self._is_charged = True
 
     def may_run(self) -> bool:
+        self._alarm.tick()  # The last statement may have passed its limit since the last tick.
         self.end_statement()
         self.step = (self._number, self.step[1] + 1)
         self.place = (self._helper or f"{self._number}:{self._line}") if self.step[1] else ""
@@ -124,6 +130,13 @@ class LocalRunner(CellRunner):
             why = joined([verbatim(f"`{words}`"), *filter(None, [explained])])
         self._note(line, why)
 
+    def run_line_magic(self, name: str, line: str) -> None:
+        """A script that was exported from a notebook calls this, and the next two."""
+        self.run_rest_of_cell(f"%{name} {line}")
+
+    def run_cell_magic(self, name: str, line: str, cell: str) -> None:
+        self.run_rest_of_cell(f"%%{name} {line}\n{cell}")
+
     def system(self, script: str, has_variables: bool = True) -> list[str]:
         """Returns the lines that it printed, for `files = !ls`."""
         script = _with_variables(script, self._main.namespace) if has_variables else script
@@ -134,6 +147,10 @@ class LocalRunner(CellRunner):
             return []
         finally:
             importlib.invalidate_caches()
+
+    def time_once(self, statement: str, local_names: dict[str, Any]) -> SimpleNamespace:
+        took = timeit.timeit(statement, number=1, globals=self._main.namespace | local_names)
+        return SimpleNamespace(average=took, best=took, worst=took, stdev=0.0, timings=[took])
 
     def go_to(self, folder: str) -> None:
         folder = _with_variables(folder, self._main.namespace).strip(" \"'")
@@ -162,8 +179,15 @@ class LocalRunner(CellRunner):
 
 
 def _with_variables(line: str, namespace: dict[str, Any]) -> str:
-    """IPython fills in `{name}` and `$name`."""
-    return _VARIABLE.sub(lambda found: str(namespace.get(found[1] or found[2], found[0])), line)
+    """IPython fills in `{expression}` and `$name`."""
+
+    def value_of(found: re.Match[str]) -> str:
+        try:
+            return str(eval(found[1] or found[2], namespace))
+        except Exception:
+            return found[0]
+
+    return _VARIABLE.sub(value_of, line)
 
 
 class _NotRun(Exception):
@@ -262,7 +286,7 @@ class _FileCommands:
 
 def _commands(script: str) -> Iterator[tuple[list[str], bool]]:
     """The words of each, and whether `&&` follows it. Installs are left out, as in the grader."""
-    for line in script.replace("\\\n", " ").splitlines():
+    for line in _ABOUT_ERRORS.sub("", script).replace("\\\n", " ").splitlines():
         reader = shlex.shlex(line, posix=True, punctuation_chars=True)
         reader.whitespace_split = True
         try:

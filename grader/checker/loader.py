@@ -47,6 +47,9 @@ class _Checker:
     def run_as_a_command(self) -> None:
         sys.path.append(sys.path.pop(0))  # A random.py in this folder must not replace Python's.
         status = self.call("main", sys.argv[1:])
+        if processes := sys.modules.get("multiprocessing"):
+            for child in processes.active_children():  # joblib's would wait for more work.
+                child.terminate()
         if self._folder:
             self._kept_until_exit.cleanup()
         os._exit(2 if status else 0)  # `sys.exit` would wait for the student's threads.

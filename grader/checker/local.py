@@ -140,8 +140,8 @@ class LocalProgram:
             # With this variable, `check` and `submit` in the student's code do nothing.
             undo.enter_context(patch.dict(os.environ, GRADER_SANDBOX="1"))
             undo.enter_context(patch.object(builtins, "input", _input))
-            leave = partial(_exit, os.getpid(), os._exit)
-            undo.enter_context(patch.multiple(os, _exit=leave, abort=partial(leave, 1)))
+            for name in ("_exit", "abort", "execv", "execve", "kill"):
+                undo.enter_context(patch.object(os, name, _sparing_the_checker(getattr(os, name))))
             path, hooks = ["", str(self._home), *sys.path], [*sys.path_hooks]
             undo.enter_context(patch.multiple(sys, path=path, path_hooks=hooks))
             undo.enter_context(standard_streams_restored())
@@ -243,7 +243,7 @@ class LocalProgram:
             if place == len(self.cells):
                 runner.finish()
         except Stopped as stop:
-            self._budget.charge(runner.step, self._alarm.used, fatal=True)
+            self._budget.charge(runner.step, min(self._alarm.used, self._alarm.seconds), fatal=True)
             reconsider = partial(self._budget.reconsider, runner.step, runner.place)
             if not (stop.timed_out and reconsider(self._find_needed)):
                 self._left_out[runner.step] = self.explain(stop)
@@ -361,12 +361,18 @@ def _files_named(code: str, home: Path, folders: set[str]) -> set[str]:
     return found
 
 
-def _exit(checker: int, really_exit: Callable[[int], None], status: int) -> None:
-    """In the place of `os._exit`, which would end the checker too."""
-    if os.getpid() != checker:
-        really_exit(status)
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    raise Stopped("crash") if is_main_thread else SystemExit(status)
+def _sparing_the_checker(real: Callable[..., None]) -> Callable[..., None]:
+    """In the place of a function that ends the student's process, which is the checker's too."""
+    checker = os.getpid()
+
+    def end(*arguments: Any) -> None:
+        # `os.kill(os.getpid(), 9)` is how a notebook restarts itself on Colab.
+        if os.getpid() != checker or (real.__name__ == "kill" and arguments != (checker, 9)):
+            return real(*arguments)
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        raise Stopped("crash") if is_main_thread else SystemExit
+
+    return end
 
 
 def _input(prompt: object = "") -> str:

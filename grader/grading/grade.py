@@ -3,6 +3,7 @@
 import asyncio
 import re
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -146,7 +147,10 @@ def _doubt_losses(result: Result, program: SandboxedProgram, spec: Spec) -> None
         result.attention.append(say("runner.test_stopped"))
     if program.met_a_limit and any(its.written is None for _, its in lost):
         result.attention.append(say("runner.statement_stopped"))
-    if any(each.kind == "newer_python" for cell in result.cells for each in cell.incidents):
+    incidents = [each for cell in result.cells for each in cell.incidents]
+    errors = [each.error for each in incidents]
+    errors += (check.failure.reason["en"] for check in checks if check.failure)
+    if any(each.kind == "newer_python" for each in incidents) or any(map(_is_newer_method, errors)):
         words = set(re.findall(r"\w+", without_comments("\n".join(program.sources))))
         for exercise, its in lost:
             # No version of Python would find an answer that the code never names.
@@ -154,6 +158,14 @@ def _doubt_losses(result: Result, program: SandboxedProgram, spec: Spec) -> None
             its.needs_newer_python = is_tried and its.written is None
         if any(its.needs_newer_python for _, its in lost):
             result.attention.insert(0, say("runner.held_for_python", ours=OUR_PYTHON))
+
+
+def _is_newer_method(error: str) -> bool:
+    """Unlike a library's function, a method cannot be recognised in the code."""
+    methods = (
+        r"'(int' object has no attribute 'is_integer|PosixPath' object has no attribute 'walk)'"
+    )
+    return sys.version_info < (3, 12) and bool(re.search(methods, error))
 
 
 def _time_the_test(students_seconds: float) -> None:

@@ -35,6 +35,7 @@ from grader.guest.statements import (
 from grader.source import without_strings_and_comments
 from grader.wire.tree import MAX_MESSAGE
 
+TIMEIT_OPTIONS = r"(?:-(?:[nrp] *\d+|[qotc]+) +)*"
 _CELL_FILE = re.compile(r"<cell (\d+)>")
 _LONGEST_SOURCE_KEPT = 100_000  # The tree of a longer one, such as pasted data, takes much memory.
 _OFFERS = (*IMPORTS, ast.Assign, ast.FunctionDef, ast.ClassDef, ast.Return)
@@ -82,7 +83,8 @@ class CellRunner(ABC):
         if not is_script:
             namespace.update(In=self._inputs, Out=self._outputs)
         self._files = snapshots.sources
-        self._is_in_cell = False
+        self._helpers: dict[str, dict[str, Any]] = {}
+        self._is_in_cell = self._reloads = False
         # The running statement's cell and line, and its `file:line` if it is in a helper module.
         self._number, self._line, self._helper = 0, 1, ""
         sys.path_hooks.insert(0, self._finder_for)
@@ -118,6 +120,8 @@ class CellRunner(ABC):
         self._inputs += [source.rstrip("\n")] if source.strip() else []
         linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
         self._main.file, self._number, self._line, self._is_in_cell = file, number, 1, True
+        if self._reloads:
+            self.guard(self._reload_changed_helpers)
         self._run(source, self._main, shows_value=not (self._is_script or _ends_quietly(source)))
         if not (self._is_script and self._main.has_ended):
             self.finish()
@@ -135,6 +139,8 @@ class CellRunner(ABC):
 
     def run_helper(self, file: str, namespace: dict[str, Any]) -> None:
         importer, helper = self._scope, Scope(namespace, file)
+        if not helper.is_program:
+            self._helpers[file] = namespace
         try:
             self._run_nested(decode_source(Path(file).read_bytes()), helper)
             # Its importer would have failed too. For a file that is run, `exit()` is a normal end.
@@ -142,6 +148,22 @@ class CellRunner(ABC):
                 importer.shield = importer.shield or self._new_shield(importer)
         finally:
             self._remove_shield(helper)
+
+    def autoreload(self, mode: str) -> None:
+        """The magic of that name. It matters to a notebook that writes its module twice."""
+        if mode.strip() in ("", "now"):
+            self._reload_changed_helpers()
+        else:
+            self._reloads = mode.strip() not in ("0", "off")
+
+    def _reload_changed_helpers(self) -> None:
+        names = self._main.namespace
+        for file, own in list(self._helpers.items()):
+            if Path(file).exists() and decode_source(Path(file).read_bytes()) != self._files[file]:
+                old = {name: each for name, each in own.items() if callable(each)}
+                self.run_helper(file, own)
+                new = {id(each): own.get(name, each) for name, each in old.items()}
+                names.update({name: new[id(it)] for name, it in names.items() if id(it) in new})
 
     def statements_in(self, source: str) -> list[ast.stmt]:
         """Those of a cell that parse."""

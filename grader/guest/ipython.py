@@ -12,17 +12,18 @@ from typing import Any, Literal, NoReturn
 
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.magic import needs_local_scope
 from IPython.utils.syspathcontext import prepended_to_syspath
 from traitlets.config import Config
 
 from grader.guest import figures
-from grader.guest.cells import CellRunner
+from grader.guest.cells import TIMEIT_OPTIONS, CellRunner
 from grader.guest.processes import StandardStreams, run_shell_line, without_installs
 from grader.wire.protocol import MAX_HTML_BYTES, MAX_IMAGE_BYTES, MAX_IMAGES, MAX_OUTPUTS, Shown
 from grader.wire.tree import MAX_MESSAGE
 
 _INSTALLERS = ("pip", "conda", "mamba", "micromamba", "uv", "tensorflow_version")
-_REPEATS = re.compile(r"^(\s*-[nr]\s*\d+)+")
+_REPEATS = re.compile(r"-[nr]\s*\d+")
 _MAX_TABLES = 100
 _JUPYTERS_COLUMNS = 20
 _SHOWN_TYPES = ["text/plain", "text/html", "image/png", "image/jpeg"]
@@ -251,6 +252,12 @@ class Shell(InteractiveShell):
         shell.register_magic_function(lambda _, cell: shell.system(cell), "cell", "shell")
         shell.register_magic_function(lambda _: None, "line", "matplotlib")
         shell.register_magic_function(shell._time_once, "line", "timeit")
+        shell.register_magic_function(lambda it: shell.runner.autoreload(it), "line", "autoreload")
+        shell.register_magic_function(shell._aimport, "line", "aimport")
+        # IPython's extension would read every module, and complain of those that it may not.
+        extensions: Any = shell.extension_manager
+        load = extensions.load_extension
+        extensions.load_extension = lambda name: None if name == "autoreload" else load(name)
         shell.user_ns.update(exit=sys.exit, quit=sys.exit)
         del shell.user_ns["open"]  # IPython's own refuses `open(0)`.
         shell.builtin_trap.activate()
@@ -310,8 +317,14 @@ class Shell(InteractiveShell):
     def init_virtualenv(self) -> None:
         """IPython would look for a virtual environment, which the sandbox has no use for."""
 
-    def _time_once(self, line: str) -> object:
+    def _aimport(self, line: str) -> None:
+        for name in re.findall(r"(?<![\w.-])[\w.]+", line):  # `-name` only stops its reloading.
+            exec(f"import {name}", self.user_ns)
+
+    @needs_local_scope
+    def _time_once(self, line: str, local_ns: dict[str, Any]) -> object:
         """`%timeit` would repeat its statement for seconds on end."""
         from IPython.core.magics.execution import ExecutionMagics
 
-        return ExecutionMagics(self).timeit(f"-n1 -r1 {_REPEATS.sub('', line)}")
+        once = re.sub(f"^{TIMEIT_OPTIONS}", lambda it: f"-n1 -r1 {_REPEATS.sub('', it[0])}", line)
+        return ExecutionMagics(self).timeit(once, local_ns=local_ns)

@@ -15,6 +15,7 @@ import logging
 import os
 import re
 import runpy
+import subprocess
 import sys
 import threading
 import traceback
@@ -145,6 +146,8 @@ class Interpreter:
             (sys, "path_hooks", plain_path_hooks()),
             (sys, "path_importer_cache", {}),
             (os, "_exit", self._exit),
+            (os, "execv", partial(self._exec, os.execv)),
+            (os, "execve", partial(self._exec, os.execve)),
             (atexit, "register", self._call_at_exit),
             (logging.root, "handlers", []),
         ]
@@ -170,6 +173,10 @@ class Interpreter:
                 thread.join()
         for action in reversed(self._at_exit):
             self._status_of(action)
+        for each in {id(each): each for each in self._namespace.values()}.values():
+            # The names stay for the test, so nothing is really deleted.
+            if type(each).__module__ == "__main__" and hasattr(type(each), "__del__"):
+                self._status_of(each.__del__)
         for each in gc.get_objects():  # Beginners often leave their files open.
             if type(each) in _BUFFERED:
                 with suppress(OSError, ValueError):
@@ -239,6 +246,12 @@ class Interpreter:
             self._exit_at_once(status)
         self._at_exit.clear()
         raise SystemExit(status)
+
+    def _exec(self, real: Callable[..., None], path: Any, argv: Any, *environment: Any) -> None:
+        """In the place of `os.execv`, for the same reason. The other program is run as a child."""
+        if os.getpid() != self._pid:
+            real(path, argv, *environment)
+        self._exit(subprocess.call(argv, executable=path, env=next(iter(environment), None)))
 
     def _call_at_exit(self, function: Callable[..., Any], /, *values: Any, **options: Any) -> Any:
         """In the place of `atexit.register`. A library's clean-up waits for the real exit."""

@@ -89,8 +89,8 @@ def never_finishes(statement: ast.stmt) -> bool:
     match statement:
         case ast.Raise() | ast.Assert(ast.Constant(0)):
             return True
-        case ast.Expr(ast.Call(ast.Attribute(ast.Name("os"), "_exit" | "abort"))):
-            return True
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name("os"), name))):
+            return name in ("_exit", "abort") or name.startswith("exec")
         case ast.While(ast.Constant(1)):
             return not any(isinstance(node, ast.Break) for node in ast.walk(statement))
     return False

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import zipfile
 from textwrap import dedent
+from types import SimpleNamespace
 
 import nbformat
 import pytest
@@ -16,6 +17,8 @@ from nbformat.v4 import new_code_cell
 
 from grader.assignment import load_assignment
 from grader.authoring.release import release_files
+from grader.checker import alarm
+from grader.wire.tree import Stopped
 from tests.support import REPOSITORY, grade_all, make_course, notebook
 
 # One process for many files, in which nothing of the staff's can be imported.
@@ -228,8 +231,11 @@ def test_a_shell_line_changes_nothing_outside_the_scratch_folder(demo):
         f"%cd {demo}",
         "!rm notes.txt",
     ]
-    # The command must not wait for this thread, nor import the student's random.py.
+    # The command must not wait for this thread or child, nor import the student's random.py.
     lines += ["import threading, time\nthreading.Thread(target=time.sleep, args=[150]).start()"]
+    lines += [
+        "import multiprocessing\nmultiprocessing.Process(target=time.sleep, args=[150]).start()"
+    ]
     write(
         demo, {"work.ipynb": notebook(*lines, RIGHT), "notes.txt": "my own", "random.py": "1 / 0"}
     )
@@ -282,6 +288,16 @@ def test_without_a_timer_or_hangul_it_still_stops_a_loop_and_prints(demo):
     words = ["-c", as_on_windows + run, "check_demo.py", "retry.py", "--lang=ko"]
     done = python(demo, *words, PYTHONIOENCODING="ascii")
     assert (done.returncode, done.stdout.count("[??]")) == (0, 2), done.stderr
+
+
+def test_waiting_for_a_busy_computer_is_not_taken_for_sleep(monkeypatch):
+    clock = SimpleNamespace(cpu=0, wall=0)
+    clock.thread_time, clock.monotonic = lambda: clock.cpu, lambda: clock.wall
+    monkeypatch.setattr(alarm, "time", clock)
+    (timer := alarm.Alarm()).allow(1)
+    timer.time(lambda: vars(clock).update(cpu=0.003, wall=60))
+    with pytest.raises(Stopped, match="waiting"):
+        timer.time(lambda: vars(clock).update(wall=120))
 
 
 def test_a_wrong_call_gets_a_plain_answer(demo):

@@ -49,6 +49,9 @@ if mode == "abrupt":
     import os
     print("leaving", flush=True)
     os._exit(4)
+if mode == "replaced":
+    import os
+    os.execlp("sort", "sort", "-r")
 if mode == "error":
     print("before")
     print(1 // int(input()))
@@ -57,6 +60,7 @@ if mode == "helper":
 if mode == "late":
     import atexit, logging, threading, warnings
     atexit.register(print, "last")
+    kept = same = type("Kept", (), {"__del__": lambda _: print("deleted")})()
     logging.basicConfig(level=logging.INFO)
     logging.info("logged")
     finished = threading.Event()
@@ -95,6 +99,7 @@ RUNS = [
     (["files", "again"], ""),
     *((["exit", code], "") for code in ("None", "3", "-1", "'no good'")),
     (["abrupt"], ""),
+    (["replaced"], "a\nb\n"),
     (["error"], "0\n"),
     (["error"], "1\n"),
     (["helper"], ""),

@@ -102,6 +102,8 @@ NOTEBOOKS = {
         "%%writefile prog.py\nimport sys\nsaid = sys.argv[1:]\nprint(said)\nsys.exit()\nsaid = 0",
         "%run prog.py one 'two words'",
         "said",
+        "%load_ext autoreload\n%autoreload 2",
+        "%reload_ext autoreload\n%autoreload 0",
     ],
     "shell": [
         "name = 'a b'\n!mkdir -p lib/sub && echo {name} > lib/x && cp lib/x lib/sub && touch lib/y",

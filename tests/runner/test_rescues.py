@@ -99,6 +99,7 @@ STOPS = {
     "assert": "assert False",
     "os_exit": "import os\nos._exit(0)",
     "abort": "import os\nos.abort()",
+    "exec": "import os\nos.execlp('true', 'true')",
     "loop": "while True: pass",
 }
 PLACEHOLDERS = {
@@ -172,6 +173,19 @@ RIGHT = {
     "timeit": notebook(
         BOTH, "%%timeit -n 5 -r1 pair = 0\ndouble = 0", "%timeit pair = 0", "%%timeit\npair += [3]"
     ),
+    "timeit_result": notebook(
+        "def took(k):\n    t = %timeit -o -n 5 -q -r2 k + 1\n    return t.average",
+        f"pair = took(1) >= 0, 2\n{DOUBLE}",
+    ),
+    "restarts_colab": notebook("import os\nos.kill(os.getpid(), 9)", BOTH),
+    "exported": f"get_ipython().run_cell_magic('time', '', {BOTH!r})",
+    "autoreload": notebook(
+        "%load_ext autoreload\n%autoreload 2",
+        "%%writefile mine.py\ndef twice(x): return 0",
+        "%aimport mine\nfrom mine import twice as double",
+        f"%%writefile mine.py\ndef twice(x): return 2 * x\n{PAIR}",
+        "pair = mine.pair",
+    ),
     "timeit_runs": notebook(f"{DOUBLE}pair = [1]", "%%timeit\nif pair == [1]: pair.append(2)"),
     "slow_value": notebook(SLOW, "pair = 1, slow()", DOUBLE),
     "slow_global": f"{SLOW}{BY_K}{PAIR}if __name__ == '__main__':\n    k = [slow()]",
@@ -191,8 +205,8 @@ RIGHT = {
     },
     "slow_and_replayed": notebook(SLOW + SPINS, "pair = 1, slow()", "n = spin()", DOUBLE),
     "shell_files": notebook(
-        "name = 'lib'\n!mkdir -p {name}/a && echo 'k = [2]' > lib/a/b.py\n%cp lib/a/b.py c.py",
-        "%%bash\ncd lib\nmv ../c.py d.py\nrm -r a",
+        "name = 'lib'\n!mkdir -p {name + '/a'} 2>/dev/null && echo 'k = [2]' > lib/a/b.py\n%cp lib/a/b.py c.py",
+        "%%bash\nset -e\ncd lib\nmv ../c.py d.py\nrm -r a",
         "mkdir lib/b",
         "%cd lib",
         f"from d import k\nfound = !ls\npair = 1, len(found)\n{BY_K}",
@@ -225,6 +239,7 @@ NEWER = {
         "mine.py": b"def double[T](x: T): return 2 * x",
     },
     "newer_function": f"import math\ndef double(x): return math.sumprod([2], [x])\n{PAIR}",
+    "newer_method": f"def double(x): return 2 * x * x.is_integer()\n{PAIR}",
     "newer_and_harmless": notebook("double = 0", f"type K = int\n{BOTH}"),
     "newer_and_blank": "type K = int",
 }
@@ -306,11 +321,13 @@ def test_newer_syntax_holds_only_the_exercises_that_it_may_have_cost(results):
         "newer": ["double"] * is_old,
         "newer_in_a_helper": ["double"] * is_old,
         "newer_function": ["double"] * is_old,
+        "newer_method": ["double"] * is_old,
         "newer_and_harmless": [],
         "newer_and_blank": [],
     }
-    assert [results[name].score for name in NEWER] == [*[2 - is_old] * 3, 2, 0]
-    assert all(("from Python 3.12" in advice(results[name])) == is_old for name in NEWER)
+    assert [results[name].score for name in NEWER] == [*[2 - is_old] * 4, 2, 0]
+    told = NEWER.keys() - {"newer_method"}  # That one shows only when the test calls it.
+    assert all(("from Python 3.12" in advice(results[name])) == is_old for name in told)
 
 
 def test_every_generator_of_random_numbers_is_seeded(results):
