@@ -13,7 +13,7 @@ home, number = os.listdir(os.environ['HOME']), random.Random().random()
 """
 THREAD = "import threading, time\nstart = lambda: threading.Thread(target=time.sleep, args=[20], daemon=True).start()\n"
 LIBRARIES = {
-    "usual": "",
+    "usual": "file = open(os.__file__, 'rb', 0)",
     "in_starter": "",
     "unnamed": "",
     "networkx": "",
@@ -34,12 +34,12 @@ COURSE = {
 LOADED = f"import sys\nprint(sorted(sys.modules.keys() & {{*{list(LIBRARIES)}, 'numpy'}}))"
 CLASS = {
     "usual": "import usual, in_starter\nprint(usual.ahead, in_starter.ahead)",
-    "litters": "import usual\nopen('settings', 'w')\nprint(usual.number)",
+    "litters": "import usual\nopen('settings', 'w')\nprint(usual.number, usual.file.read(9))",
     "adds a known library": "import usual, networkx as nx\nprint(nx.ahead, nx.home)",
     "adds another": "import usual, unnamed\nprint(unnamed.ahead)",
     "nothing": LOADED,
     "not the usual ones": f"import numpy as np\n{LOADED}\nprint('numpy.ma' in sys.modules)\nnp.ma",
-    "after the others": f"import usual\n{LOADED}\nprint(usual.number)",
+    "after the others": f"import usual\n{LOADED}\nprint(usual.number, usual.file.read(9))",
     "own module": {"hw.py": b"import usual\na = 1\nprint(usual.own)", "usual.py": b"own = 'own'"},
     "unfit": f"import {', '.join(UNFIT)}\nprint({', '.join(each + '.ahead' for each in UNFIT)})",
     "broken": "import usual\ntry: import broken\nexcept ValueError as error: print(error)",
