@@ -67,7 +67,8 @@ def read_notebook(source: Path, deadline: str = "") -> Converted:
     master = load_master(source, str(source), beside)
     files = FilesBeside(folder, master, reserved={source.name, SPEC_FILE, *settings})
     code = [*_code(master), *files.modules(files.taken)]
-    installed, missing = packages_used(code, [*files.taken, *files.solved, "otter"])
+    made = re.findall(r"(?m)^%%(?:write)?file +(?:-a +)?(\S+)", "\n".join(code))
+    installed, missing = packages_used(code, [*files.taken, *files.solved, *made, "otter"])
     prose = [each.starter or "" for each in master.cells if each.kind == "markdown"]
     keys = {"title": _title(prose) or source.stem, "language": _language("".join(prose))}
     packages = sorted({each.partition(".")[0] for each in installed})

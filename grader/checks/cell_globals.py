@@ -29,6 +29,8 @@ UNDEFINED = object()
 _UNCHANGING = (ModuleType, int, float, complex, str, bytes, tuple, frozenset)
 # What Jupyter adds. Nobody sees what a test displays.
 _JUPYTERS = {"display": lambda *_, **__: None}
+_HISTORY: dict[str, Any] = {"In": slice(None), "_ih": slice(None), "_i": -2, "_ii": -3, "_iii": -4}
+_CHECK = re.compile(r"(grader\.)?check\(.*\)")
 
 
 class CellGlobals(dict[str, Any]):
@@ -38,7 +40,7 @@ class CellGlobals(dict[str, Any]):
         """`mentioned` are the words in the student's code. `stateful_in` gives `stateful`."""
         super().__init__(__name__="__main__", __builtins__=vars(builtins))
         self.names, self._session, self._mentioned = names, session, mentioned
-        self._stateful, self._cell = stateful, 0
+        self._stateful, self._cell, self._code = stateful, 0, ""
         self._made: dict[MasterStatement, dict[str, Any]] = {}
         self._found: set[str] = set()  # Only kept here until the test ends.
         self._students: dict[str, Any] = {}
@@ -53,7 +55,7 @@ class CellGlobals(dict[str, Any]):
 
     def begin(self, cell: int, test: CellTest) -> None:
         """Names that earlier tests set last until a cell of the notebook sets them again."""
-        self._cell, self._is_shared = cell, test.style == "cell"
+        self._cell, self._is_shared, self._code = cell, test.style == "cell", test.code
         for name in [each for each in super().__iter__() if not each.startswith("__")]:
             source = self._source(name)
             if name in self._found or not (source and source.role == "test"):
@@ -76,6 +78,13 @@ class CellGlobals(dict[str, Any]):
                 is_wanted = is_needed or not self.names.is_tested_after(name, self._cell)
             if is_wanted:
                 self._bind(name, self[name])
+        if self._is_shared and self._students.keys() - self.copies.keys():
+            self._session.ask("look_up", "")  # Any request carries in what it changed in place.
+
+    def apply_settings(self) -> None:
+        for statement in self.names.settings():
+            with suppress(Exception):  # Then it fails in the notebook too.
+                self._make(statement)
 
     def patch(self, name: str, *value: Any) -> None:
         """Set one of the student's globals at once, or with no value delete it."""
@@ -174,6 +183,8 @@ class CellGlobals(dict[str, Any]):
                 return getattr(module, name)
             if hasattr(builtins, name) or name in _JUPYTERS:
                 return _JUPYTERS.get(name) or getattr(builtins, name)
+            if name in _HISTORY:
+                return self._history()[_HISTORY[name]]
         elif self.names.is_for_tests(source):
             if source.role == "answer" and name not in self._mentioned:
                 self._session.found[name] = False  # Importing it may be the exercise.
@@ -183,6 +194,13 @@ class CellGlobals(dict[str, Any]):
         elif source.role == "test" and name not in self.names.bound_by_program:
             raise KeyError(name)  # That test failed before it set this.
         return self._from_student(name)
+
+    def _history(self) -> list[str]:
+        """The text of the cells that have run. The last is this test, and not what stood for it."""
+        cells, own = list(self._from_student("In")), {"", *self._code.split("\n")}
+        while cells and (own.issuperset(cells[-1].split("\n")) or _CHECK.fullmatch(cells[-1])):
+            cells.pop()
+        return [*(cells or [""]), self._code]
 
     def account(self) -> Account:
         return Account(list(self._session.calls), self._students, self._students.values())

@@ -1,6 +1,7 @@
 """Run one test of a master notebook: a cell, a doctest or a function. Then score it."""
 
 import ast
+import asyncio
 import dis
 import doctest
 import io
@@ -9,7 +10,8 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from inspect import CO_COROUTINE
 from numbers import Real
 from types import CodeType
 from typing import Any
@@ -60,6 +62,10 @@ class Step:
     is_claim: bool = False
     """It must show `True`, and was made into an `assert` for the sake of the feedback."""
 
+    def run(self, namespace: CellGlobals) -> Any:
+        value = eval(self.code, namespace)
+        return asyncio.run(value) if self.code.co_flags & CO_COROUTINE else value
+
 
 class CellRun:
     def __init__(self, test: CellTest, namespace: CellGlobals, session: RemoteSession) -> None:
@@ -84,12 +90,14 @@ class CellRun:
                 self.steps_done = -1
                 with suppress(Stopped):
                     self._globals.end(has_failed=error is not None)
-            found, answers = self._session.found, self._globals.names.bound_by_program
+            found, names = self._session.found, self._globals.names
             # The test may have swallowed either of these.
             if self._session.stopped:
                 error = self._session.stopped
             elif error is None and found and not any(found.values()):
-                error = Missing(*found) if found.keys() & answers else None
+                error = (
+                    Missing(*found) if any(names.is_expected(it, cell) for it in found) else None
+                )
             return verdict if error is None else self._failed(main_error([error]))
 
     def _counted(self, steps: tuple[Step, ...], most: float) -> Iterator[Step]:
@@ -101,15 +109,23 @@ class CellRun:
     def _run_code(self, steps: Iterator[Step], cell: int) -> float | None:
         value = None
         for step in steps:
-            value = eval(step.code, self._globals)
+            value = step.run(self._globals)
         if self._test.style == "function":
             self._call(cell)
-        # Any such text fails a cell in nbgrader. Here a mere warning does not.
         words = self._warned.getvalue().strip() if self._test.style == "cell" else ""
-        if words and ("stderr" in self._test.code or _UNITTEST_FAILED.search(words)):
+        if words and self._is_complaint(words):
             raise AssertionError(words)
         is_number = isinstance(value, Real) and not isinstance(value, bool) and not is_proxy(value)
         return float(value) if is_number else None  # type: ignore[arg-type]
+
+    def _is_complaint(self, words: str) -> bool:
+        """Any text on stderr fails a cell in nbgrader. Here warnings and routine reports pass."""
+        if _UNITTEST_FAILED.search(words):
+            return True
+        # Only the numbers in a routine report, such as its time, differ from the reference's.
+        report = f"{self._test.id} reports {re.sub(r'[0-9]+', '', words)}"
+        is_routine = self._session.precedent.allows(report, if_unknown=words.endswith("\nOK"))
+        return "stderr" in self._test.code and not is_routine
 
     def _call(self, cell: int) -> None:
         (node,) = (each for each in parse_cell(self._test.code).body if isinstance(each, FUNCTIONS))
@@ -135,7 +151,7 @@ class CellRun:
         for step in steps:
             start, source = self._printed.tell(), step.source
             try:
-                value = eval(step.code, self._globals)
+                value = step.run(self._globals)
                 value = self._globals.last_claimed if step.is_claim else value
             except AssertionError as error:
                 value, failure = self._globals.last_claimed, error
@@ -175,6 +191,7 @@ def steps_of(test: CellTest) -> tuple[Step, ...]:
     """Raises SyntaxError. Each keeps its line number."""
     body, steps = parse_cell(_without_shell(test.code)).body, []
     file = f"<cell {test.number} of the master>"
+    compiled = partial(compile_test, file=file, flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     for node in body:
         source, above = ast.unparse(node), "\n" * (node.lineno - 1)
         is_last = node is body[-1]
@@ -183,13 +200,13 @@ def steps_of(test: CellTest) -> tuple[Step, ...]:
             is_expression = is_expression and not test.code.rstrip().endswith(";")
         wants_true = test.style == "doctest" and _without_numpy(test.expected).strip() == "True"
         if is_expression and is_last and wants_true and not source.startswith("print("):
-            steps.append(Step(source, compile_test(f"{above}assert {source}", file), is_claim=True))
+            steps.append(Step(source, compiled(f"{above}assert {source}"), is_claim=True))
         elif is_expression and "assert" not in source.partition("(")[0]:
-            steps.append(Step(source, compile_test(above + source, file, "eval")))
+            steps.append(Step(source, compiled(above + source, mode="eval")))
         elif test.style == "doctest" and isinstance(node, ast.For | ast.While | ast.If | ast.With):
-            steps.append(Step(source, compile_test(f"{above}{source}\n", file, "single")))
+            steps.append(Step(source, compiled(f"{above}{source}\n", mode="single")))
         else:
-            steps.append(Step(source, compile_test(above + source, file)))
+            steps.append(Step(source, compiled(above + source)))
     return tuple(steps)
 
 
@@ -220,7 +237,9 @@ def _is_same_text(want: str, got: str) -> bool:
     with suppress(ValueError):  # Before 1.14, numpy showed 0.17 as 0.17000000000000001.
         if want == f"{float(got):.17g}" and len(want) > 17:
             return True
-    # The master shows what Jupyter showed, which breaks a long list into lines.
+    # The master has what Jupyter showed: a class by its name, and a long list on several lines.
+    if got == f"<class '{want}'>":
+        return True
     with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return want.startswith(("[", "(", "{")) and repr(ast.literal_eval(want)) == got
     return False

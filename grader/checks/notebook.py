@@ -296,4 +296,9 @@ class NotebookRun:
 
     def _new_globals(self, hidden: bool) -> CellGlobals:
         names, stateful = self._tests.names[hidden], self._tests.stateful
-        return CellGlobals(names, self._session, self._mentioned, stateful)
+        namespace = CellGlobals(names, self._session, self._mentioned, stateful)
+        if self._program.is_sandboxed:
+            # pandas takes this process for a terminal, and would leave columns out.
+            after_import("pandas", lambda module: module.set_option("display.max_columns", 20))
+            namespace.apply_settings()
+        return namespace

@@ -1,5 +1,6 @@
 """Grade by a master notebook: once the reference, and then each student in a test process."""
 
+import doctest
 import os
 import re
 import sys
@@ -15,15 +16,18 @@ from typing import Any
 
 from grader.assignment import SPEC_FILE, Assignment
 from grader.checks.calls import LITERALS
+from grader.checks.cell_globals import MainModule
 from grader.checks.cell_tests import CellVerdict, score_question, steps_of
 from grader.checks.folder import SharedFolder
 from grader.checks.hints import NameHints, defined_names
 from grader.checks.imports import SuiteImporter, sources_of
+from grader.checks.lending import call_inside
 from grader.checks.notebook import NotebookRun, NotebookTests
 from grader.checks.precedent import Precedent
 from grader.checks.redirects import redirect
 from grader.checks.remote import RemoteSession
 from grader.checks.scoring import BrokenTest, Scores
+from grader.checks.surroundings import ImportPath
 from grader.errors import InputError
 from grader.files import contents_under
 from grader.grading.test_process import TestProcesses, import_for_tests, libraries_since
@@ -36,6 +40,7 @@ from grader.runner.program import SandboxedProgram, Start
 from grader.runner.run import Openings
 from grader.runner.written import WrittenAnswers
 from grader.wire.protocol import Settings
+from grader.wire.proxies import is_proxy
 
 _MISSING_MODULE = re.compile(r"No module named '(?!google\b)([\w.]+)'")
 _OTTERS_SET_UP = '# Initialize Otter\nimport otter\ngrader = otter.Notebook("{}")'
@@ -225,6 +230,7 @@ class NotebookGrading:
         importer.install(session, is_notebook=False)
         sys.path.insert(0, str(files.real / work.subfolder))
         redirect(session, files)
+        _run_docstrings_inside(session)
 
         def on_restart() -> None:
             importer.forget()
@@ -233,6 +239,32 @@ class NotebookGrading:
             tempfile.tempdir = tempfile.mkdtemp(prefix=".tests-", dir=self._scratch)
 
         return session, on_restart
+
+
+def _run_docstrings_inside(session: RemoteSession) -> None:
+    """The examples in a student's docstring are their code, so they must not run out here."""
+    inside, run_here = partial(call_inside, session), doctest.run_docstring_examples
+
+    def testmod(m: Any = None, *rest: Any, **options: Any) -> Any:
+        module = None if type(m) is MainModule else m
+        return inside(ImportPath("doctest", "testmod"), module, *rest, **options)
+
+    def run_docstring_examples(f: Any, globs: Any, *rest: Any, **options: Any) -> Any:
+        if not is_proxy(f):
+            return run_here(f, globs, *rest, **options)
+        names = ImportPath("__main__", "__dict__")
+        return inside(ImportPath("doctest", "run_docstring_examples"), f, names, *rest, **options)
+
+    def compile_example(source: str, *rest: Any) -> Any:
+        own = "\n".join(each for each in LITERALS if type(each) is str)
+        written = re.findall(r"(?m)(?:>>>|\.\.\.) (.*)", own)
+        if not set(filter(None, source.split("\n"))).issubset(written):
+            session.doubt("only `testmod` and `run_docstring_examples` run a student's examples")
+            raise PermissionError("a test cannot run a student's text outside the sandbox")
+        return compile(source, *rest)
+
+    vars(doctest).update(testmod=testmod, run_docstring_examples=run_docstring_examples)
+    vars(doctest).update(compile=compile_example)
 
 
 def _is_installed(package: str) -> bool:

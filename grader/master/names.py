@@ -20,9 +20,10 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*IMPORTS, *FUNCTIONS, ast.ClassDef)
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_TIMING = re.compile(r"(?m)(?<![^\s=])%time(?:it)? +(?:-[nr] *\d+ +)*")
+_TIMING = re.compile(r"(?m)(?<![^\s=])%time(?:it)? +(?:-[nrp] *\d+ +|-[oq] +)*")
 _RUN = re.compile(r"""(?m)^%run +(?:-i +)?["']?(?:\./)?([A-Za-z_]\w*)(?:\.py)?["']? *$""")
 _MAGIC = re.compile(r"(?m)^([ \t]*)(?:\w+ *= *(?=[%!]))?(?:%%?[A-Za-z]|![^=]|\?|[\w.]+\?+$).*")
+_SETTING = re.compile(r"[\w.]*\b(?:set_printoptions\(|set_option\(|options\.|getcontext\(\)\.)")
 _CAPTURE = "with __import__('IPython.utils.capture').utils.capture.capture_output() as {}: pass"
 
 
@@ -101,6 +102,18 @@ class MasterNames:
         own = (reader.cell, reader.node.lineno)
         sources = reversed(self._sources.get(name, ()))
         return next((each for each in sources if (each.cell, each.node.lineno) < own), None)
+
+    def settings(self) -> list[MasterStatement]:
+        """The given statements above the first test that say how numbers are shown or rounded."""
+        first = min((cell for cell, tests in self._tests.items() if tests), default=0)
+        given = (each for each in self.statements if each.role == "given" and each.cell < first)
+        return [each for each in given if _SETTING.match(each.code.lstrip())]
+
+    def is_expected(self, name: str, cell: int) -> bool:
+        """Whether the reference's program sets this name, and has not deleted it by this cell."""
+        last = self.sources(name, cell)[-1:]
+        is_deleted = any(isinstance(each.node, ast.Delete) and name in each.binds for each in last)
+        return name in self.bound_by_program and not is_deleted
 
     def is_read_after(self, name: str, cell: int) -> bool:
         """Whether a later cell of the reference needs the value that it has here."""

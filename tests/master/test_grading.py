@@ -123,6 +123,8 @@ OTTER = [
         "draw",
         "drawn = random.randrange(10**6)  # SOLUTION",
         cell("code", "drawn + 1\ndrawn", str(random.Random(7).randrange(10**6))),
+        cell("code", "type(drawn)", "int"),
+        cell("code", "import pandas\nrepr(pandas.DataFrame([[drawn] * 20])).count('...')", "0"),
     ),
     *question(
         "mean",

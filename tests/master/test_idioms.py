@@ -10,7 +10,17 @@ CASES = (
 )
 USES = "read = lambda path: int(path.read_text())\nprint(half(4), file=open('half.txt', 'w'), flush=True)"
 PILE = "items = []\ndef push(item):\n    items.append(item)\ndef top():\n    return items[-1]"
+EXAMPLES = """
+def documented():
+    '''
+    >>> half(4)
+    2
+    >>> import sys; 'grader.checks.notebook' in sys.modules
+    False
+    '''
+"""
 CELLS = [
+    cell("code", "import decimal, doctest\ndecimal.getcontext().prec = 3"),
     cell("code", "import sys, unittest\nimport pytest\n" + CASES.format("GivenCases")),
     answer("half", f"def half(n):\n    return n // 2\n{USES}"),
     test("plain", "assert half(4) == 2"),
@@ -35,6 +45,36 @@ CELLS = [
         "    Path(it, 'n').write_text('4')\n    assert half(read(Path(it, 'n'))) == 2",
     ),
     test("exec-file", "exec(open('cases/half.py').read())"),
+    test("given-setting", "assert str(decimal.Decimal(half(4)) / 3) == '0.667'"),
+    test(
+        "routine-report",
+        "suite = unittest.defaultTestLoader.loadTestsFromTestCase(GivenCases)\n"
+        "unittest.TextTestRunner(stream=sys.stderr).run(suite)",
+    ),
+    test("complaint", "print('Tried.' if half(4) == 2 else 'Wrong.', file=sys.stderr)"),
+    answer("coroutine", "async def later():\n    return half(4)"),
+    test("awaits", "assert await later() == 2"),
+    answer("stock", "stock = [1]"),
+    test("changes-in-place", "assert half(4) == 2\nstock.append(2)"),
+    answer("count", "count = len(stock)"),
+    test("sees-the-change", "assert count == 2"),
+    answer("printing", "print(half(4))"),
+    test("last-cell", "import os\nassert _i == In[-2] == 'print(half(4))' and half(4) == 2"),
+    answer("deleting", "spare = 1\ndel spare"),
+    test("deleted", "with pytest.raises(NameError):\n    spare"),
+    answer("examples", EXAMPLES),
+    test("docstrings", "assert doctest.testmod() == (0, 2) and half(4) == 2"),
+    test(
+        "docstring",
+        "import contextlib, io\nwith contextlib.redirect_stdout(io.StringIO()) as report:\n"
+        "    doctest.run_docstring_examples(documented, globals(), verbose=True)\n"
+        "assert report.getvalue().count('\\nok') == 2 and half(4) == 2",
+    ),
+    test(
+        "own-runner",
+        "(found,) = doctest.DocTestFinder().find(documented, globs={'half': half})\n"
+        "assert doctest.DocTestRunner().run(found).failed == 2 and half(4) == 2",
+    ),
 ]
 BODIES = {
     "wrong": "return n",
@@ -65,4 +105,4 @@ def test_a_right_answer_passes_each(results):
 
 @pytest.mark.parametrize("student", BODIES)
 def test_no_other_answer_passes_any(results, student):
-    assert lost(results[student]) == results[student].exercises.keys()
+    assert lost(results[student]) == results[student].exercises.keys() - {"deleted"}
