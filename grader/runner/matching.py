@@ -90,9 +90,19 @@ class Matcher:
                 self._match_cell(match, labels.get(match.cell.number, ()), latest)
             elif not match.copies:
                 match.origin = self._origin_by_code(match, least_share=0)
-            section = match.section = section if match.origin is None else match.origin
             latest = max(match.copies, default=latest if match.origin is None else match.origin)
+        repeats = Counter(each.origin for each in matches if each.cell.kind != "code")
+        for match in matches:
+            if match.origin is not None:
+                # Text that a student copied up from a later question does not begin that question.
+                repeats[match.origin] -= 1
+                is_early = repeats[match.origin] > 0 and self._skips_a_test(section, match.origin)
+                section = section if is_early else match.origin
+            match.section = section
         return matches
+
+    def _skips_a_test(self, start: int, end: int) -> bool:
+        return any(map(self._is_test, range(start + 1, end)))
 
     def _match_cell(self, match: Match, labels: Sequence[str], latest: int) -> None:
         same = self._by_text.get((match.cell.kind, plain_text(match.cell.source)), [])

@@ -201,6 +201,9 @@ REARRANGED = {
     "tests_at_the_end": lambda it: it.move(it.tests, END),
     "tests_at_the_end_no_metadata": lambda it: it.move(it.tests, END).without_metadata(),
     "test_copied_up_and_down": lambda it: it.copy("t-mean", 1).copy("t-mean", END),
+    "later_text_copied_up_no_metadata": lambda it: it.copy(
+        it.cells[-1]["id"], it.at("mean")
+    ).without_metadata(),
     "answer_copied_for_another": lambda it: (
         it.copy("mean", it.at("top")).delete("top").write("another", "x = max(prices) + shared[0]")
     ),
