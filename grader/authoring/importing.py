@@ -43,17 +43,16 @@ def add_assignment(course: Path, name: str, imported: Converted) -> list[str]:
         with Pool(1, [course]) as pool:
             reference = Submission(*next(iter(draft.solutions().items())))
             result = pool.submit(draft, reference).result()
-        tested = [each for each in draft.spec.exercises if not each.manual]
-        if result.status != "graded" or (tested and not result.score):
+        most = sum(each.points for each in draft.spec.exercises if not each.manual)
+        if result.status != "graded" or (most and not result.score):
             reasons = [pick(each, "en") for each in (*result.attention, *result.notes)]
             raise refusal(imported, _losses(result) or reasons)
         _move_in(draft, course)
-    score, most = result.score or 0, sum(each.points for each in tested)
     return [
         f"Wrote assignments/{name} and solutions/{name}.",
         *imported.notes,
         *_to_install(imported),
-        f"The reference solution scores {score:g} of the {most:g} points that tests give.",
+        f"The reference solution scores {result.score:g} of the {most:g} points that tests give.",
         *(f"  {each}" for each in _losses(result)),
         f"Look over assignments/{name}/{SPEC_FILE}, then run: grader verify {name}",
     ]

@@ -25,6 +25,10 @@ BESIDE = {
     "expected.txt": "15",
     "notes.txt": "For staff",
 }
+MARKED_BY_HAND = [
+    graded("code", "a", "%%writefile own.py\nn = 1", solution=True, grade=True, points=2),
+    graded("code", "for-practice", "import own\nassert own.n", grade=True, points=0),
+]
 GRADEBOOK = """
     CREATE TABLE student (id, first_name, last_name, email, lms_user_id);
     INSERT INTO student VALUES ('sample1', 'Sample', 'One', 'one@example.edu', NULL), ('s2', NULL, NULL, NULL, NULL);
@@ -67,6 +71,7 @@ def moved(tmp_path_factory):
     broken = master_file([*NBGRADER, NBGRADER[3]])
     write(root / "old/source", {"ps2/broken.ipynb": broken, "ps 1/hw.ipynb": master_file(NBGRADER)})
     write(root / "old/source/ps 1", BESIDE)
+    write(root / "old/source", {"by-hand/hw.ipynb": master_file(MARKED_BY_HAND)})
     with closing(sqlite3.connect(root / "old/gradebook.db")) as database:
         database.executescript(GRADEBOOK)
     (root / "new/assignments").mkdir(parents=True)
@@ -81,7 +86,7 @@ def test_a_course_brings_its_students_and_due_dates_and_names_what_failed(moved)
     assert done.returncode == 2, done.stdout + done.stderr
     assert "scores 5 of the 5 points" in done.stdout
     assert "broken.ipynb: cell 10: an earlier cell has the ID" in done.stdout
-    assert [each.name for each in course.glob("assignments/*")] == ["ps_1"]
+    assert {each.name for each in course.glob("assignments/*")} == {"by-hand", "ps_1"}
     spec = load_assignment(course, "ps_1").spec
     assert (spec.draft, str(spec.deadline.at), spec.deadline.timezone) == (
         True,
@@ -89,6 +94,12 @@ def test_a_course_brings_its_students_and_due_dates_and_names_what_failed(moved)
         "UTC",
     )
     assert re.search(r"(?m)^sample1,Sample One,student", run_here("people", cwd=course).stdout)
+
+
+def test_tests_need_carry_no_points_and_a_module_that_a_cell_writes_is_not_missing(moved):
+    course, done = moved
+    assert load_assignment(course, "by-hand").spec.exercises[0].manual
+    assert "not installed" not in done.stdout
 
 
 def test_the_release_has_no_secret_and_is_graded_with_its_autotests(moved):
