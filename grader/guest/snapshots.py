@@ -140,17 +140,20 @@ class GlobalSnapshots:
         try:
             yield
         finally:
-            while len(self.undo) > before:
-                self.undo.pop()()
+            self.undo_since(before)
 
     def bind(self, namespace: Globals, name: str, value: object = _ABSENT) -> None:
         """Set or delete a name, until `restore` is called."""
         self.undo.append(partial(_set, namespace, name, namespace.get(name, _ABSENT)))
         _set(namespace, name, value)
 
-    def restore(self) -> None:
-        while self.undo:
+    def undo_since(self, length: int) -> None:
+        """Take back the changes that were made since `undo` had this length."""
+        while len(self.undo) > length:
             self.undo.pop()()
+
+    def restore(self) -> None:
+        self.undo_since(0)
         self._rewound, self._as_rewound, self._changed_by_calls = None, {}, set()
 
     def reused_names(self) -> set[str]:

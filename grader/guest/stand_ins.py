@@ -51,8 +51,10 @@ class StandIn:
     def __init__(self, name: str, function: Any, original: Any) -> None:
         self.__name__ = self.__qualname__ = name
         self._function, self._original = function, original
+        self.is_unused = True
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
+        self.is_unused = False
         if options and self._original:  # The student may have named the parameters differently.
             with suppress(TypeError, ValueError):
                 bound = inspect.signature(self._original).bind(*arguments, **options)
@@ -93,7 +95,11 @@ class Replacer:
         for name, stand_in in stand_ins.items():
             self.bind(name, stand_in)
         self.forget_memos()
+        before = len(self.snapshots.undo)
         _compute_again(self.snapshots, set(stand_ins))
+        # Then the old objects are as good, and have every change that the rerun has missed.
+        if all(type(each) is StandIn and each.is_unused for each in stand_ins.values()):
+            self.snapshots.undo_since(before)
 
     def forget_memos(self) -> None:
         if (memos := _memos_in(tuple(self.snapshots.sources.values()))).blanks:
@@ -348,14 +354,11 @@ def _compute_again(snapshots: GlobalSnapshots, replaced: set[str]) -> None:
     An object or a function is made again only if making it may have called one of them.
     """
     flows = [_flows_in(statement, code) for statement, code, _ in snapshots.statements]
-    functions = _Functions(
-        [each for each, *_ in snapshots.statements], snapshots.answers - replaced
-    )
-    fills = [functions.fills(each, replaced) for each, *_ in snapshots.statements]
-    sources = _linked(chain(*flows))
-    needed = (
-        set(reachable(snapshots.answers or snapshots.namespace, sources.__getitem__)) - replaced
-    )
+    statements = [statement for statement, *_ in snapshots.statements]
+    functions = _Functions(statements, snapshots.answers - replaced)
+    fills = [functions.fills(each, replaced) for each in statements]
+    answers = snapshots.answers or snapshots.namespace
+    needed = set(reachable(answers, _linked(chain(*flows)).__getitem__)) - replaced
     stale, remade = (needed & _made_from(replaced, chain(*each)) for each in (flows, fills))
     for (_, code, namespace), flow, fill in zip(snapshots.statements, flows, fills, strict=True):
         has_stale_data = any(name in stale and _is_data(namespace.get(name)) for name, _ in flow)

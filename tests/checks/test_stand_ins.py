@@ -60,6 +60,10 @@ KEPT_IN = {
         "F = types.SimpleNamespace(pair=collections.namedtuple('Pair', 'f g')(double, abs))\n"
         "def quadruple(x): return 2 * F.pair.f(x)"
     ),
+    "an object that is changed later": (
+        "class F:\n    def __init__(self, f): self.steps = [f]\nf = F(double)\n"
+        "f.steps.insert(0, lambda x: 2 * x)\ndef quadruple(x): return f.steps[1](f.steps[0](x))"
+    ),
     "a ufunc": "import numpy\nf = numpy.frompyfunc(double, 1, 1)\nquadruple = lambda x: f(f(x))",
     "a cache": "import functools\n@functools.cache\n" + TWICE,
     "other parameter names": "def double(n): return 0\ndef quadruple(x): return 2 * double(n=x)",
