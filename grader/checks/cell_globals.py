@@ -23,7 +23,7 @@ from grader.checks.rewrite import compile_test
 from grader.master.model import CellTest
 from grader.master.names import DEFINITIONS, MasterNames, MasterStatement, names_in, parse_cell
 from grader.wire.proxies import is_proxy
-from grader.wire.tree import TooLarge
+from grader.wire.tree import Stopped, TooLarge
 
 UNDEFINED = object()
 _UNCHANGING = (ModuleType, int, float, complex, str, bytes, tuple, frozenset)
@@ -62,6 +62,11 @@ class CellGlobals(dict[str, Any]):
                 super().__delitem__(name)
         self._found, self._students, self._unsent, self._replaced = set(), {}, set(), {}
         self._inputs = self._inputs_of(test) & self._mentioned if self._is_shared else set()
+        # A given cell may have saved a library's function, which this test is about to replace.
+        for each in self.names.behind_tests(cell):
+            if isinstance(each.node, ast.Assign) and self.names.is_for_tests(each):
+                with suppress(Exception, Stopped):  # The test then meets the same error.
+                    self._make(each)
 
     def end(self, *, has_failed: bool) -> None:
         """Later cells get what the test set, as they would in Jupyter."""

@@ -52,6 +52,11 @@ CELLS = [
         "unittest.TextTestRunner(stream=sys.stderr).run(suite)",
     ),
     test("complaint", "print('Tried.' if half(4) == 2 else 'Wrong.', file=sys.stderr)"),
+    cell("code", "import math\nSAVED = math.floor"),
+    test(
+        "bans-a-function",
+        "try:\n    del math.floor\n    assert half(4) == 2\nfinally:\n    math.floor = SAVED",
+    ),
     answer("coroutine", "async def later():\n    return half(4)"),
     test("awaits", "assert await later() == 2"),
     answer("stock", "stock = [1]"),
