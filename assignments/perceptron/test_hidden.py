@@ -37,8 +37,7 @@ SLOW = Data([(1, 0), (10_000, 0)], [1, -1])
 # AND comes first, so that a loop with no cap fails there instead of running for ever.
 CAPPED_RUNS = [(Data.of(TABLES["AND"]), 2), (Data.of(TABLE4), 1), (Data.of(TABLE4), 13)]
 # The default of 1000 passes is no limit on what the caller may ask for.
-CAPPED_RUNS += [(SLOW, 1025), (Data.of(TABLES["OR"]),)]
-DEFAULT_RESULT = learn(SLOW)
+CAPPED_RUNS += [(SLOW,), (SLOW, 1001)]
 CAPPED_RESULTS = [learn(*run) for run in CAPPED_RUNS]
 
 
@@ -199,20 +198,12 @@ def test_keeps_to_the_bound(student, seed):
         assert 1 <= trained.updates <= bound
 
 
-def defaults_of(submission, function):
-    with suppress(AttributeError):
-        return submission.method(function, "__defaults__")
-
-
 @worth("learning", 0.1)
-def test_stops_after_max_epochs(student, submission):
+def test_stops_after_max_epochs(student):
     """Where learning has not ended, it stops after `max_epochs` passes, 1000 by default.
 
     ko: 학습이 끝나지 않았으면 정확히 `max_epochs`번(기본값 1000) 반복한 뒤 멈춥니다.
     """
-    learner = student.train_perceptron
-    for trained, expected in zip(train_each(learner, CAPPED_RUNS), CAPPED_RESULTS, strict=True):
+    results = train_each(student.train_perceptron, CAPPED_RUNS)
+    for trained, expected in zip(results, CAPPED_RESULTS, strict=True):
         assert_agrees(trained, expected)
-    # It obeys `max_epochs` and works without it, so a lone default can only be that parameter's.
-    if defaults_of(submission, learner) != (1000,):
-        assert_agrees(train(learner, SLOW), DEFAULT_RESULT)

@@ -483,6 +483,11 @@ WRONG = {
             ("another default", learner("=1000", "=100"), ""),
             ("capped", learner("(max_epochs)", "(min(max_epochs, 100))"), ""),
             ("capped at the default", learner("(max_epochs)", "(min(max_epochs, 1000))"), ""),
+            (
+                "default not used",
+                learner("(max_epochs)", "({1000: 50}.get(max_epochs, max_epochs))"),
+                "",
+            ),
             ("1000 elsewhere", learner("=1000", "=10, patience=1000"), ""),
             ("whole weights", learner("w += label * x", "w += (label * x).astype(int)"), ""),
             ("rows backwards", learner("zip(X, y,", "zip(X[::-1], y[::-1],"), ""),
