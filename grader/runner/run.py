@@ -222,6 +222,13 @@ class Openings:
         self._made: dict[Preloads | None, tuple[list[Cell], Records]] = {}
         self._unfit: set[str] = set()
         """The sources of the cells that a copy could not take over."""
+        modules = (name for name in files if name.endswith(".py"))
+        self._timed_modules = {
+            part
+            for name in modules
+            if _READS_THE_CLOCK.search(files[name].decode(errors="replace"))
+            for part in name.removesuffix(".py").split("/")
+        }
 
     def copy(self, work: Work, given: list[Cell], warm: WarmProcess) -> Copy | None:
         """A sandbox that has run as many of this work's `given` cells as can be shared."""
@@ -245,7 +252,9 @@ class Openings:
 
     def _is_fit(self, cell: Cell) -> bool:
         """A time that was noted once for everyone would make later students seem slow."""
-        return cell.source not in self._unfit and not _READS_THE_CLOCK.search(cell.source)
+        words = re.findall(r"\w+", cell.source)
+        is_timed = _READS_THE_CLOCK.search(cell.source) or self._timed_modules.intersection(words)
+        return cell.source not in self._unfit and not is_timed
 
     def _run_ahead(self, warm: WarmProcess, cells: list[Cell]) -> Records:
         """Make an origin of them, or else note the first that is unfit and return nothing."""

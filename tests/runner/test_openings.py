@@ -23,8 +23,11 @@ from tests.support import grade_all, make_course, notebook
 
 LIMITS = Limits(statement_seconds=0.5, submission_seconds=3, memory_mb=128, output_kb=1)
 FILES = {"data/rows.txt": b"1\n2\n", "helper.py": b"print('helper')\nseen = []"}
-FILES["tools.py"] = PRELUDE.encode()
-TOOLS = "from tools import *"
+FILES["watch.py"] = b"import time\nstart = time.process_time()"
+FILES["tools.txt"] = (
+    PRELUDE.encode()
+)  # As a module it would not be shared, since it reads the clock.
+TOOLS = "exec(open('tools.txt').read())"
 ANSWERS = [["answer"]]
 MARK = "import os\nopened_in = os.getpid()"
 WAS_AHEAD = "assert opened_in != os.getpid()"
@@ -89,6 +92,7 @@ NOT_SHARED = {
     "a child": ("import subprocess\nchild = subprocess.Popen('true')", "child.wait()"),
     "an open file of data": ("file = open('data/rows.txt')", "file.readline()"),
     "the clock": ("import time\nstart = time.process_time()", "time.process_time() > start"),
+    "a module's clock": ("from watch import *", "time.process_time() > start"),
     "a new file": ("open('made', 'w').write('x')", "open('made').read()"),
     "a changed file": ("open('data/rows.txt', 'w').write('3\\n4\\n')", "!cat data/rows.txt"),
     "a deleted file": ("os.remove('helper.py')", "os.listdir()"),
@@ -128,7 +132,10 @@ def test_a_students_own_file_is_met_by_the_given_cells(warm):
     openings, given = new_openings(), ["names = sorted(os.listdir())"]
     assert run(warm, openings, given, "pass")[1]
     cells, was_ahead = run(warm, openings, given, "print(names)", {"own.py": b""})
-    assert (printed(cells), was_ahead) == ("['data', 'helper.py', 'own.py', 'tools.py']\n", False)
+    assert (printed(cells), was_ahead) == (
+        "['data', 'helper.py', 'own.py', 'tools.txt', 'watch.py']\n",
+        False,
+    )
 
 
 def test_their_time_is_charged_to_each_student(warm):
