@@ -72,6 +72,7 @@ class TestRun:
     """The line of the test at which it failed."""
     names: list[str] = field(default_factory=list)
     """As in a `Check`."""
+    looked_up: set[str] = field(default_factory=set)
     exhibits: list[Exhibit] = field(default_factory=list)
 
 
@@ -136,7 +137,7 @@ def run_test(
         verdict = Verdict([not_loaded]) if not_loaded else None
         verdict = verdict or suite.run(test, session, fixtures, following)
     errors, run.share = verdict.errors, verdict.share
-    run.other_snapshots = sorted(session.other_snapshots)
+    run.other_snapshots, run.looked_up = sorted(session.other_snapshots), set(session.found)
     # The test may have swallowed either of these, with `pytest.raises`, say.
     if session.stopped:
         errors = [session.stopped]
@@ -268,7 +269,9 @@ class TestRunner:
         for name in self._stand_ins(test):
             owner = self._suite.exercise_of[name]
             runs = [verdicts[each] for each in self._counted(owner) if each in verdicts]
-            if owner in lost:
+            # An exercise may ask for several answers, of which this one passed all its tests.
+            is_right = {run.outcome for run in runs if name in run.looked_up} == {"passed"}
+            if owner in lost and not is_right:
                 sources[name] = 0
             elif snapshots := [run.snapshot for run in runs if run.snapshot]:
                 sources[name] = snapshots[0]

@@ -79,7 +79,7 @@ class Tracer:
         return self.each(function, rows, changes)
 
     def decides_with_numpy(self, function: Any, rows: list[Any]) -> bool | None:
-        """Whether a number that numpy gave it can, if pushed far enough, flip its result."""
+        """Whether a number that numpy gave it can, if pushed far enough, change its result."""
         self._trace_rows(function, rows, {})  # To find the code to rewrite.
         rewritten = self._rewrite_functions()
         self._codes.clear()
@@ -90,7 +90,7 @@ class Tracer:
         places = dict.fromkeys(reversed(self._numpy_places))
         for place, factor, row in product(places, (-1000.0, 1000.0), range(len(rows))):
             result = _first_number(self._trace(function, row, rows[row], {place: factor})[""])
-            if result != usual[row] and result in usual:
+            if result not in (None, usual[row]):
                 return True
         return None if self._saw_exact_numbers or self._codes - rewritten else False
 

@@ -228,6 +228,7 @@ RIGHT = {
             return sums[x]
         """
     ),
+    "numpy for the step alone": answer(gate("OR_np", "int(np.where(x1 + x2 > 0.5, 1, 0))")),
     "numpy in code that has no source": answer("OR_np = eval('lambda *x: np.sum(x) > 0.5')"),
     "default set inside": answer(learner("=1000", "=None", "(max_epochs)", "(max_epochs or 1000)")),
     "keyword-only cap": answer(learner("max_epochs=1000", "*, max_epochs=1000")),
@@ -300,10 +301,20 @@ WRONG = {
         )
         for line in IGNORED_NUMPY
     },
-    **{
-        result: (answer(f"def OR_np(*x):\n    np.sum(x)\n    return {result}"), "numpy_gates", "")
-        for result in ["float(x[0]) + float(x[1]) > 0.5", "np.where(sum(x) > 0.5, 1, 0)"]
-    },
+    "numpy beside a sum of floats": (
+        answer("def OR_np(*x):\n    np.sum(x)\n    return float(x[0]) + float(x[1]) > 0.5"),
+        "numpy_gates",
+        "",
+    ),
+    "xor that fails on a right gate beside a wrong one": (
+        answer(
+            gate("NAND_np", "np.dot([-1, -1], [x1, x2]) + 1.5 > 0"),
+            gate("OR_np", "int(x1 + x2 > 0.5)"),
+            gate("XOR", "AND(NAND_np(x1, x2) + NAND_np(x1, x2) - 1, OR(x1, x2))"),
+        ),
+        "numpy_gates xor",
+        "",
+    ),
     "xor that fails on its gates' bools": (
         answer(
             gate("AND", "x1 + x2 > 1.5"),
