@@ -26,6 +26,7 @@ from grader.checks.notebook import NotebookRun, NotebookTests
 from grader.checks.precedent import Precedent
 from grader.checks.redirects import redirect
 from grader.checks.remote import RemoteSession
+from grader.checks.rewrite import compile_test
 from grader.checks.scoring import BrokenTest, Scores
 from grader.checks.surroundings import ImportPath
 from grader.errors import InputError
@@ -81,8 +82,10 @@ class NotebookGrading:
         self.sandbox_files = dict.fromkeys(self._files, b"") | self._given
         self._helpers: dict[str, str] = {}
         for name, data in self._files.items():
-            with suppress(SyntaxError, ValueError):  # It shows if a test imports that file.
-                self._helpers |= sources_of({name: data})
+            with suppress(SyntaxError, ValueError, RecursionError):  # A test's import shows it.
+                for path, source in sources_of({name: data}).items():
+                    self._helpers[path] = source
+                    compile_test(source, str(assignment.folder / path))  # Once, for every student.
         self._tests = NotebookTests(master, assignment.seed, self._helpers)
         self._master = self._tests.master
         LITERALS.update(self._helpers.values())  # So `exec` of such a file is decided outside.
