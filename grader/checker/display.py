@@ -62,7 +62,7 @@ def write(text: str) -> None:
 def as_text(report: Report, language: str) -> str:
     lines = list(report.get("notes", []))
     for name, exercise in report.get("exercises", {}).items():
-        lines += ["", f"{exercise['title']} ({name})"]
+        lines += ["", name if exercise["title"] == name else f"{exercise['title']} ({name})"]
         for check in exercise["checks"]:
             lines.append(f"  [{_verdict(check, language)[0]}] {check['title']}")
             lines += (f"      {line}" for line in _details(check, language))

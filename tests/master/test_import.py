@@ -177,6 +177,7 @@ def test_an_otter_master_checks_itself_in_the_students_kernel(tmp_path):
         shown
     )
     assert "Mind the sign" in shown
+    assert "(q3)" not in shown  # Its title is its id, which is said once.
 
 
 def test_data_from_above_is_there_wherever_a_student_keeps_the_notebook(tmp_path):
