@@ -197,7 +197,7 @@ EXERCISES = [{"id": f"e{n}", "title": f"Exercise number{n}", "points": 77} for n
 SPEC = msgspec.convert({"title": "Wide", "exercise": EXERCISES}, Spec)
 ROW = ["0.3", "0.6", "-1", "array([0.1234…, -0.7654…])"]
 GRID = Grid(list(map(verbatim, ["x1", "x2", "Expected", "Yours"])), [ROW], [0])
-NAMES = {1: "Nguyễn Văn Đức O’Mẫu", 2: "김예시", 3: "기예시"}
+NAMES = {1: "Nguyễn Văn Đức O’Mẫu", 2: "김예시", 3: "기, 예시"}
 
 
 @pytest.fixture(scope="module", params=["chromium", "firefox"])
@@ -238,8 +238,9 @@ def each(tab, selector, value="it.textContent"):
 
 def test_a_search_needs_no_accents_and_is_still_in_force_after_back(tab, out):
     visit(tab, out / "index.html")
-    tab.fill("input", "기")
-    assert each(tab, ".roll td:first-child") == ["s03"]
+    for typed in ("기", "기예시"):
+        tab.fill("input", typed)
+        assert each(tab, ".roll td:first-child") == ["s03"]
     tab.fill("input", "nguyen duc o'm")
     tab.click(".roll th:nth-child(4) button")
     tab.click(".roll td a")

@@ -20,7 +20,9 @@
       .normalize("NFC");
   const read = (row) => {
     const cells = [...row.cells].map((cell) => cell.textContent);
-    return { row, cells, words: fold(cells.slice(0, FIRST_SCORE_COLUMN).join(" ")) };
+    // A roster may have "김, 예시" for a name that is typed as "김예시".
+    const inOneWord = cells[1].replace(/[\s,]/g, "");
+    return { row, cells, words: fold([...cells.slice(0, FIRST_SCORE_COLUMN), inOneWord].join(" ")) };
   };
   let students = [...body.rows].map(read);
   let order = () => 0;
