@@ -68,6 +68,10 @@ class Snippet:
         """Or a class."""
         return bool(_FUNCTION.match(self.code))
 
+    @property
+    def is_import(self) -> bool:
+        return bool(_IMPORT.match(self.code))
+
     @cached_property
     def names(self) -> set[str]:
         statements = self.code.split("\n") if self.is_compound else [self.code]
@@ -126,7 +130,7 @@ class StudentCode:
                 defining[name].append(statement)
         for statements in defining.values():
             # To import a name from another of the student's modules is not to define it again.
-            files = {each.cell.file for each in statements if not _IMPORT.match(each.code)}
+            files = {each.cell.file for each in statements if not each.is_import}
             statements[:] = [
                 each for each in statements if each.failure or not files or each.cell.file in files
             ]
@@ -154,6 +158,16 @@ class StudentCode:
     def whole_cells(self, numbers: Sequence[int]) -> list[Snippet]:
         cells = (cell for cell in self._cells if cell.number in numbers and cell.source.strip())
         return [Snippet(cell, cell.first_line, cell.source.rstrip().split("\n")) for cell in cells]
+
+    def whole_program(self, most_lines: int) -> list[Snippet]:
+        """If it is one short script."""
+        lines: list[str] = []
+        for cell in self._cells:
+            if not len(lines) < cell.first_line <= most_lines:  # It starts another cell or file.
+                return []
+            lines += [""] * (cell.first_line - 1 - len(lines)) + cell.source.rstrip().split("\n")
+        start = self._cells[0].first_line if lines else 0
+        return [Snippet(self._cells[0], start, lines[start - 1 :])] if lines else []
 
     def definitions(self, name: str) -> list[Snippet]:
         """The one that counts, or two where the later may only add to it. `Class.method` too."""

@@ -166,12 +166,13 @@ class ExerciseView:
         shown = (cells.get(each.cell.number, each) for each in self._named)
         found = list(({each.place: each for each in shown} or cells).values())
         # A class is shown in the place of its methods, unless it is too long to show whole.
-        left_out = [
-            outer if len(outer.lines) > EXCERPT_LINES else inner
-            for outer, inner in permutations(found, 2)
-            if outer.holds(inner.place)
-        ]
-        return [each for each in found if each not in left_out][:MOST_DEFINITIONS]
+        for outer, inner in permutations(found, 2):
+            if outer.holds(inner.place):
+                if len(outer.lines) > EXCERPT_LINES:
+                    found = [each for each in found if each is not outer]
+                else:
+                    found = [outer if each is inner else each for each in found]
+        return list(dict.fromkeys(found))[:MOST_DEFINITIONS]
 
     @cached_property
     def _named(self) -> list[Snippet]:
@@ -187,17 +188,33 @@ class ExerciseView:
 
     @cached_property
     def excerpts(self) -> list[Snippet]:
-        """Its definitions, and the helpers in which tests met errors, or else those they call."""
-        if not self.is_lost:
-            return []
-        raising = list(filter(None, map(self.code.at, self.raised_at[:MOST_DEFINITIONS])))
-        helpers = [it for it in self._used if it.is_function and it.name not in self.asked]
-        others = raising or ([] if self.causes else helpers)
+        """Its definitions, the helpers in which tests met errors, and what the definitions use."""
+        if not (self.is_lost and self.failed):
+            return self.definitions
+        others = list(filter(None, map(self.code.at, self.raised_at[:MOST_DEFINITIONS])))
+        if not self.causes:
+            used = [it for it in self._used if it.name not in self.asked and not it.is_import]
+            others += (each for each in used if each.is_function)
+            if any(each.is_function for each in self.definitions):
+                others += (each for each in used if not each.is_function)
         unseen = {each.place: each for each in others if not self.shows(each.place)}
-        return self.definitions + list(unseen.values())[:MOST_DEFINITIONS]
+        found = self.definitions + list(unseen.values())[:MOST_DEFINITIONS]
+        if found or self.causes or self.tested.outcome == "missing":
+            return found
+        return self.code.whole_program(EXCERPT_LINES)  # Its tests use no definition.
 
     def shows(self, place: Place) -> bool:
         return any(each.holds(place) for each in self.definitions)
+
+    def leading_to(self, place: Place, graded: list[Snippet]) -> list[Snippet]:
+        """The code that raised and the code that called it, since either may be to blame."""
+        holder = next((each for each in self.excerpts if each.holds(place)), self.code.at(place))
+        raising = [holder] if holder else []
+        callers = [each for each in graded if not each.holds(place)]
+        # Another exercise's answer has tests of its own, so its caller is the likelier culprit.
+        answers = (each for name in self.asked for each in self.code.definitions(name))
+        is_borrowed = not self.shows(place) and any(each.holds(place) for each in answers)
+        return callers + raising if is_borrowed else raising + callers
 
     @cached_property
     def builds_on(self) -> tuple[str, "ExerciseView"] | None:
@@ -205,6 +222,16 @@ class ExerciseView:
         used = [] if self.causes or self.hints else self._used
         found = ((it.name, other) for it in used for other in self.earlier if other.shows(it.place))
         return next(found, None)
+
+    def met_earlier(self, cause: Cause) -> "ExerciseView | None":
+        """An earlier exercise whose tests met the same error, of which this is only a result."""
+        error = cause.incident.error
+        for other in (each for each in self.earlier if not (each.causes or each.mark)):
+            for failure in filter(None, (check.failure for check in other.failed)):
+                lacking = f"NameError: name '{failure.undefined}' is not defined"
+                if error and error in (failure.error, lacking):
+                    return other
+        return None
 
     @cached_property
     def is_unwritten(self) -> bool:
@@ -333,17 +360,18 @@ def first_thing_to_fix(entries: list[ExerciseView]) -> Focus | None:
 def _diagnoses(entry: ExerciseView) -> dict[Hashable, Focus]:
     """The advice for one exercise, under keys that exercises with the same cause share."""
     if entry.causes:
-        return {
-            it.snippet: Focus(it.incident.advice, [it.snippet], [it.place], it, explained=True)
-            for it in entry.causes
-        }
+        found: dict[Hashable, Focus] = {}
+        for it in entry.causes:
+            own = Focus(it.incident.advice, [it.snippet], [it.place], it, explained=True)
+            found |= _diagnoses(origin) if (origin := entry.met_earlier(it)) else {it.snippet: own}
+        return found
     if entry.builds_on and not (earlier := entry.builds_on[1]).mark:
         return _diagnoses(earlier)
     key: Hashable = entry.exercise.id
     # The first excerpt, and any others that define its name again or a name that it reads.
     first, others = entry.excerpts[:1], entry.excerpts[1:]
-    own = first + [each for each in others if each.names & {first[0].name, *first[0].reads}]
-    focus = Focus(say("page.unwritten"), own, entry.raised_at, tried=not entry.is_unwritten)
+    shown = first + [each for each in others if each.names & {first[0].name, *first[0].reads}]
+    focus = Focus(say("page.unwritten"), shown, entry.raised_at, tried=not entry.is_unwritten)
     if entry.is_unwritten:
         return {key: focus}
     if hints := entry.hints:
@@ -352,10 +380,8 @@ def _diagnoses(entry: ExerciseView) -> dict[Hashable, Focus]:
     if (check := next(iter(entry.failed), None)) and (failure := check.failure):
         focus.advice, focus.check, key = failure.reason, check, failure.place or key
         focus.places = list(filter(None, [failure.place]))
-        if snippet := failure.place and entry.code.at(failure.place):
-            focus.definitions = [it for it in entry.excerpts if it.place == snippet.place] or [
-                snippet
-            ]
+        if failure.place:
+            focus.definitions = entry.leading_to(failure.place, shown)
         if failure.undefined and entry.code.is_module(failure.undefined):
             key = "import", failure.undefined
     elif check and focus.tried:

@@ -79,6 +79,13 @@ WORK = {
         "class Scaler:\n    def up(self):\n        pass\n    def __call__(self, x):\n        return 2(x)",
         "double = half = Scaler()",
     ),
+    "wrong constant": notebook("ONE = 2", SCALE, DOUBLE, HALF, THIRD.replace("1 /", "ONE /")),
+    "wrong argument": notebook(SCALE, HALF, THIRD, DOUBLE.replace("2", "None")),
+    "borrowed": notebook(SCALE, DOUBLE, THIRD, "def half(x):\n    return double(None)"),
+    "same error": notebook(
+        SCALE, HALF, DOUBLE.replace("(x, ", "(y, "), "third = double(1) and abs"
+    ),
+    "swapped letters": notebook(SCALE, DOUBLE, HALF, THIRD.replace("third", "thrid")),
     "harmless": notebook(
         SCALE, *ANSWERS, "import numpy\nnumpy.mean([])\nfrom numpy import nothing\nnothing"
     ),
@@ -135,6 +142,25 @@ def test_a_wrong_answer_comes_before_the_right_one_that_uses_it(pages):
     assert "def double" in first
     assert first.endswith("double third Points lost in these exercises: 10")
     assert "This answer uses double from “double”" in part(pages["built on"], "exercise-third")
+
+
+def test_an_error_that_also_breaks_a_later_definition_is_one_mistake(pages):
+    first = part(pages["same error"], "first")
+    assert "Cell 3, line 2 def double" in first
+    assert first.endswith("double third Points lost in these exercises: 10")
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("wrong constant", "def third.*ONE = 2"),
+        ("wrong argument", "def scale.*def double"),
+        ("borrowed", "def scale.*def half"),
+        ("swapped letters", "Your code defines thrid.*def thrid"),
+    ],
+)
+def test_the_box_shows_all_the_code_that_may_be_to_blame(pages, name, shown):
+    assert re.search(shown, part(pages[name], "first"))
 
 
 def test_an_error_in_a_class_leads_to_its_method(pages):
