@@ -36,7 +36,7 @@ def diagnose_transposed(student):
 def diagnose_swapped(student):
     """The carry comes first here. Give the sum, then the carry.
 
-    ko: 자리올림이 먼저 나옵니다. 합, 자리올림 순서로 출력하세요.
+    ko: 자리올림이 먼저 나옵니다. 합, 자리올림 순서가 되게 하세요.
     """
     assert_outputs(lambda x: student.half_adder(*x), BITS, [row[::-1] for row in SUM_AND_CARRY])
 

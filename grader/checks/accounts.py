@@ -71,6 +71,10 @@ class Call:
     result: Any = ...
     """What it returned or raised. `...` until then."""
 
+    @property
+    def makes_an_object(self) -> bool:
+        return self.name == type(self.result).__name__
+
 
 @dataclass
 class Account:
@@ -82,6 +86,7 @@ class Account:
     """Of those names, where they are known."""
 
     def __post_init__(self) -> None:
+        self._streams = _streams_of(self.calls)
         # A library that runs in the sandbox, as `subprocess` does, is called in the same way.
         if not any(call.name.partition(".")[0] in self.names for call in self.calls):
             self.calls = self.calls[-1:] if self.calls and "." not in self.calls[-1].name else ()
@@ -96,6 +101,11 @@ class Account:
         words, claim = describe(error), claim_of(error)
         call = next((each for each in self.calls if each.result is error), None)
         raised = say("checks.raised", error=words)
+        # Their `__eq__` is seldom to blame if it fails on a None, and it saw only a stand-in.
+        if claim and any(claim.values.get(it, ...) is None for it in _compared(claim.test)[0]):
+            with suppress(Exception, Stopped):
+                if failure := self._of_comparison(claim, has_raised=True):
+                    return failure.reason
         if call:
             raised = say("differences.call_raised", call=_written(call), error=words)
         elif claim and not getattr(error, "place", None):  # No line of theirs was running.
@@ -147,6 +157,9 @@ class Account:
         """A doctest's example printed something else."""
         want, got, code = want.rstrip("\n"), got.rstrip("\n"), _one_line(source)
         if want.startswith("Traceback"):
+            if not got.startswith("Traceback"):
+                error = want.rpartition("\n")[2].partition(":")[0]
+                return self._failure([say("differences.example_raises", code=code, error=error)])
             want, got = want.rpartition("\n")[2], got.rpartition("\n")[2]
         shown = {"expected": shortened(want), "got": shortened(got)}
         if "\n" in want + got or max(len(want), len(got)) > _MAX_INLINE:
@@ -200,11 +213,13 @@ class Account:
             difference = None if code.endswith(".shape") else comparer.difference(expected, got)
         if has_raised and not difference:
             return None
+        look_alike = shown["got"] == shown["expected"] and not library_of(got)  # Of their class.
+        advice = [say("differences.own_equality")] if look_alike else []
         if theirs is None:
             second = self._source(other, claim)
             values = {code: shown["got"], second: shown["expected"]}
             said = [say("differences.unequal", code=code, other=second), *_stated(values)]
-            return self._failure(said)
+            return self._failure(said + advice)
         is_long = max(map(len, shown.values())) > _MAX_INLINE or shown["got"] == shown["expected"]
         is_about = comparer.is_rough and comparer.is_loose
         key = "differences.about" if is_about else "differences.should_be"
@@ -218,13 +233,15 @@ class Account:
             difference = say("differences.none")
         both = _both(_table(expected) or shown["expected"], _table(got) or shown["got"])
         said += filter(None, [difference])
-        return self._failure(said, both if is_long else [])
+        return self._failure(said + advice, both if is_long else [])
 
     def _students_side(self, sides: list[ast.expr], claim: FailedClaim) -> int | None:
         """Tests put the expected value on either side. None where nothing tells which."""
         theirs = {*self.names, *(call.name.rpartition(".")[2] for call in self.calls)}
         last = self.calls[-1].result if self.calls else object()
-        if type(last) in _SHARED and not all(isinstance(side, ast.Name) for side in sides):
+        is_common = type(last) in _SHARED and not all(isinstance(side, ast.Name) for side in sides)
+        # An object that the test has just made may well be the expected one.
+        if is_common or (self.calls and self.calls[-1].makes_an_object):
             last = object()
         own = {id(last), *(id(each) for each in self.values if type(each) not in _SHARED)}
         words = [_words_in(side) for side in sides]
@@ -284,12 +301,33 @@ class Account:
             label = say("differences.given_table", name=call.name)
             tables = filter(is_small_frame, call.arguments)
             excerpts = [*excerpts, *(_excerpt(label, _table(each)) for each in tables)]
-        return Failure(joined(said), transcript=list(excerpts))
+        return Failure(joined(said), transcript=[*excerpts, *self._streams])
+
+
+def _streams_of(calls: Sequence[Call]) -> list[Excerpt]:
+    """The input and the error output of the last program that the test ran with `subprocess`."""
+    run = next((it for it in reversed(calls) if it.name == "Popen.communicate"), None)
+    if not (run and type(run.result) is tuple):
+        return []
+    streams = {"checks.run_stdin": run.arguments[:1], "checks.run_stderr": run.result[1:2]}
+    texts = {
+        key: each.decode(errors="replace") if type(each) is bytes else each
+        for key, given in streams.items()
+        for each in given
+        if type(each) in (str, bytes) and each
+    }
+    # A traceback says most at its end.
+    ends = {key: text.rstrip()[-_MAX_WORDS:] for key, text in texts.items()}
+    return [Excerpt(say(key), shortened(text, _MAX_WORDS)) for key, text in ends.items()]
 
 
 def _stated(values: dict[str, str]) -> list[Text]:
     """Each piece of code with its value, unless that would only repeat it."""
-    return [say("differences.is", code=code, value=it) for code, it in values.items() if code != it]
+    return [
+        say("differences.is", code=code, value=value)
+        for code, value in values.items()
+        if value not in (code, f"<{code.partition('(')[0]} object>")
+    ]
 
 
 def _could_not_run(claim: FailedClaim, error: str) -> Text | None:
@@ -384,6 +422,8 @@ def _written(call: Call) -> str:
 
 def _outcome(call: Call) -> Text:
     is_error = issubclass(type(call.result), BaseException)
+    if call.makes_an_object:
+        return say("differences.made", call=_written(call))
     key = "differences.last_raised" if is_error else "differences.last_call"
     return say(key, call=_written(call), value=describe(call.result))
 

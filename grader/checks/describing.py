@@ -25,6 +25,7 @@ _MAX_DESCRIPTION = 200
 _MAX_ITEMS = 10
 _LONG_FLOAT = re.compile(r"^(-?(?:0\.0*\d{4}|\d+\.\d{4}))\d{3,}")
 _SCRATCH = re.compile(r"(?:/[\w.-]+)+?/grader-\w+/(?:\.tests-\w+/)?")
+_OUR_PYTHON = re.compile(re.escape(sys.prefix) + r"/bin/python[\d.]*")
 _DEFAULT_REPR = re.compile(r"<(?:[\w<>]{1,60}\.){0,9}([\w ]+?)(?: at 0x[0-9a-f]+)?>")
 
 
@@ -117,6 +118,7 @@ def is_small_frame(value: Any) -> bool:
 def shortened(text: str, limit: int = _MAX_DESCRIPTION) -> str:
     """Fit to stand between backticks in a message."""
     text = _SCRATCH.sub("…/", encodable(text[: 4 * limit])).replace("`", "ˋ")
+    text = _OUR_PYTHON.sub("python", text)
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 

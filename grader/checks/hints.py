@@ -112,7 +112,10 @@ def _likeness(found: str, name: str, topic: set[str]) -> float:
         return 1
     if len(first) < 5 or re.findall(r"\d+", first) != re.findall(r"\d+", second):
         return 0
-    return SequenceMatcher(None, first, second).ratio()
+    ratio = SequenceMatcher(None, first, second).ratio()
+    # The ratio counts two letters that changed places as two mistakes.
+    is_swap = sorted(first) == sorted(second) and sum(map(str.__ne__, first, second)) == 2
+    return max(ratio, _TYPO_LIKENESS) if is_swap else ratio
 
 
 def _words(name: str, topic: set[str]) -> list[str]:

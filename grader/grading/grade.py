@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from grader.assignment import Assignment, Spec
 from grader.checks.hints import hint_at_missing_names
 from grader.checks.scoring import BrokenTest, Scores
+from grader.checks.tracebacks import place_tracebacks
 from grader.errors import InputError
 from grader.grading.autotests import with_autotests
 from grader.grading.preloads import Preloader
@@ -103,6 +104,7 @@ class Grader:
         result.cells, result.notes = program.cells, work.notes
         result.attention = [*work.attention, *program.attention, *scoring.attention]
         hint_at_missing_names(result, spec.names)
+        place_tracebacks(result.exercises.values(), result.cells, result.main_file)
         for exercise in (each for each in spec.exercises if each.manual and each.names):
             recover_string(
                 exercise.names[0], spec.names, result.cells, result.exercises[exercise.id]

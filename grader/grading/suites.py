@@ -11,6 +11,7 @@ from grader.assignment import Assignment
 from grader.checks.ordinary import OrdinarySuite
 from grader.checks.precedent import Precedent
 from grader.checks.scoring import Scores, Scoring
+from grader.checks.tracebacks import place_tracebacks
 from grader.grading.preloads import known_modules_of_tests
 from grader.grading.test_process import TestProcesses, import_for_tests, libraries_since
 from grader.intake.submission import Work
@@ -68,6 +69,7 @@ class SuiteGrading:
 
         with start(work, ImportedProgram) as program:
             scores = self._processes.run(program, in_the_test_process, Scores)
+        place_tracebacks(scores.exercises.values(), program.cells, work.main_file)
         failures = (check.failure for each in scores.exercises.values() for check in each.checks)
         program.explain_syntax_errors(
             [each.place for each in failures if each and each.place and _is_of_syntax(each)]

@@ -23,11 +23,13 @@ OUR_PYTHON = "{}.{}".format(*sys.version_info)
 # In each list, the first pattern that matches Python's own words counts.
 _MEANINGS = [
     (r"NotImplementedError$", "errors.placeholder"),
+    (r"NameError: name '(?i:true|false|none|null)'", "errors.capital"),
     (r"NameError: name", "errors.no_name"),
     (r"UnboundLocalError", "errors.unbound"),
     (r"ModuleNotFoundError", "errors.no_module"),
     (r"ImportError: cannot import name|AttributeError: module", "errors.not_in_module"),
     (r"FileNotFoundError|OSError: .* not found", "errors.no_file"),
+    (r"EOFError: EOF when reading a line", "errors.no_input"),
     (r"RecursionError", "errors.recursion"),
     (r"(Type|Attribute)Error: .*NoneType", "errors.none"),
     (r"(Type|Attribute)Error: .*\bellipsis", "errors.ellipsis"),
@@ -38,7 +40,8 @@ _MEANINGS = [
     (r"TypeError: \w+\(\) takes no arguments", "errors.no_init"),
     (r"(Type|Attribute)Error: .*('(\w*function\w*|method)'|type method)", "errors.uncalled"),
     (r"TypeError: (unsupported .* for \^=?: .*'float'|ufunc 'bitwise_xor')", "errors.caret"),
-    (r"TypeError: (unsupported operand|can only concat|.* not supported betw)", "errors.operands"),
+    (r"TypeError: (unsupported operand|can only concat|can't multiply seq)", "errors.operands"),
+    (r"TypeError: .* not supported between", "errors.operands"),
     (r"\w*UFunc\w*Error: Cannot cast ufunc '\w+' output", "errors.cast"),
     (r"TypeError", "errors.type"),
     (r"AttributeError: .* has no attribute", "errors.no_attribute"),

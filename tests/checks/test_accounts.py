@@ -34,12 +34,18 @@ class Stack:
     def push(self, item): self.items.append(item)
     def pop(self): return self.items.pop(0)
 
+class Sum:
+    def __init__(self, n): self.n = n
+    def __add__(self, other): return Sum(self.n)
+    def __sub__(self, other): pass
+    def __eq__(self, other): return self.n == other.n
+
 class Rude:
     def __call__(self, x): return x.size
     def __repr__(self): raise KeyError
 """
 IMPORTS = """
-import math, unittest
+import math, sys, unittest
 import numpy as np, pandas as pd, pytest
 t = unittest.TestCase()
 """
@@ -102,6 +108,11 @@ CASES = {
     "student.first(1)": "A value has a type that does not fit",
     "student.Stack().pop(1)": "Check that its `def` line starts with `self`",
     "student.Rude(1)": "a class needs an `__init__` method",
+    "assert student.Stack() == student.Stack()": "class has an `__eq__` method",
+    "assert student.Sum(1) + student.Sum(2) == student.Sum(3)": "`Sum(3)` should be equal, but",
+    "assert student.Sum(1) - student.Sum(2) == student.Sum(3)": "`Sum(1) - Sum(2)` is `None`",
+    "assert f([sys.executable]) == []": "is `['python']`",
+    "s = student.Stack()\nassert s.items == [1]": "The test had made `Stack()`.",
     "assert student.Rude() == 1": "is `<Rude>`, but should be `1`.",
 }
 
@@ -127,6 +138,16 @@ def failures(tmp_path_factory):
 
 SUITE = {
     "parts.py": "def add(x, y):\n    return x + y",
+    "boxes.py": (BOXES := "class Toy: pass\nclass Box:\n    def put(self, toy): return 1"),
+    "ask.py": "number = input()\nprint(int(number) + 1)",
+    "test_box.py": "from boxes import *\ndef test_put():\n    assert Box().put(Toy()) == 1",
+    "test_ask.py": """
+        import subprocess, sys
+
+        def test_ask():
+            run = subprocess.run([sys.executable, "ask.py"], input=b"1", capture_output=True)
+            assert run.stdout == b"2\\n"
+    """,
     "sums.py": '''
         def double(x):
             """
@@ -181,11 +202,13 @@ def test_an_imported_suite_leads_to_the_line_and_keeps_its_secrets(tmp_path):
     write(tmp_path / "source", {name: dedent(text) for name, text in SUITE.items()})
     (tmp_path / "assignments").mkdir()
     (tmp_path / "solutions").mkdir()
-    modules = ["--student", "sums.py", "parts.py"]
+    modules = ["--student", "sums.py", "parts.py", "boxes.py", "ask.py"]
     done = run_grader("import", "source", "--name=sums", *modules, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     sums = b"def Half(x):\n    return x / 2\n\ndef double(x):\n    return 2\nfrom parts import add"
     work = {"sums.py": sums, "parts.py": b"def add(x, y):\n    return x - y"}
+    work["boxes.py"] = BOXES.replace("1", "2").encode()
+    work["ask.py"] = b"number = input()\nprint(number + 1)"
     result = grade_all(tmp_path, "sums", {"student": work})["student"]
     page = feedback_page(load_assignment(tmp_path, "sums").spec, Grade(result), "en")
     assert "double(2) is 2, but should be 4." in words(page)
@@ -196,6 +219,9 @@ def test_an_imported_suite_leads_to_the_line_and_keeps_its_secrets(tmp_path):
     titles = [check.title["en"] for check in result.checks if "repeats" in check.name]
     assert titles == ["repeats (case 1)", "repeats (case 2)", "repeats [a]"]
     assert "This replaces" not in words(page)
+    box, ask = (words(page.partition(f'id="exercise-{it}"')[2])[:700] for it in ("box", "ask"))
+    assert re.search("class Box.*class Toy", box)
+    assert re.search(r"ask.py, line 2 print\(number \+ 1\).*Your code raised TypeError", ask)
     assert "Your code defines Half; call it exactly half" in words(page)
     assert (
         "sums.py, line 4 def double(x):" in words(page.partition('id="exercise-secret"')[2])[:200]

@@ -251,8 +251,16 @@ def test_a_run_stops_at_an_error(results):
     shown = transcript(results["raises"].checks[0])
     assert (shown["Output"], shown["Exit status"]) == ("n?", "1")
     assert 'File "hw.py", line 3' in shown["Error output (stderr)"]
+    assert results["raises"].checks[0].failure.place.line == 3
     shown = transcript(results["unparsed"].checks[0])
     assert "Output" not in shown and "SyntaxError" in shown["Error output (stderr)"]
+
+
+def test_a_short_program_with_the_wrong_output_is_shown_whole(course, results):
+    pages = Pages(load_assignment(course, "demo").spec, Grade(results["wrong"]), "en")
+    first = pages.page("student").partition('id="first"')[2].partition("</section>")[0]
+    assert 'href="#c1-1"' in first
+    assert first.count("<li ") > 1
 
 
 def test_a_run_that_never_ends_shows_its_input(results):
