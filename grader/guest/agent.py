@@ -12,6 +12,7 @@ import io
 import os
 import sys
 import threading
+from abc import ABCMeta
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import field, make_dataclass
@@ -206,7 +207,7 @@ class Agent(Peer):
         if name == "__dataclass_fields__" and (fields := self.ask("fields", proxy)):
             like = [(each, Any, field(init=is_given)) for each, is_given in fields]
             return getattr(make_dataclass("Like", like), name)
-        kind = type if issubclass(type(proxy), type) else self.class_of(proxy)
+        kind = type if issubclass(type(proxy), type) else self._library_class(proxy)
         if kind is MethodType and name == "__func__":
             return lambda _, /, *arguments, **options: proxy(*arguments, **options)
         if kind is MethodType and name in ("__code__", "__defaults__", "__kwdefaults__"):
@@ -225,6 +226,13 @@ class Agent(Peer):
 
     def class_of(self, proxy: Any) -> type:
         """So that `isinstance` knows a test's StringIO, or its mock of the student's class."""
+        kind = self._library_class(proxy)
+        is_derived = id(proxy) not in self._poses and not real_class(type(proxy))
+        if is_derived and type(kind) is ABCMeta:  # It can be told, and `__class__` keeps its name.
+            return kind.register(type(proxy))
+        return kind
+
+    def _library_class(self, proxy: Any) -> type:
         classes = filter(None, map(real_class, type(proxy).__mro__))
         return self._poses.get(id(proxy)) or next(classes, type(proxy))
 

@@ -129,6 +129,8 @@ class Handle:
     def __getattribute__(self, name: str) -> Any:
         if name == "__class__":
             return peer_of(self).class_of(self)
+        if name == "__copy__":  # `copy` finds it on the class. `itertools.tee` must not find it.
+            raise AttributeError(name)
         return _get(self, name, object.__getattribute__)
 
     def __eq__(self, other: object) -> Any:
