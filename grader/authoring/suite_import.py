@@ -29,6 +29,7 @@ from grader.authoring.importing import (
 )
 from grader.authoring.scaffold import DRAFT_LINE
 from grader.authoring.suite_files import (
+    SETTINGS,
     SuiteFiles,
     may_name_file,
     names_file,
@@ -72,6 +73,11 @@ class SuiteImport:
         self._course, self._name = course, name
         found = _read_folder(folder, course.resolve())
         paths = {_student_path(folder, each, found) for each in student}
+        if package := _package_name(folder, found):
+            found = {_in_package(package, path): data for path, data in found.items()}
+            paths = {_in_package(package, path) for path in paths}
+        elif "__init__.py" not in paths:
+            found.pop("__init__.py", None)  # With it, a student's own pytest finds no module.
         self._student = sorted(each for each in paths if not matches(each, paths - {each}))
         reference = {path: data for path, data in found.items() if self._is_written(path, data)}
         if not reference:
@@ -308,6 +314,26 @@ def _read_folder(folder: Path, course: Path) -> dict[str, bytes]:
                 )
             found[name] = path.read_bytes()
     return found
+
+
+def _package_name(folder: Path, files: dict[str, bytes]) -> str:
+    """The folder's own name, if its code imports from it as a package. It may have dots."""
+    if "__init__.py" not in files:
+        return ""
+    code = {path: source_text(data) for path, data in files.items() if path.endswith(".py")}
+    tops = "|".join({re.escape(path.partition("/")[0].removesuffix(".py")) for path in code})
+    for name in (".".join(folder.parts[at:]) for at in range(1, len(folder.parts))):
+        use = rf"""(from +|import +|["']){re.escape(name)}(\.| +import[ (\n]+)({tops})\b"""
+        if any(re.search(use, text) for text in code.values()):
+            return name
+    if any(re.search(rf"(?m)^\s*from +\.{{{path.count('/') + 1}}}", code[path]) for path in code):
+        return folder.name if folder.name.isidentifier() else "package"
+    return ""
+
+
+def _in_package(package: str, path: str) -> str:
+    stays = path in SETTINGS or _HANDOUT.fullmatch(path)
+    return path if stays else f"{package.replace('.', '/')}/{path}"
 
 
 def _student_path(folder: Path, typed: str, files: Collection[str]) -> str:

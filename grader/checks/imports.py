@@ -57,7 +57,7 @@ class SuiteImporter:
         files, package = {*self.sources, *self._reference}, None
         for folder in path.parents:
             is_package = self._folder.relative(folder / "__init__.py") in files
-            if not (is_package and folder.name.isidentifier()):
+            if not (is_package and folder.name.isidentifier()) or not self._folder.relative(folder):
                 break
             package = folder
         return package

@@ -198,6 +198,31 @@ def test_gradescope_and_doctests(tmp_path):
     assert spec_for("examples", {})["suite"]["collect"] == ["twice.py"]
 
 
+@pytest.mark.parametrize(
+    ("module", "path"),
+    [
+        (".twice", "week3/twice.py"),
+        ("term.week3.twice", "term/week3/twice.py"),
+        ("twice", "twice.py"),
+    ],
+)
+def test_a_folder_that_is_a_package(tmp_path, module, path):
+    right = "def twice(n):\n    return 2 * n\n"
+    test = f"from {module} import twice\ndef test_it():\n    assert twice(4) == 8\n"
+    files = {"__init__.py": "", "twice.py": right, "test_twice.py": test}
+    source, course = folder_of(tmp_path / "term/week3", files), new_course(tmp_path / "course")
+    done = run_grader("import", source, "--name", "twice", "--student", "twice.py", cwd=course)
+    assert done.returncode == 0, done.stderr
+    assert spec_of(course, "twice")["suite"]["student"] == [path]
+    handed_in = {"right/twice.py": right.encode(), "wrong/twice.py": b"twice = abs"}
+    assert scores(course, "twice", handed_in) == {"right": 1, "wrong": 0}
+
+    run_grader("release", "twice", "--out", "release", cwd=course)
+    assert plain_pytest(course / "release").startswith("1 failed")
+    (course / "release" / path).write_text(right)
+    assert plain_pytest(course / "release").startswith("1 passed")
+
+
 def test_a_release_that_holds_the_solution_is_refused(imported, tmp_path):
     course = shutil.copytree(imported[0], tmp_path / "course")
     (course / "assignments/lines/handout.en.md").write_text(f"Like this:\n{REFERENCE}")
