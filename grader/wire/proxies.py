@@ -5,6 +5,7 @@ Each class over there has a class here, with the same name, ancestry and special
 of an instance of a built-in type's subclass, such as a named tuple, also holds its plain content.
 """
 
+import builtins
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping, Sequence
 from types import MethodType, ModuleType
@@ -38,6 +39,8 @@ _DESCRIPTIVE |= {"__post_init__"}
 _OF_THE_IMPORT_SYSTEM = _special("name spec loader package path file cached warningregistry")
 _OF_EXCEPTIONS = _special("traceback context cause suppress_context notes dict words")
 _OF_EXCEPTIONS |= {"with_traceback", "add_note"}
+# The checker also runs on Python 3.10, which has none.
+_EXCEPTION_GROUP: Any = getattr(builtins, "BaseExceptionGroup", ())
 
 UNCHANGEABLE = "this attribute of the test's object cannot be changed"
 IMMUTABLE: tuple[type, ...] = (int, float, complex, str, bytes, tuple, frozenset)
@@ -331,8 +334,8 @@ def new_proxy(kind: type, content: Any) -> Any:
 
     An exception's `content` is what `essentials_of` gave.
     """
-    if issubclass(kind, BaseExceptionGroup):
-        return BaseExceptionGroup.__new__(kind, *content)
+    if issubclass(kind, _EXCEPTION_GROUP):
+        return _EXCEPTION_GROUP.__new__(kind, *content)
     if issubclass(kind, StopIteration):
         StopIteration.__init__(stop := StopIteration.__new__(kind), *content)
         return stop
@@ -348,6 +351,6 @@ def new_proxy(kind: type, content: Any) -> Any:
 
 def essentials_of(error: BaseException) -> tuple[Any, ...]:
     """What `yield from` and `except*` read straight from an exception, without asking a proxy."""
-    if isinstance(error, BaseExceptionGroup):
+    if isinstance(error, _EXCEPTION_GROUP):
         return error.message, error.exceptions
     return (error.value,) if isinstance(error, StopIteration) else ()
