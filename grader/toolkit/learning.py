@@ -32,7 +32,7 @@ def learn(data: Data, max_epochs: int = 1000) -> Trained:
 
 
 def separable_data(random: Random, rows: int, width: int, first_label: int) -> Data:
-    """Random rows that need a bias and a few passes. Inputs are quarters, exact in floats."""
+    """Random rows, learnt in a few passes and with a bias. Quarters are exact in floats."""
     while True:
         w, b = [random.randint(-4, 4) for _ in range(width)], random.choice([-3, -2, 2, 3])
         drawn = [tuple(random.randint(-12, 12) / 4 for _ in w) for _ in range(4 * rows)]

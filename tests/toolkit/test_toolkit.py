@@ -140,7 +140,7 @@ def test_learning_gives_the_known_results(name, w, b, updates):
     assert learn(Data.of(TABLES[name])) == (pytest.approx(w, abs=1e-9), b, updates)
 
 
-def test_drawn_data_needs_a_bias_and_more_than_one_pass():
+def test_drawn_data_is_learnt_with_a_bias_and_in_more_than_one_pass():
     for seed in range(40):
         data = separable_data(Random(seed), 8, 1 + seed % 9, (-1) ** seed)
         assert learn(data, 1) != learn(data, 5) == learn(data)
